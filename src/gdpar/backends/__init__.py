@@ -1,0 +1,1 @@
+"""The engines that run Stan programs; nothing else imports one."""

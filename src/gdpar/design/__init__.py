@@ -1,0 +1,1 @@
+"""Data checks, learned designs and identifiability."""

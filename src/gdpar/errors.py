@@ -1,0 +1,62 @@
+"""Classed errors and warnings. Keyword details become attributes of the condition."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class _Condition(Exception):
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.__dict__.update(details)
+
+
+class GdparError(_Condition):
+    """Root of every error that gdpar raises."""
+
+
+class GdparInputError(GdparError, ValueError):
+    """An argument, the data or a file cannot be used."""
+
+
+class GdparIdentifiabilityError(GdparError, ValueError):
+    """The data cannot tell some coefficients apart; ``report`` has the details."""
+
+
+class GdparUnsupportedFeatureError(GdparError):
+    """The request is valid but this combination is not available."""
+
+
+class GdparMissingDependencyError(GdparError, ImportError):
+    """An optional program or package is absent; ``package`` names it."""
+
+
+class GdparNumericalError(GdparError, ArithmeticError):
+    """An optimiser or a sampler could not run."""
+
+
+class GdparWarning(_Condition, UserWarning):
+    """Root of every warning that gdpar gives."""
+
+
+class GdparDiagnosticWarning(GdparWarning):
+    """A check of the sampler or of an approximation failed."""
+
+
+class GdparInformationWarning(GdparWarning):
+    """The data say little about a parameter, so its prior decides."""
+
+
+class GdparUnseenGroupWarning(GdparWarning):
+    """New data hold groups that the fit has not seen; see ``unseen_levels``."""
+
+
+def warn(warning: GdparWarning) -> None:
+    """Give a warning that points at the first caller outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(warning, stacklevel=level)

@@ -1,0 +1,1 @@
+"""The model as numbers: parameters, priors, predictors and the log density."""

@@ -1,0 +1,1 @@
+"""What the user declares: AMM terms, formulas, W bases, priors and spec files."""

@@ -1,0 +1,1 @@
+"""The Stan text that programs are assembled from."""
