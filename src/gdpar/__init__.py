@@ -1,0 +1,36 @@
+"""Bayesian regression in which each individual's parameter is a reference plus a deviation.
+
+Names load on first use, so that importing the package costs almost nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "errors": [
+        "GdparDiagnosticWarning",
+        "GdparError",
+        "GdparIdentifiabilityError",
+        "GdparInformationWarning",
+        "GdparInputError",
+        "GdparMissingDependencyError",
+        "GdparNumericalError",
+        "GdparUnseenGroupWarning",
+        "GdparUnsupportedFeatureError",
+        "GdparWarning",
+    ],
+}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'gdpar' has no attribute {name!r}")
+    return getattr(import_module(f"gdpar.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])
