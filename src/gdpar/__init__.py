@@ -21,6 +21,7 @@ _EXPORTS = {
         "GdparUnsupportedFeatureError",
         "GdparWarning",
     ],
+    "spec.basis": ["WBasis", "W_basis", "as_per_k"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOME)

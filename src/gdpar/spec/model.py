@@ -1,8 +1,15 @@
 """The resolved specification: every way of declaring a model ends in this one form."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from gdpar.spec.basis import WBasis
+
+
+def amm_level(a: Iterable[object], others: Iterable[object]) -> int:
+    """0 without terms, 1 with additive terms alone, 2 with any b or W."""
+    return 2 if any(others) else int(any(a))
 
 
 @dataclass(frozen=True)
@@ -30,3 +37,25 @@ class ModelSpec:
 
     outcomes: tuple[str, ...]
     slots: tuple[SlotSpec, ...]
+
+    @property
+    def level(self) -> int:
+        """The highest AMM level of any slot."""
+        return amm_level((s.a for s in self.slots), (s.b or s.x for s in self.slots))
+
+    def to_state(self) -> dict[str, Any]:
+        """The specification as JSON values."""
+        slots = [
+            {**vars(s), "basis": s.basis and s.basis.to_state(), "offsets": list(s.offsets)}
+            for s in self.slots
+        ]
+        return {"outcomes": list(self.outcomes), "slots": slots}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "ModelSpec":
+        """The inverse of :meth:`to_state`."""
+        slots = []
+        for s in state["slots"]:
+            basis = s["basis"] and WBasis.from_state(s["basis"])
+            slots.append(SlotSpec(**{**s, "basis": basis, "offsets": tuple(s["offsets"])}))
+        return cls(tuple(state["outcomes"]), tuple(slots))
