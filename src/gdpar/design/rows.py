@@ -1,6 +1,6 @@
 """Data as the model sees them: checked, finite and numeric."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -36,3 +36,22 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def take(self, positions: Array | slice) -> "Rows":
+        """The rows at ``positions`` (integers, a mask or a slice). Groups keep their numbers."""
+
+        def pick(values: Array | None) -> Array | None:
+            return None if values is None else values[positions]
+
+        return replace(
+            self,
+            index=self.index[positions],
+            slots=tuple(
+                SlotRows(s.a[positions], s.b[positions], s.x[positions], pick(s.offset))
+                for s in self.slots
+            ),
+            y=None if self.y is None else tuple(y[positions] for y in self.y),
+            weights=pick(self.weights),
+            trials=pick(self.trials),
+            group=pick(self.group),
+        )

@@ -1,0 +1,29 @@
+"""The stated limits. Each is checked before the memory or time that it guards is spent."""
+
+from gdpar.errors import GdparInputError
+
+FORMULA_LENGTH = 100_000
+FORMULA_NESTING = 50
+FORMULA_PRODUCTS = 2_000_000
+DESIGN_COLUMNS = 2_000
+DESIGN_CELLS = 500_000_000
+GROUPS = 1_000_000
+RESULT_CELLS = 500_000_000
+
+
+def check_limit(found: int, limit: int, what: str, unit: str, remedy: str) -> None:
+    """Refuse ``what`` if it has more than ``limit`` of ``unit``."""
+    if found > limit:
+        raise GdparInputError(
+            f"{what} would have {found:,} {unit}; the limit is {limit:,}. {remedy}",
+            found=found,
+            limit=limit,
+        )
+
+
+def check_result_size(cells: int, what: str, remedy: str) -> None:
+    """Refuse a result of ``cells`` numbers that is too large to allocate.
+
+    ``what`` starts the message ("The matrix of predictions"); ``remedy`` is a whole sentence.
+    """
+    check_limit(int(cells), RESULT_CELLS, what, "numbers", remedy)

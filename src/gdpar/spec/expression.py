@@ -1,0 +1,185 @@
+"""R's expression syntax, read into a tree. Nothing in a formula is ever run as code."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from gdpar import limits
+from gdpar.errors import GdparInputError
+
+_LETTER = r"(?:[A-Za-z_.]|[^\x00-\x7f\s])"
+_NAME = rf"{_LETTER}(?:{_LETTER}|[0-9])*"
+_TOKEN = re.compile(
+    r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)"
+    rf"|(?P<name>(?:(?:base|stats|splines)::)?{_NAME})"
+    r"|(?P<quoted>`[^`]+`)"
+    r"""|(?P<string>"[^"]*"|'[^']*')"""
+    r"|(?P<symbol>%in%|%/%|%%|\*\*|\|\||[<>=!]=|\S)"
+)
+_BINDING = {
+    **dict.fromkeys(("|", "||"), 1),
+    "&": 2,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), 4),
+    **dict.fromkeys(("+", "-"), 5),
+    **dict.fromkeys(("*", "/"), 6),
+    **dict.fromkeys(("%in%", "%%", "%/%"), 7),
+    ":": 8,
+    "^": 10,
+}
+_PREFIX_BINDING = {"!": 3, "-": 9, "+": 9}
+_TRUTH = {"TRUE": True, "True": True, "FALSE": False, "False": False}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One expression. ``text`` is its normalised spelling, which labels and identifies it.
+
+    ``value`` depends on ``kind``: a "column" holds its name, a "literal" its value, a "call" its
+    function, a "prefix" its operator and a "chain" the operators between its ``args``.
+    A "bracket" holds one argument. ``keywords`` has a call's argument names, "" if positional.
+    """
+
+    kind: str
+    value: Any
+    text: str
+    args: tuple["Node", ...] = ()
+    keywords: tuple[str, ...] = ()
+    depth: int = 0
+
+    @property
+    def label(self) -> str:
+        return str(self.value) if self.kind == "column" else self.text
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for argument in self.args:
+            yield from argument.walk()
+
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "column"))
+
+
+def column(name: str) -> Node:
+    """The expression that stands for the column ``name``, whatever characters it holds."""
+    plain = re.fullmatch(_NAME, name) and name not in _TRUTH and not re.match(r"\.[0-9]|\.$", name)
+    return Node("column", name, name if plain else f"`{name}`")
+
+
+def refuse(text: str, problem: str) -> NoReturn:
+    shown = text if len(text) <= 120 else f"{text[:117]}..."
+    raise GdparInputError(f"Cannot use {shown!r}: {problem}")
+
+
+class _Reader:
+    """Precedence climbing. Operators of equal rank form one flat chain, so long sums stay flat."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        found = [(match.lastgroup, match.group()) for match in _TOKEN.finditer(text)]
+        self.tokens = [(kind, "^" if word == "**" else word) for kind, word in found][::-1]
+
+    def peek(self, ahead: int = 0) -> str:
+        return self.tokens[-1 - ahead][1] if len(self.tokens) > ahead else ""
+
+    def skip(self, word: str) -> bool:
+        found = self.peek() == word
+        if found:
+            self.tokens.pop()
+        return found
+
+    def unexpected(self) -> NoReturn:
+        if not self.tokens:
+            refuse(self.text, "it ends too early. Complete the last term or close its bracket.")
+        refuse(
+            self.text,
+            f"{self.peek()[:40]!r} is not expected there. Join terms with +, and put a column name "
+            "that holds spaces or symbols between backticks, as in `my column`.",
+        )
+
+    def check_depth(self, depth: int) -> None:
+        remedy = "Compute the inner expression as a column of the data."
+        limits.check_limit(depth, limits.FORMULA_NESTING, "The formula", "nested levels", remedy)
+
+    def branch(
+        self, kind: str, value: Any, text: str, args: list[Node], keywords: tuple[str, ...] = ()
+    ) -> Node:
+        depth = 1 + max((argument.depth for argument in args), default=0)
+        self.check_depth(depth)
+        return Node(kind, value, text, tuple(args), keywords, depth)
+
+    def expression(self, floor: int, depth: int) -> Node:
+        self.check_depth(depth)
+        left = self.operand(depth)
+        while (binding := _BINDING.get(self.peek(), 0)) > floor:
+            operators, operands, text = [], [left], [left.text]
+            while _BINDING.get(self.peek()) == binding:
+                operator = self.tokens.pop()[1]
+                operators.append(operator)
+                # Powers alone group from the right.
+                operands.append(self.expression(binding - (operator == "^"), depth + 1))
+                text += [operator if operator in ":^" else f" {operator} ", operands[-1].text]
+            left = self.branch("chain", tuple(operators), "".join(text), operands)
+        return left
+
+    def operand(self, depth: int) -> Node:
+        word = self.peek()
+        if word in _PREFIX_BINDING:
+            self.tokens.pop()
+            inner = self.expression(_PREFIX_BINDING[word], depth + 1)
+            return self.branch("prefix", word, word + inner.text, [inner])
+        if self.skip("("):
+            inner = self.expression(0, depth + 1)
+            if not self.skip(")"):
+                self.unexpected()
+            return self.branch("bracket", None, f"({inner.text})", [inner])
+        if self.skip("["):
+            return self.call("c", "]", depth)
+        if not self.tokens or self.tokens[-1][0] == "symbol":
+            self.unexpected()
+        kind = self.tokens.pop()[0]
+        if kind == "number":
+            return Node("literal", float(word.removesuffix("L")), word)
+        if kind == "string":
+            return Node("literal", word[1:-1], word)
+        if word in _TRUTH:
+            return Node("literal", _TRUTH[word], word)
+        if kind == "name" and self.skip("("):
+            return self.call(word, ")", depth)
+        if word == ".":
+            refuse(self.text, "a dot does not stand for the other columns. Name each covariate.")
+        return self.element(column(word.strip("`")))
+
+    def element(self, name: Node) -> Node:
+        """``y[2]`` is one column: the second value in each cell of ``y``."""
+        position = self.peek(1)
+        if (self.peek(), self.peek(2)) != ("[", "]") or not re.fullmatch(r"[0-9]{1,6}", position):
+            return name
+        del self.tokens[-3:]
+        return Node("column", f"{name.value}[{int(position)}]", f"{name.text}[{int(position)}]")
+
+    def call(self, function: str, closing: str, depth: int) -> Node:
+        arguments: list[Node] = []
+        keywords = []
+        while not self.skip(closing):
+            if arguments and not self.skip(","):
+                self.unexpected()
+            keywords.append(self.tokens.pop()[1] if self.peek(1) == "=" else "")
+            if keywords[-1]:
+                self.tokens.pop()
+            arguments.append(self.expression(0, depth + 1))
+        pairs = zip(keywords, arguments, strict=True)
+        inside = ", ".join(f"{key}={node.text}" if key else node.text for key, node in pairs)
+        name = re.sub(r"^(\w+::|np\.|numpy\.)", "", function)
+        return self.branch("call", name, f"{function}({inside})", arguments, tuple(keywords))
+
+
+def read(text: str) -> Node:
+    """The tree of ``text``, or an input error that says where the syntax fails."""
+    remedy = "Use fewer terms or shorter column names."
+    limits.check_limit(len(text), limits.FORMULA_LENGTH, "The formula", "characters", remedy)
+    reader = _Reader(text)
+    tree = reader.expression(0, 0)
+    if reader.tokens:
+        reader.unexpected()
+    return tree

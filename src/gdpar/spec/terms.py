@@ -1,0 +1,231 @@
+"""One-sided formulas: the functions they may call, and their expansion into terms."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from gdpar import checks, limits
+from gdpar.spec.expression import Node, read, refuse
+
+ELEMENTWISE = {
+    **{
+        name: getattr(np, name)
+        for name in (
+            *("abs", "sqrt", "exp", "expm1", "log2", "log10", "log1p", "sign", "floor", "square"),
+            *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh"),
+        )
+    },
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "asinh": np.arcsinh,
+    "ceiling": np.ceil,
+}
+SUMMARIES = ("mean", "median", "sd", "min", "max")
+
+# Each function's parameters in order. A "?" marks an optional one; a "#" one that must not vary
+# from row to row.
+SIGNATURES = {
+    **dict.fromkeys((*ELEMENTWISE, *SUMMARIES, "I", "as.numeric", "center", "qlogis"), "x"),
+    **dict.fromkeys(("C", "factor", "as.factor"), "x levels#?"),
+    "relevel": "x ref#",
+    "log": "x base#?",
+    "round": "x digits#?",
+    "pmin": "x y",
+    "pmax": "x y",
+    "ifelse": "test yes no",
+    "scale": "x center#? scale#?",
+    "poly": "x degree#? raw#?",
+    "bs": "x df#? knots#? degree#? Boundary.knots#?",
+    "ns": "x df#? knots#? Boundary.knots#?",
+}
+
+Term = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Products of expressions, main effects first, and the arguments of any ``offset()``."""
+
+    terms: tuple[Term, ...]
+    offsets: tuple[Node, ...]
+
+    def expressions(self) -> list[Node]:
+        return list({node.text: node for term in self.terms for node in term}.values())
+
+
+def bind(call: Node) -> dict[str, Node]:
+    """Match a call's arguments to its function's parameters: by name first, then in order."""
+    marked = SIGNATURES[call.value].split()
+    names = [name.rstrip("#?") for name in marked]
+    pairs = list(zip(call.keywords, call.args, strict=True))
+    bound = {key: node for key, node in pairs if key in names}
+    free = [name for name in names if name not in bound]
+    bound.update(zip(free, (node for key, node in pairs if not key), strict=False))
+    required = {name for name, mark in zip(names, marked, strict=True) if "?" not in mark}
+    if len(bound) < len(pairs) or not required <= bound.keys():
+        refuse(call.text, f"the arguments are {call.value}({', '.join(names)}).")
+    return bound
+
+
+def _check_function(call: Node) -> None:
+    if call.value in SIGNATURES:
+        bind(call)
+        return
+    owner, _, method = call.value.rpartition(".")
+    if owner and method in SUMMARIES:
+        refuse(call.text, f"write {method}({owner}), which keeps its training value for new data.")
+    if call.value == "offset":
+        refuse(call.text, "an offset takes one argument and is added to the other terms with +.")
+    refuse(
+        call.text,
+        f"a formula cannot call {call.value[:40]!r}.{checks.suggestion(call.value[:40], SIGNATURES)}"
+        f" Compute the term as a column of the data, or use one of: {', '.join(SIGNATURES)}.",
+    )
+
+
+def _checked(expression: Node) -> Node:
+    for node in expression.walk():
+        if node.kind == "call" and (node.value != "c" or any(node.keywords)):
+            _check_function(node)
+        if node.kind == "chain" and {":", "||"} & set(node.value):
+            refuse(node.text, "inside a function, multiply with * and write 'or' as |.")
+    if not expression.columns():
+        refuse(expression.text, "it names no column. Write column names without quotation marks.")
+    return expression
+
+
+@lru_cache(maxsize=256)
+def parse_expression(text: str) -> Node:
+    """One arithmetic expression of columns, such as an outcome or an offset."""
+    return _checked(read(text))
+
+
+# While expanding, a term is the set of its expressions' texts, and a dict keeps terms in order.
+_Terms = dict[frozenset[str], None]
+_INTERCEPT: frozenset[str] = frozenset()
+
+
+class _Expansion:
+    """Wilkinson and Rogers' operators, with R's meaning."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.expressions: dict[str, Node] = {}
+        self.products = 0
+
+    def expand(self, node: Node) -> _Terms:
+        if node.kind == "bracket" or (node.kind, node.value) == ("prefix", "+"):
+            return self.expand(node.args[0])
+        if node.text == "1":
+            return {_INTERCEPT: None}
+        if node.text in ("0", "-1"):
+            self.refuse_intercept()
+        if node.kind == "prefix":
+            refuse(node.text, f"write arithmetic inside I(), as in I({node.text}).")
+        if node.kind != "chain":
+            self.expressions.setdefault(node.text, _checked(node))
+            return {frozenset([node.text]): None}
+        terms = self.expand(node.args[0])
+        for operator, right in zip(node.value, node.args[1:], strict=True):
+            terms = self.combine(terms, operator, right, node)
+            self.check_size(len(terms.keys()) - (_INTERCEPT in terms))
+        return terms
+
+    def combine(self, left: _Terms, operator: str, node: Node, chain: Node) -> _Terms:
+        if operator in ("|", "||"):
+            refuse(
+                chain.text,
+                f'groups are an argument of their own. Remove this term and pass group="~ '
+                f'{node.text}"; b() and W() let slopes vary with the group.',
+            )
+        if operator == "^":
+            return self.power(left, node, chain)
+        if operator not in ("+", "-", "*", ":", "/", "%in%") or (
+            operator not in "+-" and node.kind == "literal"
+        ):
+            refuse(chain.text, f"write arithmetic inside I(), as in I({chain.text}).")
+        right = self.expand(node)
+        if operator == "+":
+            left.update(right)
+            return left
+        if operator == "-":
+            if _INTERCEPT in right:
+                self.refuse_intercept()
+            return {term: None for term in left if term not in right}
+        if operator == "/":
+            return left | self.cross({_INTERCEPT.union(*left): None}, right)
+        if operator == "%in%":
+            return self.cross(left, {_INTERCEPT.union(*right): None})
+        return (left | right if operator == "*" else {}) | self.cross(left, right)
+
+    def power(self, base: _Terms, order: Node, chain: Node) -> _Terms:
+        if not (isinstance(order.value, float) and order.value.is_integer() and order.value >= 1):
+            refuse(chain.text, f"write arithmetic inside I(), as in I({chain.text}).")
+        terms = base
+        for _ in range(min(int(order.value), len(base)) - 1):
+            terms = terms | self.cross(terms, base)
+        return terms
+
+    def cross(self, left: _Terms, right: _Terms) -> _Terms:
+        terms: _Terms = {}
+        for first in left:
+            terms.update((first | second, None) for second in right)
+            self.check_size(len(terms))
+            # Repeated crossing can be slow even when few distinct terms come of it.
+            self.products += sum(len(first) + len(second) for second in right)
+            remedy = "Write the interactions more simply."
+            limit = limits.FORMULA_PRODUCTS
+            limits.check_limit(self.products, limit, "The formula", "products to expand", remedy)
+        return terms
+
+    def check_size(self, terms: int) -> None:
+        remedy = "Use fewer covariates or interactions."
+        limits.check_limit(terms, limits.DESIGN_COLUMNS, "The formula", "terms or more", remedy)
+
+    def refuse_intercept(self) -> None:
+        refuse(self.text, "the intercept is theta_ref and cannot be removed. Drop the -1 or 0.")
+
+
+def _split_offsets(tree: Node) -> tuple[Node, tuple[Node, ...]]:
+    """Replace each added ``offset(x)`` by the intercept, and return the x."""
+    is_sum = tree.kind == "chain" and tree.value[0] in "+-"
+    signs, parts = (tree.value, list(tree.args)) if is_sum else ((), [tree])
+    offsets = []
+    for i, (sign, part) in enumerate(zip(("+", *signs), parts, strict=True)):
+        if (sign, part.kind, part.value, part.keywords) == ("+", "call", "offset", ("",)):
+            offsets.append(_checked(part.args[0]))
+            parts[i] = Node("literal", 1.0, "1")
+    return Node("chain", signs, tree.text, tuple(parts)), tuple(offsets)
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Formula:
+    tree, offsets = _split_offsets(read(text))
+    expansion = _Expansion(text)
+    terms = sorted(filter(None, expansion.expand(tree)), key=len)
+    order = {key: i for i, key in enumerate(expansion.expressions)}
+    products = (sorted(term, key=order.__getitem__) for term in terms)
+    return Formula(
+        tuple(tuple(map(expansion.expressions.__getitem__, p)) for p in products), offsets
+    )
+
+
+def parse_terms(formula_text: str) -> Formula:
+    """Expand a one-sided formula such as ``"~x1 * f + log(x2)"``."""
+    if not (isinstance(formula_text, str) and formula_text.lstrip().startswith("~")):
+        checks.reject("formula", formula_text, 'a one-sided formula such as "~ x1 + x2"')
+    return _parse(formula_text.lstrip()[1:].strip())
+
+
+def check_terms(formula_text: str) -> None:
+    """Raise an input error unless the one-sided formula has only allowed syntax and functions."""
+    parse_terms(formula_text)
+
+
+def variables(formula_text: str) -> list[str]:
+    """The columns that a one-sided formula reads, each once."""
+    formula = parse_terms(formula_text)
+    nodes = (*formula.expressions(), *formula.offsets)
+    return list(dict.fromkeys(name for node in nodes for name in node.columns()))
