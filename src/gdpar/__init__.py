@@ -9,6 +9,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "families.resolve": ["gdpar_family", "gdpar_family_multi"],
     "errors": [
         "GdparDiagnosticWarning",
         "GdparError",

@@ -1,0 +1,281 @@
+"""What every family offers. A subclass supplies the mathematics on its slots' default scales."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from html import escape
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.families.links import IDENTITY, LOG, Link
+from gdpar.families.site import Predictor, Site
+from gdpar.families.slots import Identifiability, ParamSpec, Slot
+from gdpar.families.special import limited
+from gdpar.stantext import Code
+
+STATE_VERSION = 1
+Etas: TypeAlias = Sequence[Array | float]
+# What a subclass computes from: each slot on its default scale, then the trials if it needs them.
+Given: TypeAlias = Sequence[Array]
+
+
+@dataclass(frozen=True, repr=False)
+class Family(ABC):
+    """A distribution for the outcome, with a link for each of its parameters (slots).
+
+    The numerical methods take ``etas``, one array per slot on the link scale, and broadcast them
+    against ``y`` and ``trials``. Rows are the first axis.
+    """
+
+    name: str
+    links: tuple[Link, ...]
+    identifiability: tuple[Identifiability, ...]
+
+    key: ClassVar[str]
+    parameters: ClassVar[tuple[Slot, ...]]
+    stan_id: ClassVar[int | None] = None
+    binary: ClassVar[bool] = False
+    needs_trials: ClassVar[bool] = False
+    native: ClassVar[bool] = True
+
+    @classmethod
+    def default(cls) -> "Family":
+        links = tuple(slot.scale for slot in cls.parameters)
+        return cls(cls.key, links, tuple(slot.identifiability for slot in cls.parameters))
+
+    @property
+    def definitions(self) -> tuple[Slot, ...]:
+        return self.parameters
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return tuple(slot.name for slot in self.definitions)
+
+    @property
+    def param_specs(self) -> tuple[ParamSpec, ...]:
+        return tuple(map(Slot.describe, self.definitions, self.links, self.identifiability))
+
+    @property
+    def in_outcome_units(self) -> tuple[bool, ...]:
+        """For each slot, whether its natural value is in the units of ``transform(y)``."""
+        return tuple(slot.in_outcome_units for slot in self.definitions)
+
+    @property
+    def discrete(self) -> bool:
+        return False
+
+    @property
+    def normal(self) -> bool:
+        """Whether ``transform(y)`` is exactly Normal(eta_0, exp(eta_1))."""
+        return False
+
+    @property
+    def link(self) -> str:
+        return self.links[0].name
+
+    @property
+    def linkfun(self) -> Callable[[Any], Any]:
+        return self.links[0].link
+
+    @property
+    def inv_link(self) -> Callable[[Any], Any]:
+        return self.links[0].inverse
+
+    @property
+    def has_dispersion(self) -> bool:
+        return any(slot.role in ("scale", "shape") for slot in self.definitions)
+
+    @property
+    def is_custom(self) -> bool:
+        return self.name != self.key or not self.native
+
+    @property
+    def did_status(self) -> str:
+        return self.identifiability[0].did_status
+
+    @property
+    def did_condition(self) -> str | None:
+        return self.identifiability[0].did_condition
+
+    @property
+    def did_reference(self) -> str | None:
+        return self.identifiability[0].did_reference
+
+    def __repr__(self) -> str:
+        lines = [f"<gdpar family {self.name}>"]
+        for spec in self.param_specs:
+            status = spec.did_status.replace("_", " ")
+            condition = f" ({spec.did_condition})" if spec.did_condition else ""
+            lines.append(f"  {spec.name}: {spec.link} link; identifiability: {status}{condition}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+    def to_state(self) -> dict[str, Any]:
+        """The family as JSON, for ``family_from_state``."""
+        return {
+            "version": STATE_VERSION,
+            "key": self.key,
+            "name": self.name,
+            "links": [link.name for link in self.links],
+            "identifiability": [dict(vars(did)) for did in self.identifiability],
+        }
+
+    def transform(self, y: Array) -> Array:
+        """The outcome on the scale that the first slot locates."""
+        return y
+
+    def logpdf(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        """The log density or mass, constants included."""
+        return self._evaluate(self._logpdf, y, etas, trials, limit_first=False)
+
+    def cdf(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        """P(Y <= y)."""
+        return self._evaluate(self._cdf, y, etas, trials)
+
+    def cdf_below(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        """P(Y < y)."""
+        return self._evaluate(self._cdf_below, y, etas, trials)
+
+    def deviance(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        """Twice the log density lost against the best mean for y, at the given dispersion."""
+        return np.maximum(self._evaluate(self._deviance, y, etas, trials), 0)
+
+    def mean(self, etas: Etas, trials: Array | None = None) -> Array:
+        """E[y]."""
+        return self._evaluate(lambda _, given: self._mean(given), 0.0, etas, trials)
+
+    def variance(self, etas: Etas, trials: Array | None = None) -> Array:
+        """Var[y]."""
+        return self._evaluate(lambda _, given: self._variance(given), 0.0, etas, trials)
+
+    def rng(self, etas: Etas, generator: np.random.Generator, trials: Array | None = None) -> Array:
+        """One outcome for each cell, as floats."""
+
+        def draw(_: Array, given: Given) -> Array:
+            return np.asarray(self._rng(given, generator, np.broadcast(*given).shape), float)
+
+        return self._evaluate(draw, 0.0, etas, trials)
+
+    def _evaluate(
+        self,
+        kernel: Callable[[Array, Given], Array],
+        y: Array | float,
+        etas: Etas,
+        trials: Array | None,
+        limit_first: bool = True,
+    ) -> Array:
+        extra = [np.asarray(trials, float)] if self.needs_trials else []
+        arrays = [np.asarray(y, float), *(np.asarray(eta, float) for eta in etas), *extra]
+        shape = np.broadcast(*arrays).shape
+        if 0 in shape:
+            return np.empty(shape)
+        y, *given = (a.reshape((1,) * (max(len(shape), 1) - a.ndim) + a.shape) for a in arrays)
+        if y.size > 1 and y.flat[0] == y.flat[-1] and y.min() == y.max():
+            y = y[(slice(1),) * y.ndim]  # one value of y makes every term in it a scalar
+        with np.errstate(over="ignore", divide="ignore", under="ignore"):
+            for k, (slot, link) in enumerate(zip(self.definitions, self.links, strict=True)):
+                given[k] = link.rescale(given[k], slot.scale)
+                if slot.scale is not IDENTITY and (k or limit_first):
+                    given[k] = limited(given[k])
+            result = kernel(y, given)
+        if result.size == np.prod(shape):
+            return result.reshape(shape)
+        return np.broadcast_to(result, shape).copy()
+
+    def support_problem(self, y: Array, trials: Array | None = None) -> str | None:
+        """A sentence on the values of y that the family cannot have produced, if there are any."""
+        y = np.asarray(y, float)
+        inside, expected = self._support(y, trials)
+        outside = y[~(inside & np.isfinite(y))]
+        if not outside.size:
+            return None
+        return (
+            f"The {self.name} family needs {expected}, but {outside.size:,} of {y.size:,} values "
+            f"are not (such as {outside[0]:.15g}). Correct them or choose another family."
+        )
+
+    def start(
+        self,
+        y: Array,
+        weights: Array | None = None,
+        trials: Array | None = None,
+        offset: Array | float | None = None,
+    ) -> tuple[float, ...]:
+        """A finite moment estimate of each slot on its link scale; ``offset`` is the first's."""
+        y = self.transform(np.asarray(y, float))
+        weights = np.ones(len(y)) if weights is None else np.asarray(weights, float)
+        if trials is not None:
+            y, weights = y / np.maximum(trials, 1), weights * np.maximum(trials, 1e-9)
+        margin = 0.5 / (max(weights.sum(), len(y)) + 1)
+        share = weights / weights.sum()
+        offset = np.broadcast_to(0.0 if offset is None else offset, y.shape)
+        link, shift = self.links[0], share @ offset
+        if link is LOG:
+            shift = offset.max() + np.log(share @ np.exp(offset - offset.max()))
+        first = _linked(link, share @ y, margin) - shift
+        with np.errstate(all="ignore"):
+            others = self._spread(y, link.inverse(first + offset), share)
+        pairs = zip(self.links[1:], others, strict=True)
+        return float(first), *(_linked(link, value, margin) for link, value in pairs)
+
+    def stan(self, site: Site) -> Code:
+        """The data and statements that add this family's weighted log likelihood to the target."""
+        predictors, typical = list(site.predictors), list(site.typical)
+        for k, (slot, link) in enumerate(zip(self.definitions, self.links, strict=True)):
+            if link is not slot.scale:
+                expr = link.stan_rescale(predictors[k].expr, slot.scale)
+                predictors[k] = Predictor(expr, predictors[k].constant)
+                typical[k] = link.rescale(np.asarray(typical[k], float), slot.scale)
+            elif not predictors[k].expr.isidentifier():
+                predictors[k] = replace(predictors[k], expr=f"({predictors[k].expr})")
+        code = Code()
+        y = np.asarray(site.y, float)
+        self._stan(replace(site, y=y, predictors=tuple(predictors), typical=tuple(typical)), code)
+        return code
+
+    def _cdf_below(self, y: Array, given: Given) -> Array:
+        return self._cdf(np.ceil(y) - 1 if self.discrete else y, given)
+
+    def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
+        """Natural values of the later slots, from row means and weights that sum to one."""
+        return ()
+
+    @abstractmethod
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        """Which values are possible, and those values in words."""
+
+    @abstractmethod
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        """The first slot may be any finite number here; everywhere else it is ``limited``."""
+
+    @abstractmethod
+    def _cdf(self, y: Array, given: Given) -> Array: ...
+
+    @abstractmethod
+    def _deviance(self, y: Array, given: Given) -> Array: ...
+
+    @abstractmethod
+    def _mean(self, given: Given) -> Array: ...
+
+    @abstractmethod
+    def _variance(self, given: Given) -> Array: ...
+
+    @abstractmethod
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array: ...
+
+    @abstractmethod
+    def _stan(self, site: Site, code: Code) -> None: ...
+
+
+def _linked(link: Link, value: float, margin: float) -> float:
+    """The link of a value, moved inside the link's bounds when it is not there already."""
+    low, high = link.bounds
+    if not np.isfinite(value):
+        return 0.0
+    if not low < value < high:
+        value = low + margin if value <= low else high - margin
+    return float(link.link(value))

@@ -1,0 +1,95 @@
+"""Families for successes out of one trial or many."""
+
+import numpy as np
+from scipy import special
+
+from gdpar.arrays import Array
+from gdpar.families import slots
+from gdpar.families.base import Family, Given
+from gdpar.families.counts import whole
+from gdpar.families.site import Site
+from gdpar.families.special import blank, softplus
+from gdpar.stantext import Code
+
+
+def _log_choose(trials: Array, y: Array) -> Array:
+    return -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
+
+
+class Binomial(Family):
+    key = "binomial"
+    parameters = (slots.PROBABILITY,)
+    needs_trials = True
+
+    @property
+    def discrete(self) -> bool:
+        return True
+
+    def _trials(self, given: Given) -> Array:
+        return given[1]
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        inside = whole(y) & (y <= (np.inf if trials is None else trials))
+        return inside, "whole numbers from 0 to the number of trials"
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        eta, trials = given
+        out = np.multiply(y, eta, out=blank(y, *given))
+        normaliser = softplus(eta)
+        out -= np.multiply(normaliser, trials, out=normaliser if eta.shape == out.shape else None)
+        out += _log_choose(trials, y)
+        return out
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        y, trials = np.floor(y), self._trials(given)
+        failure = special.expit(-given[0])
+        inner = special.betainc(np.maximum(trials - y, 1), np.maximum(y, 0) + 1, failure)
+        return np.where(y < 0, 0.0, np.where(y >= trials, 1.0, inner))
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        trials = self._trials(given)
+        successes = special.rel_entr(y, trials * special.expit(given[0]))
+        return 2 * (successes + special.rel_entr(trials - y, trials * special.expit(-given[0])))
+
+    def _mean(self, given: Given) -> Array:
+        return self._trials(given) / (1 + np.exp(-given[0]))
+
+    def _variance(self, given: Given) -> Array:
+        return self._mean(given) / (1 + np.exp(given[0]))
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.binomial(given[1].astype(np.int64), special.expit(given[0]), shape)
+
+    def _stan(self, site: Site, code: Code) -> None:
+        trials = np.asarray(site.trials, float)
+        y = site.vector(code, "y", site.y)
+        site.add(code, "binomial", y=y, trials=site.vector(code, "trials", trials))
+        site.add_constant(code, "log_choose", _log_choose(trials, site.y))
+
+
+class Bernoulli(Binomial):
+    key = "bernoulli"
+    stan_id = 4
+    binary = True
+    needs_trials = False
+
+    def _trials(self, given: Given) -> Array:
+        return np.ones(1)
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return (y == 0) | (y == 1), "values of 0 or 1"
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        out = (1 - 2 * y) * given[0]
+        return np.negative(softplus(out, out=out), out=out)
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.random(shape) < self._mean(given)
+
+    def _stan(self, site: Site, code: Code) -> None:
+        linear = site.predictors[0].linear
+        if linear and site.weights is None:
+            y = site.integers(code, "y", site.y)
+            code.model.append(f"target += bernoulli_logit_glm_lpmf({y} | {', '.join(linear)});")
+        else:
+            site.add(code, "bernoulli", sign=site.vector(code, "sign", 1 - 2 * site.y))

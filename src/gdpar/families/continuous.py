@@ -1,0 +1,280 @@
+"""Families for continuous outcomes."""
+
+import numpy as np
+from scipy import special
+
+from gdpar.arrays import Array
+from gdpar.families import slots
+from gdpar.families.base import Family, Given
+from gdpar.families.links import IDENTITY, LOG
+from gdpar.families.site import Site
+from gdpar.families.special import (
+    LOG_ROOT_2PI,
+    blank,
+    convex_root,
+    limited,
+    log_rising,
+    softplus,
+    stirling_error,
+)
+from gdpar.stantext import Code
+
+
+def _scaled_square(y: Array, mu: Array, factor: Array) -> Array:
+    """factor (y - mu)²."""
+    out = np.subtract(y, mu, out=blank(y, mu, factor))
+    out *= out
+    out *= factor
+    return out
+
+
+def _residual_sd(y: Array, mu: Array, share: Array) -> float:
+    """Falls back on the outcome's size when nothing varies, so that units are kept."""
+    return float(np.sqrt(share @ (y - mu) ** 2) or np.abs(y).max() or 1.0)
+
+
+class Gaussian(Family):
+    key = "gaussian"
+    stan_id = 1
+    parameters = (slots.LOCATION, slots.SIGMA)
+
+    @property
+    def normal(self) -> bool:
+        return self.links == (IDENTITY, LOG)
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return np.isfinite(y), "finite numbers"
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        mu, log_sigma = given
+        work = np.multiply(log_sigma, -2)
+        np.exp(work, out=work)
+        work *= -0.5
+        out = _scaled_square(y, mu, work)
+        out -= np.add(log_sigma, LOG_ROOT_2PI, out=work)
+        return out
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return special.ndtr((self.transform(y) - given[0]) * np.exp(-given[1]))
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        return _scaled_square(self.transform(y), given[0], np.exp(-2 * given[1]))
+
+    def _mean(self, given: Given) -> Array:
+        return given[0].copy()
+
+    def _variance(self, given: Given) -> Array:
+        return np.exp(2 * given[1])
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        out = rng.standard_normal(shape)
+        out *= np.exp(given[1])
+        out += given[0]
+        return out
+
+    def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
+        return (_residual_sd(y, mu, share),)
+
+    def _stan(self, site: Site, code: Code) -> None:
+        y = site.vector(code, "y", self.transform(site.y))
+        mu, log_sigma = site.predictors
+        if site.weights is not None or not log_sigma.constant:
+            site.add(code, "gaussian", y=y)
+        elif mu.linear:
+            terms = ", ".join(mu.linear)
+            code.model.append(
+                f"target += normal_id_glm_lpdf({y} | {terms}, exp({log_sigma.expr}));"
+            )
+        else:
+            code.model.append(f"target += normal_lpdf({y} | {mu.expr}, exp({log_sigma.expr}));")
+
+
+class Lognormal(Gaussian):
+    key = "lognormal"
+    stan_id = 7
+
+    def transform(self, y: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(y, 0))
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return y > 0, "positive numbers"
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        log_y = np.log(y)
+        out = super()._logpdf(log_y, given)
+        out -= log_y
+        return out
+
+    def _mean(self, given: Given) -> Array:
+        return np.exp(given[0] + 0.5 * np.exp(2 * given[1]))
+
+    def _variance(self, given: Given) -> Array:
+        spread = np.exp(2 * given[1])
+        return np.exp(2 * (given[0] + spread) + np.log(-np.expm1(-spread)))
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return np.exp(super()._rng(given, rng, shape))
+
+    def _stan(self, site: Site, code: Code) -> None:
+        super()._stan(site, code)
+        site.add_constant(code, "log_jacobian", -np.log(site.y))
+
+
+class StudentT(Family):
+    """``mean`` gives the centre mu, which is E[y] wherever that exists (nu > 1)."""
+
+    key = "student_t"
+    stan_id = 8
+    parameters = (slots.LOCATION, slots.SIGMA, slots.NU)
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return np.isfinite(y), "finite numbers"
+
+    def _loss(self, y: Array, given: Given, factor: float) -> Array:
+        mu, log_sigma, log_nu = given
+        out = _scaled_square(y, mu, np.exp(np.clip(-2 * log_sigma - log_nu, -700, 700)))
+        np.log1p(out, out=out)
+        out *= factor * (np.exp(log_nu) + 1)
+        return out
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        out = self._loss(y, given, -0.5)
+        out += log_rising(0.5, 0.5 * np.exp(given[2])) - LOG_ROOT_2PI - given[1]
+        return out
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return special.stdtr(np.exp(given[2]), (y - given[0]) * np.exp(-given[1]))
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        return self._loss(y, given, 1)
+
+    def _mean(self, given: Given) -> Array:
+        return given[0].copy()
+
+    def _variance(self, given: Given) -> Array:
+        return np.exp(2 * given[1]) / np.maximum(1 - 2 * np.exp(-given[2]), 0)
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return given[0] + np.exp(given[1]) * rng.standard_t(np.exp(given[2]), shape)
+
+    def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
+        # The median absolute deviation is a scale even where the variance is infinite.
+        residual = y - mu
+        centre = np.quantile(residual, 0.5, weights=share, method="inverted_cdf")
+        mad = np.quantile(np.abs(residual - centre), 0.5, weights=share, method="inverted_cdf")
+        return float(mad / 0.7) or _residual_sd(y, mu, share), 10.0
+
+    def _stan(self, site: Site, code: Code) -> None:
+        site.add(code, "student_t", y=site.vector(code, "y", site.y))
+
+
+class Gamma(Family):
+    key = "gamma"
+    stan_id = 6
+    parameters = (slots.MEAN, slots.SHAPE)
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return y > 0, "positive numbers"
+
+    def _loss(self, y: Array, given: Given, factor: Array) -> Array:
+        """factor (y / mu - 1 - log(y / mu))."""
+        gap = np.subtract(np.log(y), given[0], out=blank(y, *given))
+        out = np.expm1(gap)
+        out -= gap
+        out *= factor
+        return out
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        shape = np.exp(given[1])
+        out = self._loss(y, given, -shape)
+        out += 0.5 * given[1] - stirling_error(shape)
+        out -= np.log(y) + LOG_ROOT_2PI
+        return out
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return special.gammainc(np.exp(given[1]), np.maximum(y, 0) * np.exp(given[1] - given[0]))
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        return self._loss(y, given, 2 * np.exp(given[1]))
+
+    def _mean(self, given: Given) -> Array:
+        return np.exp(given[0])
+
+    def _variance(self, given: Given) -> Array:
+        return np.exp(2 * given[0] - given[1])
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        draws = rng.standard_gamma(np.exp(given[1]), shape) * np.exp(given[0] - given[1])
+        return np.maximum(draws, np.finfo(float).tiny)
+
+    def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
+        return (1 / np.clip(share @ (y / mu - 1) ** 2, 1e-12, 1e3),)
+
+    def _stan(self, site: Site, code: Code) -> None:
+        site.add(code, "gamma", log_y=site.vector(code, "log_y", np.log(site.y)))
+
+
+class Beta(Family):
+    key = "beta"
+    stan_id = 5
+    parameters = (slots.PROBABILITY, slots.PHI)
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return (y > 0) & (y < 1), "numbers strictly between 0 and 1"
+
+    def _shapes(self, given: Given) -> tuple[Array, Array]:
+        odds = np.exp(given[0])
+        b = np.exp(given[1]) / (1 + odds)
+        return b * odds, b
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        # With Stirling's formula: -phi KL(mu, y) + ½ log(phi mu (1 - mu) / 2π) - log y (1 - y).
+        eta, log_phi = limited(given[0]), given[1]
+        phi, log_rest = np.exp(log_phi), np.log1p(-y)
+        a, b = self._shapes((eta, log_phi))
+        normaliser = softplus(eta)
+        out = np.subtract(special.logit(y), eta, out=blank(y, a))
+        out *= a
+        out += phi * (normaliser + log_rest)
+        np.minimum(out, 0, out=out)  # rounding, times a huge phi, must not look like a good fit
+        out -= stirling_error(a)
+        out -= stirling_error(b)
+        out -= normaliser
+        out += np.multiply(eta, 0.5, out=normaliser)
+        out += 0.5 * log_phi + stirling_error(phi)
+        out -= np.log(y) + log_rest + LOG_ROOT_2PI
+        return out
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return special.betainc(*self._shapes(given), np.clip(y, 0, 1))
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        # The best mean has digamma(a) - digamma(b) = logit y, which is odd in logit mu.
+        target, log_phi = special.logit(y), given[1]
+
+        def excess(eta: Array) -> Array:
+            a, b = self._shapes((eta, log_phi))
+            return special.digamma(a) - special.digamma(b) - np.abs(target)
+
+        above = np.minimum(np.abs(target), np.arcsinh(0.5 * np.exp(log_phi) * np.abs(target)))
+        best = np.sign(target) * convex_root(excess, above)
+        return 2 * (self._logpdf(y, (best, log_phi)) - self._logpdf(y, given))
+
+    def _mean(self, given: Given) -> Array:
+        return special.expit(given[0])
+
+    def _variance(self, given: Given) -> Array:
+        return special.expit(given[0]) * special.expit(-given[0]) * special.expit(-given[1])
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        a, b = self._shapes(given)
+        return np.clip(rng.beta(a, b, shape), np.finfo(float).tiny, np.nextafter(1, 0))
+
+    def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
+        ratio = share @ (y - mu) ** 2 / (share @ (mu * (1 - mu)))
+        return (1 / np.clip(ratio, 1e-12, 0.9) - 1,)
+
+    def _stan(self, site: Site, code: Code) -> None:
+        log_y = site.vector(code, "log_y", np.log(site.y))
+        site.add(code, "beta", log_y=log_y, log1m_y=site.vector(code, "log1m_y", np.log1p(-site.y)))

@@ -1,0 +1,211 @@
+"""The Poisson and negative binomial families."""
+
+from abc import abstractmethod
+
+import numpy as np
+from scipy import special
+
+from gdpar.arrays import Array
+from gdpar.families import slots
+from gdpar.families.base import Family, Given
+from gdpar.families.site import Site
+from gdpar.families.special import blank, log_rising, per_distinct, softplus
+from gdpar.stantext import Code
+
+_LARGEST_RATE = 1e18  # NumPy's sampler stops here, where a count equals its mean to nine digits
+_LARGEST_STAN_INT = 2**31 - 1
+
+
+def whole(y: Array) -> Array:
+    return (y >= 0) & (y == np.floor(y))
+
+
+def poisson_draws(rate: Array, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    draws = rng.poisson(np.minimum(rate, _LARGEST_RATE), shape)
+    return np.where(rate > _LARGEST_RATE, rate, draws)
+
+
+class Count(Family):
+    """A family on 0, 1, 2, ..."""
+
+    @property
+    def discrete(self) -> bool:
+        return True
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return whole(y), "whole numbers of 0 or more"
+
+
+class PlainCount(Count):
+    """A count with mean exp(eta), on which the zero-inflated and hurdle families are built."""
+
+    @abstractmethod
+    def _log_zero(self, given: Given) -> Array:
+        """log P(y = 0), in a new array."""
+
+    @abstractmethod
+    def _above(self, y: Array, given: Given) -> Array:
+        """P(Y > y) for whole y >= 0, precise when it is small."""
+
+    @abstractmethod
+    def _positive_rng(
+        self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> Array:
+        """Draws given y > 0: the first event of a Poisson process, then those that follow it."""
+
+    @abstractmethod
+    def _stan_log_zero(self, site: Site) -> str:
+        """log P(y = 0) for each row."""
+
+    def _mean(self, given: Given) -> Array:
+        return np.exp(given[0])
+
+
+class Poisson(PlainCount):
+    key = "poisson"
+    stan_id = 2
+    parameters = (slots.MEAN,)
+
+    def _log_zero(self, given: Given) -> Array:
+        out = np.exp(given[0])
+        return np.negative(out, out=out)
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        if not y.any():
+            return self._log_zero(given)
+        out = y * given[0]
+        out -= np.exp(given[0])
+        out -= special.gammaln(y + 1)
+        return out
+
+    def _above(self, y: Array, given: Given) -> Array:
+        return special.gammainc(y + 1, np.exp(given[0]))
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return special.gammaincc(np.maximum(np.floor(y) + 1, 0), np.exp(given[0]))
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        return 2 * special.kl_div(y, np.exp(given[0]))
+
+    def _variance(self, given: Given) -> Array:
+        return np.exp(given[0])
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return poisson_draws(np.exp(given[0]), rng, shape)
+
+    def _positive_rng(
+        self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> Array:
+        rate = np.exp(given[0])
+        spent = -np.log1p(rng.random(shape) * np.expm1(-rate))
+        return 1 + poisson_draws(np.maximum(rate - spent, 0), rng, shape)
+
+    def _stan_log_zero(self, site: Site) -> str:
+        return f"-exp({site.by_row(0)})"
+
+    def _stan(self, site: Site, code: Code) -> None:
+        site.add(code, "poisson", y=site.vector(code, "y", site.y))
+        site.add_constant(code, "log_factorials", -special.gammaln(site.y + 1))
+
+
+def _log_coefficient(y: Array, log_phi: Array) -> Array:
+    """log of Γ(y + phi) / (Γ(phi) y!)."""
+    phi = np.exp(log_phi)
+    if y.size == 1 and y.item() <= 24 and log_phi.max() < 25:
+        product = phi / special.gamma(y + 1)
+        for _ in range(int(y.item()) - 1):
+            phi += 1
+            product *= phi
+        return np.log(product, out=product)
+    return log_rising(y, phi) + y * log_phi - special.gammaln(y + 1)
+
+
+class NegativeBinomial(PlainCount):
+    key = "neg_binomial_2"
+    stan_id = 3
+    parameters = (slots.MEAN, slots.PHI)
+
+    def _log_zero(self, given: Given) -> Array:
+        out = given[0] - given[1]
+        softplus(out, out=out)
+        out *= -np.exp(given[1])
+        return out
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        if not y.any():
+            return self._log_zero(given)
+        eta, log_phi = given
+        out = np.subtract(eta, log_phi, out=blank(y, *given))
+        work = softplus(out)
+        out -= work
+        out *= y
+        work *= np.exp(log_phi)
+        out -= work
+        out += per_distinct(_log_coefficient, y, log_phi)
+        return out
+
+    def _above(self, y: Array, given: Given) -> Array:
+        gap, phi = given[0] - given[1], np.exp(given[1])
+        # Whichever of p and 1 - p is the smaller carries the precision.
+        y, gap, phi = np.broadcast_arrays(y, gap, phi)
+        out, near = np.empty(gap.shape), gap < 10
+        out[near] = special.betainc(y[near] + 1, phi[near], special.expit(gap[near]))
+        out[~near] = special.betaincc(phi[~near], y[~near] + 1, special.expit(-gap[~near]))
+        return out
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        count = np.maximum(np.floor(y), 0)
+        # Beyond this phi the distribution is Poisson to ten digits, and p rounds towards 1.
+        log_phi = np.minimum(given[1], np.maximum(given[0], 0) + 30)
+        if (log_phi - given[0]).max() > 10:
+            return (y >= 0) * (1 - self._above(count, (given[0], log_phi)))
+        chance = special.expit(given[1] - given[0])
+        return (y >= 0) * special.betainc(np.exp(given[1]), count + 1, chance)
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        eta, log_phi = given
+        phi = np.exp(log_phi)
+        change = np.log1p(y / phi) - softplus(eta - log_phi)
+        return 2 * (special.xlogy(y, y) - y * eta - (y + phi) * change)
+
+    def _variance(self, given: Given) -> Array:
+        return np.exp(given[0]) + np.exp(2 * given[0] - given[1])
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        rate = rng.standard_gamma(np.exp(given[1]), shape) * np.exp(given[0] - given[1])
+        return poisson_draws(rate, rng, shape)
+
+    def _positive_rng(
+        self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]
+    ) -> Array:
+        # After a first event at time t the rate is Gamma(phi + 1, phi / mu + t).
+        phi, scale = np.exp(given[1]), np.exp(given[0] - given[1])
+        spent = -np.log1p(rng.random(shape) * np.expm1(self._log_zero(given)))
+        time = np.minimum(np.expm1(spent / phi) / scale, 1)
+        rate = rng.standard_gamma(phi + 1, shape) * (1 - time) / (1 / scale + time)
+        return 1 + poisson_draws(rate, rng, shape)
+
+    def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
+        excess = share @ ((y - mu) ** 2 - mu) / (share @ mu**2)
+        return (1 / np.clip(excess, 0.01, 100),)
+
+    def _stan_log_zero(self, site: Site) -> str:
+        log_phi = site.predictors[1]
+        times = "*" if log_phi.constant else ".*"
+        return f"-exp({log_phi.expr}) {times} log1p_exp({site.by_row(0)} - {log_phi.expr})"
+
+    def _stan(self, site: Site, code: Code) -> None:
+        y, log_phi = site.vector(code, "y", site.y), site.predictors[1]
+        site.add(code, "neg_binomial_2", y=y)
+        phi = f"exp({log_phi.expr})"
+        if log_phi.constant:
+            levels, index = np.unique(site.y, return_inverse=True)
+            size = code.declare("int<lower=0>", f"n_levels{site.suffix}", len(levels))
+            values = code.declare(f"vector[{size}]", f"levels{site.suffix}", levels)
+            totals = np.bincount(index, site.row_weights)
+            weights = code.declare(f"vector[{size}]", f"level_weight{site.suffix}", totals)
+            rising = f"dot_product({weights}, lgamma({values} + {phi}) - lgamma({phi}))"
+        else:
+            rising = site.total(code, f"lgamma({y} + {phi}) - lgamma({phi})")
+        code.model.append(f"target += {rising};")
+        site.add_constant(code, "log_factorials", -special.gammaln(site.y + 1))

@@ -1,0 +1,163 @@
+"""Links between a parameter and its linear predictor, in NumPy and in Stan."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from gdpar.arrays import Array
+from gdpar.families.special import LOG_ROOT_2PI, log_expm1, softplus
+
+Function = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class _Map:
+    """One function of the linear predictor, and its Stan text with ``{0}`` for the argument."""
+
+    numpy: Function
+    stan: str
+
+
+@dataclass(frozen=True, repr=False)
+class Link:
+    """A rising map from the open interval ``bounds`` onto the real line."""
+
+    name: str
+    bounds: tuple[float, float]
+    _link: Function
+    _inverse: _Map
+    _log_jacobian: _Map
+    _routes: tuple[tuple[str, _Map], ...] = ()  # precise ways to other links' scales
+
+    def __repr__(self) -> str:
+        return f"Link({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return link_named, (self.name,)
+
+    def link(self, value: Any) -> Any:
+        """The linear predictor that gives a natural value."""
+        with np.errstate(divide="ignore"):
+            return self._link(value)
+
+    def inverse(self, eta: Any) -> Any:
+        """The natural value of a linear predictor."""
+        with np.errstate(over="ignore"):
+            return self._inverse.numpy(eta)
+
+    def log_jacobian(self, eta: Any) -> Any:
+        """log |d inverse / d eta|."""
+        with np.errstate(over="ignore"):
+            return self._log_jacobian.numpy(eta)
+
+    def stan_inverse(self, expr: str) -> str:
+        return self._inverse.stan.format(expr)
+
+    def stan_log_jacobian(self, expr: str) -> str:
+        return self._log_jacobian.stan.format(expr)
+
+    def fits_in(self, other: "Link") -> bool:
+        """Whether every value of this link is a value of the other."""
+        return other.bounds[0] <= self.bounds[0] and self.bounds[1] <= other.bounds[1]
+
+    def _route(self, other: "Link") -> _Map:
+        if other.name == self.name:
+            return IDENTITY._inverse
+        return self._inverse if other is IDENTITY else dict(self._routes)[other.name]
+
+    def rescale(self, eta: Array, other: "Link") -> Array:
+        """The same natural value on the scale of a link that this one fits in."""
+        return self._route(other).numpy(eta)
+
+    def stan_rescale(self, expr: str, other: "Link") -> str:
+        return self._route(other).stan.format(expr)
+
+
+def _logistic_log_slope(eta: Any) -> Any:
+    return -np.abs(eta) - 2 * softplus(-np.abs(eta))
+
+
+def _log_softplus(eta: Any) -> Any:
+    return np.log(softplus(np.maximum(eta, -40))) + np.minimum(eta + 40, 0)
+
+
+def _log_cloglog(eta: Any) -> Any:
+    return np.log(-np.expm1(-np.exp(np.clip(eta, -40, 40)))) + np.minimum(eta + 40, 0)
+
+
+_LOG_EXPIT = _Map(lambda eta: -softplus(-eta), "log_inv_logit({0})")
+_LOGISTIC_SLOPE = "log_inv_logit({0}) + log1m_inv_logit({0})"
+# erfc keeps both tails of the normal, where Phi rounds to 0 or 1.
+_NORMAL_BELOW, _NORMAL_ABOVE = "erfc(-({0}) / sqrt2())", "erfc(({0}) / sqrt2())"
+
+IDENTITY = Link(
+    "identity",
+    (-math.inf, math.inf),
+    lambda value: value,
+    _Map(lambda eta: eta, "({0})"),
+    _Map(lambda eta: np.zeros(np.shape(eta)), "(0 * ({0}))"),
+)
+LOG = Link("log", (0, math.inf), np.log, _Map(np.exp, "exp({0})"), IDENTITY._inverse)
+SOFTPLUS = Link(
+    "softplus",
+    (0, math.inf),
+    lambda value: value + np.log(-np.expm1(-value)),
+    _Map(softplus, "log1p_exp({0})"),
+    _LOG_EXPIT,
+    (("log", _Map(_log_softplus, "log(log1p_exp({0}))")),),
+)
+LOGIT = Link(
+    "logit",
+    (0, 1),
+    special.logit,
+    _Map(special.expit, "inv_logit({0})"),
+    _Map(_logistic_log_slope, f"({_LOGISTIC_SLOPE})"),
+    (("log", _LOG_EXPIT),),
+)
+PROBIT = Link(
+    "probit",
+    (0, 1),
+    special.ndtri,
+    _Map(special.ndtr, "Phi({0})"),
+    _Map(
+        lambda eta: -0.5 * np.square(eta) - LOG_ROOT_2PI, "(-0.5 * (square({0}) + log(2 * pi())))"
+    ),
+    (
+        ("log", _Map(special.log_ndtr, f"log(0.5 * {_NORMAL_BELOW})")),
+        (
+            "logit",
+            _Map(
+                lambda eta: special.log_ndtr(eta) - special.log_ndtr(-eta),
+                f"(log({_NORMAL_BELOW}) - log({_NORMAL_ABOVE}))",
+            ),
+        ),
+    ),
+)
+CLOGLOG = Link(
+    "cloglog",
+    (0, 1),
+    lambda value: np.log(-np.log1p(-value)),
+    _Map(lambda eta: -np.expm1(-np.exp(eta)), "inv_cloglog({0})"),
+    _Map(lambda eta: eta - np.exp(eta), "(({0}) - exp({0}))"),
+    (
+        ("log", _Map(_log_cloglog, "log1m_exp(-exp({0}))")),
+        ("logit", _Map(log_expm1, "(exp({0}) + log1m_exp(-exp({0})))")),
+    ),
+)
+POWER = Link(
+    "bounded_logit",
+    (1.01, 1.99),
+    lambda value: special.logit((value - 1.01) / 0.98),
+    _Map(lambda eta: 1.01 + 0.98 * special.expit(eta), "(1.01 + 0.98 * inv_logit({0}))"),
+    _Map(lambda eta: math.log(0.98) + _logistic_log_slope(eta), f"(log(0.98) + {_LOGISTIC_SLOPE})"),
+)
+
+LINKS = {link.name: link for link in (IDENTITY, LOG, SOFTPLUS, LOGIT, PROBIT, CLOGLOG, POWER)}
+
+
+def link_named(name: str) -> Link:
+    return LINKS[name]

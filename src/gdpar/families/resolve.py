@@ -1,0 +1,195 @@
+"""The ways of naming a family, and their reduction to one family per outcome coordinate."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from html import escape
+from typing import Any
+
+from gdpar import checks
+from gdpar.errors import GdparInputError
+from gdpar.families.base import STATE_VERSION, Family
+from gdpar.families.links import LINKS, Link
+from gdpar.families.registry import FAMILIES
+from gdpar.families.slots import DID_STATUSES, Identifiability, Slot
+
+_DID_FIELDS = [field.name for field in fields(Identifiability)]
+
+
+def gdpar_family(
+    name: str = "gaussian",
+    link: str | None = None,
+    did_override: Mapping[str, Mapping[str, str | None]] | None = None,
+) -> Family:
+    """A built-in family.
+
+    Args:
+        name: ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"beta"``,
+            ``"tweedie"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``,
+            ``"zip"``, ``"zinb"``, ``"hurdle_poisson"`` or ``"hurdle_neg_binomial_2"``.
+        link: The link of ``mu``, if not the usual one: any of ``"identity"``, ``"log"``,
+            ``"softplus"``, ``"logit"``, ``"probit"`` and ``"cloglog"`` that keeps it in its support.
+        did_override: ``{slot: {field: value}}`` for the fields ``did_status``, ``did_condition``
+            and ``did_reference``. It changes what is reported on identifiability, not the model.
+    """
+    family = _built_in("name", name)
+    if link is not None:
+        first = _link(f"the {name} family", family.definitions[0], link)
+        family = replace(family, links=(first, *family.links[1:]))
+    return family if did_override is None else _overridden(family, did_override)
+
+
+def _built_in(argument: str, name: Any) -> Family:
+    if isinstance(name, str) and name not in FAMILIES:
+        raise GdparInputError(
+            f"There is no family {name!r}.{checks.suggestion(name.lower(), FAMILIES)} "
+            f"The built-in families are {', '.join(FAMILIES)}.",
+            argument=argument,
+        )
+    return FAMILIES[checks.choice(argument, name, FAMILIES)]
+
+
+def _link(owner: str, slot: Slot, name: Any) -> Link:
+    if not isinstance(name, str) or name not in slot.link_names:
+        low, high = slot.scale.bounds
+        raise GdparInputError(
+            f"`{slot.name}` of {owner} lies in ({low}, {high}), so its link must be one of "
+            f"{', '.join(map(repr, slot.link_names))}; got {name!r}.",
+            argument="link",
+        )
+    return LINKS[name]
+
+
+def _overridden(family: Family, override: Any) -> Family:
+    if not isinstance(override, Mapping):
+        checks.reject("did_override", override, "a dict such as {'mu': {'did_status': 'holds'}}")
+    declared = dict(zip(family.slots, family.identifiability, strict=True))
+    for slot, changes in override.items():
+        checks.choice("did_override's slot", slot, family.slots)
+        if not isinstance(changes, Mapping):
+            checks.reject(f"did_override[{slot!r}]", changes, "a dict of fields")
+        for field, value in changes.items():
+            if checks.choice("did_override's field", field, _DID_FIELDS) == "did_status":
+                checks.choice(field, value, DID_STATUSES)
+            elif not isinstance(value, str | None):
+                checks.reject(field, value, "text or None")
+        declared[slot] = replace(declared[slot], **changes)
+    return replace(family, identifiability=tuple(declared.values()))
+
+
+@dataclass(frozen=True, repr=False)
+class MultiFamily:
+    """One family per outcome coordinate. A field in which they differ is None."""
+
+    families: tuple[Family, ...]
+
+    def _common(self, values: Iterable[Any]) -> Any:
+        distinct = set(values)
+        return distinct.pop() if len(distinct) == 1 else None
+
+    @property
+    def p(self) -> int:
+        return len(self.families)
+
+    @property
+    def homogeneous(self) -> bool:
+        return self._common((family.name, family.links) for family in self.families) is not None
+
+    @property
+    def name(self) -> str | None:
+        return self._common(family.name for family in self.families)
+
+    @property
+    def stan_id(self) -> int | None:
+        return self._common(family.stan_id for family in self.families)
+
+    @property
+    def has_dispersion(self) -> bool | None:
+        return self._common(family.has_dispersion for family in self.families)
+
+    @property
+    def did_status(self) -> str | None:
+        return self._common(family.did_status for family in self.families)
+
+    def __repr__(self) -> str:
+        lines = [f"  {k}: {f.name}, {f.link} link" for k, f in enumerate(self.families, start=1)]
+        return "\n".join([f"<gdpar families, p = {self.p}>", *lines])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+def gdpar_family_multi(family: Any, p: int, link: str | None = None) -> MultiFamily:
+    """Families for an outcome of several coordinates, independent given their parameters.
+
+    Args:
+        family: A name or a family for all coordinates, or a list with one for each.
+        p: The number of coordinates.
+        link: The link of ``mu``, when the families are given by name.
+    """
+    p = checks.count("p", p, high=100_000)
+    if link is not None:
+        names = family if isinstance(family, list | tuple) else [family] * p
+        if not all(isinstance(name, str) for name in names):
+            raise GdparInputError(
+                "`link` goes only with families given by name. A family object has its own: "
+                "use gdpar_family(name, link=...).",
+                argument="link",
+            )
+        family = [gdpar_family(name, link) for name in names]
+    return MultiFamily(resolve_families(family, p))
+
+
+def resolve_families(family: Any, p: int) -> tuple[Family, ...]:
+    """One family per coordinate, from a name, a family, ``{slot: family}`` or a list of these."""
+    if isinstance(family, MultiFamily):
+        family = family.families
+    if not isinstance(family, list | tuple):
+        return (_single(family),) * p
+    if len(family) != p:
+        raise GdparInputError(
+            f"`family` holds {len(family)} families, but the outcome has p = {p}. "
+            "Give one family for all coordinates, or one for each.",
+            argument="family",
+        )
+    return tuple(map(_single, family))
+
+
+def _single(family: Any) -> Family:
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, Mapping):
+        return _by_slot(family)
+    if not isinstance(family, str):
+        checks.reject("family", family, "a name such as 'poisson', or a gdpar_family()")
+    return _built_in("family", family)
+
+
+def _by_slot(chosen: Mapping[str, Any]) -> Family:
+    """The family of ``mu`` is the likelihood; another family lends a slot the link of its mean."""
+    if "mu" not in chosen:
+        checks.reject("family", chosen, "a dict whose 'mu' entry gives the likelihood")
+    family = _single(chosen["mu"])
+    links = list(family.links)
+    for slot, value in chosen.items():
+        k = family.slots.index(checks.choice("family's slot", slot, family.slots))
+        lender = _single(value)
+        if (lender.name, lender.link) != (family.name, family.link):
+            owner = f"the {family.name} family, which takes the link of {lender.name},"
+            links[k] = _link(owner, family.definitions[k], lender.link)
+    return replace(family, links=tuple(links))
+
+
+def family_from_state(state: Mapping[str, Any]) -> Family:
+    """The family that ``Family.to_state`` described. Nothing in the state is run."""
+    try:
+        if state["version"] != STATE_VERSION:
+            raise ValueError(f"its format is {state['version']!r}, not {STATE_VERSION}")
+        family = FAMILIES[state["key"]]
+        slots = family.definitions
+        links = [_link("the family", *pair) for pair in zip(slots, state["links"], strict=True)]
+        declared = dict(zip(family.slots, state["identifiability"], strict=True))
+        return _overridden(replace(family, name=str(state["name"]), links=tuple(links)), declared)
+    except (KeyError, TypeError, ValueError) as error:
+        raise GdparInputError(
+            f"The saved family cannot be read ({error}). It is damaged, or from a newer gdpar."
+        ) from error

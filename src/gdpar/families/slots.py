@@ -1,0 +1,92 @@
+"""The parameters that families are made of, and what is declared about their identifiability."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gdpar.families.links import IDENTITY, LINKS, LOG, LOGIT, POWER, Link
+
+DID_STATUSES = ("holds", "holds_under_condition", "user_responsible")
+_SUPPORTS = {
+    "identity": "real_line",
+    "log": "positive_real",
+    "logit": "unit_interval",
+    "bounded_logit": "bounded_open",
+}
+
+
+@dataclass(frozen=True)
+class Identifiability:
+    """Whether different values of a parameter give different distributions (condition D-ID)."""
+
+    did_status: str = "holds"
+    did_condition: str | None = None
+    did_reference: str | None = "Lemma 1B of the AMM identifiability theory"
+
+
+@dataclass(frozen=True)
+class ParamSpec:
+    """One parameter of a family, as ``family.param_specs`` describes it."""
+
+    name: str
+    link: str
+    linkfun: Callable[[Any], Any]
+    inv_link: Callable[[Any], Any]
+    support: str
+    family_role: str
+    prior_canonical_kind: str
+    scope: str
+    did_status: str
+    did_condition: str | None
+    did_reference: str | None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A parameter. ``scale`` is its default link, on which the densities are written."""
+
+    name: str
+    scale: Link
+    role: str
+    prior_kind: str
+    condition: str | None = None
+    in_outcome_units: bool = False
+
+    @property
+    def link_names(self) -> list[str]:
+        """The links that keep this parameter inside its support."""
+        if self.scale is POWER:
+            return [POWER.name]
+        return [n for n, link in LINKS.items() if link.fits_in(self.scale) and link is not POWER]
+
+    @property
+    def identifiability(self) -> Identifiability:
+        if self.condition is None:
+            return Identifiability()
+        return Identifiability("holds_under_condition", self.condition)
+
+    def describe(self, link: Link, did: Identifiability) -> ParamSpec:
+        return ParamSpec(
+            name=self.name,
+            link=link.name,
+            linkfun=link.link,
+            inv_link=link.inverse,
+            support=_SUPPORTS[self.scale.name],
+            family_role=self.role,
+            prior_canonical_kind=self.prior_kind,
+            scope="per_observation" if self.role == "location" else "population",
+            **vars(did),
+        )
+
+
+_SPREAD = "the outcome varies around its mean"
+
+LOCATION = Slot("mu", IDENTITY, "location", "mu", in_outcome_units=True)
+MEAN = Slot("mu", LOG, "location", "mu", in_outcome_units=True)
+PROBABILITY = Slot("mu", LOGIT, "location", "logit_p")
+SIGMA = Slot("sigma", LOG, "scale", "log_sigma", _SPREAD, in_outcome_units=True)
+PHI = Slot("phi", LOG, "scale", "log_phi", "the data show the dispersion")
+SHAPE = Slot("shape", LOG, "shape", "log_shape", _SPREAD)
+NU = Slot("nu", LOG, "df", "log_nu", "the data show the thickness of the tails")
+PI = Slot("pi", LOGIT, "mixture_pi", "logit_pi", "the data hold zeros and positive counts")
+TWEEDIE_POWER = Slot("p", POWER, "power", "power_p", "the data show how variance follows the mean")

@@ -1,0 +1,116 @@
+"""Special functions built from NumPy's vectorised exp and log, which are the quickest."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import gammaln
+
+from gdpar.arrays import Array
+
+LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_LIMIT = 300.0  # exp of twice this is still finite
+_STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+
+
+def blank(*arrays: Array) -> Array:
+    """Room for a result of the arrays' common shape, to be worked on in place."""
+    return np.empty(np.broadcast(*arrays).shape)
+
+
+def limited(x: Array) -> Array:
+    """A logarithm or a logit, held where products of its exponentials stay finite."""
+    if x.size and (x.min() < -LOG_LIMIT or x.max() > LOG_LIMIT):
+        return np.clip(x, -LOG_LIMIT, LOG_LIMIT)
+    return x
+
+
+def softplus(x: Array, out: Array | None = None) -> Array:
+    """log(1 + exp(x))."""
+    if np.ndim(x) == 0 or not x.max(initial=0) < 700:
+        return np.logaddexp(0, x, out=out)
+    out = np.exp(x, out=out)
+    return np.log1p(out, out=out)
+
+
+def log_expm1(log_x: Array) -> Array:
+    """log(exp(x) - 1) from log x, without overflow or underflow."""
+    x = np.exp(np.clip(log_x, -40, LOG_LIMIT))
+    return x + np.log(-np.expm1(-x)) + np.minimum(log_x + 40, 0)
+
+
+def _stirling_series(inverse: Array) -> Array:
+    square = inverse * inverse
+    total = square * _STIRLING[0]
+    for coefficient in _STIRLING[1:-1]:
+        total += coefficient
+        total *= square
+    total += _STIRLING[-1]
+    total *= inverse
+    return total
+
+
+def stirling_error(x: Array) -> Array:
+    """log Γ(x) - (x - ½) log x + x - ½ log 2π.
+
+    Densities written with this remainder keep their precision when a shape is huge.
+    """
+    if x.min() >= 8:
+        return _stirling_series(1 / x)
+    largest = x.max()
+    if x.size <= 2048 and largest < 200:
+        return gammaln(x) - (x - 0.5) * np.log(x) + x - LOG_ROOT_2PI
+    if largest > 1e30:
+        x = np.minimum(x, 1e30)
+    # Step up to x + 8. With u = x (x + 7), the eight factors are u (u + 6) (u + 10) (u + 12).
+    work = x + 8
+    np.reciprocal(work, out=work)
+    total = _stirling_series(work)
+    for _ in range(3):
+        work *= work
+    u = x + 7
+    u *= x
+    work *= u
+    for step in (6, 4, 2):
+        u += step
+        work *= u
+    total -= np.log(work, out=work)
+    np.log1p(np.divide(8, x, out=work), out=work)
+    work *= np.subtract(x, 0.5, out=u)
+    total += work
+    total -= 8
+    return total
+
+
+def log_rising(count: Array | float, x: Array) -> Array:
+    """log of Γ(x + count) / (Γ(x) x^count), which tends to 0 as x grows."""
+    top = x + count
+    total = stirling_error(top)
+    total -= stirling_error(x)
+    top -= 0.5
+    top *= np.log1p(count / x)
+    total += top
+    total -= count
+    return total
+
+
+def per_distinct(function: Callable[..., Array], y: Array, *slots: Array) -> Array:
+    """``function(y, *slots)``, evaluated once per distinct y when no slot varies by row."""
+    by_row = any(slot.ndim >= y.ndim and len(slot) > 1 for slot in slots)
+    if by_row or len(y) == 1 or y.size != len(y) or any(slot.ndim > y.ndim for slot in slots):
+        return function(y, *slots)
+    levels, index = np.unique(y.ravel(), return_inverse=True)
+    return function(levels.reshape(-1, *y.shape[1:]), *slots)[index]
+
+
+def convex_root(function: Callable[[Array], Array], start: Array) -> Array:
+    """Zeros of a rising convex function, by Newton's method from the right."""
+    x = start
+    for _ in range(60):
+        value = function(x)
+        slope = (function(x + 1e-5) - value) / 1e-5
+        step = value / np.maximum(slope, 1e-8)
+        x = x - np.clip(step, -1, 10)
+        if np.abs(step).max() < 1e-7:
+            break
+    return x

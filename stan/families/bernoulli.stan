@@ -1,0 +1,1 @@
+vector[$n] ll$s = -log1p_exp($sign .* $eta1);
