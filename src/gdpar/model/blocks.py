@@ -1,0 +1,76 @@
+"""The parameters of a model, as named stretches of one flat vector.
+
+Values are on the link scale, for centred and scaled columns; a scale is held as its logarithm.
+Batches of values are arrays of shape (dim, draws).
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gdpar.arrays import Array
+from gdpar.families.base import Family
+from gdpar.model.priors import FixedPrior
+from gdpar.spec.model import SlotSpec
+
+Role = Literal["scale", "constant", "reference", "gamma", "a", "b", "W", "anchors"]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Parameters that share a prior: a fixed one, or a normal whose ``scale`` is learned."""
+
+    name: str  # in Stan source, so never the user's text
+    label: str
+    role: Role
+    start: int
+    size: int
+    prior: FixedPrior | None = None
+    scale: "Block | None" = None
+    noise: "Block | None" = None  # the constant σ of a normal outcome, which sets the curvature
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.role in ("scale", "constant", "reference")
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """The blocks behind one family parameter of one coordinate.
+
+    ``reference`` is θ, or with groups the anchors' mean, or the value of a constant slot.
+    Without groups ``b`` holds θ·b and ``W`` one slope per covariate. With groups ``W`` holds
+    a row of covariates for each basis function, after ``whitening``.
+    """
+
+    spec: SlotSpec
+    family: Family
+    position: int  # among the family's slots
+    prefix: str
+    suffix: str
+    unit: float  # a typical spread of the predictor
+    anchor: float
+    reference: Block
+    a: Block | None = None
+    b: Block | None = None
+    W: Block | None = None
+    gamma: Block | None = None
+    anchors: Block | None = None
+    whitening: Array | None = None
+    peers: tuple[int, ...] = ()  # per coordinate, the slot whose θ the basis of W reads
+
+    @property
+    def coefficients(self) -> list[Block]:
+        return [block for block in (self.a, self.b, self.W) if block is not None]
+
+    @property
+    def mean_span(self) -> slice:
+        """The reference and, right after it, the coefficients of the group covariates."""
+        return slice(self.reference.start, (self.gamma or self.reference).span.stop)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.anchors is None or (self.b is None and self.W is None)

@@ -1,0 +1,161 @@
+"""Lay out the parameters of a design."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gdpar.design.learn import Design
+from gdpar.design.rows import Rows
+from gdpar.families.base import Family
+from gdpar.model import calibration
+from gdpar.model.blocks import Block, Role, Slot
+from gdpar.model.model import Model, group_means
+from gdpar.model.priors import FixedPrior, PriorChooser
+from gdpar.spec.prior import Prior
+
+
+def build_model(
+    design: Design, families: Sequence[Family], rows: Rows, prior: Prior, learned: dict[str, list]
+) -> tuple[Model, set[str]]:
+    """The model for training ``rows`` and their `calibrate` result, and the user priors it took."""
+    return _Builder(design, tuple(families), rows, prior, learned).build()
+
+
+class _Builder:
+    def __init__(
+        self,
+        design: Design,
+        families: tuple[Family, ...],
+        rows: Rows,
+        prior: Prior,
+        learned: dict[str, list],
+    ) -> None:
+        self.design, self.families, self.rows, self.learned = design, families, rows, learned
+        self.specs = design.spec.slots
+        self.chooser = PriorChooser(prior)
+        self.groups = len(design.group_levels)
+        self.blocks: list[Block] = []
+        self.start: list[float] = []
+        self.fields = [self._describe(i) for i in range(len(self.specs))]
+
+    def build(self) -> tuple[Model, set[str]]:
+        # Later slots come first: their posteriors are the skewed ones, which is easier to
+        # capture before anything else has been conditioned on.
+        order = range(len(self.specs) - 1, -1, -1)
+        scales = {(i, role): self._scale(i, role) for i in order for role in self._sizes(i)}
+        noise = {self.specs[i].coordinate: self._reference(i) for i in order if self._is_noise(i)}
+        n_outer = len(self.start)
+        for i in order:
+            if not self._is_noise(i):
+                self._shared(i, scales, noise.get(self.specs[i].coordinate))
+        for i in order:
+            if "anchors" in self._sizes(i):
+                self._learned(i, "anchors", scales, noise.get(self.specs[i].coordinate))
+        model = Model(
+            self.families,
+            tuple(Slot(**fields) for fields in self.fields),
+            tuple(self.blocks),
+            n_outer,
+            group_means(self.groups, self.rows),
+            np.array(self.start),
+            self.chooser.prior,
+            self.learned,
+        )
+        return model, self.chooser.taken
+
+    def _describe(self, i: int) -> dict[str, Any]:
+        spec = self.specs[i]
+        family = self.families[spec.coordinate]
+        position = family.slots.index(spec.slot)
+        several = len(self.families) > 1
+        whitening = self.learned["whitening"][i]
+        return {
+            "spec": spec,
+            "family": family,
+            "position": position,
+            "prefix": (f"{self.design.outcome_names[spec.coordinate]}." if several else "")
+            + (f"{spec.slot}." if position else ""),
+            "suffix": (f"_{spec.slot}" if position else "")
+            + (f"_{spec.coordinate + 1}" if several else ""),
+            "unit": calibration.unit(family, position, self.learned["spread"][i]),
+            "anchor": self.learned["anchor"][i],
+            "whitening": None if whitening is None else np.array(whitening),
+            "peers": calibration.peers(self.design.spec, i),
+        }
+
+    def _is_noise(self, i: int) -> bool:
+        return self.fields[i]["family"].normal and not self.specs[i].modelled
+
+    def _sizes(self, i: int) -> dict[Role, int]:
+        """The blocks of a slot that have a learned scale."""
+        spec, rows = self.specs[i], self.rows.slots[i]
+        functions = spec.basis.size(len(self.families)) if spec.basis and self.groups else 1
+        sizes: dict[Role, int] = {
+            "a": rows.a.shape[1],
+            "b": rows.b.shape[1],
+            "W": rows.x.shape[1] * functions,
+            "anchors": self.groups * spec.modelled,
+        }
+        return {role: size for role, size in sizes.items() if size}
+
+    def _add(self, i: int, stem: str, role: Role, start: float, size: int, **links: Any) -> Block:
+        fields = self.fields[i]
+        name, label = stem + fields["suffix"], fields["prefix"] + stem
+        if role == "constant":
+            name, label = "eta" + fields["suffix"], fields["prefix"].removesuffix(".")
+        block = Block(name, label, role, len(self.start), size, **links)
+        self.blocks.append(block)
+        self.start += [_inside(start, block.prior)] * size
+        return block
+
+    def _prior_unit(self, unit: float) -> float:
+        return unit if self.chooser.prior.autoscale else 1.0
+
+    def _scale(self, i: int, role: Role) -> Block:
+        unit = self.fields[i]["unit"]
+        if role == "b" and self.groups:  # b multiplies θ
+            unit /= math.hypot(self.learned["centre"][i], unit)
+        stem = "sigma_theta_ref" if role == "anchors" else f"sigma_{role}"
+        prior = self.chooser.scale(stem, self._prior_unit(unit))
+        return self._add(i, stem, "scale", math.log(unit), 1, prior=prior)
+
+    def _reference(self, i: int, noise: Block | None = None) -> Block:
+        fields, modelled, centre = self.fields[i], self.specs[i].modelled, self.learned["centre"][i]
+        unit = self.learned["spread"][i] if fields["position"] else fields["unit"]
+        prior = self.chooser.reference(
+            fields["family"], fields["position"], modelled, centre, self._prior_unit(unit)
+        )
+        stem = "mu_theta_ref" if self.groups else "theta_ref"
+        role: Role = "reference" if modelled else "constant"
+        fields["reference"] = self._add(i, stem, role, centre, 1, prior=prior, noise=noise)
+        return fields["reference"]
+
+    def _learned(self, i: int, role: Role, scales: dict, noise: Block | None) -> None:
+        stems = {"anchors": "theta_ref"} if self.groups else {"b": "c_b", "W": "W_slope"}
+        start = self.learned["centre"][i] if role == "anchors" else 0.0
+        size, scale = self._sizes(i)[role], scales[i, role]
+        block = self._add(i, stems.get(role, role), role, start, size, scale=scale, noise=noise)
+        self.fields[i][role] = block
+
+    def _shared(self, i: int, scales: dict, noise: Block | None) -> None:
+        for role in self._sizes(i):
+            if role != "anchors":
+                self._learned(i, role, scales, noise)
+        self._reference(i, noise)
+        if self.specs[i].modelled and self.rows.group_covariates is not None:
+            prior = self.chooser.gamma(self._prior_unit(self.fields[i]["unit"]))
+            size = self.rows.group_covariates.shape[1]
+            self.fields[i]["gamma"] = self._add(
+                i, "gamma", "gamma", 0.0, size, prior=prior, noise=noise
+            )
+
+
+def _inside(value: float, prior: FixedPrior | None) -> float:
+    """Move a starting value into the support of its prior."""
+    low, high = prior.bounds if prior else (-math.inf, math.inf)
+    if low < value < high:
+        return value
+    margin = min(1.0, (high - low) / 2)
+    return low + margin if value <= low else high - margin

@@ -1,0 +1,116 @@
+"""Fewer rows with exactly the same likelihood."""
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.design.rows import Rows, SlotRows
+from gdpar.model.model import Model
+
+QR_ROWS = 8192  # factorised at a time, to stay in cache
+
+
+def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
+    """Rows for one coordinate, sorted by its outcome ``y``; other coordinates' slots are empty."""
+    indices = model.slots_of(coordinate)
+    own = [rows.slots[i] for i in indices]
+    weights = np.ones(len(y)) if rows.weights is None else rows.weights
+    group = np.zeros(len(y), dtype=np.intp) if rows.group is None else rows.group
+    summable = model.slots[indices[0]].reference.noise is not None
+    if summable and own[0].offset is not None:
+        y, own[0] = y - own[0].offset, SlotRows(own[0].a, own[0].b, own[0].x)
+    parts = [part for slot in own for part in (slot.a, slot.b, slot.x, slot.offset)]
+    parts += [rows.trials, y]
+    table = np.column_stack([part for part in parts if part is not None])
+    if not weights.all():
+        table, group, weights = (values[weights > 0] for values in (table, group, weights))
+    if summable:
+        pooled = model.slots[indices[0]].is_linear
+        table, group, weights = _sufficient(table, group, weights, pooled)
+    table, group, weights = _merged(table, group, weights)
+
+    columns = iter(_split(table, parts))
+    empty = np.empty((len(table), 0))
+    slots = [
+        SlotRows(*(next(columns) for _ in range(4)))  # type: ignore[arg-type]
+        if i in indices
+        else SlotRows(empty, empty, empty)
+        for i in range(len(model.slots))
+    ]
+    return Rows(
+        pd.RangeIndex(len(table)),
+        tuple(slots),
+        y=(np.ascontiguousarray(table[:, -1]),),
+        weights=None if (weights == 1).all() else weights,
+        trials=next(columns),
+        group=None if rows.group is None else group,
+    )
+
+
+def _split(table: Array, parts: list[Array | None]) -> list[Array | None]:
+    """Cut the table back into arrays shaped like ``parts``."""
+    pieces: list[Array | None] = []
+    at = 0
+    for part in parts:
+        if part is None:
+            pieces.append(None)
+        else:
+            columns = at if part.ndim == 1 else slice(at, at + part.shape[1])
+            pieces.append(np.ascontiguousarray(table[:, columns]))
+            at += 1 if part.ndim == 1 else part.shape[1]
+    return pieces
+
+
+def _merged(table: Array, group: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Identical rows become one, with their total weight."""
+    mixer = np.sqrt(np.arange(2.0, table.shape[1] + 2) * np.pi)
+    order = np.lexsort(((table * mixer).sum(axis=1), group, table[:, -1]))
+    table, group = table[order], group[order]
+    new = np.r_[True, (table[1:] != table[:-1]).any(axis=1) | (group[1:] != group[:-1])]
+    return table[new], group[new], np.add.reduceat(weights[order], np.flatnonzero(new))
+
+
+def _sufficient(
+    table: Array, group: Array, weights: Array, pooled: bool
+) -> tuple[Array, Array, Array]:
+    """A normal likelihood with constant σ sees only each group's weight, mean and scatter.
+
+    If slopes are the same in all groups, their scatter is ``pooled`` and given to one of them.
+    """
+    counts = np.bincount(group)
+    present = np.flatnonzero(counts)
+    points = 2 * table.shape[1]
+    if pooled and len(table) <= len(present) + points:
+        return table, group, weights
+    totals = np.bincount(group, weights)
+    origin = table[0].copy()  # keeps the sums accurate when the outcome is far from 0
+    gaps = table - origin
+    means = np.zeros((len(counts), table.shape[1]))
+    for j, column in enumerate(gaps.T):
+        means[present, j] = np.bincount(group, column * weights)[present] / totals[present]
+    gaps -= means[group] if len(means) > 1 else means
+    gaps *= np.sqrt(weights)[:, None]
+    means += origin
+    if pooled:
+        host = int(totals.argmax())
+        others = present[present != host]
+        pieces = [(means[others], others, totals[others])]
+        pieces.append(_sigma_points(gaps, means[host], host, totals[host]))
+    else:
+        small = counts[group] <= points
+        pieces = [(table[small], group[small], weights[small])]
+        members = np.split(np.argsort(group, kind="stable"), np.cumsum(counts)[:-1])
+        for g in np.flatnonzero(counts > points):
+            pieces.append(_sigma_points(gaps[members[g]], means[g], int(g), totals[g]))
+    table, group, weights = (np.concatenate(part) for part in zip(*pieces, strict=True))
+    return table, group, weights
+
+
+def _sigma_points(gaps: Array, mean: Array, group: int, total: float) -> tuple[Array, Array, Array]:
+    """Pairs of rows around ``mean`` that have the weight ``total`` and the scatter of ``gaps``."""
+    stretches = range(0, len(gaps), QR_ROWS)
+    factors = [np.linalg.qr(gaps[at : at + QR_ROWS], mode="r") for at in stretches]
+    factor = factors[0] if len(factors) == 1 else np.linalg.qr(np.vstack(factors), mode="r")
+    count = 2 * len(factor)
+    reach = factor * np.sqrt(len(factor) / total)
+    return mean + np.vstack([reach, -reach]), np.full(count, group), np.full(count, total / count)

@@ -1,0 +1,94 @@
+"""The parameters as users see them: labelled, and in the units of the data."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.learn import Design
+from gdpar.model.blocks import Slot
+from gdpar.model.model import Model
+
+
+class Parameter(NamedTuple):
+    """A scalar, vector or table of one slot, such as ``a`` or ``W``.
+
+    ``axes`` maps "group", "basis" or "term" to its labels; the last axis runs fastest.
+    A ``derived`` parameter is a function of others that may have no mean.
+    """
+
+    slot: Slot
+    name: str
+    axes: dict[str, list[str]]
+    draws: Array  # (cells, draws)
+    derived: bool = False
+
+    @property
+    def stem(self) -> str:
+        return self.slot.prefix + self.name if self.slot.spec.modelled else self.slot.prefix[:-1]
+
+    @property
+    def labels(self) -> list[str]:
+        if not self.axes:
+            return [self.stem]
+        stem = self.stem
+        return [f"{stem}[{','.join(cell)}]" for cell in product(*self.axes.values())]
+
+
+def parameters(model: Model, design: Design, values: Array) -> list[Parameter]:
+    """Every reported parameter of draws ``values`` (dim, draws), slot by slot."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return [found for i in range(len(model.slots)) for found in _of(model, design, values, i)]
+
+
+def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Parameter]:
+    slot, terms = model.slots[index], design.slots[index]
+    reference = values[slot.reference.span]
+    if not slot.spec.modelled:
+        yield Parameter(slot, slot.spec.slot, {}, slot.family.links[slot.position].inverse(reference))
+        return
+    yield Parameter(slot, "mu_theta_ref" if slot.anchors else "theta_ref", {}, reference)
+    if slot.gamma and (covariates := design.group_covariates):
+        gamma = covariates.transform @ values[slot.gamma.span]
+        yield Parameter(slot, "gamma", {"term": list(covariates.names)}, gamma)
+    if slot.a:
+        a = terms.a.transform @ values[slot.a.span]
+        yield Parameter(slot, "a", {"term": list(terms.a.names)}, a)
+    if slot.b:
+        axes, b = {"term": list(terms.b.names)}, terms.b.transform @ values[slot.b.span]
+        if slot.anchors:
+            yield Parameter(slot, "b", axes, b)
+        else:
+            yield Parameter(slot, "c_b", axes, b)
+            yield Parameter(slot, "b", axes, b / reference, derived=True)
+    if slot.W:
+        yield from _W(model, slot, list(terms.x.names), terms.x.transform, values)
+    for block in (*slot.coefficients, slot.anchors):
+        if block and block.scale:
+            name = block.scale.label.removeprefix(slot.prefix)
+            yield Parameter(slot, name, {}, np.exp(values[block.scale.span]))
+    if slot.anchors:
+        groups, theta = {"group": list(design.group_levels)}, values[slot.anchors.span]
+        yield Parameter(slot, "theta_ref", groups, theta)
+        if slot.b:
+            yield Parameter(slot, "c_b", groups | axes, (theta[:, None] * b).reshape(-1, b.shape[1]))
+
+
+def _W(
+    model: Model, slot: Slot, names: list[str], transform: Array, values: Array
+) -> Iterator[Parameter]:
+    assert slot.W is not None
+    draws = values.shape[1]
+    W = transform @ values[slot.W.span].reshape(-1, transform.shape[1], draws)
+    if slot.anchors is None:
+        yield Parameter(slot, "W_slope", {"term": names}, W[0])
+        gaps = model.basis_gaps(slot, model.references(values))
+        if len(gaps) > 1:
+            return
+        W = W / gaps
+    elif slot.whitening is not None:
+        W = np.tensordot(slot.whitening, W, axes=1)
+    axes = {"basis": [str(m + 1) for m in range(len(W))], "term": names}
+    yield Parameter(slot, "W", axes, W.reshape(-1, draws), derived=slot.anchors is None)

@@ -1,0 +1,81 @@
+"""The log likelihood of the training rows, for many points at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.rows import Rows
+from gdpar.families.base import Family
+from gdpar.families.resolve import resolve_families
+from gdpar.model.compress import compress
+from gdpar.model.model import Model
+from gdpar.model.predictor import Predictor
+
+CELLS = 1 << 15  # rows × draws evaluated at a time, so that temporaries stay in cache
+DRAWS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One coordinate's compressed rows. ``constant`` completes their log likelihood."""
+
+    family: Family
+    rows: Rows
+    predictors: tuple[Predictor, ...]
+    constant: float
+
+    @property
+    def y(self) -> Array:
+        assert self.rows.y is not None
+        return self.rows.y[0]
+
+    def stretches(self, width: int) -> list[slice]:
+        step = max(1, CELLS // width)
+        return [slice(at, at + step) for at in range(0, len(self.y), step)]
+
+    def logpdf(self, rows: slice, etas: list[Array]) -> Array:
+        trials = None if self.rows.trials is None else self.rows.trials[rows, None]
+        return self.family.logpdf(self.y[rows, None], etas, trials)
+
+
+class Likelihood:
+    """Built once per set of rows and weights; rows of weight 0 drop out."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model = model
+        self.outcomes = [_outcome(model, k, rows) for k in range(len(model.families))]
+        self.size = sum(len(outcome.y) for outcome in self.outcomes)
+
+    def __call__(self, values: Array) -> Array:
+        """One value for each column of ``values`` (dim, draws)."""
+        step = max(DRAWS, CELLS // self.size)
+        batches = [values[:, at : at + step] for at in range(0, values.shape[1], step)]
+        return np.concatenate([self._batch(np.ascontiguousarray(batch)) for batch in batches])
+
+    def _batch(self, values: Array) -> Array:
+        references = self.model.references(values)
+        total = np.zeros(values.shape[1])
+        for outcome in self.outcomes:
+            bound = [predictor.bind(values, references) for predictor in outcome.predictors]
+            weights = outcome.rows.weights
+            for rows in outcome.stretches(len(total)):
+                terms = outcome.logpdf(rows, [at(rows) for at in bound])
+                total += terms.sum(axis=0) if weights is None else weights[rows] @ terms
+            total += outcome.constant
+        return total
+
+
+def _outcome(model: Model, coordinate: int, rows: Rows) -> Outcome:
+    assert rows.y is not None
+    family, y, constant = model.families[coordinate], rows.y[coordinate], 0.0
+    if family.normal and (transformed := family.transform(y)) is not y:
+        # The transform's Jacobian is what the two densities differ by where their kernels are 1.
+        [gaussian] = resolve_families("gaussian", 1)
+        etas = [transformed, np.zeros(1)]
+        jacobian = family.logpdf(y, etas) - gaussian.logpdf(transformed, etas)
+        constant = float(jacobian.sum() if rows.weights is None else jacobian @ rows.weights)
+        family, y = gaussian, transformed
+    rows = compress(model, coordinate, rows, y)
+    predictors = tuple(Predictor(model, i, rows) for i in model.slots_of(coordinate))
+    return Outcome(family, rows, predictors, constant)

@@ -1,0 +1,144 @@
+"""The model: every parameter, its prior, and how references enter the predictors."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.rows import Rows
+from gdpar.families.base import Family
+from gdpar.model.blocks import Block, Slot
+from gdpar.spec.prior import Prior
+
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Blocks lie in the order in which a sampler builds them, each given the earlier ones.
+
+    The first ``n_outer`` values are the scales and each normal outcome's constant σ. The
+    group anchors come last, from ``n_shared`` on.
+    """
+
+    families: tuple[Family, ...]
+    slots: tuple[Slot, ...]
+    blocks: tuple[Block, ...]
+    n_outer: int
+    group_means: Array  # (groups, 1 + group covariates): the design of the anchors' mean
+    start: Array  # a rough point from which to search
+    declared: Prior
+    calibration: dict[str, list]  # what was learned from the outcome; see `build_model`
+
+    @property
+    def dim(self) -> int:
+        return len(self.start)
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.group_means)
+
+    @cached_property
+    def grouped(self) -> tuple[Slot, ...]:
+        """The slots that have group anchors, in the order of their blocks."""
+        owners = {slot.anchors: slot for slot in self.slots}
+        return tuple(owners[block] for block in self.blocks if block.role == "anchors")
+
+    @property
+    def n_shared(self) -> int:
+        return self.dim - self.n_groups * len(self.grouped)
+
+    @cached_property
+    def owner(self) -> dict[Block, Slot]:
+        """The slot that each block belongs to."""
+        owners = {}
+        for slot in self.slots:
+            for block in (slot.reference, slot.gamma, slot.anchors, *slot.coefficients):
+                if block is not None:
+                    owners[block] = owners[block.scale or block] = slot
+        return owners
+
+    @property
+    def prior(self) -> Prior:
+        """The declared prior, with the distributions that were really used."""
+        used = [
+            (block.label + self._link_note(block), str(block.prior.distribution))
+            for block in self.blocks
+            if block.prior is not None
+        ]
+        return replace(self.declared, used=tuple(used))
+
+    def _link_note(self, block: Block) -> str:
+        on_link = block.role == "constant" and block.prior and block.prior.link is None
+        slot = self.owner[block]
+        return f" ({slot.family.links[slot.position].name} scale)" if on_link else ""
+
+    def slots_of(self, coordinate: int) -> list[int]:
+        return [i for i, slot in enumerate(self.slots) if slot.spec.coordinate == coordinate]
+
+    def prior_mean(self, block: Block, values: Array) -> Array | float:
+        """The mean of a block with a learned scale, given the earlier values."""
+        if block.role != "anchors":
+            return 0.0
+        return self.group_means @ values[self.owner[block].mean_span]
+
+    def block_log_prior(self, block: Block, values: Array) -> Array:
+        if block.scale is None:
+            assert block.prior is not None
+            return block.prior.logpdf(values[block.span]).sum(axis=0)
+        log_scale = values[block.scale.start]
+        gap = values[block.span] - self.prior_mean(block, values)
+        squares = np.einsum("i...,i...->...", gap, gap)
+        return -0.5 * squares * np.exp(-2 * log_scale) - block.size * (log_scale + HALF_LOG_2PI)
+
+    def log_prior(self, values: Array) -> Array:
+        return np.sum([self.block_log_prior(block, values) for block in self.blocks], axis=0)
+
+    def sample_prior(self, generator: np.random.Generator, draws: int) -> Array:
+        values = np.empty((self.dim, draws))
+        for block in self.blocks:
+            if block.scale is None:
+                assert block.prior is not None
+                values[block.span] = block.prior.sample(generator, (block.size, draws))
+            else:
+                noise = generator.standard_normal((block.size, draws))
+                scale = np.exp(values[block.scale.start])
+                values[block.span] = self.prior_mean(block, values) + scale * noise
+        return values
+
+    def references(
+        self, values: Array, rows: Rows | None = None, generator: np.random.Generator | None = None
+    ) -> list[Array]:
+        """Each slot's θ: one row per group, or a single row.
+
+        Groups of ``rows`` that the fit has not seen get one draw from their prior for each draw.
+        """
+        thetas = [values[(slot.anchors or slot.reference).span] for slot in self.slots]
+        if rows is None or not rows.unseen_levels:
+            return thetas
+        assert generator is not None
+        means = group_means(len(rows.unseen_levels) + self.n_groups, rows)[self.n_groups :]
+        for i, slot in enumerate(self.slots):
+            if slot.anchors and slot.anchors.scale:
+                noise = generator.standard_normal((len(means), values.shape[1]))
+                fresh = means @ values[slot.mean_span]
+                fresh += np.exp(values[slot.anchors.scale.start]) * noise
+                thetas[i] = np.vstack([thetas[i], fresh])
+        return thetas
+
+    def basis_gaps(self, slot: Slot, references: list[Array]) -> Array:
+        """B(θ) − B(anchor) for each basis function of W, stacked on a new first axis."""
+        assert slot.spec.basis is not None
+        thetas = np.broadcast_arrays(*(references[i] for i in slot.peers))
+        anchors = [np.full((1,) * thetas[0].ndim, self.slots[i].anchor) for i in slot.peers]
+        at_theta, at_anchor = (
+            np.array(slot.spec.basis.values(at, slot.spec.coordinate)) for at in (thetas, anchors)
+        )
+        gaps = at_theta - at_anchor
+        return gaps if slot.whitening is None else np.tensordot(slot.whitening.T, gaps, axes=1)
+
+
+def group_means(groups: int, rows: Rows) -> Array:
+    covariates = [] if rows.group_covariates is None else [rows.group_covariates]
+    return np.hstack([np.ones((groups, 1)), *covariates])
