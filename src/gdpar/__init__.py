@@ -23,6 +23,7 @@ _EXPORTS = {
         "GdparWarning",
     ],
     "spec.basis": ["WBasis", "W_basis", "as_per_k"],
+    "spec.prior": ["gdpar_prior"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOME)

@@ -1,0 +1,121 @@
+"""What an engine takes and returns, and the choice of one by name."""
+
+import math
+import re
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from gdpar import checks
+from gdpar.arrays import Array
+
+BACKENDS = ("stanli", "cmdstan")
+# Our name and type for each of Stan's sampler columns, in Stan's order.
+STATS = {
+    "lp": float,
+    "accept_stat": float,
+    "step_size": float,
+    "treedepth": int,
+    "n_leapfrog": int,
+    "divergent": bool,
+    "energy": float,
+}
+# Both engines report progress in lines of this form.
+ITERATION = re.compile(r"(?:Chain \[(\d+)\] )?Iteration: +(\d+)")
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Stan ``code`` with its ``data``, and the shape of each of its ``parameters``.
+
+    Every parameter is an unconstrained real, of shape ``()``, or vector, of shape ``(n,)``. A point
+    is their values end to end, in the order of declaration.
+    """
+
+    code: str
+    data: dict[str, Any]
+    parameters: dict[str, tuple[int, ...]]
+
+    @property
+    def dim(self) -> int:
+        return sum(map(math.prod, self.parameters.values()))
+
+    def unpack(self, points: Array) -> dict[str, Array]:
+        """Each parameter's values, from ``points`` whose last axis has length ``dim``."""
+        values, start = {}, 0
+        for name, shape in self.parameters.items():
+            end = start + math.prod(shape)
+            values[name] = points[..., start:end].reshape((*points.shape[:-1], *shape))
+            start = end
+        return values
+
+
+@dataclass(frozen=True)
+class Nuts:
+    """Settings for one run of the sampler.
+
+    A chain makes ``draws`` transitions after ``warmup``, and keeps the first of every ``thin``.
+    Warm-up tunes the step size from ``step_size`` (1 if ``None``). It also learns the metric if
+    ``adapt_metric``, for which it needs 150 transitions. ``seed`` is below 2**32, and progress is
+    reported every ``refresh`` transitions, or never for 0.
+    """
+
+    chains: int = 4
+    warmup: int = 1000
+    draws: int = 1000
+    thin: int = 1
+    adapt_delta: float = 0.8
+    max_treedepth: int = 10
+    seed: int = 1
+    parallel_chains: int = 1
+    step_size: float | None = None
+    metric: Literal["diag", "dense"] = "diag"
+    adapt_metric: bool = True
+    refresh: int = 100
+
+    @property
+    def transitions(self) -> int:
+        return self.chains * (self.warmup + self.draws)
+
+
+@dataclass(frozen=True, eq=False)
+class Chains:
+    """``points`` of shape (chains, draws, dim), and the sampler's ``stats``, (chains, draws)."""
+
+    points: Array
+    stats: dict[str, Array]
+
+    @staticmethod
+    def from_columns(sampler: Array, points: Array) -> "Chains":
+        """Name Stan's sampler columns, which lie along the last axis of ``sampler``."""
+        stats = {name: sampler[..., i].astype(kind) for i, (name, kind) in enumerate(STATS.items())}
+        return Chains(np.ascontiguousarray(points), stats)
+
+
+class Engine(Protocol):
+    """A program that is ready to run."""
+
+    def log_density(self, point: Array) -> tuple[float, Array]:
+        """The value and gradient at ``point``; -inf and NaNs where the program rejects it."""
+
+    def sample(
+        self, nuts: Nuts, inits: Array, inv_metric: Array | None, progress: bool = False
+    ) -> Chains:
+        """Run NUTS from ``inits`` (chains, dim), with a progress bar if ``progress``.
+
+        ``inv_metric`` is (dim,) or (dim, dim), as ``nuts.metric`` says; ``None`` is the identity.
+        """
+
+
+def require(backend: str) -> None:
+    """Raise an error that says what to do, unless ``backend`` is known and can run here."""
+    if checks.choice("backend", backend, BACKENDS) == "cmdstan":
+        import_module("gdpar.backends.cmdstan").installation()
+
+
+def build(backend: str, program: Program) -> Engine:
+    """Compile ``program`` for ``backend``, reusing an earlier compilation of the same code."""
+    require(backend)
+    return import_module(f"gdpar.backends.{backend}").Engine(program)

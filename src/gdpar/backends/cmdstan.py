@@ -1,0 +1,204 @@
+"""The engine that compiles a Stan program to an executable with CmdStan.
+
+cmdstanpy finds CmdStan, builds the program and writes its inputs. The chains are started here,
+because cmdstanpy's workers go on running the remaining ones after Ctrl-C.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
+
+import cmdstanpy
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from gdpar.arrays import Array
+from gdpar.backends.base import ITERATION, STATS, Chains, Nuts, Program
+from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparNumericalError
+from gdpar.progress import Progress
+from gdpar.progress import progress as track
+
+_OLDEST = (2, 37)
+_POLL_SECONDS = 0.02
+_HOW_TO_INSTALL = (
+    "Run `python -m cmdstanpy.install_cmdstan`, which needs a C++ compiler, or"
+    " `conda install -c conda-forge cmdstan` and activate that environment. The default,"
+    ' backend="stanli", needs neither.'
+)
+
+
+def installation() -> str:
+    """The folder of a CmdStan that is recent enough."""
+    with cmdstanpy.disable_logging():
+        version = cmdstanpy.cmdstan_version()
+    if version is None or version < _OLDEST:
+        found = "none was found" if version is None else f"{version[0]}.{version[1]} was found"
+        raise GdparMissingDependencyError(
+            f'backend="cmdstan" needs CmdStan {_OLDEST[0]}.{_OLDEST[1]} or later, and {found}.'
+            f" {_HOW_TO_INSTALL}",
+            package="cmdstan",
+        )
+    return cmdstanpy.cmdstan_path()
+
+
+def _executable(code: str) -> Path:
+    """The cached build of ``code``, made now if no process has made it."""
+    home = installation()
+    key = hashlib.sha256(f"{home}\n{cmdstanpy.cmdstan_version()}\n{code}".encode()).hexdigest()
+    cache = Path(os.environ.get("GDPAR_CACHE_DIR") or user_cache_path("gdpar")).absolute()
+    target = cache / f"model-{key[:32]}{'.exe' if os.name == 'nt' else ''}"
+    if not target.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_suffix(".lock")):
+            if not target.exists():
+                _compile(code, target, home)
+    return target
+
+
+def _compile(code: str, target: Path, home: str) -> None:
+    # make cannot build under a path with spaces or punctuation, which CmdStan's own never has.
+    places = (gettempdir(), str(target.parent))
+    plain = next((path for path in places if re.fullmatch(r"[\w./\\:-]+", path, re.ASCII)), home)
+    with TemporaryDirectory(prefix="gdpar-", dir=plain) as folder:
+        source = Path(folder, "model.stan")
+        source.write_text(code, encoding="utf-8")
+        try:
+            built = cmdstanpy.compile_stan_file(source)
+        except ValueError as error:
+            if re.search(r"(Syntax|Semantic) error", str(error)):
+                raise GdparInputError(f"Stan cannot compile the program:\n{error}") from None
+            message = f"CmdStan cannot build programs here. {_HOW_TO_INSTALL}\n{error}"
+            raise GdparMissingDependencyError(message, package="cmdstan") from None
+        # Other processes must never see half a file under the final name.
+        os.replace(shutil.move(built, target.with_suffix(".partial")), target)
+
+
+def _sampler_arguments(nuts: Nuts, metric_file: bool) -> list[str]:
+    adapt = f"engaged={int(nuts.warmup > 0)} delta={nuts.adapt_delta}"
+    if not nuts.adapt_metric:
+        adapt += f" init_buffer=0 window=0 term_buffer={nuts.warmup}"
+    return (
+        f"random seed={nuts.seed} method=sample num_samples={nuts.draws} num_warmup={nuts.warmup}"
+        f" thin={nuts.thin} adapt {adapt} algorithm=hmc engine=nuts max_depth={nuts.max_treedepth}"
+        f" metric={nuts.metric}_e stepsize={nuts.step_size or 1}"
+        f" {'metric_file=metric.json' if metric_file else ''}"
+    ).split()
+
+
+def _write(path: Path, values: dict[str, Any]) -> None:
+    cmdstanpy.write_stan_json(str(path), values)
+
+
+def _table(path: Path, columns: int) -> Array:
+    """The first ``columns`` of one of CmdStan's output files."""
+    with path.open(encoding="utf-8", errors="replace") as lines:
+        rows = (line for line in lines if not line.startswith("#"))
+        return np.loadtxt(rows, delimiter=",", skiprows=1, usecols=range(columns), ndmin=2)
+
+
+def _console(folder: Path, run: int) -> str:
+    return (folder / f"{run}.log").read_text(encoding="utf-8", errors="replace")
+
+
+def _complaint(folder: Path, run: int) -> str:
+    """The end of the console, where CmdStan gives its reason for stopping."""
+    return "\n".join(_console(folder, run).strip().splitlines()[-6:])
+
+
+def _iterations(folder: Path, run: int) -> int:
+    return max((int(count) for _, count in ITERATION.findall(_console(folder, run))), default=0)
+
+
+class Engine:
+    """Runs a program with CmdStan; see ``gdpar.backends.base.Engine``."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        with cmdstanpy.disable_logging():
+            # Loading the model also puts the libraries that it needs on Windows' search path.
+            self._exe = str(cmdstanpy.CmdStanModel(exe_file=_executable(program.code)).exe_file)
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Path]:
+        with TemporaryDirectory(prefix="gdpar-") as folder:
+            _write(Path(folder, "data.json"), self._program.data)
+            yield Path(folder)
+
+    @contextmanager
+    def _process(
+        self, folder: Path, run: int, refresh: int, arguments: list[str]
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        """A process that writes ``<run>.csv`` and ``<run>.log``, and ends with the context."""
+        # At the default precision, draws with a large mean and a small spread would all be equal.
+        files = f"data file=data.json output file={run}.csv sig_figs=17 refresh={refresh}".split()
+        with (
+            (folder / f"{run}.log").open("wb") as log,
+            subprocess.Popen(
+                [self._exe, *files, *arguments], cwd=folder, stdout=log, stderr=log
+            ) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def log_density(self, point: Array) -> tuple[float, Array]:
+        dim = self._program.dim
+        with self._workspace() as folder:
+            _write(folder / "point.json", self._program.unpack(np.asarray(point, dtype=float)))
+            arguments = ["method=log_prob", "constrained_params=point.json"]
+            with self._process(folder, 0, 0, arguments) as process:
+                failed = process.wait()
+            if not failed:
+                row = _table(folder / "0.csv", 1 + dim)[0]
+                return float(row[0]), row[1:]
+            # CmdStan opens its output only once it has accepted the data.
+            if (folder / "0.csv").exists():
+                return -np.inf, np.full(dim, np.nan)
+            raise GdparNumericalError(f"Stan cannot load the data: {_complaint(folder, 0)}")
+
+    def sample(
+        self, nuts: Nuts, inits: Array, inv_metric: Array | None, progress: bool = False
+    ) -> Chains:
+        chains, first = range(1, nuts.chains + 1), len(STATS)
+        with self._workspace() as folder:
+            if inv_metric is not None:
+                _write(folder / "metric.json", {"inv_metric": inv_metric})
+            for chain, start in zip(chains, inits, strict=True):
+                _write(folder / f"start{chain}.json", self._program.unpack(start))
+            with track(nuts.transitions, "Sampling", progress and nuts.refresh > 0) as bar:
+                self._run(folder, nuts, _sampler_arguments(nuts, inv_metric is not None), bar)
+            columns = first + self._program.dim
+            table = np.stack([_table(folder / f"{chain}.csv", columns) for chain in chains])
+        return Chains.from_columns(table[..., :first], table[..., first:])
+
+    def _run(self, folder: Path, nuts: Nuts, arguments: list[str], bar: Progress) -> None:
+        """Run the chains, ``parallel_chains`` at a time, and stop them all at a failure."""
+        started: dict[int, subprocess.Popen[bytes]] = {}
+        refresh = nuts.refresh if bar.visible else 0
+        with ExitStack() as stack:
+            while True:
+                codes = [process.poll() for process in started.values()]
+                for chain, code in enumerate(codes, 1):
+                    if code:
+                        reason = _complaint(folder, chain)
+                        raise GdparNumericalError(f"The sampler could not run: {reason}")
+                if bar.visible:
+                    bar.update(sum(_iterations(folder, chain) for chain in started) - bar.done)
+                if codes.count(0) == nuts.chains:
+                    return
+                if len(started) < nuts.chains and codes.count(None) < nuts.parallel_chains:
+                    chain = len(started) + 1
+                    own = [f"id={chain}", f"init=start{chain}.json", *arguments]
+                    started[chain] = stack.enter_context(self._process(folder, chain, refresh, own))
+                else:
+                    time.sleep(_POLL_SECONDS)

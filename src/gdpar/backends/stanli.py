@@ -1,0 +1,96 @@
+"""The default engine, which interprets a Stan program inside this process."""
+
+import io
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import stanli
+
+from gdpar.arrays import Array
+from gdpar.backends.base import ITERATION, Chains, Nuts, Program
+from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.progress import Progress
+from gdpar.progress import progress as track
+
+# The longest warm-up in which stanli leaves the metric alone.
+_FIXED_METRIC_WARMUP = 149
+
+
+@lru_cache(maxsize=64)
+def _compiled(code: str) -> str:
+    try:
+        return stanli.stan_to_mir(code)
+    except RuntimeError as error:
+        raise GdparInputError(f"Stan cannot compile the program:\n{error}") from None
+
+
+class _Console(io.StringIO):
+    """Turns the lines that stanli prints into steps of a progress bar."""
+
+    def __init__(self, bar: Progress) -> None:
+        super().__init__()
+        self._bar = bar
+        self._reached: dict[str, int] = {}
+
+    def write(self, text: str) -> int:
+        for chain, iteration in ITERATION.findall(text):
+            self._bar.update(int(iteration) - self._reached.get(chain, 0))
+            self._reached[chain] = int(iteration)
+        return len(text)
+
+
+class Engine:
+    """Runs a program with stanli; see ``gdpar.backends.base.Engine``."""
+
+    def __init__(self, program: Program) -> None:
+        self._dim = program.dim
+        try:
+            self._model = stanli.Model(mir=_compiled(program.code), data=program.data)
+        except RuntimeError as error:
+            raise GdparNumericalError(f"Stan cannot load the model and data: {error}") from None
+
+    def log_density(self, point: Array) -> tuple[float, Array]:
+        try:
+            return self._model.log_prob_grad(point)
+        except RuntimeError:
+            return -np.inf, np.full(self._dim, np.nan)
+
+    def sample(
+        self, nuts: Nuts, inits: Array, inv_metric: Array | None, progress: bool = False
+    ) -> Chains:
+        with track(nuts.transitions, "Sampling", progress and nuts.refresh > 0) as bar:
+            # To keep the metric through a long warm-up, run it as several short ones. The last
+            # transition of each is a draw, which tells where the next one starts.
+            seeds = np.random.default_rng(nuts.seed)
+            while not nuts.adapt_metric and nuts.warmup > _FIXED_METRIC_WARMUP:
+                length = (nuts.warmup - 1) % _FIXED_METRIC_WARMUP + 1
+                leg = replace(nuts, warmup=length - 1, draws=1, seed=int(seeds.integers(2**32)))
+                reached = self._run(leg, inits, inv_metric, bar)
+                inits, step_size = reached.points[:, -1], reached.stats["step_size"].mean()
+                nuts = replace(nuts, warmup=nuts.warmup - length, step_size=step_size)
+            return self._run(nuts, inits, inv_metric, bar)
+
+    def _run(self, nuts: Nuts, inits: Array, inv_metric: Array | None, bar: Progress) -> Chains:
+        try:
+            with redirect_stdout(_Console(bar)) if bar.visible else nullcontext():
+                fit = self._model.sample(
+                    chains=nuts.chains,
+                    seed=nuts.seed,
+                    warmup=nuts.warmup,
+                    samples=nuts.draws,
+                    thin=nuts.thin,
+                    delta=nuts.adapt_delta,
+                    max_depth=nuts.max_treedepth,
+                    inits=inits,
+                    parallel_chains=nuts.parallel_chains,
+                    refresh=nuts.refresh if bar.visible else 0,
+                    metric=f"{nuts.metric}_e",
+                    inv_metric=inv_metric,
+                    step_size=nuts.step_size,
+                    adapt_engaged=nuts.warmup > 0,
+                )
+        except RuntimeError as error:
+            raise GdparNumericalError(f"The sampler could not run: {error}") from None
+        return Chains.from_columns(fit.sampler_stats, fit.draws()[..., : self._dim])

@@ -1,0 +1,168 @@
+"""The priors that a user declares, and the defaults for the rest."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from gdpar import checks
+from gdpar.display import Displayed, View
+from gdpar.errors import GdparInputError
+from gdpar.spec.distributions import Distribution, parse_distribution
+
+_BY_NAME = {
+    "theta_ref": "normal(0, 2.5)",
+    "sigma_theta_ref": "student_t(3, 0, 1)",
+    "sigma_a": "student_t(3, 0, 1)",
+    "sigma_b": "student_t(3, 0, 1)",
+    "sigma_W": "student_t(3, 0, 1)",
+    "sigma_y": "student_t(3, 0, 2.5)",
+    "phi": "gamma(2, 0.1)",
+}
+_BY_KIND = {
+    "mu": "normal(0, 2.5)",
+    "logit_p": "normal(0, 2.5)",
+    "log_sigma": "normal(0, 1)",
+    "log_phi": "normal(0, 1)",
+    "log_shape": "normal(0, 1)",
+    "log_nu": "normal(log(10), 1)",
+    "logit_pi": "normal(0, 2.5)",
+    "power_p": "uniform(1.01, 1.99)",
+}
+_RANGES = {name: (0.0, math.inf) for name in _BY_NAME if name != "theta_ref"}
+_RANGES["power_p"] = (1.01, 1.99)
+
+_parsed = lru_cache(maxsize=256)(parse_distribution)
+
+
+@dataclass(frozen=True)
+class Prior(Displayed):
+    """The result of ``gdpar_prior``.
+
+    ``given`` names the priors that the user wrote. In a fit's prior, ``used`` pairs each
+    parameter's label with the distribution that it received.
+    """
+
+    theta_ref: str
+    sigma_theta_ref: str
+    sigma_a: str
+    sigma_b: str
+    sigma_W: str
+    sigma_y: str
+    phi: str
+    priors_by_kind: dict[str, str] = field(hash=False)
+    autoscale: bool
+    given: tuple[str, ...]
+    used: tuple[tuple[str, str], ...] = ()
+
+    def _text(self, name_or_kind: str) -> str:
+        if name_or_kind in _BY_NAME:
+            return getattr(self, name_or_kind)
+        return self.priors_by_kind.get(name_or_kind, _BY_KIND[name_or_kind])
+
+    def distribution(self, name_or_kind: str) -> Distribution:
+        """The user's distribution for an argument's name or a kind, or the unscaled default."""
+        checks.choice("name_or_kind", name_or_kind, [*_BY_NAME, *_BY_KIND])
+        return _parsed(self._text(name_or_kind), name_or_kind)
+
+    def written(self, name_or_kind: str) -> bool:
+        """Whether the user gave the prior for an argument's name or a kind."""
+        return checks.choice("name_or_kind", name_or_kind, [*_BY_NAME, *_BY_KIND]) in self.given
+
+    def to_state(self) -> dict[str, Any]:
+        """The prior as values that JSON can hold."""
+        return {
+            "written": {name: self._text(name) for name in self.given if name in _BY_NAME},
+            "priors_by_kind": dict(self.priors_by_kind),
+            "autoscale": self.autoscale,
+            "used": [list(pair) for pair in self.used],
+        }
+
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> "Prior":
+        """Rebuild and check the prior whose ``to_state`` gave ``state``."""
+        prior = gdpar_prior(
+            **state["written"], priors_by_kind=state["priors_by_kind"], autoscale=state["autoscale"]
+        )
+        return replace(prior, used=tuple((label, text) for label, text in state["used"]))
+
+    def _view(self) -> View:
+        if self.used:
+            return View("Priors used in the fit", dict(self.used))
+        fields = {
+            name: self._text(name) + ("" if name in self.given else "  (default)")
+            for name in [*_BY_NAME, *self.priors_by_kind]
+        }
+        notes = ["Defaults are centred and scaled to suit the data when the model is fitted."]
+        return View("Priors", fields, notes=notes if self.autoscale else [])
+
+
+def _checked(name: str, text: str, argument: str) -> str:
+    start, end = parse_distribution(text, argument).support
+    low, high = _RANGES.get(name, (-math.inf, math.inf))
+    if end <= low or start >= high:
+        checks.reject(argument, text, f"a distribution with mass between {low:g} and {high:g}")
+    return text.strip()
+
+
+def _checked_kinds(priors_by_kind: Mapping[str, str] | None) -> dict[str, str]:
+    if priors_by_kind is None:
+        return {}
+    if not isinstance(priors_by_kind, Mapping):
+        checks.reject("priors_by_kind", priors_by_kind, "a dict such as {'log_nu': 'normal(2, 1)'}")
+    for kind in priors_by_kind:
+        if kind not in _BY_KIND:
+            raise GdparInputError(
+                f"`priors_by_kind` has the unknown kind {kind!r}."
+                f"{checks.suggestion(str(kind), _BY_KIND)} The kinds are {', '.join(_BY_KIND)}.",
+                argument="priors_by_kind",
+            )
+    return {
+        kind: _checked(kind, priors_by_kind[kind], f"priors_by_kind[{kind!r}]")
+        for kind in _BY_KIND
+        if kind in priors_by_kind
+    }
+
+
+def gdpar_prior(
+    theta_ref: str | None = None,
+    sigma_theta_ref: str | None = None,
+    sigma_a: str | None = None,
+    sigma_b: str | None = None,
+    sigma_W: str | None = None,
+    sigma_y: str | None = None,
+    phi: str | None = None,
+    priors_by_kind: Mapping[str, str] | None = None,
+    *,
+    autoscale: bool = True,
+) -> Prior:
+    """Declare priors in Stan's notation, such as ``"normal(0, 5)"``; ``None`` keeps a default.
+
+    Priors of positive parameters are truncated at zero.
+
+    Args:
+        theta_ref: The reference on the link scale, or with groups the mean of the references.
+            Default ``normal(0, 2.5)``.
+        sigma_theta_ref: The spread of the groups' references. Default ``student_t(3, 0, 1)``.
+        sigma_a: The scale of the additive coefficients. Default ``student_t(3, 0, 1)``.
+        sigma_b: The scale of the multiplicative coefficients. Default ``student_t(3, 0, 1)``.
+        sigma_W: The scale of the coefficients of W. Default ``student_t(3, 0, 1)``.
+        sigma_y: A constant residual scale. Default ``student_t(3, 0, 2.5)``.
+        phi: A constant negative binomial dispersion. Default ``gamma(2, 0.1)``.
+        priors_by_kind: Priors for the reference of each kind of family parameter, on the scale
+            that the kind names: ``mu``, ``logit_p``, ``log_sigma``, ``log_phi``, ``log_shape``,
+            ``log_nu``, ``logit_pi`` or ``power_p``.
+        autoscale: Centre and scale the defaults from the data, so that the answer does not depend
+            on their units. ``False`` takes them literally, as R's gdpar does.
+    """
+    texts = (theta_ref, sigma_theta_ref, sigma_a, sigma_b, sigma_W, sigma_y, phi)
+    written = {
+        name: _checked(name, text, name)
+        for name, text in zip(_BY_NAME, texts, strict=True)
+        if text is not None
+    }
+    kinds = _checked_kinds(priors_by_kind)
+    fields: dict[str, Any] = _BY_NAME | written
+    autoscale = checks.flag("autoscale", autoscale)
+    return Prior(**fields, priors_by_kind=kinds, autoscale=autoscale, given=(*written, *kinds))
