@@ -24,6 +24,19 @@ _EXPORTS = {
     ],
     "spec.basis": ["WBasis", "W_basis", "as_per_k"],
     "spec.prior": ["gdpar_prior"],
+    "spec.amm": ["AmmSpec", "amm_spec", "dimwise", "override"],
+    "spec.builder": [
+        "amm_build",
+        "amm_set_W",
+        "amm_set_a",
+        "amm_set_a_uniform",
+        "amm_set_b",
+        "amm_set_b_uniform",
+        "amm_set_x_vars",
+        "as_amm_spec",
+    ],
+    "spec.formula_set": ["FormulaSet", "gdpar_bf", "gdpar_formula_set"],
+    "spec.storage": ["amm_load_spec", "amm_save_spec"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOME)

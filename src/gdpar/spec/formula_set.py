@@ -1,0 +1,92 @@
+"""A formula for each modelled parameter (slot) of a family."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gdpar import checks
+from gdpar.errors import GdparInputError
+from gdpar.spec.wrappers import outcomes, parse_formula
+
+
+@dataclass(frozen=True, repr=False)
+class FormulaSet:
+    """Formulas by slot name. The first names the outcome; the others are one-sided.
+
+    Index it by name or by position from 0; a list or a slice gives a dict.
+    """
+
+    formulas: dict[str, str]
+
+    @property
+    def outcome(self) -> str:
+        return parse_formula(self[0]).left
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        return tuple(self.formulas)
+
+    def __len__(self) -> int:
+        return len(self.formulas)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.formulas)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            key = self.param_names[key]
+        if isinstance(key, list | tuple):
+            return {name: self.formulas[name] for name in map(self._name, key)}
+        return self.formulas[self._name(key)]
+
+    def _name(self, key: str | int) -> str:
+        return key if isinstance(key, str) else self.param_names[key]
+
+    def __repr__(self) -> str:
+        slots = (f"{name}={text!r}" for name, text in self.formulas.items())
+        return f"gdpar_formula_set({', '.join(slots)})"
+
+
+def gdpar_formula_set(*unnamed: Any, **formulas: str) -> FormulaSet:
+    """Give each modelled slot its formula: ``mu="y ~ a(x)", sigma="~ a(z)"``.
+
+    Every argument is named for its slot. The first formula has the outcome on its left, and the
+    others are one-sided. A slot that is left out is a constant.
+    """
+    if unnamed or not formulas:
+        raise GdparInputError(
+            'Name each formula for its slot: gdpar_formula_set(mu="y ~ a(x)", sigma="~ a(z)").'
+        )
+    texts: dict[str, str] = {}
+    for slot, text in formulas.items():
+        formula = parse_formula(text, slot)
+        if texts and formula.left:
+            checks.reject(slot, text, 'one-sided, such as "~ a(x)", as it is not the first formula')
+        if not texts:
+            if not formula.left:
+                checks.reject(slot, text, 'a formula that names the outcome, such as "y ~ a(x)"')
+            outcomes(formula.left)
+        texts[slot] = formula.text
+    return FormulaSet(texts)
+
+
+def gdpar_bf(*formulas: str, **named: str) -> FormulaSet:
+    """Build a formula set from two-sided formulas: ``gdpar_bf("y ~ a(x)", "sigma ~ a(z)")``.
+
+    The first formula names the outcome and models ``mu``, or the slot that its argument is named
+    for. Each later one has its slot on the left.
+    """
+    given = [*((None, text) for text in formulas), *named.items()]
+    if not given:
+        raise GdparInputError('gdpar_bf needs formulas: gdpar_bf("y ~ a(x)", "sigma ~ a(z)").')
+    slots = {given[0][0] or "mu": given[0][1]}
+    for name, text in given[1:]:
+        formula = parse_formula(text)
+        slot = formula.left
+        if not slot.isidentifier() or name not in (None, slot):
+            expected = f'a formula with its slot on the left, such as "{name or "sigma"} ~ a(x)"'
+            checks.reject(name or "formula", text, expected)
+        if slot in slots:
+            raise GdparInputError(f"The slot {slot!r} has two formulas; merge them.")
+        slots[slot] = formula.text.removeprefix(slot)
+    return gdpar_formula_set(**slots)
