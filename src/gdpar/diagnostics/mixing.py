@@ -14,7 +14,7 @@ from gdpar.arrays import Array
 
 COLUMNS = ("mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail")
 _PROBABILITIES = np.array([0.05, 0.5, 0.95])
-_BLOCK_VALUES = 16_000  # a block and its working copies stay in the processor's cache
+_BLOCK_VALUES = 32_000  # a block and its working copies stay in the processor's cache
 _DIRECT_LAGS = 16  # enough for most chains that mix well, and cheaper than an FFT
 _MIN_DRAWS = 6  # per chain; with fewer, the halves have no autocorrelation to estimate
 

@@ -147,7 +147,7 @@ _LAWS = {
     ),
     "uniform": _Law(
         ("lower", "upper"),
-        lambda x, lo, hi: np.full_like(x, -log(hi - lo)),
+        lambda x, lo, hi: np.where(np.isnan(x), x, -log(hi - lo)),
         lambda lo, hi: ((lo + hi) / 2, (hi - lo) ** 2 / 12, (lo + hi) / 2),
         lambda lo, hi: ("uniform", lo, hi - lo),
         lambda lo, hi: (lo, hi),
