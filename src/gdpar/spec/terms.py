@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from gdpar import checks, limits
-from gdpar.spec.expression import Node, read, refuse
+from gdpar.spec.syntax import Node, read, refuse
 
 ELEMENTWISE = {
     **{
