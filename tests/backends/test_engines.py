@@ -19,19 +19,28 @@ from gdpar.diagnostics.mixing import mixing
 from gdpar.progress import Progress
 
 CODE = """
-data { int<lower=1> n; vector[n] centre; matrix[n, n] covariance; }
+data {
+  int<lower=1> n; vector[n] centre; matrix[n, n] covariance;
+  matrix[n, 0] no_columns; matrix[0, n] no_rows; array[2] int flags; real unbounded;
+}
 parameters { real a; vector[0] nothing; vector[n] v; }
 transformed parameters { real twice = 2 * a; }
 model {
-  if (a > 50) reject("a is too large");
+  if (a > fmin(50 * flags[1], unbounded)) reject("a is too large");
   target += normal_lpdf(a | 0, 1) + multi_normal_lpdf(v | centre, covariance);
 }
 """
 CENTRE = np.array([0, 1e9, -2])
 COVARIANCE = np.array([[1, 0, 0], [0, 0.25, 9], [0, 9, 400]])
+AWKWARD = {
+    "no_columns": np.zeros((2, 0)),
+    "no_rows": np.zeros((0, 2)),
+    "flags": np.array([True, False]),
+    "unbounded": np.inf,
+}
 PROGRAM = Program(
     CODE,
-    {"n": 2, "centre": CENTRE[1:], "covariance": COVARIANCE[1:, 1:]},
+    {"n": 2, "centre": CENTRE[1:], "covariance": COVARIANCE[1:, 1:]} | AWKWARD,
     {"a": (), "nothing": (0,), "v": (2,)},
 )
 NUTS = Nuts(chains=3, warmup=100, draws=500, seed=2**32 - 1, metric="dense", adapt_metric=False)

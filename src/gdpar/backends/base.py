@@ -13,7 +13,7 @@ from gdpar.arrays import Array
 
 BACKENDS = ("stanli", "cmdstan")
 # Our name and type for each of Stan's sampler columns, in Stan's order.
-STATS = {
+STATS: dict[str, Any] = {
     "lp": float,
     "accept_stat": float,
     "step_size": float,

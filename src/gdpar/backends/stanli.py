@@ -46,8 +46,11 @@ class Engine:
 
     def __init__(self, program: Program) -> None:
         self._dim = program.dim
+        # Stan has no booleans, and stanli does not turn them into integers as cmdstanpy does.
+        arrays = {name: np.asarray(value) for name, value in program.data.items()}
+        data = {name: a.astype(int) if a.dtype == bool else a for name, a in arrays.items()}
         try:
-            self._model = stanli.Model(mir=_compiled(program.code), data=program.data)
+            self._model = stanli.Model(mir=_compiled(program.code), data=data)
         except RuntimeError as error:
             raise GdparNumericalError(f"Stan cannot load the model and data: {error}") from None
 

@@ -73,7 +73,7 @@ def diagnose(
         efmi_min=float(np.fmin.reduce(_efmi(stats["energy"]))) if "energy" in stats else np.nan,
         summary=pd.DataFrame(columns, index=pd.Index(labels, name="variable")),
     )
-    messages = (*_mixing_faults(figures, labels, mixing), *_sampler_faults(figures, max_treedepth))
+    messages = (*_mixing_faults(figures, mixing), *_sampler_faults(figures, max_treedepth))
     return replace(figures, messages=messages)
 
 
@@ -84,21 +84,20 @@ def _efmi(energy: Array) -> Array:
         return (np.diff(energy) ** 2).sum(axis=1) / (centred**2).sum(axis=1)
 
 
-def _mixing_faults(
-    figures: Diagnostics, labels: Sequence[str], mixing: Mapping[str, Array]
-) -> Iterator[str]:
+def _mixing_faults(figures: Diagnostics, mixing: Mapping[str, Array]) -> Iterator[str]:
     constant = mixing["sd"] == 0
     unjudged = np.isnan(mixing["rhat"]) & ~constant
     if constant.all():
         yield "No parameter moved from its start. Raise `iter_warmup` and `adapt_delta`."
     elif unjudged.any():
+        label = figures.summary.index[unjudged][0]
         yield (
-            f"R-hat cannot be computed for {labels[unjudged.argmax()]}: its draws are too few or"
+            f"R-hat cannot be computed for {label}: its draws are too few or"
             " not all finite. Raise `iter_sampling`, or give it a more informative prior."
         )
     if figures.rhat_max > MAX_RHAT:
         yield (
-            f"R-hat is {figures.rhat_max:.4f} for {labels[np.nanargmax(mixing['rhat'])]}, above"
+            f"R-hat is {figures.rhat_max:.4f} for {figures.summary['rhat'].idxmax()}, above"
             f" {MAX_RHAT}: the chains disagree. Raise `iter_warmup` and `iter_sampling`; if that"
             " does not help, simplify the model or use more informative priors."
         )
@@ -106,7 +105,7 @@ def _mixing_faults(
         if least < MIN_ESS:
             yield (
                 f"The {part} effective sample size is {int(least)} for"
-                f" {labels[np.nanargmin(mixing[f'ess_{part}'])]}, below {MIN_ESS}, so its"
+                f" {figures.summary[f'ess_{part}'].idxmin()}, below {MIN_ESS}, so its"
                 f" {'mean' if part == 'bulk' else 'interval'} is imprecise. Raise `iter_sampling`."
             )
 
