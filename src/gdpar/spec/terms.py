@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from gdpar import checks, limits
-from gdpar.spec.syntax import Node, read, refuse
+from gdpar.spec.tree import Node, read, refuse
 
 ELEMENTWISE = {
     **{
