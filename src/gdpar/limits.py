@@ -27,3 +27,11 @@ def check_result_size(cells: int, what: str, remedy: str) -> None:
     ``what`` starts the message ("The matrix of predictions"); ``remedy`` is a whole sentence.
     """
     check_limit(int(cells), RESULT_CELLS, what, "numbers", remedy)
+
+
+def check_design_size(rows: int, columns: int, what: str) -> None:
+    """Refuse a design matrix, for the terms ``what``, that is too wide or too large."""
+    what = f"The design of {what[:120]!r}"
+    remedy = "Use fewer terms or levels; a column that identifies units belongs in group=."
+    check_limit(columns, DESIGN_COLUMNS, what, "columns", remedy)
+    check_limit(rows * columns, DESIGN_CELLS, what, "cells", "Use fewer rows, terms or levels.")

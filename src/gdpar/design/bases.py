@@ -1,0 +1,70 @@
+"""Functions that turn one covariate into several columns, with R's values."""
+
+from typing import Any
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparInputError
+
+
+def learn_polynomial(x: Array, degree: int) -> dict[str, list[float]]:
+    """The recurrence of the polynomials that are orthogonal over ``x``."""
+    from formulaic.transforms import poly
+
+    if len(np.unique(x)) <= degree:
+        raise GdparInputError(f"degree {degree} needs more than {degree} distinct values.")
+    # Standard units keep high powers finite, and leave the polynomials unchanged.
+    centre, spread = float(x.mean()), float(x.std())
+    state: dict[str, Any] = {}
+    poly((x - centre) / spread, degree, _state=state)
+    recurrence = {name: [float(v[k]) for k in range(len(v))] for name, v in state.items()}
+    return {"units": [centre, spread], **recurrence}
+
+
+def polynomial(x: Array, state: dict[str, list[float]]) -> Array:
+    from formulaic.transforms import poly
+
+    centre, spread = state["units"]
+    return np.asarray(poly((x - centre) / spread, len(state["alpha"]), _state=dict(state)))
+
+
+def learn_knots(x: Array, count: int, knots: Array | None, ends: Array | None) -> list[float]:
+    """Lower end, interior knots (``count`` quantiles unless given) and upper end."""
+    ends = np.array([x.min(), x.max()]) if ends is None else np.sort(ends)
+    inside = x[(x >= ends[0]) & (x <= ends[-1])] if len(ends) == 2 else x[:0]
+    if not (len(inside) and ends[0] < ends[1]):
+        raise GdparInputError("the boundary knots must be two different numbers around the data.")
+    if knots is None:
+        knots = np.quantile(inside, np.linspace(0, 1, count + 2)[1:-1])
+    if not ((ends[0] < knots) & (knots < ends[1])).all():
+        raise GdparInputError(
+            f"the knots {np.round(knots, 6).tolist()[:10]} must lie strictly between {ends[0]:g} "
+            f"and {ends[1]:g}. Lower df, or give other knots."
+        )
+    return [float(ends[0]), *np.sort(knots).tolist(), float(ends[1])]
+
+
+def b_spline(x: Array, knots: list[float], degree: int) -> Array:
+    """Beyond the ends, the outermost polynomial pieces continue."""
+    from formulaic.transforms import basis_spline
+
+    low, *interior, high = knots
+    columns = basis_spline(
+        x, knots=interior, degree=degree, lower_bound=low, upper_bound=high, extrapolation="extend"
+    )
+    return np.column_stack(list(columns.values()))
+
+
+def natural_spline(x: Array, knots: list[float]) -> Array:
+    """Cubic B-splines without curvature at the ends, and linear beyond them."""
+    from scipy.interpolate import BSpline
+
+    ends = [knots[0], knots[-1]]
+    padded = np.pad(knots, 3, mode="edge")
+    functions = np.eye(len(knots) + 2)[:, 1:]
+    curvature = BSpline(padded, functions, 3)(ends, nu=2)
+    free = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
+    spline = BSpline(padded, functions @ free, 3)
+    nearest = np.clip(x, *ends)
+    return spline(nearest) + (x - nearest)[:, None] * spline(nearest, nu=1)

@@ -1,0 +1,228 @@
+"""What was learned from the training rows, ready to be applied to any rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.design import groups, storage
+from gdpar.design.columns import Layout, Levels
+from gdpar.design.evaluate import Evaluator
+from gdpar.design.intake import as_table, available, refuse_gaps
+from gdpar.design.labels import Labels, recode
+from gdpar.design.request import Request, covariates, names_in, offset_of, predictors
+from gdpar.design.rows import Rows, SlotRows
+from gdpar.design.scaling import Terms
+from gdpar.errors import GdparInputError
+from gdpar.spec.model import ModelSpec
+from gdpar.spec.terms import parse_expression
+from gdpar.spec.tree import Node
+
+FORMAT = 1
+_REMEDY = "Correct or remove those rows of the new data."
+
+
+@dataclass(frozen=True)
+class SlotDesign:
+    """The learned terms of one slot. Absent terms have no columns."""
+
+    a: Terms
+    b: Terms
+    x: Terms
+
+    def parts(self) -> tuple[Terms, Terms, Terms]:
+        return self.a, self.b, self.x
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Levels, knots, centres and scales, with the rows that they were learned from.
+
+    ``data`` holds the used columns of the kept rows, text as categoricals; ``kept`` has those
+    rows' positions in the user's table, and ``dropped`` the labels of those that ``na_action``
+    removed. ``learn_design(spec, data, families, **arguments)`` learns this design again.
+    ``outcome_levels`` has, for each outcome, the labels coded 0 and 1, or None.
+    ``group_values`` are the internal group covariates of the training groups.
+    """
+
+    spec: ModelSpec
+    slots: tuple[SlotDesign, ...] = field(repr=False)
+    group_covariates: Terms | None = field(repr=False)
+    group_values: Array | None = field(repr=False)
+    group_levels: tuple[str, ...] = field(repr=False)
+    outcome_levels: tuple[tuple[str, ...] | None, ...]
+    levels: Levels = field(repr=False)
+    memory: dict[str, Any] = field(repr=False)
+    data: pd.DataFrame = field(repr=False)
+    kept: Array = field(repr=False)
+    dropped: pd.Index = field(repr=False)
+    arguments: dict[str, Any]
+
+    @property
+    def _group(self) -> Node | None:
+        return groups.group_expression(self.arguments["group"], self.data.columns)
+
+    @property
+    def group_name(self) -> str | None:
+        return self._group.label if self._group else None
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        return tuple(parse_expression(text).label for text in self.spec.outcomes)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that predictions read: covariates, offsets, group and group covariates."""
+        nodes = [*predictors(self.spec), *filter(None, [self._group])]
+        nodes += covariates(self.group_covariates.formula) if self.group_covariates else []
+        return tuple(names_in(nodes, self.data.columns))
+
+    def rows(
+        self, newdata: Any, *, outcome: bool = False, weights: Any = None, trials: Any = None
+    ) -> Rows:
+        """Apply the design to ``newdata``, reading the outcomes too if ``outcome`` is set.
+
+        ``weights`` and ``trials`` default to the fit's columns where ``newdata`` has them.
+        Weights matter only with an outcome, so they are not looked for without one.
+        """
+        table = as_table(newdata, "newdata")
+        if weights is None and outcome:
+            weights = self._inherited("weights", table)
+        per_row = {
+            "weights": weights,
+            "trials": self._inherited("trials", table) if trials is None else trials,
+        }
+        outcomes = list(map(parse_expression, self.spec.outcomes)) if outcome else []
+        group = self._group
+        request = Request([*predictors(self.spec), *filter(None, [group])], outcomes, per_row)
+        evaluator = self._evaluate(request, table)
+        codes, unseen = groups.assign(group, evaluator, self.group_levels) if group else (None, ())
+        y = zip(outcomes, self.outcome_levels, strict=False)
+        return Rows(
+            index=evaluator.index,
+            slots=self._slot_rows(evaluator),
+            y=tuple(outcome_values(*pair, evaluator) for pair in y) if outcome else None,
+            weights=request.amounts("weights", evaluator),
+            trials=request.amounts("trials", evaluator),
+            group=codes,
+            group_covariates=self._group_rows(table, evaluator.sample.positions, codes),
+            unseen_levels=unseen,
+        )
+
+    def _inherited(self, argument: str, table: pd.DataFrame) -> Any:
+        given = self.arguments[argument]
+        return None if isinstance(given, str) and not available(table, given) else given
+
+    def _evaluate(self, request: Request, table: pd.DataFrame) -> Evaluator:
+        sample, gaps = request.read(table, self.data.columns)
+        refuse_gaps(gaps, sample.index, _REMEDY)
+        evaluator = Evaluator(sample, self.memory)
+        refuse_gaps(evaluator.gaps(request.outcomes + request.expressions), sample.index, _REMEDY)
+        return evaluator
+
+    def _columns(self, terms: Terms, evaluator: Evaluator) -> Array:
+        return terms.internal(Layout(terms.formula, self.levels, evaluator).build()[1])
+
+    def _slot_rows(self, evaluator: Evaluator) -> tuple[SlotRows, ...]:
+        return tuple(
+            SlotRows(
+                self._columns(slot.a, evaluator),
+                self._columns(slot.b, evaluator),
+                self._columns(slot.x, evaluator),
+                offset_of(spec, evaluator),
+            )
+            for spec, slot in zip(self.spec.slots, self.slots, strict=True)
+        )
+
+    def _group_rows(self, table: pd.DataFrame, kept: Array, codes: Array | None) -> Array | None:
+        """Known groups keep their training covariates; only unseen ones are read."""
+        terms, known = self.group_covariates, self.group_values
+        if terms is None or known is None or codes is None or codes.max() < len(known):
+            return known
+        unseen = codes >= len(known)
+        nodes = covariates(terms.formula)
+        evaluator = self._evaluate(Request(nodes, [], {}), table.iloc[kept[unseen]])
+        names = list(evaluator.sample.columns)
+        heads, order = groups.one_row_each(evaluator, names, codes[unseen], str(self.group_name))
+        heads.gaps(nodes)
+        return np.vstack([known, self._columns(terms, heads)[order]])
+
+    def to_state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """A JSON header, and plain arrays whose names all start with "design."."""
+        arrays = {"design.kept": self.kept}
+        if self.group_values is not None:
+            arrays["design.group_values"] = self.group_values
+        every = [*(terms for slot in self.slots for terms in slot.parts()), self.group_covariates]
+        described = []
+        for i, terms in enumerate(filter(None, every)):
+            described.append({"names": list(terms.names), "formula": terms.formula})
+            if terms.names:
+                arrays[f"design.terms{i}"] = np.vstack([terms.means, terms.transform])
+        header = {
+            "format": FORMAT,
+            "spec": self.spec.to_state(),
+            "terms": described,
+            "group_levels": list(self.group_levels),
+            "outcome_levels": [levels and list(levels) for levels in self.outcome_levels],
+            "levels": {text: list(levels) for text, levels in self.levels.items()},
+            "memory": self.memory,
+            "data": storage.pack_table(self.data, arrays),
+            "dropped": storage.pack_index(self.dropped, arrays),
+            "arguments": self.arguments,
+        }
+        return header, arrays
+
+    @classmethod
+    def from_state(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Design":
+        """The inverse of :meth:`to_state`. Formulas are checked again, and nothing is relearned."""
+        try:
+            if header["format"] != FORMAT:
+                raise ValueError(f"it has format {header['format']!r}, and only {FORMAT} is known")
+            return cls._restore(header, arrays)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise GdparInputError(
+                f"The stored design cannot be read ({error}). Upgrade gdpar, or save the fit again."
+            ) from error
+
+    @classmethod
+    def _restore(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Design":
+        spec = ModelSpec.from_state(header["spec"])
+        terms = []
+        for i, entry in enumerate(header["terms"]):
+            width = len(entry["names"])
+            stacked = arrays[f"design.terms{i}"] if width else np.empty(0)
+            stacked = stacked.reshape(width + 1, width)
+            terms.append(Terms(tuple(entry["names"]), stacked[0], stacked[1:], entry["formula"]))
+        grouped = len(terms) > 3 * len(spec.slots)
+        design = cls(
+            spec=spec,
+            slots=tuple(SlotDesign(*terms[3 * i : 3 * i + 3]) for i in range(len(spec.slots))),
+            group_covariates=terms[-1] if grouped else None,
+            group_values=arrays["design.group_values"] if grouped else None,
+            group_levels=tuple(header["group_levels"]),
+            outcome_levels=tuple(levels and tuple(levels) for levels in header["outcome_levels"]),
+            levels={text: tuple(levels) for text, levels in header["levels"].items()},
+            memory=dict(header["memory"]),
+            data=storage.unpack_table(header["data"], arrays),
+            kept=arrays["design.kept"],
+            dropped=storage.unpack_index(header["dropped"], arrays),
+            arguments=dict(header["arguments"]),
+        )
+        # Listing the names parses every formula, so a forbidden one is refused on loading.
+        if absent := {*design.variables} - {*design.data.columns}:
+            raise ValueError(f"its data lack {min(absent)!r}")
+        for text in spec.outcomes:
+            parse_expression(text)
+        return design
+
+
+def outcome_values(node: Node, levels: tuple[str, ...] | None, evaluator: Evaluator) -> Array:
+    """An outcome as numbers. One with ``levels`` may be given by label, or as 0 and 1."""
+    if levels is not None:
+        values = evaluator.labels(node)
+        if isinstance(evaluator.value(node), Labels) or set(values.used()) <= set(levels):
+            return recode(node.label, values, levels, evaluator.index).astype(float)
+    return evaluator.per_row(node)

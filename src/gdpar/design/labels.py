@@ -1,0 +1,136 @@
+"""Categorical values, and the checks that tell real categories from misread numbers."""
+
+import datetime
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparInputError
+
+_NUMBER = re.compile(r"[-+−(<>$€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d+)?[%‰$€£¥)\s]{0,3}")
+_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """``codes`` point into ``levels``. Only a "declared" origin says that categories are meant."""
+
+    codes: Array
+    levels: tuple[str, ...]
+    origin: Literal["declared", "text", "date"] = "declared"
+
+    def __getitem__(self, positions: Array) -> "Labels":
+        return replace(self, codes=self.codes[positions])
+
+    def used(self) -> tuple[str, ...]:
+        counts = np.bincount(self.codes.ravel(), minlength=len(self.levels))
+        return tuple(self.levels[i] for i in np.flatnonzero(counts).tolist())
+
+    def codes_in(self, levels: Sequence[str]) -> Array:
+        """Each value's position in ``levels``, or -1."""
+        position = {level: i for i, level in enumerate(levels)}
+        return np.array([position.get(level, -1) for level in self.levels], np.intp)[self.codes]
+
+    def where(self, flags: Iterable[object]) -> Array:
+        """Which values have a level that is flagged."""
+        return np.array([bool(flag) for flag in flags], dtype=bool)[self.codes]
+
+
+def label(value: Any) -> str:
+    """One spelling for a value, whichever type holds it: 3, 3.0 and "3" are the same level."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
+
+
+def numbers_as_labels(values: Array) -> Labels:
+    codes, distinct = pd.factorize(np.ravel(values), sort=True)
+    return Labels(codes.reshape(np.shape(values)), tuple(map(label, distinct)))
+
+
+def listing(items: Iterable[Any], total: int, most: int = 5) -> str:
+    shown = (repr(item) if isinstance(item, str) else str(item) for item in islice(items, most))
+    return ", ".join(text[:80] for text in shown) + (", ..." if total > most else "")
+
+
+def rows_phrase(index: pd.Index, mask: Array) -> str:
+    """How many rows are flagged, and the user's labels of the first few."""
+    found = np.flatnonzero(np.broadcast_to(mask, len(index)))
+    noun = "row" if len(found) == 1 else "rows"
+    return f"{len(found):,} {noun} (index {listing(index[found[:5]].tolist(), len(found))})"
+
+
+def check_spelling(name: str, levels: Sequence[str], values: Labels, index: pd.Index) -> None:
+    """Refuse text whose ``levels`` differ only in case or outer spaces."""
+    if values.origin != "text":
+        return
+    first: dict[str, str] = {}
+    for level in levels:
+        twin = first.setdefault(level.strip().casefold(), level)
+        if twin != level:
+            rows = rows_phrase(index, values.codes_in([level]) == 0)
+            raise GdparInputError(
+                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only in case "
+                f"or spaces; the second is in {rows}. Merge them with .str.strip().str.lower(), "
+                'or keep them apart with .astype("category").',
+                column=name,
+            )
+
+
+def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
+    """Refuse dates, and text that is mostly numbers."""
+    if values.origin == "declared":
+        return
+    if values.origin == "date" or values.where(map(_DATE.fullmatch, values.levels)).mean() > 0.5:
+        raise GdparInputError(
+            f"Column {name!r} holds dates or durations, such as {values.levels[0]!r}. Make it a "
+            f"number, as in (pd.to_datetime(data[{name!r}]) - pd.Timestamp('2000-01-01')).dt.days "
+            "or .dt.total_seconds(), or wrap it in C() to treat each value as a level.",
+            column=name,
+        )
+    numeric = [bool(_NUMBER.fullmatch(level)) for level in values.levels]
+    if values.where(numeric).mean() > 0.5 or np.mean(numeric) > 2 / 3:
+        odd = values.where(np.isnan(parse_levels(values)))
+        examples = values[odd].used() or values.levels
+        place = f" in {rows_phrase(index, odd)}" if odd.any() else ""
+        raise GdparInputError(
+            f"Column {name!r} holds numbers as text: {listing(examples, len(examples))}{place}. "
+            "Convert it with pd.to_numeric, or read the file with decimal=, thousands= or "
+            "na_values=. If these are categories, wrap the column in C().",
+            column=name,
+        )
+
+
+def parse_levels(values: Labels) -> Array:
+    """The number that each level spells, or NaN."""
+    numbers = np.full(len(values.levels), np.nan)
+    for i, level in enumerate(values.levels):
+        try:
+            numbers[i] = float(level)
+        except ValueError:
+            continue
+    return numbers
+
+
+def recode(name: str, values: Labels, known: Sequence[str], index: pd.Index) -> Array:
+    """Positions in ``known``; any other level is an error."""
+    codes = values.codes_in(known)
+    if (codes < 0).any():
+        unknown = values[codes < 0].used()
+        raise GdparInputError(
+            f"{name!r} has the unknown level {listing(unknown, len(unknown))} in "
+            f"{rows_phrase(index, codes < 0)}. The known levels are "
+            f"{listing(known, len(known), 30)}. Recode or remove those rows.",
+            column=name,
+        )
+    return codes

@@ -1,0 +1,233 @@
+"""Check the training data and learn the design from them."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks, limits
+from gdpar.arrays import Array
+from gdpar.design import groups
+from gdpar.design.columns import Layout, Levels, learn_levels
+from gdpar.design.design import Design, SlotDesign, outcome_values
+from gdpar.design.evaluate import Evaluator
+from gdpar.design.intake import as_table, refuse_gaps
+from gdpar.design.labels import Labels, listing
+from gdpar.design.request import (
+    Request,
+    covariates,
+    formulas,
+    names_in,
+    offset_of,
+    predictors,
+    slot_terms,
+)
+from gdpar.design.rows import Rows, SlotRows
+from gdpar.design.scaling import Scaling, Terms, learn_terms
+from gdpar.errors import GdparInputError
+from gdpar.spec.model import ModelSpec
+from gdpar.spec.terms import parse_expression
+from gdpar.spec.tree import Node
+
+NA_ACTION = "raise"
+_DROP = 'Correct them, or pass na_action="drop" to leave those rows out.'
+# Dropping rows changes summaries such as min(x), which can make further rows undefined.
+_PASSES = 4
+
+
+def learn_design(
+    spec: ModelSpec,
+    data: Any,
+    families: Sequence[Any],
+    *,
+    group: str | None = None,
+    group_covariates: str | None = None,
+    weights: Any = None,
+    trials: Any = None,
+    na_action: str = NA_ACTION,
+    autoscale: bool = True,
+) -> tuple[Design, Rows]:
+    """The design of ``spec`` on ``data``, and the training rows. ``families`` go with the outcomes."""
+    checks.choice("na_action", na_action, ("raise", "drop"))
+    autoscale = checks.flag("autoscale", autoscale)
+    table = as_table(data)
+    grouping = groups.group_expression(group, table.columns)
+    described = _group_terms(group_covariates, grouping)
+    outcomes = _outcomes(spec, families, trials)
+    nodes = [*predictors(spec), *described, *filter(None, [grouping])]
+    request = Request(nodes, outcomes, {"weights": weights, "trials": trials})
+    evaluator, dropped = complete_rows(request, table, na_action)
+    w, m = request.amounts("weights", evaluator), request.amounts("trials", evaluator)
+    if w is not None and not w.any():
+        raise GdparInputError("Every weight is 0, so no row is left.", argument="weights")
+    pairs = list(zip(outcomes, families, strict=True))
+    coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
+    y = tuple(outcome_values(*pair, evaluator) for pair in zip(outcomes, coding, strict=True))
+    check_outcomes([node.label for node in outcomes], families, y, m)
+    for (node, family), values in zip(pairs, y, strict=True):
+        _check_varies(node.label, values, w, m if family.needs_trials else None)
+    codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
+    levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
+    slots, slot_rows = learn_slots(spec, levels, evaluator, w, autoscale)
+    for slot, columns in zip(slots, slot_rows, strict=True):
+        for terms, matrix in zip(slot.parts(), (columns.a, columns.b, columns.x), strict=True):
+            _check_not_constant(terms, matrix)
+    z_terms = z = None
+    if group_covariates and grouping and codes is not None and described:
+        z_terms, z = _learn_groups(group_covariates, grouping, codes, levels, evaluator, autoscale)
+    arguments = {"group": group, "group_covariates": group_covariates}
+    arguments |= {name: _argument(request, name) for name in request.per_row}
+    design = Design(
+        *(spec, slots, z_terms, z, group_levels, coding, levels, evaluator.memory),
+        data=evaluator.sample.to_frame(),
+        kept=evaluator.sample.positions,
+        dropped=dropped,
+        arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
+    )
+    return design, Rows(design.data.index, slot_rows, y, w, m, codes, z)
+
+
+def _argument(request: Request, name: str) -> Any:
+    """One number for all rows stays a number, since it also holds for new rows."""
+    given = request.per_row[name]
+    return float(given) if pd.api.types.is_number(given) else request.column_of(name)
+
+
+def _group_terms(formula: Any, grouping: Node | None) -> list[Node]:
+    if formula is None:
+        return []
+    if not (isinstance(formula, str) and formula.lstrip().startswith("~")):
+        checks.reject("group_covariates", formula, 'a one-sided formula such as "~ z"')
+    if grouping is None:
+        raise GdparInputError('`group_covariates` needs groups, as in group="~ site".')
+    return covariates(formula)
+
+
+def _outcomes(spec: ModelSpec, families: Sequence[Any], trials: Any) -> list[Node]:
+    counted = [family.name for family in families if family.needs_trials]
+    if counted and trials is None:
+        raise GdparInputError(
+            f"The {counted[0]} family needs `trials`: a column name, a vector or one number.",
+            argument="trials",
+        )
+    if trials is not None and not counted:
+        raise GdparInputError('`trials` needs family="binomial".', argument="trials")
+    outcomes = list(map(parse_expression, spec.outcomes))
+    for slot in spec.slots:
+        own = outcomes[slot.coordinate]
+        if any(node.text == own.text for node in slot_terms(slot)):
+            raise GdparInputError(
+                f"The outcome {own.label!r} is also one of its own covariates. Remove that term."
+            )
+    return outcomes
+
+
+def complete_rows(
+    request: Request, table: pd.DataFrame, na_action: str, remedy: str = _DROP
+) -> tuple[Evaluator, pd.Index]:
+    """An evaluator that has learned on the rows without gaps, and the labels of the others."""
+    sample, gaps = request.read(table, table.columns)
+    dropped = sample.positions[:0]
+    for _ in range(_PASSES):
+        if not gaps:
+            evaluator = Evaluator(sample)
+            gaps = evaluator.gaps(request.outcomes + request.expressions)
+            if not gaps:
+                return evaluator, table.index[np.sort(dropped)]
+        if na_action == "raise":
+            refuse_gaps(gaps, sample.index, remedy)
+        incomplete = np.logical_or.reduce(list(gaps.values()))
+        if incomplete.all():
+            refuse_gaps(gaps, sample.index, "No complete row is left. Remove those terms.")
+        dropped = np.concatenate([dropped, sample.positions[incomplete]])
+        last, sample, gaps = list(gaps), sample.without(incomplete), {}
+    raise GdparInputError(
+        f"{listing(last, len(last))} stays undefined in some rows however many are dropped. "
+        "Compute it as a column of the data."
+    )
+
+
+def _outcome_levels(node: Node, family: Any, evaluator: Evaluator) -> tuple[str, ...] | None:
+    value = evaluator.value(node)
+    if not (family.binary and (isinstance(value, Labels) or value.dtype == bool)):
+        return None
+    levels = evaluator.labels(node).used()
+    if len(levels) != 2:
+        raise GdparInputError(
+            f"The outcome {node.label!r} must have two levels for the {family.name} family; it has "
+            f"{len(levels):,}: {listing(levels, len(levels))}. Recode it.",
+            column=node.label,
+        )
+    return tuple(sorted(levels)) if set(levels) in ({"0", "1"}, {"False", "True"}) else levels
+
+
+def check_outcomes(
+    names: Sequence[str], families: Sequence[Any], y: Sequence[Array], trials: Array | None
+) -> None:
+    """Refuse outcomes, of training or new rows, that their families cannot produce."""
+    for name, family, values in zip(names, families, y, strict=True):
+        if problem := family.support_problem(values, trials):
+            raise GdparInputError(f"The outcome {name!r} cannot be used: {problem}", column=name)
+
+
+def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | None) -> None:
+    seen = y if weights is None else y[weights > 0]
+    if np.ptp(seen) == 0 and (trials is None or seen[0] == 0 or np.ptp(trials) == 0):
+        raise GdparInputError(
+            f"The outcome {name!r} is constant: every row has {seen[0]:g}. A model needs rows "
+            "whose outcomes differ.",
+            column=name,
+        )
+
+
+def _check_not_constant(terms: Terms, matrix: Array) -> None:
+    suspects = np.flatnonzero(matrix[0] == 0)
+    if constant := [terms.names[j] for j in suspects if not matrix[:, j].any()]:
+        hint = " If no row has that combination of levels, merge levels." * (":" in constant[0])
+        raise GdparInputError(
+            f"{listing(constant, len(constant))} is constant over the {len(matrix):,} rows, so its "
+            f"effect cannot be told from theta_ref. Remove it from the model.{hint}",
+            column=constant[0],
+        )
+
+
+def learn_slots(
+    spec: ModelSpec, levels: Levels, evaluator: Evaluator, weights: Array | None, autoscale: bool
+) -> tuple[tuple[SlotDesign, ...], tuple[SlotRows, ...]]:
+    """Each slot's terms and columns. Slots with the same formula share one matrix."""
+    layouts = {
+        f: Layout(f, levels, evaluator) for f in {f: 0 for s in spec.slots for f in formulas(s)}
+    }
+    cells = len(evaluator.index) * sum(layout.width for layout in layouts.values())
+    limits.check_limit(
+        cells, limits.DESIGN_CELLS, "The design", "cells", "Use fewer rows or terms."
+    )
+
+    @cache
+    def learn(formula: str, scaling: Scaling) -> tuple[Terms, Array]:
+        layout = layouts[formula]
+        return learn_terms(formula, *layout.build(), layout.blocks(), scaling, weights)
+
+    scalings: tuple[Scaling, ...] = ("whiten",) * 3 if autoscale else ("centre", "centre", "sd")
+    slots, rows = [], []
+    for slot in spec.slots:
+        a, b, x = map(learn, formulas(slot), scalings)
+        slots.append(SlotDesign(a[0], b[0], x[0]))
+        rows.append(SlotRows(a[1], b[1], x[1], offset_of(slot, evaluator)))
+    return tuple(slots), tuple(rows)
+
+
+def _learn_groups(
+    formula: str, group: Node, codes: Array, levels: Levels, evaluator: Evaluator, autoscale: bool
+) -> tuple[Terms, Array]:
+    nodes = covariates(formula)
+    names = names_in(nodes, evaluator.sample.columns)
+    heads, order = groups.one_row_each(evaluator, names, codes, group.label)
+    heads.gaps(nodes)
+    layout = Layout(formula, levels, heads)
+    scaling: Scaling = "whiten" if autoscale else "sd"
+    terms, values = learn_terms(formula, *layout.build(), layout.blocks(), scaling, None)
+    _check_not_constant(terms, values)
+    return terms, values[order]

@@ -1,0 +1,102 @@
+"""What a model reads from a table, in the same way for fitting and for prediction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.design.evaluate import Evaluator
+from gdpar.design.intake import CONSTANTS, Sample, read_sample, read_vector
+from gdpar.design.labels import rows_phrase
+from gdpar.errors import GdparInputError
+from gdpar.spec.model import ModelSpec, SlotSpec
+from gdpar.spec.terms import parse_expression, parse_terms
+from gdpar.spec.tree import Node, column, refuse
+
+NO_TERMS = "~1"
+
+
+def formulas(slot: SlotSpec) -> tuple[str, str, str]:
+    return slot.a or NO_TERMS, slot.b or NO_TERMS, slot.x or NO_TERMS
+
+
+def covariates(formula: str) -> list[Node]:
+    """The expressions of a formula that may not hold an offset."""
+    if parse_terms(formula).offsets:
+        refuse(formula, "an offset has no coefficient, so it belongs beside the terms of a.")
+    return parse_terms(formula).expressions()
+
+
+def offsets(slot: SlotSpec) -> list[Node]:
+    return [*map(parse_expression, slot.offsets), *parse_terms(slot.a or NO_TERMS).offsets]
+
+
+def slot_terms(slot: SlotSpec) -> list[Node]:
+    a, b, x = formulas(slot)
+    return [*parse_terms(a).expressions(), *covariates(b), *covariates(x)]
+
+
+def predictors(spec: ModelSpec) -> list[Node]:
+    """Every expression that the linear predictors read."""
+    return [node for slot in spec.slots for node in (*slot_terms(slot), *offsets(slot))]
+
+
+def names_in(expressions: list[Node], columns: Any) -> list[str]:
+    """The columns that ``expressions`` read. A constant such as pi yields to one of ``columns``."""
+    names = (
+        name
+        for node in expressions
+        for name in node.columns()
+        if name not in CONSTANTS or name in columns or node.kind == "column"
+    )
+    return list(dict.fromkeys(names))
+
+
+@dataclass(frozen=True)
+class Request:
+    """Expressions to evaluate, and ``weights`` and ``trials`` as the user gave them."""
+
+    expressions: list[Node]
+    outcomes: list[Node]
+    per_row: Mapping[str, Any]
+
+    def column_of(self, argument: str) -> str | None:
+        """Like R, a vector is kept as a column named "(weights)" or "(trials)"."""
+        given = self.per_row[argument]
+        return given if given is None or isinstance(given, str) else f"({argument})"
+
+    def read(self, table: pd.DataFrame, columns: Any) -> tuple[Sample, dict[str, Array]]:
+        names = names_in([*self.outcomes, *self.expressions], columns)
+        vectors = {}
+        for argument, given in self.per_row.items():
+            if isinstance(given, str):
+                names.append(given)
+            elif given is not None:
+                vectors[f"({argument})"] = read_vector(argument, given, table.index)
+        widths = {node.label: len(self.outcomes) for node in self.outcomes}
+        return read_sample(table, names, vectors, widths)
+
+    def amounts(self, argument: str, evaluator: Evaluator) -> Array | None:
+        """The checked weights or trials."""
+        name = self.column_of(argument)
+        if name is None:
+            return None
+        values = evaluator.per_row(column(name))
+        whole = argument == "trials"
+        bad = (values < 0) | (whole and values != np.round(values))
+        if bad.any():
+            raise GdparInputError(
+                f"`{argument}` must be {'whole numbers' if whole else 'numbers'} of at least 0; "
+                f"column {name!r} has {values[bad][0]:g} or the like in "
+                f"{rows_phrase(evaluator.index, bad)}. Correct or remove those rows.",
+                argument=argument,
+            )
+        return values
+
+
+def offset_of(slot: SlotSpec, evaluator: Evaluator) -> Array | None:
+    parts = [evaluator.per_row(node) for node in offsets(slot)]
+    return np.sum(parts, axis=0) if parts else None

@@ -1,0 +1,122 @@
+"""The linear map from a formula's raw columns to the columns that the priors apply to."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.columns import Block
+from gdpar.errors import GdparInputError
+
+Scaling: TypeAlias = Literal["centre", "sd", "whiten"]
+
+# A spread this small beside the mean is rounding error.
+_CONSTANT = 1e-14
+# A direction with this share of the variance is left as it is, for the Gram test to name.
+_SINGULAR = 1e-13
+_BLOCK_CELLS = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The learned columns of ``formula``: internal = (raw - means) @ transform.
+
+    The user's coefficients are therefore ``transform @ internal coefficients``.
+    """
+
+    names: tuple[str, ...]
+    means: Array
+    transform: Array
+    formula: str = "~1"
+
+    def internal(self, raw: Array) -> Array:
+        """The internal columns. ``raw`` is overwritten."""
+        raw -= self.means
+        return _transformed(raw, self.transform)
+
+
+def _transformed(centred: Array, transform: Array) -> Array:
+    diagonal = transform.diagonal()
+    if np.count_nonzero(transform) == np.count_nonzero(diagonal):
+        centred *= diagonal
+    else:
+        for block in row_blocks(*centred.shape):
+            centred[block] = centred[block] @ transform
+    return centred
+
+
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    step = max(_BLOCK_CELLS // max(columns, 1), 2048)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def gram(matrix: Array, weights: Array | None) -> Array:
+    """Z' diag(weights) Z, without a weighted copy of Z."""
+    if weights is None:
+        return matrix.T @ matrix
+    total = np.zeros((matrix.shape[1],) * 2)
+    for block in row_blocks(*matrix.shape):
+        part = matrix[block] * np.sqrt(weights[block, None])
+        total += part.T @ part
+    return total
+
+
+def learn_terms(
+    formula: str,
+    names: tuple[str, ...],
+    raw: Array,
+    blocks: list[Block],
+    scaling: Scaling,
+    weights: Array | None,
+) -> tuple[Terms, Array]:
+    """Terms, and their internal columns written over ``raw``. A constant column becomes zero.
+
+    Moments are weighted, so that a weight of 2 acts as a row written twice.
+    """
+    total = len(raw) if weights is None else float(weights.sum())
+    with np.errstate(all="ignore"):
+        means = (raw.sum(axis=0) if weights is None else _weighted_sums(raw, weights)) / total
+        raw -= means
+        covariance = gram(raw, weights) / total
+    sd = np.sqrt(covariance.diagonal())
+    if not np.isfinite(sd).all():
+        name = names[np.argmin(np.isfinite(sd))]
+        raise GdparInputError(f"The values of {name!r} are too large. Use larger units.")
+    constant = sd <= _CONSTANT * np.abs(means)
+    raw[:, constant] = covariance[constant] = covariance[:, constant] = 0
+    sd[constant] = 1
+    if scaling == "whiten":
+        transform = _whitening(covariance / np.outer(sd, sd), blocks) / sd[:, None]
+    elif scaling == "sd":
+        transform = np.diag(np.sqrt(max(total - 1, total / 2) / total) / sd)
+    else:
+        transform = np.eye(len(names))
+    return Terms(names, means, transform, formula), _transformed(raw, transform)
+
+
+def _weighted_sums(raw: Array, weights: Array) -> Array:
+    """Pairwise sums: a dot product's rounding error would hide a constant column."""
+    return np.array([(column * weights).sum() for column in raw.T])
+
+
+def _whitening(correlation: Array, blocks: list[Block]) -> Array:
+    """Take from each term what its margins explain, and make the rest white.
+
+    Each term then spans the same space whatever the reference levels and the origins of the
+    covariates, and an exchangeable prior on white columns depends only on that space.
+    """
+    transform = np.eye(len(correlation))
+    for block in blocks:
+        own = np.r_[block.columns]
+        if len(own) < 2 and not block.margins:
+            continue
+        margins = np.r_[block.margins] if block.margins else own[:0]
+        cross = correlation[np.ix_(margins, own)]
+        explained = np.linalg.lstsq(correlation[np.ix_(margins, margins)], cross, rcond=1e-15)[0]
+        values, vectors = np.linalg.eigh(correlation[np.ix_(own, own)] - cross.T @ explained)
+        if (values > _SINGULAR * (1 + (explained**2).sum())).all():
+            root = (vectors / np.sqrt(values)) @ vectors.T
+            transform[np.ix_(own, own)] = root
+            transform[np.ix_(margins, own)] = -explained @ root
+    return transform
