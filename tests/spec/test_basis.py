@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 from scipy.special import expit
 
 from gdpar import GdparInputError, GdparWarning, W_basis, WBasis, as_per_k
-from gdpar.spec.expressions import FUNCTIONS
+from gdpar.spec.symbolic import FUNCTIONS
 from gdpar.stantext import Code
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError, GdparWarning, warn
-from gdpar.spec import expressions
+from gdpar.spec import symbolic
 from gdpar.spec.bspline import Spline
 from gdpar.stantext import Code
 
@@ -87,7 +87,7 @@ class WBasis:
             return self._spline.values(np.asarray(thetas[coordinate], dtype=float))
         read = [np.asarray(theta, dtype=float) for theta in self._read(thetas, coordinate)]
         if self.type == "user":
-            return [expressions.evaluate(tree, read) for tree in self._trees]
+            return [symbolic.evaluate(tree, read) for tree in self._trees]
         powers = [read[0]]
         while len(powers) < self.size(1):
             powers.append(powers[-1] * read[0])
@@ -99,15 +99,15 @@ class WBasis:
         if self.type == "bspline":
             return self._spline.stan(names[0], code)
         if self.type == "user":
-            return [expressions.to_stan(tree, names) for tree in self._trees]
+            return [symbolic.to_stan(tree, names) for tree in self._trees]
         return [names[0], *(f"pow({names[0]}, {m})" for m in range(2, self.size(1) + 1))]
 
     def _read(self, thetas: Sequence[Any], coordinate: int) -> Sequence[Any]:
         return thetas if self.coupled(len(thetas)) else [thetas[coordinate]]
 
     @cached_property
-    def _trees(self) -> list[expressions.Node]:
-        return [expressions.parse(text, self.p or 1) for text in self.functions or ()]
+    def _trees(self) -> list[symbolic.Node]:
+        return [symbolic.parse(text, self.p or 1) for text in self.functions or ()]
 
     @cached_property
     def _spline(self) -> Spline:
@@ -158,7 +158,7 @@ def _functions(texts: Any, p: int) -> tuple[str, ...]:
     ):
         checks.reject("functions", texts, f"from 1 to {MAX_FUNCTIONS} expressions in theta")
     for text in texts:
-        expressions.parse(text, p)
+        symbolic.parse(text, p)
     return tuple(texts)
 
 
@@ -214,7 +214,7 @@ def W_basis(
         if not callable(basis_fn):
             checks.reject("basis_fn", basis_fn, "a function of theta")
         length = 1 if p is None else checks.count("p", p, high=MAX_COORDINATES)
-        functions = expressions.trace(basis_fn, length)
+        functions = symbolic.trace(basis_fn, length)
         if dim is not None and checks.count("dim", dim) != len(functions):
             checks.reject("dim", dim, f"{len(functions)}, the length of basis_fn's result")
     elif basis_fn is not None or dim is not None:

@@ -34,7 +34,7 @@ class Spline:
         knots = np.pad(breaks, degree, mode="edge")
         starts = np.flatnonzero(np.diff(knots))
         pieces = np.zeros((len(knots) - degree - 1, len(starts), degree + 1))
-        for interval, first in enumerate(starts):
+        for interval, first in enumerate(starts.tolist()):
             pieces[first - degree : first + 1, interval] = _cox_de_boor(knots, degree, first)
         return cls(np.unique(breaks), pieces[1:])
 

@@ -1,23 +1,62 @@
 """From a formula, a formula set or AMM specifications to one ModelSpec."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from gdpar import checks
 from gdpar.errors import GdparInputError
-from gdpar.spec import syntax
-from gdpar.spec.amm import AmmSpec, Components
+from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.terms import variables
-from gdpar.spec.wrappers import Formula, outcomes, parse_formula
+from gdpar.spec.tree import Node, read
+from gdpar.spec.wrappers import SlotFormula, expand, outcomes, parse_formula, sum_of
 
 # The key of a formula or specification that names no slot: it is for each family's first.
 _FIRST = None
+# By slot name, each coordinate's contents, not yet told their place.
+_Declared: TypeAlias = dict[str | None, list[SlotSpec]]
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + ", ..." * (len(names) > 10)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """What is known of the data."""
+
+    names: dict[str, None]
+    width: Callable[[str], int]
+
+    def source(self, name: str) -> str:
+        """The column that ``name`` reads: itself, or the matrix of which it is an element."""
+        if name in self.names:
+            return name
+        element = re.fullmatch(r"(.*)\[([0-9]{1,6})\]", name)
+        if element and element[1] in self.names and 1 <= int(element[2]) <= self.width(element[1]):
+            return element[1]
+        hint = checks.suggestion(name, list(map(str, self.names)))
+        hint = hint or f" Its columns are {_few(list(self.names))}."
+        raise GdparInputError(f"`data` has no column {name!r}.{hint}", column=name)
+
+    def sources(self, text: str) -> list[str]:
+        """The columns in an expression, or in terms, even those that are subtracted."""
+        return [self.source(name) for name in read(text.removeprefix("~")).columns()]
+
+    def coordinates(self, outcome: Node) -> list[str]:
+        """One expression for each value that an outcome holds in a row."""
+        size = max((self.width(n) for n in outcome.columns() if n in self.names), default=1)
+        if size > 1 and outcome.kind != "column":
+            raise GdparInputError(
+                f"The outcome {outcome.text!r} transforms a matrix column. Transform each of its "
+                "elements, as in cbind(log(y[1]), log(y[2]))."
+            )
+        return [f"{outcome.text}[{k + 1}]" for k in range(size)] if size > 1 else [outcome.text]
 
 
 def resolve_model(
@@ -35,45 +74,36 @@ def resolve_model(
     Args:
         slots_of: Given p, the slot names of each coordinate's family, in order.
         columns: The data's column names.
-        exclude: Columns that ``.`` leaves out, besides those of the outcomes and offsets.
+        exclude: Columns that a dot leaves out, besides those of the outcomes and offsets.
         width: How many values each cell of a column holds.
     """
-    formulas = _formulas(formula)
+    formulas, data = _formulas(formula), _Columns(dict.fromkeys(columns), width)
     head = next(iter(formulas.values()))
-    read = cache(partial(_read, known=dict.fromkeys(columns)))
-    sources = {text: read(f"~I({text})") for text in outcomes(head.left)}
-    names = _coordinates(sources, width)
-    offsets = [c for f in formulas.values() for text in f.offsets for c in read(f"~I({text})")]
-    taken = {*exclude, *offsets, *(column for used in sources.values() for column in used)}
-    expand = cache(partial(_expand, rest=[column for column in columns if column not in taken]))
+    left = outcomes(head.left)
+    fixed = [*(node.text for node in left), *(t for f in formulas.values() for t in f.offsets)]
+    taken = {*exclude, *(name for text in fixed for name in data.sources(text))}
+    written_out = cache(partial(expand, rest=[name for name in columns if name not in taken]))
+    names = [text for node in left for text in data.coordinates(node)]
+    p = checks.count("the number of outcomes", len(names), high=MAX_COORDINATES)
+    if len(set(names)) < p:
+        raise GdparInputError(f"{head.left!r} lists an outcome twice.")
 
     check_basis("W", W)
     explicit = amm is not None and not head.wrapped and not isinstance(formula, FormulaSet)
-    if explicit:
-        declared = _from_specs(amm, W, head, len(names))
-    else:
-        declared = _from_formulas(formulas, amm, W, len(names))
-    slots = _place(declared, slots_of(len(names)))
-    slots = [replace(s, a=expand(s.a), b=expand(s.b)) for s in slots]
-    slots = _complete_W(slots, len(names), expand, read)
-
-    used = {column for s in slots for terms in (s.a, s.b, s.x) for column in read(terms)}
-    if explicit and (unused := [c for c in read(expand(head.plain)) if c not in used]):
-        raise GdparInputError(
-            f"The formula names {_few(unused)}, which `amm` never uses. Add them to its a, b or "
-            "x_vars, or take them out of the formula."
-        )
-    for source in sources.values():
-        if len(source) == 1 and source[0] in used:
-            raise GdparInputError(f"The outcome {source[0]!r} is also a covariate; remove it.")
-    return ModelSpec(names, tuple(slots))
+    declared = _from_specs(amm, W, head, p) if explicit else _from_formulas(formulas, amm, W, p)
+    slots = _place(declared, slots_of(p))
+    slots = [replace(s, a=written_out(s.a), b=written_out(s.b)) for s in slots]
+    if any(s.basis and not s.x for s in slots):
+        fallback = f"~{sum_of(_variables([t for s in slots for t in (s.a, s.b)])) or 1}"
+        slots = [replace(s, x=s.x or fallback) if s.basis else s for s in slots]
+    slots = [replace(s, x=written_out(s.x)) for s in slots]
+    _check_bases(slots, p)
+    terms = [text for s in slots for text in (s.a, s.b, s.x)]
+    _check_variables(terms, written_out(head.plain), names, data)
+    return ModelSpec(tuple(names), tuple(slots))
 
 
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:10])) + ", ..." * (len(names) > 10)
-
-
-def _formulas(formula: Any) -> dict[str | None, Formula]:
+def _formulas(formula: Any) -> dict[str | None, SlotFormula]:
     if isinstance(formula, FormulaSet):
         return {slot: parse_formula(text, slot) for slot, text in formula.formulas.items()}
     if not isinstance(formula, str) or not (parsed := parse_formula(formula)).left:
@@ -81,78 +111,27 @@ def _formulas(formula: Any) -> dict[str | None, Formula]:
     return {_FIRST: parsed}
 
 
-def _read(terms: str | None, known: Collection[str]) -> list[str]:
-    """The columns that a one-sided formula reads, all of which must be known."""
-    used = variables(terms) if terms else []
-    for column in used:
-        if column not in known:
-            texts = [name for name in known if isinstance(name, str)]
-            hint = checks.suggestion(column, texts) or f" Its columns are {_few(list(known))}."
-            raise GdparInputError(f"`data` has no column {column!r}.{hint}", column=column)
-    return used
-
-
-def _coordinates(sources: Mapping[str, list[str]], width: Callable[[str], int]) -> tuple[str, ...]:
-    """One expression for each coordinate of the outcome."""
-    names = []
-    for text, used in sources.items():
-        if not used:
-            raise GdparInputError(f"The outcome {text!r} names no column of `data`.")
-        size = max(map(width, used))
-        if size > 1 and syntax.unquote(syntax.tokenize(text)) is None:
-            raise GdparInputError(f"The outcome {text!r} transforms a matrix; do that in `data`.")
-        names += [f"{text}[{k + 1}]" for k in range(size)] if size > 1 else [text]
-    if len(names) > MAX_COORDINATES:
-        raise GdparInputError(f"A model may have {MAX_COORDINATES:,} outcomes; got {len(names):,}.")
-    return tuple(names)
-
-
-def _sum_of(columns: Iterable[str]) -> str:
-    return " + ".join(syntax.quote(str(column)) for column in columns)
-
-
-def _expand(terms: str | None, rest: Sequence[str]) -> str | None:
-    """A one-sided formula with ``.`` written out and without ``1``; None if nothing is left."""
-    if terms is None:
-        return None
-    tokens = syntax.tokenize(terms)[1:]
-    parts = [part for part in syntax.summands(tokens) if part != ("+", ["1"])]
-    if ("+", ["."]) in parts and tokens.count(".") == 1:
-        # A subtracted column is left out altogether, so that its missing values do not count.
-        mentions = Counter(token.strip("`") for token in tokens)
-        dot = parts.index(("+", ["."]))
-        removed = {syntax.unquote(term) for sign, term in parts[dot:] if sign == "-"}
-        removed = {column for column in rest if column in removed and mentions[column] == 1}
-        parts = [part for part in parts if syntax.unquote(part[1]) not in removed]
-        rest = [column for column in rest if column not in removed]
-    tokens = syntax.total(parts)
-    for i in [i for i in syntax.outside_calls(tokens) if tokens[i] == "."]:
-        if not rest:
-            raise GdparInputError("`.` stands for the other columns, but `data` has none left.")
-        alone = (tokens[i - 1] if i else "+") == "+" and tokens[i + 1 : i + 2] in ([], ["+"], ["-"])
-        tokens[i] = _sum_of(rest) if alone else f"({_sum_of(rest)})"
-    return f"~{syntax.join(tokens)}" if tokens else None
+def _variables(formulas: Sequence[str | None]) -> dict[str, None]:
+    return {name: None for text in dict.fromkeys(formulas) if text for name in variables(text)}
 
 
 def _x_vars(spec: AmmSpec) -> str | None:
-    return f"~{_sum_of(spec.x_vars)}" if spec.x_vars else None
+    return f"~{sum_of(spec.x_vars)}" if spec.x_vars else None
 
 
-def _slot(terms: Components, x: str | None, W: WBasis | None, offsets: tuple[str, ...]) -> SlotSpec:
-    """A slot's contents, before it is given its place."""
-    modelled = bool(terms.a or terms.b or W or offsets)
-    return SlotSpec(0, "", modelled, terms.a, terms.b, x if W else None, W, offsets)
+def _slot(
+    a: str | None, b: str | None, x: str | None, W: WBasis | None, offsets: tuple[str, ...] = ()
+) -> SlotSpec:
+    return SlotSpec(0, "", bool(a or b or W or offsets), a, b, x if W else None, W, offsets)
 
 
-def _from_specs(
-    amm: Any, W: WBasis | None, formula: Formula, p: int
-) -> dict[str | None, list[SlotSpec]]:
+def _from_specs(amm: Any, W: WBasis | None, formula: SlotFormula, p: int) -> _Declared:
     specs = dict(amm) if isinstance(amm, Mapping) else {_FIRST: amm}
     if not specs or not all(isinstance(spec, AmmSpec) for spec in specs.values()):
         checks.reject("amm", amm, "amm_spec(...), or a dict of them by slot name")
     if W:
         raise GdparInputError("`W` is for formulas with W(). With `amm`, write amm_spec(W=...).")
-    declared: dict[str | None, list[SlotSpec]] = {}
+    declared: _Declared = {_FIRST: [SlotSpec(0, "")] * p}
     for slot, spec in specs.items():
         if spec.p != p and (spec.a or spec.b or spec.p > 1):
             remedy = f"amm_spec(p={p}, dims=dimwise(...))" if p > 1 else "cbind(y1, y2) ~ ..."
@@ -160,18 +139,16 @@ def _from_specs(
         if spec.x_vars and not spec.W:
             raise GdparInputError("`x_vars` names the covariates of W, but `amm` has no W.")
         x = _x_vars(spec) or formula.plain
-        declared[slot] = [_slot(terms, x, spec.W, ()) for terms in spec.components] * (p // spec.p)
-    if formula.offsets:
-        declared.setdefault(_FIRST, [SlotSpec(0, "")] * p)
-        declared[_FIRST] = [replace(s, offsets=formula.offsets) for s in declared[_FIRST]]
+        declared[slot] = [_slot(c.a, c.b, x, spec.W) for c in spec.components] * (p // spec.p)
+    declared[_FIRST] = [replace(s, offsets=formula.offsets) for s in declared[_FIRST]]
     return declared
 
 
 def _from_formulas(
-    formulas: Mapping[str | None, Formula], amm: Any, W: WBasis | None, p: int
-) -> dict[str | None, list[SlotSpec]]:
+    formulas: Mapping[str | None, SlotFormula], amm: Any, W: WBasis | None, p: int
+) -> _Declared:
     spec = AmmSpec() if amm is None else amm
-    if not isinstance(spec, AmmSpec) or any(c.a or c.b for c in spec.components) or (spec.W and W):
+    if not isinstance(spec, AmmSpec) or spec.a or spec.b or spec.dims or (spec.W and W):
         raise GdparInputError(
             "Both `amm` and the formula declare terms. Keep one: a plain formula with `amm`, or "
             "a(), b() and W() without it."
@@ -186,19 +163,12 @@ def _from_formulas(
     if spec.x_vars and not any(f.W and not f.x for f in formulas.values()):
         raise GdparInputError("`x_vars` is given, but no formula has an empty W() to use it.")
     return {
-        slot: [
-            _slot(
-                Components(f.a or f.plain, f.b), f.x or _x_vars(spec), W if f.W else None, f.offsets
-            )
-        ]
-        * p
+        slot: [_slot(f.a or f.plain, f.b, f.x or _x_vars(spec), W if f.W else None, f.offsets)] * p
         for slot, f in formulas.items()
     }
 
 
-def _place(
-    declared: Mapping[str | None, list[SlotSpec]], families: Sequence[Sequence[str]]
-) -> list[SlotSpec]:
+def _place(declared: _Declared, families: Sequence[Sequence[str]]) -> list[SlotSpec]:
     """Every slot of every coordinate, filled by name from those declared."""
     known = list(dict.fromkeys(name for names in families for name in names))
     for name in declared:
@@ -209,34 +179,41 @@ def _place(
         for name in names:
             slot = declared[name][k] if name in declared else SlotSpec(k, name)
             if name == names[0]:
-                if _FIRST in declared:
-                    first = declared[_FIRST][k]
-                    slot = replace(slot, offsets=first.offsets) if name in declared else first
-                slot = replace(slot, modelled=True)
+                # Beside specifications by name, the plain formula still brings its offsets.
+                first = declared[_FIRST][k] if _FIRST in declared else slot
+                slot = replace(
+                    slot if name in declared else first, modelled=True, offsets=first.offsets
+                )
             slots.append(replace(slot, coordinate=k, slot=name))
     return slots
 
 
-def _complete_W(
-    slots: Sequence[SlotSpec],
-    p: int,
-    expand: Callable[[str | None], str | None],
-    read: Callable[[str | None], list[str]],
-) -> list[SlotSpec]:
-    """Give each W its covariates: those named, else the variables of every a and b."""
-    others = dict.fromkeys(column for s in slots for terms in (s.a, s.b) for column in read(terms))
-    modelled = Counter(s.slot for s in slots if s.modelled)
-    done = []
+def _check_bases(slots: Sequence[SlotSpec], p: int) -> None:
     for slot in slots:
-        if slot.basis:
-            slot.basis.check(p)
-            slot = replace(slot, x=expand(slot.x or f"~{_sum_of(others) or 1}"))
-            if slot.x is None:
-                raise GdparInputError("W has no covariates. Name them: W(x1 + x2), or x_vars.")
-            if slot.basis and slot.basis.coupled(p) and modelled[slot.slot] < p:
-                raise GdparInputError(
-                    f"The basis of W reads {slot.slot!r} in all {p} coordinates, but some of "
-                    "their families have no such slot."
-                )
-        done.append(slot)
-    return done
+        if slot.basis is None:
+            continue
+        slot.basis.check(p)
+        if slot.x is None:
+            raise GdparInputError("W has no covariates. Name them: W(x1 + x2), or `x_vars`.")
+        if slot.basis.coupled(p) and sum(s.slot == slot.slot for s in slots) < p:
+            raise GdparInputError(
+                f"The basis of W reads {slot.slot!r} in all {p} coordinates, but some of their "
+                "families have no such slot."
+            )
+
+
+def _check_variables(
+    terms: Sequence[str | None], plain: str | None, outcomes: Sequence[str], data: _Columns
+) -> None:
+    for text in filter(None, dict.fromkeys([*terms, plain])):
+        data.sources(text)
+    used = _variables(terms)
+    if unused := [name for name in _variables([plain]) if name not in used]:
+        raise GdparInputError(
+            f"The formula names {_few(unused)}, which `amm` never uses. Add them to its a, b or "
+            "x_vars, or take them out of the formula."
+        )
+    for outcome in outcomes:
+        name, *others = read(outcome).columns()
+        if name in used and not others:
+            raise GdparInputError(f"The outcome {name!r} is also a covariate; remove that term.")

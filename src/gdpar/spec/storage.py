@@ -11,7 +11,6 @@ from gdpar.errors import GdparInputError
 from gdpar.files import as_path, atomic_write
 from gdpar.spec.amm import AmmSpec, amm_spec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis
-from gdpar.spec.syntax import shorten
 from gdpar.spec.wrappers import one_sided
 
 MAX_CHARACTERS = 1_000_000
@@ -82,6 +81,8 @@ def spec_text(spec: AmmSpec) -> str:
     records = {key: _written(values[key]) for key in _READERS if key in values}
     for k, terms in enumerate(spec.dims or (), start=1):
         records |= {f"dims.{k}.{name}": _written(text) for name, text in vars(terms).items()}
+    if any("\n" in text or "\r" in text for text in records.values()):
+        raise GdparInputError("A spec file cannot hold a formula with a line break in a name.")
     version = VERSION if _ADDED & records.keys() or "\\" in records["x_vars"] else R_VERSION
     lines = {"# gdpar_spec_version": version, **records}
     return "".join(f"{key}: {text}\n" for key, text in lines.items())
@@ -93,7 +94,7 @@ def _version(lines: list[str]) -> str:
         raise GdparInputError(f"The line `# gdpar_spec_version: {R_VERSION}` is missing.")
     if (version := header[1].strip()) not in (R_VERSION, VERSION):
         raise GdparInputError(
-            f"Its format is {shorten(version)}, and this gdpar reads {R_VERSION} and {VERSION}. "
+            f"Its format is {version[:80]!r}, and this gdpar reads {R_VERSION} and {VERSION}. "
             "A newer format needs a newer gdpar."
         )
     return version
@@ -102,10 +103,10 @@ def _version(lines: list[str]) -> str:
 def _record(line: str, is_last: bool) -> tuple[str, Any]:
     key, colon, text = (part.strip() for part in line.partition(":"))
     if not colon:
-        raise GdparInputError(f"expected `key: value`; got {shorten(line)}.")
+        raise GdparInputError(f"expected `key: value`; got {line[:80]!r}.")
     reader = one_sided if _DIMS_KEY.fullmatch(key) else _READERS.get(key)
     if reader is None:
-        raise GdparInputError(f"unknown key {shorten(key)}.{checks.suggestion(key, _READERS)}")
+        raise GdparInputError(f"unknown key {key[:80]!r}.{checks.suggestion(key[:80], _READERS)}")
     if text == "NULL":
         return key, None
     if is_last and reader not in (_numbers, _strings):
@@ -142,7 +143,7 @@ def parse_spec(text: str) -> AmmSpec:
     if missing := [key for key in required if key not in records]:
         raise GdparInputError(f"The record `{missing[0]}` is missing.")
     if extra := sorted(records.keys() - _READERS.keys() - set(required)):
-        raise GdparInputError(f"The record {shorten(extra[0])} does not belong with p = {p}.")
+        raise GdparInputError(f"The record {extra[0][:80]!r} does not belong with p = {p}.")
     basis = {key[2:]: v for key, v in records.items() if key.startswith("W.") and v is not None}
     W = WBasis.from_state(basis) if basis else None
     terms = [{name: records[key] for name, key in keys.items()} for keys in dims]

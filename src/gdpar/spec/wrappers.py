@@ -1,27 +1,26 @@
 """Model formulas: ``outcome ~ a(terms) + b(terms) + W(terms) + offset(value)``, or plain terms."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gdpar import checks
-from gdpar.spec.syntax import (
-    Tokens,
-    call,
-    fail,
-    join,
-    outside_calls,
-    split,
-    summands,
-    tokenize,
-    total,
-)
-from gdpar.spec.terms import check_terms
+from gdpar import checks, limits
+from gdpar.errors import GdparInputError
+from gdpar.spec.terms import check_terms, parse_expression, parse_terms
+from gdpar.spec.tree import Node, column, read, refuse
 
 WRAPPERS = ("a", "b", "W")
 
+_QUOTED = r"""`[^`]+`|"[^"]*"|'[^']*'"""
+_TILDE = re.compile(rf"{_QUOTED}|(~)")
+_DOT = re.compile(rf"{_QUOTED}|(?<![^\s~(+*:/%,-])(\.)(?![^\s)+*:/%,^-])")
+# Until the data are known, the dot for "every other column" is read as a column of that name.
+_ANY = column(".").text
+
 
 @dataclass(frozen=True)
-class Formula:
+class SlotFormula:
     """One slot's formula. ``plain``, ``a``, ``b`` and ``x`` are one-sided formulas.
 
     ``plain`` holds terms written without a wrapper. ``x`` is None for ``W()``.
@@ -41,44 +40,53 @@ class Formula:
         return bool(self.a or self.b or self.W)
 
 
-def _sides(name: str, text: Any, example: str) -> tuple[list[str], list[str]]:
-    parts = split(tokenize(text), ("~",)) if isinstance(text, str) else []
-    if len(parts) != 2 or not parts[1][1]:
+def _replace_dot(text: str, replacement: str) -> str:
+    return _DOT.sub(lambda match: replacement if match[1] else match[0], text)
+
+
+def _sides(name: str, text: Any, example: str) -> tuple[str, Node]:
+    is_text = isinstance(text, str)
+    tildes = [match.start() for match in _TILDE.finditer(text) if match[1]] if is_text else []
+    if len(tildes) != 1 or not text[tildes[0] + 1 :].strip():
         checks.reject(name, text, f'a formula such as "{example}"')
-    return parts[0][1], parts[1][1]
+    left, right = text[: tildes[0]].strip(), text[tildes[0] + 1 :].strip()
+    return left and read(left).text, read(_replace_dot(right, _ANY))
 
 
-def _terms(tokens: Tokens) -> str:
+def _formula(text: str) -> str:
+    return "~" + re.sub(_QUOTED, lambda match: "." if match[0] == _ANY else match[0], text)
+
+
+def _summands(tree: Node) -> Iterable[tuple[str, Node]]:
+    if tree.kind == "chain" and tree.value[0] in ("+", "-"):
+        return zip(("+", *tree.value), tree.args, strict=True)
+    return [("+", tree)]
+
+
+def _terms(tree: Node) -> str:
     """The checked one-sided formula of the contents of a wrapper."""
-    summands(tokens)
-    padded = ["+", *tokens, "+"]
-    named = list(tokens)
-    for i in outside_calls(tokens):
-        before, token, after = padded[i : i + 3]
-        if token in ("|", "||"):
-            fail(
-                tokens,
-                'groups are not written with a bar. For (1 | g), pass group="~ g"; slopes that '
-                "vary with the group's reference are b(x) or W(x).",
+    for node in tree.walk():
+        if node.kind == "call" and node.value in (*WRAPPERS, "offset"):
+            refuse(
+                tree.text,
+                f"{node.value}() must be a term of its own in the model's formula, added with +, "
+                'as in "y ~ a(x1) + b(x2) + offset(log(t))".',
             )
-        if (token == "0" and before in ("+", "-", "(")) or (before, token) == ("-", "1"):
-            fail(tokens, "the reference theta_ref cannot be removed. Leave out the -1 or 0.")
-        if token in (*WRAPPERS, "offset") and after == "(":
-            fail(
-                tokens,
-                f"{token}() must be a term of its own in the model's formula, added with +, as in "
-                '"y ~ a(x1) + b(x2) + offset(log(t))".',
-            )
-        if token in (",", "~"):
-            fail(tokens, f"join terms with +, not with {token!r}.")
-        if token == ".":
-            named[i] = "x"  # stands for the columns, which are not known yet
-    check_terms(f"~{join(named)}")
-    return f"~{join(tokens)}"
+        if node.kind == "call" and "." in node.columns():
+            refuse(_formula(node.text), "a dot cannot be an argument. Name the column.")
+    check_terms(f"~{tree.text}")
+    return _formula(tree.text)
+
+
+def _argument(call: Node) -> Node:
+    if call.keywords != ("",):
+        example = "log(t)" if call.value == "offset" else "x1 + x2"
+        refuse(call.text, f"it takes one argument, as in {call.value}({example}).")
+    return call.args[0]
 
 
 def one_sided(name: str, text: Any) -> str | None:
-    """The argument ``name``, a one-sided formula or None, checked and spaced as R prints it."""
+    """The argument ``name``, a one-sided formula or None, checked and evenly spaced."""
     if text is None:
         return None
     left, right = _sides(name, text, "~ x1 + x2")
@@ -87,48 +95,60 @@ def one_sided(name: str, text: Any) -> str | None:
     return _terms(right)
 
 
-def expression(tokens: Tokens) -> str:
-    """The checked text of one value computed from columns, such as an outcome or an offset."""
-    if not tokens or len(split(tokens, (",",))) > 1:
-        fail(tokens, "expected one column, or one expression such as log(t).")
-    check_terms(f"~I({join(tokens)})")
-    return join(tokens)
-
-
-def outcomes(left: str) -> list[str]:
+def outcomes(left: str) -> list[Node]:
     """The expressions on a left-hand side, which ``cbind`` may list."""
-    tokens = tokenize(left)
-    if len(split(tokens, ("|",))) > 1:
-        fail(tokens, 'write the outcome alone, and pass trials="n" or weights="w" to gdpar().')
-    name, contents = call(tokens)
-    if name in ("mvbind", "c"):
-        fail(tokens, "several outcomes are written cbind(y1, y2).")
-    parts = [part for _, part in split(contents, (",",))] if name == "cbind" else [tokens]
-    if not all(parts) or any(len(split(part, ("=",))) > 1 for part in parts):
-        fail(tokens, "list the outcomes without names or gaps, as in cbind(y1, y2).")
-    return [expression(part) for part in parts]
+    tree = read(left)
+    if tree.kind == "chain" and "|" in tree.value:
+        refuse(left, 'write the outcome alone, and pass trials="n" or weights="w" to gdpar().')
+    if tree.kind != "call" or tree.value not in ("cbind", "mvbind", "c"):
+        return [parse_expression(left)]
+    if tree.value != "cbind" or set(tree.keywords) != {""}:
+        refuse(left, "several outcomes are written cbind(y1, y2), without names.")
+    return [parse_expression(node.text) for node in tree.args]
 
 
-def parse_formula(text: Any, name: str = "formula") -> Formula:
+def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
     """Split a formula, with or without a left-hand side, into its components."""
     left, right = _sides(name, text, "y ~ x1 + x2")
     found: dict[str, str | None] = {}
     plain, offsets = [], []
-    for sign, term in summands(right):
-        function, contents = call(term) if sign == "+" else ("", term)
+    for sign, term in _summands(right):
+        function = term.value if (sign, term.kind) == ("+", "call") else None
         if function == "offset":
-            offsets.append(expression(contents) if contents else fail(term, "give it a value."))
+            offsets.append(parse_expression(_argument(term).text).text)
         elif function in found:
-            fail(right, f"{function}() appears twice. Write {function}(x1 + x2).")
+            refuse(right.text, f"{function}() appears twice. Write {function}(x1 + x2).")
         elif function in WRAPPERS:
-            if not contents and function != "W":
-                fail(right, f"{function}() needs terms, such as {function}(x1 + x2).")
-            found[function] = _terms(contents) if contents else None
-        elif (sign, term) != ("+", ["1"]):
-            plain.append((sign, term))
-    bare = _terms(total(plain)) if plain else None
+            found[function] = None if term.text == "W()" else _terms(_argument(term))
+        elif (sign, term.text) != ("+", "1"):
+            plain.append(f"{sign} {term.text}")
+    bare = _terms(read(" ".join(["1", *plain]).removeprefix("1 + "))) if plain else None
     if bare and found:
-        fail(right, f"{join(total(plain))} is outside a(), b() and W(). Put it inside one.")
-    a, b, x = (found.get(wrapper) for wrapper in WRAPPERS)
-    whole = join([*left, "~", *right])
-    return Formula(whole, join(left), bare, a, b, "W" in found, x, tuple(offsets))
+        refuse(right.text, f"{bare[1:]} is outside a(), b() and W(). Put it inside one of them.")
+    a, b, x = map(found.get, WRAPPERS)
+    whole = f"{left} ~ {_formula(right.text)[1:]}" if left else _formula(right.text)
+    return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets))
+
+
+def sum_of(names: Iterable[str]) -> str:
+    """The terms that add up the columns of these names."""
+    texts = []
+    for name in map(str, names):
+        if not name or "`" in name:
+            raise GdparInputError(f"A formula cannot name the column {name!r}; rename it.")
+        texts.append(column(name).text)
+    return " + ".join(texts)
+
+
+def expand(terms: str | None, rest: Sequence[str]) -> str | None:
+    """A one-sided formula with the columns ``rest`` for its dot; None if it has no terms."""
+    if terms is None:
+        return None
+    if dots := sum(bool(match[1]) for match in _DOT.finditer(terms)):
+        if not rest:
+            raise GdparInputError("A dot stands for the other columns, but `data` has none left.")
+        others = sum_of(rest)
+        length = dots * len(others)
+        limits.check_limit(length, limits.FORMULA_LENGTH, "The formula", "characters", "Name them.")
+        terms = _replace_dot(terms, others if terms == "~." else f"({others})")
+    return terms if parse_terms(terms).terms else None

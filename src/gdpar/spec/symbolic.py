@@ -59,7 +59,7 @@ def _text(value: Any) -> str:
         return value.text
     if not isinstance(value, Real) or not math.isfinite(value):
         raise TypeError(f"{value!r} is not a finite number")
-    return f"({int(value) if float(value).is_integer() and abs(value) < 1e15 else float(value)!r})"
+    return f"({repr(float(value)).removesuffix('.0')})"
 
 
 def _record(name: str, *arguments: Any) -> "_Symbol":
