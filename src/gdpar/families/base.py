@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Family(ABC):
     native: ClassVar[bool] = True
 
     @classmethod
-    def default(cls) -> "Family":
+    def default(cls) -> Self:
         links = tuple(slot.scale for slot in cls.parameters)
         return cls(cls.key, links, tuple(slot.identifiability for slot in cls.parameters))
 

@@ -13,7 +13,6 @@ from gdpar.families.special import blank, log_rising, per_distinct, softplus
 from gdpar.stantext import Code
 
 _LARGEST_RATE = 1e18  # NumPy's sampler stops here, where a count equals its mean to nine digits
-_LARGEST_STAN_INT = 2**31 - 1
 
 
 def whole(y: Array) -> Array:
@@ -44,6 +43,10 @@ class PlainCount(Count):
         """log P(y = 0), in a new array."""
 
     @abstractmethod
+    def _log_terms(self, y: Array, given: Given) -> tuple[Array, Array]:
+        """log P(y) and log P(0), in new arrays."""
+
+    @abstractmethod
     def _above(self, y: Array, given: Given) -> Array:
         """P(Y > y) for whole y >= 0, precise when it is small."""
 
@@ -56,6 +59,9 @@ class PlainCount(Count):
     @abstractmethod
     def _stan_log_zero(self, site: Site) -> str:
         """log P(y = 0) for each row."""
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        return self._log_terms(y, given)[0] if y.any() else self._log_zero(given)
 
     def _mean(self, given: Given) -> Array:
         return np.exp(given[0])
@@ -70,13 +76,11 @@ class Poisson(PlainCount):
         out = np.exp(given[0])
         return np.negative(out, out=out)
 
-    def _logpdf(self, y: Array, given: Given) -> Array:
-        if not y.any():
-            return self._log_zero(given)
-        out = y * given[0]
-        out -= np.exp(given[0])
+    def _log_terms(self, y: Array, given: Given) -> tuple[Array, Array]:
+        out, log_zero = y * given[0], self._log_zero(given)
+        out += log_zero
         out -= special.gammaln(y + 1)
-        return out
+        return out, log_zero
 
     def _above(self, y: Array, given: Given) -> Array:
         return special.gammainc(y + 1, np.exp(given[0]))
@@ -111,7 +115,7 @@ class Poisson(PlainCount):
 def _log_coefficient(y: Array, log_phi: Array) -> Array:
     """log of Γ(y + phi) / (Γ(phi) y!)."""
     phi = np.exp(log_phi)
-    if y.size == 1 and y.item() <= 24 and log_phi.max() < 25:
+    if y.size == 1 and 1 <= y.item() <= 24 and log_phi.max() < 25:
         product = phi / special.gamma(y + 1)
         for _ in range(int(y.item()) - 1):
             phi += 1
@@ -131,21 +135,21 @@ class NegativeBinomial(PlainCount):
         out *= -np.exp(given[1])
         return out
 
-    def _logpdf(self, y: Array, given: Given) -> Array:
-        if not y.any():
-            return self._log_zero(given)
+    def _log_terms(self, y: Array, given: Given) -> tuple[Array, Array]:
         eta, log_phi = given
         out = np.subtract(eta, log_phi, out=blank(y, *given))
         work = softplus(out)
         out -= work
         out *= y
-        work *= np.exp(log_phi)
-        out -= work
+        work *= -np.exp(log_phi)
+        out += work
         out += per_distinct(_log_coefficient, y, log_phi)
-        return out
+        return out, work
 
     def _above(self, y: Array, given: Given) -> Array:
-        gap, phi = given[0] - given[1], np.exp(given[1])
+        # At e^40 times the mean, phi no longer matters.
+        log_phi = np.minimum(given[1], np.maximum(given[0], 0) + 40)
+        gap, phi = given[0] - log_phi, np.exp(log_phi)
         # Whichever of p and 1 - p is the smaller carries the precision.
         y, gap, phi = np.broadcast_arrays(y, gap, phi)
         out, near = np.empty(gap.shape), gap < 10
@@ -154,13 +158,7 @@ class NegativeBinomial(PlainCount):
         return out
 
     def _cdf(self, y: Array, given: Given) -> Array:
-        count = np.maximum(np.floor(y), 0)
-        # Beyond this phi the distribution is Poisson to ten digits, and p rounds towards 1.
-        log_phi = np.minimum(given[1], np.maximum(given[0], 0) + 30)
-        if (log_phi - given[0]).max() > 10:
-            return (y >= 0) * (1 - self._above(count, (given[0], log_phi)))
-        chance = special.expit(given[1] - given[0])
-        return (y >= 0) * special.betainc(np.exp(given[1]), count + 1, chance)
+        return (y >= 0) * (1 - self._above(np.maximum(np.floor(y), 0), given))
 
     def _deviance(self, y: Array, given: Given) -> Array:
         eta, log_phi = given

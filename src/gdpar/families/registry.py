@@ -4,6 +4,8 @@ from gdpar.families.base import Family
 from gdpar.families.binomial import Bernoulli, Binomial
 from gdpar.families.continuous import Beta, Gamma, Gaussian, Lognormal, StudentT
 from gdpar.families.counts import NegativeBinomial, Poisson
+from gdpar.families.tweedie import Tweedie
+from gdpar.families.zeros import HurdleNegativeBinomial, HurdlePoisson, Zinb, Zip
 
 FAMILIES: dict[str, Family] = {
     family.key: family.default()
@@ -15,6 +17,11 @@ FAMILIES: dict[str, Family] = {
         Beta,
         Gamma,
         StudentT,
+        Tweedie,
+        Zip,
+        Zinb,
+        HurdlePoisson,
+        HurdleNegativeBinomial,
         Lognormal,
         Binomial,
     )

@@ -1,7 +1,7 @@
 """Special functions built from NumPy's vectorised exp and log, which are the quickest."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import gammaln
@@ -96,11 +96,36 @@ def log_rising(count: Array | float, x: Array) -> Array:
 
 def per_distinct(function: Callable[..., Array], y: Array, *slots: Array) -> Array:
     """``function(y, *slots)``, evaluated once per distinct y when no slot varies by row."""
-    by_row = any(slot.ndim >= y.ndim and len(slot) > 1 for slot in slots)
-    if by_row or len(y) == 1 or y.size != len(y) or any(slot.ndim > y.ndim for slot in slots):
+    if len(y) == 1 or y.size != len(y) or any(len(slot) > 1 for slot in slots):
         return function(y, *slots)
     levels, index = np.unique(y.ravel(), return_inverse=True)
     return function(levels.reshape(-1, *y.shape[1:]), *slots)[index]
+
+
+def by_zero(
+    y: Array,
+    given: Sequence[Array],
+    at_zero: Callable[[Sequence[Array]], Array],
+    elsewhere: Callable[[Array, Sequence[Array]], Array],
+) -> Array:
+    """Evaluate each of two functions on its own rows. Constant slots stay one row high."""
+    zero = y == 0
+    if zero.all():
+        return at_zero(given)
+    if not zero.any():
+        return elsewhere(y, given)
+    out = blank(y, *given)
+    if y.size == len(y):
+        zero = zero.ravel()
+    else:
+        y, zero, *given = np.broadcast_arrays(y, zero, *given)
+
+    def pick(rows: Array) -> list[Array]:
+        return [slot[rows] if slot.shape[: rows.ndim] == rows.shape else slot for slot in given]
+
+    out[zero] = at_zero(pick(zero))
+    out[~zero] = elsewhere(y[~zero], pick(~zero))
+    return out
 
 
 def convex_root(function: Callable[[Array], Array], start: Array) -> Array:
