@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "families.resolve": ["gdpar_family", "gdpar_family_multi"],
+    "design.identify": ["gdpar_check_identifiability"],
     "errors": [
         "GdparDiagnosticWarning",
         "GdparError",

@@ -13,12 +13,12 @@ from gdpar.design.columns import Layout, Levels
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, available, refuse_gaps
 from gdpar.design.labels import Labels, recode
-from gdpar.design.request import Request, covariates, names_in, offset_of, predictors
+from gdpar.design.request import Request, covariates, offset_of, predictors
 from gdpar.design.rows import Rows, SlotRows
 from gdpar.design.scaling import Terms
 from gdpar.errors import GdparInputError
 from gdpar.spec.model import ModelSpec
-from gdpar.spec.terms import parse_expression
+from gdpar.spec.terms import names_in, parse_expression
 from gdpar.spec.tree import Node
 
 FORMAT = 1

@@ -9,7 +9,7 @@ import numpy as np
 from gdpar import checks, limits
 from gdpar.arrays import Array
 from gdpar.design import bases
-from gdpar.design.intake import CONSTANTS, Column, Sample
+from gdpar.design.intake import Column, Sample
 from gdpar.design.labels import (
     Labels,
     check_not_misread,
@@ -21,7 +21,7 @@ from gdpar.design.labels import (
     rows_phrase,
 )
 from gdpar.errors import GdparInputError
-from gdpar.spec.terms import ELEMENTWISE, SUMMARIES, bind
+from gdpar.spec.terms import CONSTANTS, ELEMENTWISE, SUMMARIES, bind
 from gdpar.spec.tree import Node, refuse
 
 _MAX_DEGREE = 25

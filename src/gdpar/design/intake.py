@@ -16,7 +16,6 @@ from gdpar.errors import GdparInputError
 
 Column: TypeAlias = Array | Labels
 
-CONSTANTS = {"pi": np.pi, "np.pi": np.pi}
 _ELEMENT = re.compile(r"(.+)\[(\d+)\]", re.DOTALL)
 _NUMBER_TYPES = {
     "integer": np.int64,

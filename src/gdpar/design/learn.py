@@ -19,7 +19,6 @@ from gdpar.design.request import (
     Request,
     covariates,
     formulas,
-    names_in,
     offset_of,
     predictors,
     slot_terms,
@@ -27,8 +26,9 @@ from gdpar.design.request import (
 from gdpar.design.rows import Rows, SlotRows
 from gdpar.design.scaling import Scaling, Terms, learn_terms
 from gdpar.errors import GdparInputError
+from gdpar.families.base import Family
 from gdpar.spec.model import ModelSpec
-from gdpar.spec.terms import parse_expression
+from gdpar.spec.terms import names_in, parse_expression
 from gdpar.spec.tree import Node
 
 NA_ACTION = "raise"
@@ -40,7 +40,7 @@ _PASSES = 4
 def learn_design(
     spec: ModelSpec,
     data: Any,
-    families: Sequence[Any],
+    families: Sequence[Family],
     *,
     group: str | None = None,
     group_covariates: str | None = None,
@@ -62,12 +62,7 @@ def learn_design(
     w, m = request.amounts("weights", evaluator), request.amounts("trials", evaluator)
     if w is not None and not w.any():
         raise GdparInputError("Every weight is 0, so no row is left.", argument="weights")
-    pairs = list(zip(outcomes, families, strict=True))
-    coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
-    y = tuple(outcome_values(*pair, evaluator) for pair in zip(outcomes, coding, strict=True))
-    check_outcomes([node.label for node in outcomes], families, y, m)
-    for (node, family), values in zip(pairs, y, strict=True):
-        _check_varies(node.label, values, w, m if family.needs_trials else None)
+    coding, y = _learn_outcomes(outcomes, families, evaluator, w, m)
     codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
     levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
     slots, slot_rows = learn_slots(spec, levels, evaluator, w, autoscale)
@@ -105,7 +100,7 @@ def _group_terms(formula: Any, grouping: Node | None) -> list[Node]:
     return covariates(formula)
 
 
-def _outcomes(spec: ModelSpec, families: Sequence[Any], trials: Any) -> list[Node]:
+def _outcomes(spec: ModelSpec, families: Sequence[Family], trials: Any) -> list[Node]:
     counted = [family.name for family in families if family.needs_trials]
     if counted and trials is None:
         raise GdparInputError(
@@ -114,14 +109,7 @@ def _outcomes(spec: ModelSpec, families: Sequence[Any], trials: Any) -> list[Nod
         )
     if trials is not None and not counted:
         raise GdparInputError('`trials` needs family="binomial".', argument="trials")
-    outcomes = list(map(parse_expression, spec.outcomes))
-    for slot in spec.slots:
-        own = outcomes[slot.coordinate]
-        if any(node.text == own.text for node in slot_terms(slot)):
-            raise GdparInputError(
-                f"The outcome {own.label!r} is also one of its own covariates. Remove that term."
-            )
-    return outcomes
+    return list(map(parse_expression, spec.outcomes))
 
 
 def complete_rows(
@@ -149,7 +137,23 @@ def complete_rows(
     )
 
 
-def _outcome_levels(node: Node, family: Any, evaluator: Evaluator) -> tuple[str, ...] | None:
+def _learn_outcomes(
+    nodes: list[Node],
+    families: Sequence[Family],
+    evaluator: Evaluator,
+    weights: Array | None,
+    trials: Array | None,
+) -> tuple[tuple[tuple[str, ...] | None, ...], tuple[Array, ...]]:
+    pairs = list(zip(nodes, families, strict=True))
+    coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
+    y = tuple(outcome_values(*pair, evaluator) for pair in zip(nodes, coding, strict=True))
+    check_outcomes([node.label for node in nodes], families, y, trials)
+    for (node, family), values in zip(pairs, y, strict=True):
+        _check_varies(node.label, values, weights, trials if family.needs_trials else None)
+    return coding, y
+
+
+def _outcome_levels(node: Node, family: Family, evaluator: Evaluator) -> tuple[str, ...] | None:
     value = evaluator.value(node)
     if not (family.binary and (isinstance(value, Labels) or value.dtype == bool)):
         return None
@@ -164,12 +168,12 @@ def _outcome_levels(node: Node, family: Any, evaluator: Evaluator) -> tuple[str,
 
 
 def check_outcomes(
-    names: Sequence[str], families: Sequence[Any], y: Sequence[Array], trials: Array | None
+    names: Sequence[str], families: Sequence[Family], y: Sequence[Array], trials: Array | None
 ) -> None:
     """Refuse outcomes, of training or new rows, that their families cannot produce."""
     for name, family, values in zip(names, families, y, strict=True):
         if problem := family.support_problem(values, trials):
-            raise GdparInputError(f"The outcome {name!r} cannot be used: {problem}", column=name)
+            raise GdparInputError(f"The outcome {name!r} cannot be used. {problem}", column=name)
 
 
 def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | None) -> None:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from gdpar.arrays import Array
 from gdpar.design.evaluate import Evaluator
-from gdpar.design.intake import CONSTANTS, Sample, read_sample, read_vector
+from gdpar.design.intake import Sample, read_sample, read_vector
 from gdpar.design.labels import rows_phrase
 from gdpar.errors import GdparInputError
 from gdpar.spec.model import ModelSpec, SlotSpec
-from gdpar.spec.terms import parse_expression, parse_terms
+from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node, column, refuse
 
 NO_TERMS = "~1"
@@ -42,17 +42,6 @@ def slot_terms(slot: SlotSpec) -> list[Node]:
 def predictors(spec: ModelSpec) -> list[Node]:
     """Every expression that the linear predictors read."""
     return [node for slot in spec.slots for node in (*slot_terms(slot), *offsets(slot))]
-
-
-def names_in(expressions: list[Node], columns: Any) -> list[str]:
-    """The columns that ``expressions`` read. A constant such as pi yields to one of ``columns``."""
-    names = (
-        name
-        for node in expressions
-        for name in node.columns()
-        if name not in CONSTANTS or name in columns or node.kind == "column"
-    )
-    return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)

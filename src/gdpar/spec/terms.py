@@ -1,5 +1,6 @@
 """One-sided formulas: the functions they may call, and their expansion into terms."""
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -22,6 +23,7 @@ ELEMENTWISE = {
     "asinh": np.arcsinh,
     "ceiling": np.ceil,
 }
+CONSTANTS = {"pi": np.pi, "np.pi": np.pi}
 SUMMARIES = ("mean", "median", "sd", "min", "max")
 
 # Each function's parameters in order. A "?" marks an optional one; a "#" one that must not vary
@@ -224,8 +226,16 @@ def check_terms(formula_text: str) -> None:
     parse_terms(formula_text)
 
 
+def names_in(expressions: Iterable[Node], columns: Container[str] = ()) -> list[str]:
+    """The columns read. Beside another column, pi is the constant unless it is in ``columns``."""
+    names = []
+    for node in expressions:
+        found = node.columns()
+        names += [name for name in found if name not in CONSTANTS or name in columns] or found
+    return list(dict.fromkeys(names))
+
+
 def variables(formula_text: str) -> list[str]:
     """The columns that a one-sided formula reads, each once."""
     formula = parse_terms(formula_text)
-    nodes = (*formula.expressions(), *formula.offsets)
-    return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+    return names_in((*formula.expressions(), *formula.offsets))

@@ -1,0 +1,377 @@
+"""Whether the data can tell a model's coefficients apart, checked before any fitting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gdpar import checks, limits
+from gdpar.arrays import Array
+from gdpar.design.columns import learn_levels
+from gdpar.design.design import Design, SlotDesign
+from gdpar.design.gram import Part, between_groups, cross_products, gram_test, within_test
+from gdpar.design.intake import as_table
+from gdpar.design.learn import complete_rows, learn_slots
+from gdpar.design.report import (
+    CoordinateTest,
+    CoordinateTests,
+    FamilyCheck,
+    GramTest,
+    IdentifiabilityReport,
+)
+from gdpar.design.request import Request, slot_terms
+from gdpar.design.rows import Rows
+from gdpar.design.scaling import Terms
+from gdpar.errors import (
+    GdparDiagnosticWarning,
+    GdparIdentifiabilityError,
+    GdparInformationWarning,
+    GdparInputError,
+    warn,
+)
+from gdpar.families.resolve import resolve_families
+from gdpar.spec.amm import AmmSpec
+from gdpar.spec.basis import WBasis
+from gdpar.spec.model import ModelSpec, SlotSpec
+from gdpar.spec.tree import column
+from gdpar.spec.wrappers import one_sided
+
+TOL = 1e-8
+_RIGORS = ("full", "fast")
+
+
+class GroupAliasingError(GdparIdentifiabilityError, GdparInputError):
+    """A covariate varies only between groups (condition C7)."""
+
+
+def _part(prefix: str, terms: Terms, columns: Array, factor: Array | float = 1.0) -> Part:
+    return Part(tuple(f"{prefix}:{name}" for name in terms.names), columns, terms.transform, factor)
+
+
+def _trial_references(anchor: float, size: int, basis: WBasis | None, coordinate: int) -> Array:
+    """Distinct references, where the basis varies, in an order unrelated to the groups' own."""
+    generator = np.random.default_rng(coordinate)
+    shares = (generator.permutation(size) + generator.uniform(0.3, 0.7, size)) / size
+    if basis is None or basis.boundary_knots is None:
+        return anchor + shares * (anchor if abs(anchor) > 1 else -1 if anchor < 0 else 1)
+    given = [basis.boundary_knots[0], *(basis.knots or ()), basis.boundary_knots[1]]
+    # The Greville points: each function is largest near one of them.
+    degree, count = basis.degree or 1, basis.size(1) + 1
+    knots = np.interp(np.linspace(0, 1, count - degree + 1), np.linspace(0, 1, len(given)), given)
+    peaks = np.convolve(np.pad(knots, degree - 1, mode="edge"), np.ones(degree) / degree, "valid")
+    return np.interp(shares, np.linspace(0, 1, count), peaks)
+
+
+@dataclass(frozen=True)
+class _Check:
+    """The tests of one design. ``anchors`` has one value for each slot."""
+
+    spec: ModelSpec
+    slots: Sequence[SlotDesign]
+    rows: Rows
+    groups: int
+    anchors: Sequence[float]
+    tol: float
+    rigor: str
+
+    @property
+    def p(self) -> int:
+        return len(self.spec.outcomes)
+
+    @property
+    def n(self) -> int:
+        weights = self.rows.weights
+        return len(self.rows) if weights is None else int(np.count_nonzero(weights))
+
+    def name(self, i: int) -> str:
+        slot = self.spec.slots[i]
+        return f"{self.spec.outcomes[slot.coordinate]}.{slot.slot}" if self.p > 1 else slot.slot
+
+    def shared(self, i: int) -> tuple[str, ...]:
+        return tuple(name for name in self.slots[i].x.names if name in self.slots[i].a.names)
+
+    def plain_parts(self, i: int) -> list[Part]:
+        slot, rows = self.slots[i], self.rows.slots[i]
+        k = self.spec.slots[i].coordinate + 1 if self.p > 1 else ""
+        return [
+            _part(f"a{k}", slot.a, rows.a),
+            _part(f"b{k}*theta", slot.b, rows.b),
+            _part(f"W{k}*x", slot.x, rows.x),
+        ]
+
+    def parts(self, i: int) -> list[Part]:
+        """[Z_a | θ Z_b | (B(θ) - B(anchor)) X]. With one reference, X has one slope per column."""
+        a, b, x = self.plain_parts(i)
+        slot = self.spec.slots[i]
+        if self.groups < 2:
+            if self.p > 1 and self.rigor == "fast" and self.shared(i):
+                x = self._without_shared(i, x)
+            parts = [a, replace(b, factor=float(np.sign(self.anchors[i]))), x]
+        elif b.labels or x.labels:
+            theta = _trial_references(self.anchors[i], self.groups, slot.basis, slot.coordinate)
+            parts = [a, replace(b, factor=theta / np.abs(theta).max()), *self._W_parts(i, x)]
+        else:
+            parts = [a]
+        return [part for part in parts if part.labels]
+
+    def _without_shared(self, i: int, x: Part) -> Part:
+        keep = [j for j, name in enumerate(self.slots[i].x.names) if name not in self.shared(i)]
+        centred = x.columns @ np.linalg.inv(x.transform)[:, keep]
+        return Part(tuple(x.labels[j] for j in keep), centred, np.eye(len(keep)))
+
+    def _W_parts(self, i: int, x: Part) -> list[Part]:
+        slot = self.spec.slots[i]
+        if slot.basis is None:
+            return []
+        size = slot.basis.size(self.p)
+        remedy = "Use fewer covariates or basis functions."
+        limits.check_limit(size * len(x.labels), limits.DESIGN_COLUMNS, "W", "coefficients", remedy)
+        anchors = [self.anchors[i]] * self.p
+        for other, anchor in zip(self.spec.slots, self.anchors, strict=True):
+            if other.slot == slot.slot:
+                anchors[other.coordinate] = anchor
+        thetas = [
+            np.append(_trial_references(anchor, self.groups, slot.basis, k), anchor)
+            for k, anchor in enumerate(anchors)
+        ]
+        with np.errstate(all="ignore"):
+            values = np.column_stack(slot.basis.values(thetas, slot.coordinate))
+            factors = _spanning(values[:-1] - values[-1], slot.basis, thetas[slot.coordinate])
+        if not np.isfinite(factors).all():
+            return [x]  # The basis is undefined at the trial values; X itself can still be tested.
+        marks = [f"[{m + 1}]*" for m in range(size)] if size > 1 else ["*"]
+        return [
+            replace(x, labels=tuple(s.replace("*", mark, 1) for s in x.labels), factor=factor)
+            for mark, factor in zip(marks, factors.T, strict=True)
+        ]
+
+    def has_room(self, columns: int) -> bool:
+        """Whether so many columns could be told apart from variation within groups alone."""
+        return self.groups > 1 and self.n - self.groups >= columns
+
+    def test(self, parts: Sequence[Part]) -> GramTest:
+        group, weights = self.rows.group, self.rows.weights
+        products = cross_products(parts, group, weights)
+        if group is not None and self.has_room(len(products)):
+            products -= between_groups(parts, group, weights, self.groups)
+        return gram_test(products, parts, self.n, self.tol)
+
+    def aliased_with_groups(self) -> dict[str, GramTest]:
+        """Condition C7: the failed test of each slot that has one."""
+        group, weights = self.rows.group, self.rows.weights
+        failed = {}
+        for i in range(len(self.slots)):
+            for part in self.plain_parts(i):
+                if group is not None and part.labels and self.has_room(len(part.labels)):
+                    products = cross_products([part], group, weights)
+                    within = products - between_groups([part], group, weights, self.groups)
+                    if not (test := within_test(part, products, within, self.tol)).passed:
+                        failed[self.name(i)] = test
+        return failed
+
+    def slot_tests(self) -> dict[str, GramTest]:
+        every = ((self.name(i), self.parts(i)) for i in range(len(self.slots)))
+        return {name: self.test(parts) for name, parts in every if parts}
+
+    def coordinates(self, tests: dict[str, GramTest]) -> CoordinateTests:
+        per_k: dict[int, CoordinateTest] = {}
+        for i, slot in enumerate(self.spec.slots):
+            if slot.coordinate in per_k:
+                continue
+            a, whole = self.plain_parts(i)[0], tests.get(self.name(i), GramTest())
+            additive = self.test([a]) if a.labels and a.labels != whole.column_labels else whole
+            figures = vars(additive) | {
+                "passed": whole.passed,
+                "collinear_directions": whole.collinear_directions,
+            }
+            per_k[slot.coordinate] = CoordinateTest(
+                **figures, coord=slot.coordinate + 1, rigor=self.rigor, shared_cols=self.shared(i)
+            )
+        return CoordinateTests(all(test.passed for test in per_k.values()), tuple(per_k.values()))
+
+    def report(self, tests: dict[str, GramTest], message: str) -> IdentifiabilityReport:
+        c4_bis = self.coordinates(tests) if self.p > 1 and tests else None
+        figures: Sequence[GramTest] = c4_bis.per_k if c4_bis else list(tests.values())
+
+        def extreme(pick: Any, field: str) -> Any:
+            values = (getattr(test, field) for test in figures)
+            return pick((value for value in values if value is not None), default=None)
+
+        directions = tuple(d for test in tests.values() for d in test.collinear_directions or ())
+        return IdentifiabilityReport(
+            passed=all(test.passed for test in tests.values()),
+            lambda_min=extreme(min, "lambda_min"),
+            lambda_max=extreme(max, "lambda_max"),
+            condition_number=extreme(max, "condition_number"),
+            collinear_directions=directions or None,
+            column_labels=tuple(label for test in tests.values() for label in test.column_labels),
+            theta_ref_used=tuple(self.anchors),
+            tol_used=self.tol,
+            rigor_used=self.rigor,
+            message=message,
+            per_slot=tests,
+            c4_bis=c4_bis,
+        )
+
+    def conclude(self, tests: dict[str, GramTest]) -> IdentifiabilityReport:
+        if self.p > 1 and self.rigor == "fast" and self.groups < 2:
+            shared = sorted({name for i in range(len(self.slots)) for name in self.shared(i)})
+            if shared:
+                text = f"a and W share {shared}, so only the priors separate their slopes."
+                warn(GdparDiagnosticWarning(text, shared_cols=tuple(shared)))
+        return self.report(tests, self._message(tests))
+
+    def _message(self, tests: dict[str, GramTest]) -> str:
+        failed = [
+            f"in {name}, {test.culprits()}" for name, test in tests.items() if not test.passed
+        ]
+        sizes = [slot.basis.size(self.p) for slot in self.spec.slots if slot.basis]
+        if not failed:
+            shape = " One reference shows one slope per covariate; the shape of W needs groups."
+            unseen = self.groups < 2 and max(sizes, default=0) > 1
+            return "The coefficients are identified." + shape * unseen
+        remedy = "Remove one term of each set."
+        if self.groups > 1 and any(slot.b or slot.x for slot in self.spec.slots):
+            remedy += (
+                f" With {self.groups:,} groups a covariate carries at most as many coefficients, "
+                "counting a, b and each function of W, and they must vary with θ in different ways."
+            )
+        elif any(slot.b or slot.x for slot in self.spec.slots):
+            remedy += " Without groups, a covariate can be in only one of a, b and W."
+        return f"The data cannot tell these columns apart: {'; '.join(failed[:10])}. {remedy}"
+
+
+def _spanning(factors: Array, basis: WBasis, thetas: Array) -> Array:
+    """Well-conditioned columns whose first m span the same functions as those of ``factors``."""
+    if basis.type == "polynomial":
+        # Raw powers lose their differences to rounding when θ is far from 0.
+        unit = 2 * (thetas - thetas.min()) / np.ptp(thetas) - 1
+        values = np.polynomial.chebyshev.chebvander(unit, factors.shape[1])[:, 1:]
+        factors = values[:-1] - values[-1]
+    if len(factors) < factors.shape[1] or not np.isfinite(factors).all():
+        return factors
+    q, r = np.linalg.qr(factors)
+    independent = np.abs(r.diagonal()) > 1e-10 * np.linalg.norm(factors, axis=0)
+    return q if independent.all() else factors
+
+
+def check_design(
+    design: Design, rows: Rows, *, anchors: Sequence[float], rigor: str = "full", skip: bool = False
+) -> IdentifiabilityReport:
+    """Raise unless the training ``rows`` identify the model. ``anchors`` has one value per slot.
+
+    ``skip`` leaves out the Gram test, but not the test for covariates that only describe groups.
+    """
+    rigor, groups = checks.choice("rigor", rigor, _RIGORS), len(design.group_levels)
+    # Without groups θ·b is what is fitted, so an anchor of 0 does not hide b.
+    trial = [float(anchor or groups < 2) for anchor in anchors]
+    check = _Check(design.spec, design.slots, rows, groups, trial, TOL, rigor)
+    if aliased := check.aliased_with_groups():
+        places = "; ".join(f"in {name}, {test.culprits()}" for name, test in aliased.items())
+        message = (
+            f"These columns, alone or combined, are constant within each level of "
+            f"{design.group_name!r}, so the groups' references absorb them: {places}. Take them out "
+            'of the formula; to model the references by such a covariate z, pass group_covariates="~ z".'
+        )
+        raise GroupAliasingError(message, report=check.report(aliased, message))
+    if checks.flag("skip_id_check", skip):
+        return check.report({}, "The Gram test was skipped.")
+    tests = check.slot_tests()
+    sizes = dict.fromkeys(tests, check.n)
+    if design.group_covariates and rows.group_covariates is not None:
+        z = _part("group_covariates", design.group_covariates, rows.group_covariates)
+        tests["the references"] = gram_test(cross_products([z], None, None), [z], groups, TOL)
+        sizes["the references"] = groups
+    report = check.conclude(tests)
+    wide = [name for name, test in tests.items() if len(test.column_labels) >= sizes[name]]
+    if any(not test.passed and name not in wide for name, test in tests.items()):
+        raise GdparIdentifiabilityError(report.message, report=report)
+    if wide:
+        counts = (f"{len(tests[k].column_labels):,} columns for {k} on {sizes[k]:,}" for k in wide)
+        message = (
+            f"There are at least as many columns as rows or groups ({'; '.join(counts)}), so the "
+            "prior decides what the data leave open."
+        )
+        warn(GdparInformationWarning(message))
+        return replace(report, message=message)
+    return report
+
+
+def _family_check(family: Any, p: int, rigor: str) -> FamilyCheck:
+    by_coordinate = [
+        [spec for spec in member.param_specs if spec.scope == "per_observation"]
+        for member in resolve_families(family, p)
+    ]
+    specs = tuple(spec for modelled in by_coordinate for spec in modelled)
+    separable = all(len({s.prior_canonical_kind for s in m}) == len(m) for m in by_coordinate)
+    passed = all(s.did_status != "user_responsible" for s in specs) and (
+        separable or rigor == "fast"
+    )
+    K = max(map(len, by_coordinate))
+    return FamilyCheck(passed, K, specs, separable if rigor == "full" else None, rigor)
+
+
+def _as_model(amm: Any, formula_rhs: Any) -> ModelSpec:
+    if not isinstance(amm, AmmSpec):
+        checks.reject("amm", amm, "a specification made by amm_spec()")
+    x = one_sided("formula_rhs", formula_rhs)
+    if amm.x_vars:
+        x = "~" + " + ".join(column(name).text for name in amm.x_vars)
+    if amm.W and x is None:
+        raise GdparInputError('W has no covariates. Give `amm` x_vars, or pass formula_rhs="~ x".')
+    slots = tuple(
+        SlotSpec(k, "mu", True, terms.a, terms.b, x if amm.W else None, amm.W)
+        for k, terms in enumerate(amm.components)
+    )
+    return ModelSpec(tuple(f"y{k + 1}" for k in range(amm.p)), slots)
+
+
+def _references(theta_ref_init: Any, spec: ModelSpec) -> list[float]:
+    if theta_ref_init is None:
+        return [float(slot.b is not None) for slot in spec.slots]
+    cells = np.atleast_1d(np.asarray(theta_ref_init, dtype=object))
+    if len(cells) not in (1, len(spec.slots)):
+        checks.reject("theta_ref_init", theta_ref_init, "one number, or one for each coordinate")
+    values = [checks.number("theta_ref_init", cell) for cell in cells]
+    values *= len(spec.slots) // len(values)
+    if any(slot.b and value == 0 for slot, value in zip(spec.slots, values, strict=True)):
+        warn(GdparDiagnosticWarning("b has no effect at theta_ref_init = 0. Try another value."))
+    return values
+
+
+def gdpar_check_identifiability(
+    amm: AmmSpec,
+    data: Any,
+    theta_ref_init: float | Sequence[float] | None = None,
+    formula_rhs: str | None = None,
+    family: Any = None,
+    tol: float = TOL,
+    rigor: str = "full",
+) -> IdentifiabilityReport:
+    """Report whether the columns of a, θ·b and W are linearly independent, without groups.
+
+    Args:
+        amm: A specification made by :func:`amm_spec`.
+        data: A table with the covariates.
+        theta_ref_init: The reference to test at: one number, or one for each coordinate.
+            By default 1 where there is a b, and 0 otherwise.
+        formula_rhs: A one-sided formula with the covariates of W, if ``amm`` has no ``x_vars``.
+        family: If given, its parameters must also be declared identifiable (``did_pre_fit``).
+        tol: The least ratio of the smallest eigenvalue to the largest that passes.
+        rigor: With several coordinates, "fast" only warns of a column that a and W share.
+    """
+    tol, rigor = checks.number("tol", tol, 0, 1), checks.choice("rigor", rigor, _RIGORS)
+    spec = _as_model(amm, formula_rhs)
+    references = _references(theta_ref_init, spec)
+    did = None if family is None else _family_check(family, amm.p, rigor)
+    nodes = [node for slot in spec.slots for node in slot_terms(slot)]
+    remedy = "Correct or remove those rows."
+    evaluator, _ = complete_rows(Request(nodes, [], {}), as_table(data), "raise", remedy)
+    slots, columns = learn_slots(spec, learn_levels(nodes, evaluator), evaluator, None, False)
+    check = _Check(spec, slots, Rows(evaluator.index, columns), 0, references, tol, rigor)
+    report = replace(check.conclude(check.slot_tests()), did_pre_fit=did)
+    if did and not did.passed:
+        message = "The family's parameters are not declared identifiable; see did_pre_fit."
+        return replace(report, passed=False, message=message if report.passed else report.message)
+    return report

@@ -1,0 +1,88 @@
+"""The results of identifiability checks."""
+
+from dataclasses import dataclass
+from html import escape
+
+from gdpar.design.labels import listing
+from gdpar.families.slots import ParamSpec
+
+
+@dataclass(frozen=True)
+class Direction:
+    """A combination of unit-length columns that is almost zero, largest coefficient first."""
+
+    eigenvalue: float
+    columns: tuple[str, ...]
+    coefficients: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class GramTest:
+    """Eigenvalues of Z'Z/n for columns of unit length. They are None where undefined."""
+
+    passed: bool = True
+    lambda_min: float | None = None
+    lambda_max: float | None = None
+    condition_number: float | None = None
+    collinear_directions: tuple[Direction, ...] | None = None
+    column_labels: tuple[str, ...] = ()
+
+    def culprits(self) -> str:
+        directions = self.collinear_directions or ()
+        sets = [f"({listing(d.columns, len(d.columns), 10)})" for d in directions[:5]]
+        return "; ".join(sets) + "; ..." * (len(directions) > 5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoordinateTest(GramTest):
+    """One coordinate, counted from 1: its verdict, and the eigenvalues of its additive columns."""
+
+    coord: int
+    rigor: str
+    shared_cols: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CoordinateTests:
+    """Condition C4-bis, for an outcome of several coordinates."""
+
+    passed: bool
+    per_k: tuple[CoordinateTest, ...]
+
+
+@dataclass(frozen=True)
+class FamilyCheck:
+    """Condition D-ID for the ``K`` parameters that are modelled row by row."""
+
+    passed: bool
+    K: int
+    per_param: tuple[ParamSpec, ...]
+    symbolic_separability: bool | None
+    rigor: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class IdentifiabilityReport(GramTest):
+    """Whether the data can tell the model's coefficients apart.
+
+    ``per_slot`` has the test of each slot with terms; the top-level figures are their extremes.
+    With several coordinates they are, as in R, the extremes of ``c4_bis``.
+    """
+
+    theta_ref_used: tuple[float, ...]
+    tol_used: float
+    rigor_used: str
+    message: str
+    per_slot: dict[str, GramTest]
+    c4_bis: CoordinateTests | None = None
+    did_pre_fit: FamilyCheck | None = None
+
+    def __repr__(self) -> str:
+        lines = [f"<gdpar identifiability report: {'passed' if self.passed else 'failed'}>"]
+        for name, test in self.per_slot.items():
+            condition = f"condition number {test.condition_number:.3g}"
+            lines.append(f"  {name}: {len(test.column_labels)} columns, {condition}")
+        return "\n".join([*lines, self.message])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
