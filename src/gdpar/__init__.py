@@ -9,6 +9,8 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "fitting": ["gdpar"],
+    "results.fit": ["Fit"],
     "families.resolve": ["gdpar_family", "gdpar_family_multi"],
     "design.identify": ["gdpar_check_identifiability"],
     "errors": [

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.design.learn import Design
+from gdpar.design.design import Design
 from gdpar.design.rows import Rows
 from gdpar.families.base import Family
 from gdpar.model import calibration

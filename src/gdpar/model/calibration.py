@@ -35,7 +35,10 @@ def calibrate(
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
     learned["whitening"] = [
         _whitening(spec, families, learned, i).tolist()
-        if slot.basis and slot.basis.type != "bspline" and prior.autoscale and rows.group is not None
+        if slot.basis
+        and slot.basis.type != "bspline"
+        and prior.autoscale
+        and rows.group is not None
         else None
         for i, slot in enumerate(spec.slots)
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.design.learn import Design
+from gdpar.design.design import Design
 from gdpar.model.blocks import Slot
 from gdpar.model.model import Model
 
@@ -47,7 +47,9 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
     slot, terms = model.slots[index], design.slots[index]
     reference = values[slot.reference.span]
     if not slot.spec.modelled:
-        yield Parameter(slot, slot.spec.slot, {}, slot.family.links[slot.position].inverse(reference))
+        yield Parameter(
+            slot, slot.spec.slot, {}, slot.family.links[slot.position].inverse(reference)
+        )
         return
     yield Parameter(slot, "mu_theta_ref" if slot.anchors else "theta_ref", {}, reference)
     if slot.gamma and (covariates := design.group_covariates):
@@ -73,7 +75,9 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
         groups, theta = {"group": list(design.group_levels)}, values[slot.anchors.span]
         yield Parameter(slot, "theta_ref", groups, theta)
         if slot.b:
-            yield Parameter(slot, "c_b", groups | axes, (theta[:, None] * b).reshape(-1, b.shape[1]))
+            yield Parameter(
+                slot, "c_b", groups | axes, (theta[:, None] * b).reshape(-1, b.shape[1])
+            )
 
 
 def _W(

@@ -1,0 +1,124 @@
+"""`gdpar`, the function that fits a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gdpar import checks, limits
+from gdpar.arrays import Seed
+from gdpar.diagnostics.information import information_warnings
+from gdpar.errors import GdparDiagnosticWarning, GdparUnsupportedFeatureError, warn
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.sampling import sample
+from gdpar.inference.settings import read_settings
+from gdpar.model.likelihood import Likelihood
+from gdpar.problem import prepare
+from gdpar.results.fit import Fit
+from gdpar.spec.amm import AmmSpec
+from gdpar.spec.basis import WBasis
+from gdpar.spec.formula_set import FormulaSet
+from gdpar.spec.prior import Prior
+from gdpar.threads import single_blas_thread
+
+
+def gdpar(
+    formula: str | FormulaSet,
+    data: Any,
+    *,
+    family: Any = "gaussian",
+    amm: AmmSpec | Mapping[str, AmmSpec] | None = None,
+    W: WBasis | None = None,
+    prior: Prior | None = None,
+    anchor: Any = "prior_mean",
+    group: str | None = None,
+    group_covariates: str | None = None,
+    weights: Any = None,
+    trials: Any = None,
+    na_action: str = "raise",
+    skip_id_check: bool = False,
+    id_check_rigor: str = "full",
+    path: str = "bayes",
+    method: str = "mcmc",
+    sampler: str = "auto",
+    backend: str = "stanli",
+    chains: int = 4,
+    iter_sampling: int = 1000,
+    iter_warmup: int | None = None,
+    thin: int | None = None,
+    adapt_delta: float | None = None,
+    max_treedepth: int | None = None,
+    parametrization: str = "auto",
+    parametrization_a: str | None = None,
+    parametrization_b: str | None = None,
+    parametrization_W: str | None = None,
+    parametrization_theta_ref: str | None = None,
+    parametrization_aggregation: str | None = None,
+    parallel_chains: int | None = None,
+    seed: Seed = None,
+    refresh: int = 100,
+    verbose: bool = True,
+) -> Fit:
+    """Fit eta = θ[g] + a(x) + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset.
+
+    Args:
+        formula: Such as ``"y ~ x1 + x2"``, ``"y ~ a(x1) + b(x2) + W(x3)"`` or
+            ``"cbind(y1, y2) ~ x"``, or the result of `gdpar_bf` to model several family parameters.
+        data: A pandas or polars data frame, or a dict of columns.
+        family: A name, or the result of `gdpar_family` or one of its relatives.
+        amm: An `amm_spec`, or one for each slot, in place of wrappers in the formula.
+        W: The `W_basis` for ``W(...)`` in the formula.
+        prior: The result of `gdpar_prior`. The default follows the scale of the data.
+        anchor: Where W is zero: a number, one per slot or coordinate, ``"empirical_y"`` (the
+            linked mean outcome) or ``"prior_mean"`` (that of a prior you wrote, otherwise 0).
+        group: Such as ``"~ site"``: each level gets its own reference θ.
+        group_covariates: Such as ``"~ area"``: group-level terms for the mean of the references.
+        weights: A column name or vector; a weight of 2 counts a row twice.
+        trials: A column name, vector or number, for the binomial family.
+        na_action: ``"raise"``, or ``"drop"`` to leave out incomplete rows.
+        skip_id_check: Skip the test for collinear terms.
+        id_check_rigor: ``"full"`` or ``"fast"``; see `gdpar_check_identifiability`.
+        path: ``"bayes"``.
+        method: ``"mcmc"``, or ``"laplace"`` for an approximation without MCMC.
+        sampler: ``"auto"`` uses independence Metropolis where a pilot shows that it is efficient,
+            and NUTS otherwise. ``"nuts"`` and ``"independence"`` force one. Both are exact.
+        backend: What runs NUTS: ``"stanli"`` or ``"cmdstan"``, which also selects NUTS.
+        chains: The number of chains.
+        iter_sampling: Draws per chain, before any ``thin``.
+        iter_warmup: NUTS warm-up. Giving this, ``adapt_delta``, ``max_treedepth`` or a
+            parametrization selects NUTS; ``None`` leaves each to gdpar, which raises them in a
+            rerun if the diagnostics fail.
+        thin: Keep one draw in this many.
+        adapt_delta: NUTS's target acceptance, from 0.5 to 0.999.
+        max_treedepth: NUTS's deepest tree; 12 unless given.
+        parametrization: ``"auto"`` centres each coefficient as far as the data determine it;
+            ``"cp"`` and ``"ncp"`` force the centred or non-centred form on every block.
+        parametrization_a: ``"cp"`` or ``"ncp"`` for a alone; likewise ``parametrization_b``,
+            ``parametrization_W`` and, for the group anchors, ``parametrization_theta_ref``.
+        parametrization_aggregation: How the pre-flight report sums up the coordinates:
+            ``"any_ncp"`` (the default), ``"majority"`` or ``"per_k"``.
+        parallel_chains: How many chains may run at once; the draws do not depend on it.
+        seed: A whole number or NumPy generator, to repeat a fit exactly.
+        refresh: NUTS iterations between updates of the progress bar; 0 hides the bar.
+        verbose: Show progress, and warn of parameters that the data inform only weakly.
+    """
+    call = dict(locals())
+    del call["data"]
+    if checks.choice("path", path, ("bayes", "vcm", "hyper")) != "bayes":
+        raise GdparUnsupportedFeatureError(f'path="{path}" is not available; use path="bayes".')
+    settings, generator = read_settings(call), checks.generator(seed)
+    with single_blas_thread():
+        problem = prepare(call, data)
+        limits.check_result_size(
+            problem.model.dim * settings.chains * settings.draws,
+            "The draws",
+            "Lower `iter_sampling` or `chains`.",
+        )
+        posterior = Posterior.of(Likelihood(problem.model, problem.rows))
+        draws = sample(posterior, problem.design, settings, generator)
+        found = [
+            *map(GdparDiagnosticWarning, draws.diagnostics.messages),
+            *information_warnings(posterior, draws, settings.verbose),
+        ]
+    for warning in found:
+        warn(warning)
+    shrinkage = {block.label: share for block, share in posterior.centre.shrinkage.items()}
+    return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))

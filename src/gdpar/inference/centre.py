@@ -1,0 +1,125 @@
+"""Find the middle of the posterior: Newton steps, alternating with updates of the scales.
+
+Samplers stay exact whatever is found here; a better centre only makes them quicker.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparNumericalError
+from gdpar.inference.newton import Local, Newton
+from gdpar.inference.quadratic import Factor, Quadratic
+from gdpar.model.blocks import Block
+from gdpar.model.likelihood import Likelihood
+from gdpar.model.model import Model
+
+GRID_STEP = 0.05
+GRID = GRID_STEP * np.arange(-40, 41)  # how far a log scale may move in one round
+ROUNDS = 80
+SETTLED = 0.01  # squared posterior standard deviations still to go
+
+
+@dataclass(frozen=True, eq=False)
+class Centre:
+    """A point, the likelihood's quadratic there, and the spread of the outer values."""
+
+    point: Array
+    data: Quadratic
+    spread: Array
+    shrinkage: dict[Block, float]  # per learned block, the share of it that the data decide
+
+
+def find_centre(likelihood: Likelihood) -> Centre:
+    model = likelihood.model
+    newton = Newton(likelihood)
+    learned = [block for block in model.blocks if block.scale]
+    point, blurs = model.start, None
+    for _ in range(ROUNDS):
+        local = newton.local(point, blurs)
+        moved = newton.advance(local, blurs) if local.decrement > SETTLED / 10 else None
+        point = (local.point if moved is None else moved).copy()
+        spread = np.linalg.norm(local.factor.root[: model.n_outer], axis=1)
+        shrinkage = {block: _share(model, block, local) for block in learned}
+        remaining = 0.0 if moved is None else local.decrement
+        for block in learned:
+            assert block.scale is not None
+            shift, sd = _scale_step(model, block, point, shrinkage[block])
+            spread[block.scale.start] = sd
+            if remaining < 10 * model.dim:  # earlier, the coefficients say little about a scale
+                point[block.scale.start] += shift
+            remaining += (shift / sd) ** 2
+        _require_noise(model, point)
+        if blurs is not None and remaining < SETTLED:
+            break
+        if blurs is not None or remaining < 10 * model.dim:
+            blurs = _blurs(likelihood, local, blurs)
+    return Centre(local.point, local.data, spread, shrinkage)
+
+
+def _share(model: Model, block: Block, local: Local) -> float:
+    """One minus the block's mean posterior variance over its prior variance."""
+    assert block.scale is not None
+    factor: Factor = local.factor
+    if block.role == "anchors":
+        slot = model.owner[block]
+        q, groups = model.grouped.index(slot), np.arange(block.size)
+        variance = factor.variance(slot.mean_span, -model.group_means, q, 1.0, groups).sum()
+    else:
+        variance = np.square(factor.root[block.span]).sum()
+    share = 1 - variance / block.size * np.exp(-2 * local.point[block.scale.start])
+    return float(np.clip(share, 1e-9, 1))
+
+
+def _scale_step(model: Model, block: Block, point: Array, share: float) -> tuple[float, float]:
+    """The move to the mode of a log scale's marginal posterior, and its standard deviation.
+
+    The block is treated as estimates of equal precision. That marginal has the true one's slope
+    at the current scale, so the iteration stops in the right place.
+    """
+    assert block.scale is not None and block.scale.prior is not None
+    current = point[block.scale.start]
+    squares = np.square(point[block.span] - model.prior_mean(block, point)).sum()
+    estimates = squares * np.exp(-2 * current) / share
+    variance = 1 - share + share * np.exp(2 * GRID)
+    density = block.scale.prior.logpdf(current + GRID)
+    density = density - (block.size * np.log(variance) + estimates / variance) / 2
+    best = int(density.argmax())
+    if best in (0, len(GRID) - 1):
+        return GRID[best], 1.0
+    left, top, right = density[best - 1 : best + 2]
+    bend = 2 * top - left - right
+    if not 0 < bend < np.inf:  # at a bound of the prior
+        return (GRID[best] + np.sign(right - left) * GRID_STEP), 0.5
+    return GRID[best] + GRID_STEP * (right - left) / (2 * bend), min(GRID_STEP / bend**0.5, 2.0)
+
+
+def _blurs(likelihood: Likelihood, local: Local, earlier: list[Array] | None) -> list[Array]:
+    """Each row's posterior standard deviation of its first predictor."""
+    model, blurs = likelihood.model, []
+    for k, (outcome, terms) in enumerate(
+        zip(likelihood.outcomes, local.expansion.terms, strict=True)
+    ):
+        slot, (span, columns, rates) = outcome.predictors[0].slot, terms.jacobians[0]
+        q = model.grouped.index(slot) if slot.anchors else None
+        rate = 0.0 if q is None else rates[q]
+        blur = np.sqrt(local.factor.variance(span, columns, q, rate, outcome.rows.group))
+        if not outcome.family.normal:
+            # Two points stand for a normal only while the density is nearly quadratic between them.
+            blur = np.minimum(blur, 1.5 * slot.unit)
+            blur = blur if earlier is None else (2 * blur + earlier[k]) / 3
+        blurs.append(blur)
+    return blurs
+
+
+def _require_noise(model: Model, point: Array) -> None:
+    for slot in model.slots:
+        if slot.position == 1 and slot.family.in_outcome_units[1]:
+            sigma = slot.family.links[1].inverse(point[slot.reference.start])
+            if sigma < 1e-11 * model.calibration["spread"][model.slots.index(slot)]:
+                raise GdparNumericalError(
+                    "The model reproduces the outcome exactly, so the posterior of "
+                    f"{slot.prefix[:-1]} collapses to 0. Remove the covariate from which the "
+                    "outcome was computed."
+                )

@@ -1,0 +1,37 @@
+"""The posterior density in the coordinates that the samplers use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.inference.centre import Centre, find_centre
+from gdpar.inference.transport import Transport, build_transport
+from gdpar.model.likelihood import Likelihood
+from gdpar.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    model: Model
+    likelihood: Likelihood
+    centre: Centre
+    transport: Transport
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> "Posterior":
+        centre = find_centre(likelihood)
+        model = likelihood.model
+        return cls(model, likelihood, centre, build_transport(model, centre))
+
+    def evaluate(self, z: Array) -> tuple[Array, Array]:
+        """The values (dim, draws) that ``z`` stand for, and the log density of each z."""
+        # Far proposals overflow; like Stan, count them as impossible.
+        with np.errstate(all="ignore"):
+            values, density = self.transport(z)
+            density += self.model.log_prior(values)
+            possible = np.isfinite(density)
+            if not possible.all():
+                values[:, ~possible] = self.centre.point[:, None]
+            density += self.likelihood(values)
+        return values, np.where(np.isfinite(density), density, -np.inf)

@@ -1,0 +1,120 @@
+"""A distribution close to the posterior that can be drawn from and evaluated exactly."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, ndtr
+
+from gdpar.arrays import Array
+from gdpar.inference.posterior import Posterior
+
+_SIDE = np.array([0.5, 1, 1.5, 2.1, 2.8, 3.6, 4.6, 6, 8, 11, 15, 21])
+PROBES = np.r_[-_SIDE[::-1], 0, _SIDE]
+_FINE = np.interp(np.linspace(0, len(PROBES) - 1, 385), np.arange(len(PROBES)), PROBES)
+KNOT_STEP = 0.25
+KNOTS = KNOT_STEP * np.arange(-16, 17)
+MOST_AXES = 24
+TAIL_DEGREES = 4.0
+
+
+class Batch(NamedTuple):
+    normal: Array  # the shared coordinates before the axis maps
+    z: Array
+    values: Array
+    log_density: Array
+    log_weight: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Shared coordinates are N(mean, root·root'), then bent along ``axes`` to the posterior's skew.
+
+    A share of the draws comes from a Student-t instead, which keeps the weights bounded in tails
+    that the approximation misjudges. Anchors are standard normal, given the rest.
+    """
+
+    posterior: Posterior
+    axes: Array
+    quantiles: Array  # (axes, knots): z at each knot of a standard normal
+    mean: Array
+    root: Array
+    heavy_share: float = 0.08
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "Proposal":
+        """Later blocks follow earlier ones, so the density along an axis is nearly its marginal."""
+        model = posterior.model
+        axes = np.arange(model.n_shared)
+        if len(axes) > MOST_AXES:
+            axes = np.array([block.start for block in model.blocks if block.is_scalar])
+        z = np.zeros((model.dim, len(axes), len(PROBES)))
+        z[axes, np.arange(len(axes))] = PROBES
+        _, profiles = posterior.evaluate(z.reshape(model.dim, -1))
+        quantiles = np.array([_quantiles(row) for row in profiles.reshape(len(axes), -1)])
+        return cls(posterior, axes, quantiles, np.zeros(model.n_shared), np.eye(model.n_shared))
+
+    @property
+    def axis_variances(self) -> Array:
+        mass = np.exp(-(KNOTS**2) / 2)
+        mass /= mass.sum()
+        return self.quantiles**2 @ mass - (self.quantiles @ mass) ** 2
+
+    def draw(self, generator: np.random.Generator, size: int) -> tuple[Array, Array, Array]:
+        """The unbent shared coordinates, z (dim, size), and the log density of drawing each z."""
+        shared = len(self.mean)
+        z = generator.standard_normal((self.posterior.model.dim, size))
+        heavy = np.flatnonzero(generator.random(size) < self.heavy_share)
+        z[:shared, heavy] *= np.sqrt(TAIL_DEGREES / generator.chisquare(TAIL_DEGREES, len(heavy)))
+        log_q = self._mixture(np.einsum("ij,ij->j", z[:shared], z[:shared]))
+        log_q -= np.einsum("ij,ij->j", z[shared:], z[shared:]) / 2
+        normal = self.mean[:, None] + self.root @ z[:shared]
+        z[:shared] = normal
+        place = (normal[self.axes] - KNOTS[0]) / KNOT_STEP
+        piece = np.clip(place, 0, len(KNOTS) - 2).astype(np.intp)
+        place -= piece
+        piece += len(KNOTS) * np.arange(len(self.axes))[:, None]
+        rises = np.diff(self.quantiles, append=np.inf).ravel()
+        z[self.axes] = self.quantiles.take(piece) + place * rises.take(piece)
+        return normal, z, log_q - np.log(rises).take(piece).sum(axis=0)
+
+    def weigh(self, generator: np.random.Generator, size: int) -> Batch:
+        normal, z, log_q = self.draw(generator, size)
+        values, density = self.posterior.evaluate(z)
+        return Batch(normal, z, values, density, density - log_q)
+
+    def _mixture(self, squares: Array) -> Array:
+        if not self.heavy_share:
+            return -squares / 2
+        half, nu = len(self.mean) / 2, TAIL_DEGREES
+        constant = gammaln(nu / 2 + half) - gammaln(nu / 2) - half * np.log(nu / 2)
+        odds = np.log(self.heavy_share / (1 - self.heavy_share))
+        return np.logaddexp(
+            -squares / 2, odds + constant - (nu / 2 + half) * np.log1p(squares / nu)
+        )
+
+    def matched(self, normal: Array, log_weight: Array) -> "Proposal":
+        """Move towards the weighted mean and covariance of a pilot, as far as it can be trusted."""
+        weights = np.exp(log_weight - log_weight.max())
+        weights = np.minimum(weights, weights.mean() * np.sqrt(len(weights)))
+        weights /= weights.sum()
+        effective = 1 / (weights @ weights)
+        white = np.linalg.solve(self.root, normal - self.mean[:, None])
+        shift = white @ weights
+        gaps = white - shift[:, None]
+        identity = np.eye(len(shift))
+        excess = (gaps * weights) @ gaps.T - identity
+        # James-Stein: keep only the part of each estimate that exceeds its sampling noise.
+        shift *= max(0.0, 1 - len(shift) / effective / max(shift @ shift, 1e-12))
+        noise = len(shift) * (len(shift) + 1) / effective
+        excess *= np.clip(1 - noise / max(np.square(excess).sum(), 1e-12), 0, 0.9)
+        root = self.root @ np.linalg.cholesky(identity + excess)
+        return replace(self, mean=self.mean + self.root @ shift, root=root)
+
+
+def _quantiles(profile: Array) -> Array:
+    if not np.isfinite(profile.max()):
+        return KNOTS
+    density = np.exp(np.interp(_FINE, PROBES, np.maximum(profile - profile.max(), -60)))
+    mass = np.r_[0, np.cumsum((density[1:] + density[:-1]) * np.diff(_FINE))]
+    return np.interp(ndtr(KNOTS) * mass[-1], mass, _FINE)

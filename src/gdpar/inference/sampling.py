@@ -1,0 +1,97 @@
+"""Choose a sampler, judge its draws, and try again more carefully if they fail."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.design.design import Design
+from gdpar.diagnostics.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
+from gdpar.diagnostics.mixing import mixing
+from gdpar.inference.independence import WORST_LAG, run_independence, tune
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.proposal import Proposal
+from gdpar.inference.settings import TREE_DEPTH, Run, Settings
+from gdpar.model.labels import Parameter, parameters
+from gdpar.model.model import Model
+
+STICKY = (
+    "The independence sampler stayed too long at one point, so it may miss a tail of the "
+    'posterior. Use sampler="auto" or "nuts".'
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A run, in the user's units and judged. ``attempts`` says why earlier runs were set aside."""
+
+    model: Model
+    design: Design
+    run: Run
+    attempts: tuple[str, ...] = ()
+
+    @property
+    def values(self) -> Array:
+        """(dim, draws), chain after chain."""
+        return self.run.values.reshape(self.model.dim, -1)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return parameters(self.model, self.design, self.values)
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        names = [label for parameter in self.parameters for label in parameter.labels]
+        return pd.Index(names, name="variable")
+
+    @cached_property
+    def mixing(self) -> dict[str, Array]:
+        shape = (-1, *self.run.values.shape[1:])
+        large = [p.draws.size > 1 << 20 for p in self.parameters]  # not worth copying
+        pieces = [p.draws for p in self.parameters]
+        tables = [
+            mixing(piece.reshape(shape))
+            for piece in (pieces if any(large) else [np.vstack(pieces)])
+        ]
+        return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        depth = self.run.details.get("max_treedepth", TREE_DEPTH)
+        found = diagnose(self.labels, self.mixing, self.run.stats, depth)
+        return found if self.run.passed else replace(found, messages=(*found.messages, STICKY))
+
+
+def sample(
+    posterior: Posterior, design: Design, settings: Settings, generator: np.random.Generator
+) -> Draws:
+    attempts: list[str] = []
+    # So few draws cannot pass the rules on mixing, however good the sampler.
+    is_short = settings.chains * settings.draws < 4 * MIN_ESS
+    for run in _runs(Proposal.of(posterior), settings, generator, attempts):
+        draws = Draws(posterior.model, design, run, tuple(attempts))
+        verdict = draws.diagnostics
+        sound = run.passed and verdict.divergent_relative <= MAX_DIVERGENT
+        if verdict.converged or (is_short and sound):
+            break
+        attempts.append(f"{run.sampler}: {verdict.messages[0].split('. ')[0]}.")
+    return draws
+
+
+def _runs(
+    proposal: Proposal, settings: Settings, generator: np.random.Generator, attempts: list[str]
+) -> Iterator[Run]:
+    native = all(family.native for family in proposal.posterior.model.families)
+    if settings.sampler == "independence" or (settings.sampler == "auto" and native):
+        pilot = tune(proposal, generator)
+        if pilot.lag <= WORST_LAG or settings.sampler == "independence":
+            yield run_independence(pilot, settings, generator)
+        else:
+            attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps per draw.")
+    if settings.sampler != "independence":
+        from gdpar.inference.nuts import nuts_runs  # most fits never load Stan
+
+        yield from nuts_runs(proposal, settings, generator)

@@ -1,0 +1,222 @@
+"""Partial centring: a map from nearly standard normal numbers z to the parameters.
+
+Each block is built from the blocks before it. In the eigenbasis of the likelihood's curvature λ,
+
+    value = pull / precision + z / √precision,   precision = λ + 1/scale²,
+
+where pull is the likelihood's score plus the prior's. That is the centred form where the data
+are strong and the non-centred form where they are weak. The posterior is unchanged, since the
+Jacobian is added to it. `gdpar.codegen` writes the same map in Stan.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from gdpar.arrays import Array
+from gdpar.inference.centre import Centre
+from gdpar.inference.quadratic import Quadratic, fixed_prior_derivatives
+from gdpar.model.blocks import Block
+from gdpar.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """How one block is built. ``form`` is "partial", "affine" (no data terms) or "ncp"."""
+
+    block: Block
+    form: str
+    centre: Array
+    spread: float = 1.0  # of the affine form
+    basis: Array | None = None
+    curvature: Array | None = None
+    score: Array | None = None
+    cross: Array | None = None  # with the inner shared values before this block
+    local: tuple[tuple[Block, Array], ...] = ()  # with earlier anchors of the same group
+    prior_precision: float = 0.0  # of a fixed prior's normal approximation
+    prior_pull: Array | None = None
+    pooling: tuple[Block, float] | None = None  # anchors' scale τ, and a group mean's variance
+
+    @property
+    def squash(self) -> tuple[float, float]:
+        """For a bounded prior: intercept and slope of the line to the unconstrained scale."""
+        assert self.block.prior is not None
+        (low, high), centre = self.block.prior.bounds, float(self.centre[0])
+        slope = 1 / (centre - low) + 1 / (high - centre)
+        if np.isfinite(high - low):
+            return float(logit((centre - low) / (high - low))) - slope * centre, slope
+        slope = slope if np.isfinite(low) else -slope
+        return float(np.log(min(centre - low, high - centre))) - slope * centre, slope
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.block.prior is not None and bool(np.isfinite(self.block.prior.bounds).any())
+
+
+@dataclass(frozen=True, eq=False)
+class Transport:
+    model: Model
+    point: Array
+    stages: tuple[Stage, ...]
+
+    def __call__(self, z: Array) -> tuple[Array, Array]:
+        """Values (dim, draws) and each draw's log Jacobian, up to a constant."""
+        values, log_jacobian = np.empty_like(z), np.zeros(z.shape[1])
+        for stage in self.stages:
+            block, own = stage.block, z[stage.block.span]
+            if stage.form == "affine":
+                value = stage.centre[:, None] + stage.spread * own
+            elif stage.form == "ncp":
+                assert block.scale is not None
+                log_scale = values[block.scale.start]
+                value = self.model.prior_mean(block, values) + np.exp(log_scale) * own
+                log_jacobian += block.size * log_scale
+            else:
+                value, precision = self._partial(stage, own, values)
+                log_jacobian -= np.log(precision).sum(axis=0) / 2
+            if stage.is_bounded:
+                value, change = _bounded(stage, value[0])
+                log_jacobian += change
+            values[block.span] = value
+        return values, log_jacobian
+
+    def _partial(self, stage: Stage, z: Array, values: Array) -> tuple[Array, Array]:
+        assert stage.score is not None and stage.cross is not None and stage.curvature is not None
+        block, first = stage.block, self.model.n_outer
+        pull = stage.score[:, None] - np.dot(stage.cross, values[first:][: stage.cross.shape[1]])
+        for earlier, weight in stage.local:
+            pull -= weight[:, None] * values[earlier.span]
+        gain = self._gain(stage, values)
+        pull *= gain
+        precision = stage.curvature[:, None] * gain
+        if block.scale is None:
+            assert stage.prior_pull is not None
+            precision = precision + stage.prior_precision
+            pull += stage.prior_pull[:, None]
+        else:
+            prior_precision = np.exp(-2 * values[block.scale.start])
+            precision = precision + prior_precision
+            if block.role == "anchors":
+                pull += self.model.prior_mean(block, values) * prior_precision
+        pull += z * np.sqrt(precision)
+        pull /= precision
+        return pull if stage.basis is None else np.dot(stage.basis, pull), precision
+
+    def _gain(self, stage: Stage, values: Array) -> Array | float:
+        """How much more the data weigh than at the centre, given this draw's σ and τ."""
+        gain: Array | float = 1.0
+        if noise := stage.block.noise:
+            gain = np.exp(2 * (self.point[noise.start] - values[noise.start]))
+        if stage.pooling:
+            scale, variance = stage.pooling
+            at_centre = variance + np.exp(2 * self.point[scale.start])
+            gain = at_centre / (variance / gain + np.exp(2 * values[scale.start]))
+        return gain
+
+    def forced(self, forms: Mapping[str, str]) -> "Transport":
+        """The same map with the blocks of some roles in the plain "cp" or "ncp" form."""
+        stages = []
+        for stage in self.stages:
+            block = stage.block
+            if block.scale and block.role in forms:
+                form = "ncp" if forms[block.role] == "ncp" else "affine"
+                stage = Stage(block, form, stage.centre, np.exp(self.point[block.scale.start]))
+            stages.append(stage)
+        return replace(self, stages=tuple(stages))
+
+    def adopt(self, z: Array, values: Array) -> Array:
+        """The z that give ``values`` here, from the z that gave them before any form was forced."""
+        z = z.copy()
+        for stage in self.stages:
+            block = stage.block
+            if stage.form == "ncp" and block.scale:
+                gap = values[block.span] - self.model.prior_mean(block, values)
+                z[block.span] = gap * np.exp(-values[block.scale.start])
+            elif stage.form == "affine" and block.scale:
+                z[block.span] = (values[block.span] - stage.centre[:, None]) / stage.spread
+        return z
+
+
+def _bounded(stage: Stage, value: Array) -> tuple[Array, Array]:
+    assert stage.block.prior is not None
+    (low, high), (intercept, slope) = stage.block.prior.bounds, stage.squash
+    free = intercept + slope * value
+    if np.isfinite(high - low):
+        return low + (high - low) * expit(free), log_expit(free) + log_expit(-free)
+    return (low + np.exp(free) if np.isfinite(low) else high - np.exp(free)), free
+
+
+def build_transport(model: Model, centre: Centre) -> Transport:
+    """From the last block to the first: note its terms, then integrate it out under its prior."""
+    rest, point = centre.data.copy(), centre.point
+    stages: dict[Block, Stage] = {}
+    for block in reversed(model.blocks):
+        if block.start < model.n_outer:
+            stages[block] = Stage(block, "affine", point[block.span], centre.spread[block.start])
+        elif block.role == "anchors":
+            stages[block] = _anchor_stage(model, block, rest, point)
+        else:
+            stage = _shared_stage(model, block, rest, point)
+            anchors = model.owner[block].anchors
+            if anchors and block.scale is None:
+                stage = replace(stage, pooling=_pooling(stages[anchors], point))
+            stages[block] = stage
+    return Transport(model, point, tuple(stages[block] for block in model.blocks))
+
+
+def _anchor_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> Stage:
+    q, inner = model.grouped.index(model.owner[block]), slice(model.n_outer, model.n_shared)
+    earlier = [slot.anchors for slot in model.grouped[:q] if slot.anchors]
+    local = tuple((other, rest.local[:, q, r].copy()) for r, other in enumerate(earlier))
+    curvature, cross = np.maximum(rest.local[:, q, q], 0), rest.cross[:, q, inner].copy()
+    score = rest.gradient[block.span] + curvature * point[block.span] + cross @ point[inner]
+    score += sum(weight * point[other.span] for other, weight in local)
+
+    rest.add_prior(model, block, point)
+    pivot, slope = rest.local[:, q, q], rest.gradient[block.span]
+    gain = rest.cross[:, q] / pivot[:, None]
+    rest.shared -= gain.T @ rest.cross[:, q]
+    rest.gradient[: model.n_shared] -= slope @ gain
+    for r, (other, weight) in enumerate(local):
+        rest.gradient[other.span] -= weight * slope / pivot
+        rest.cross[:, r] -= weight[:, None] * gain
+        rest.local[:, r, :q] -= (weight / pivot)[:, None] * rest.local[:, q, :q]
+    return Stage(block, "partial", point[block.span], 1.0, None, curvature, score, cross, local)
+
+
+def _shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> Stage:
+    own, before = block.span, slice(model.n_outer, block.start)
+    curvature, basis = np.linalg.eigh(rest.shared[own, own])
+    basis *= np.where(basis[0] < 0, -1, 1)
+    curvature, cross = np.maximum(curvature, 0), basis.T @ rest.shared[own, before]
+    score = rest.gradient[own] @ basis + curvature * (point[own] @ basis) + cross @ point[before]
+    stage = Stage(
+        block,
+        "partial",
+        point[own],
+        1.0,
+        basis if block.size > 1 else None,
+        curvature,
+        score,
+        cross,
+    )
+    if block.scale is None:
+        slope, precision = fixed_prior_derivatives(model, block, point)
+        pull = (slope + precision[0] * point[own]) @ basis
+        stage = replace(stage, prior_precision=float(precision[0]), prior_pull=pull)
+
+    rest.add_prior(model, block, point)
+    gain = np.linalg.solve(rest.shared[own, own], rest.shared[own, before])
+    rest.shared[before, before] -= rest.shared[before, own] @ gain
+    rest.gradient[before] -= rest.gradient[own] @ gain
+    return stage
+
+
+def _pooling(anchors: Stage, point: Array) -> tuple[Block, float]:
+    """The one sampling variance that, in every group, would give the anchors' mean its precision."""
+    assert anchors.block.scale is not None and anchors.curvature is not None
+    variance = np.exp(2 * point[anchors.block.scale.start])
+    precision = np.mean(anchors.curvature / (1 + anchors.curvature * variance))
+    return anchors.block.scale, max(1 / max(precision, 1e-9 / variance) - variance, 0.0)
