@@ -5,7 +5,7 @@ from typing import Any
 
 from gdpar import checks, limits
 from gdpar.arrays import Seed
-from gdpar.diagnostics.information import information_warnings
+from gdpar.checking.information import information_warnings
 from gdpar.errors import GdparDiagnosticWarning, GdparUnsupportedFeatureError, warn
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import sample

@@ -9,8 +9,8 @@ import pandas as pd
 
 from gdpar.arrays import Array
 from gdpar.design.design import Design
-from gdpar.diagnostics.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
-from gdpar.diagnostics.mixing import mixing
+from gdpar.checking.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
+from gdpar.checking.mixing import mixing
 from gdpar.inference.independence import WORST_LAG, run_independence, tune
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal

@@ -12,8 +12,8 @@ from gdpar.arrays import Array
 from gdpar.backends.base import Program
 from gdpar.design.design import Design
 from gdpar.design.identify import IdentifiabilityReport
-from gdpar.diagnostics.convergence import Diagnostics
-from gdpar.diagnostics.information import contraction
+from gdpar.checking.convergence import Diagnostics
+from gdpar.checking.information import contraction
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.inference.sampling import Draws

@@ -53,7 +53,7 @@ def diagnose(
 
     Args:
         labels: The parameters' names.
-        mixing: Their columns from ``gdpar.diagnostics.mixing.mixing``.
+        mixing: Their columns from ``gdpar.checking.mixing.mixing``.
         stats: The sampler's arrays of shape (chains, draws). ``divergent``, ``treedepth`` and
             ``energy`` are judged where present.
         max_treedepth: The depth at which NUTS had to stop.
