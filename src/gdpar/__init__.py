@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "fitting": ["gdpar"],
     "results.fit": ["Fit"],
+    "families.custom": ["gdpar_family_custom", "gdpar_family_custom_K"],
     "families.resolve": ["gdpar_family", "gdpar_family_multi"],
     "design.identify": ["gdpar_check_identifiability"],
     "errors": [

@@ -134,11 +134,11 @@ class Family(ABC):
 
     def cdf(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
         """P(Y <= y)."""
-        return self._evaluate(self._cdf, y, etas, trials)
+        return np.clip(self._evaluate(self._cdf, y, etas, trials), 0, 1)
 
     def cdf_below(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
         """P(Y < y)."""
-        return self._evaluate(self._cdf_below, y, etas, trials)
+        return np.clip(self._evaluate(self._cdf_below, y, etas, trials), 0, 1)
 
     def deviance(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
         """Twice the log density lost against the best mean for y, at the given dispersion."""

@@ -6,8 +6,10 @@ from html import escape
 from typing import Any
 
 from gdpar import checks
+from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families.base import STATE_VERSION, Family
+from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.links import LINKS, Link
 from gdpar.families.registry import FAMILIES
 from gdpar.families.slots import DID_STATUSES, Identifiability, Slot
@@ -184,12 +186,17 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
     try:
         if state["version"] != STATE_VERSION:
             raise ValueError(f"its format is {state['version']!r}, not {STATE_VERSION}")
-        family = FAMILIES[state["key"]]
+        if state["key"] == CustomFamily.key:
+            family: Family = assemble(
+                state["name"], state["links"][0], Snippets(**state["snippets"])
+            )
+        else:
+            family = FAMILIES[state["key"]]
         slots = family.definitions
         links = [_link("the family", *pair) for pair in zip(slots, state["links"], strict=True)]
         declared = dict(zip(family.slots, state["identifiability"], strict=True))
         return _overridden(replace(family, name=str(state["name"]), links=tuple(links)), declared)
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise GdparInputError(
             f"The saved family cannot be read ({error}). It is damaged, or from a newer gdpar."
         ) from error

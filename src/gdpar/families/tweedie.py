@@ -75,7 +75,7 @@ class Tweedie(Family):
     def _cdf(self, y: Array, given: Given) -> Array:
         rate, alpha, scale = _compound(given)
         total = np.exp(-rate) + positive_cdf(np.maximum(y, 0) / scale, rate, alpha)
-        return (y >= 0) * np.minimum(total, 1)
+        return (y >= 0) * total
 
     def _cdf_below(self, y: Array, given: Given) -> Array:
         return (y > 0) * self._cdf(y, given)

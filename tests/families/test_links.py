@@ -1,0 +1,46 @@
+import pickle
+
+import numpy as np
+import pytest
+import stanli
+from scipy import special
+
+from gdpar.families.links import LINKS, LOGIT, PROBIT
+from gdpar.families.special import LOG_ROOT_2PI, stirling_error
+
+ETA = np.array([-3, -0.4, 0, 1.1, 2.5])
+each_link = pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+
+
+@each_link
+def test_inverse_and_jacobian(link):
+    np.testing.assert_allclose(link.link(link.inverse(ETA)), ETA, atol=1e-10)
+    slope = (link.inverse(ETA + 1e-5) - link.inverse(ETA - 1e-5)) / 2e-5
+    np.testing.assert_allclose(link.log_jacobian(ETA), np.log(slope), atol=1e-6)
+    assert link.log_jacobian(1.1) == pytest.approx(link.log_jacobian(ETA)[3])
+    assert tuple(link.inverse(np.array([-1e4, 1e4]))) == pytest.approx(
+        np.clip((-1e4, np.inf if link.name == "log" else 1e4), *link.bounds)
+    )
+    assert pickle.loads(pickle.dumps(link)) is link
+
+
+@each_link
+def test_stan_text_equals_numpy(link):
+    both = f"append_row({link.stan_inverse('x + 1')}, {link.stan_log_jacobian('x + 1')})"
+    function = stanli.Function(
+        "f", stan_code=f"functions {{ vector f(vector x) {{ return {both}; }} }}"
+    )
+    expected = np.append(link.inverse(ETA), link.log_jacobian(ETA))
+    np.testing.assert_allclose(function(x=ETA - 1), expected, atol=1e-14)
+
+
+def test_probit_keeps_its_tails():
+    assert PROBIT.rescale(np.array([30.0]), LOGIT) == pytest.approx(-special.log_ndtr(-30))
+
+
+@pytest.mark.parametrize("size", [10, 5000])
+@pytest.mark.parametrize(("low", "high"), [(1e-200, 1), (0.01, 100), (8, 100), (1, 1000)])
+def test_stirling_error_completes_log_gamma(size, low, high):
+    x = np.geomspace(low, high, size)
+    log_gamma = (x - 0.5) * np.log(x) - x + LOG_ROOT_2PI + stirling_error(x)
+    np.testing.assert_allclose(log_gamma, special.gammaln(x), rtol=1e-14, atol=2e-14)
