@@ -66,5 +66,5 @@ def natural_spline(x: Array, knots: list[float]) -> Array:
     curvature = BSpline(padded, functions, 3)(ends, nu=2)
     free = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
     spline = BSpline(padded, functions @ free, 3)
-    nearest = np.clip(x, *ends)
+    nearest = np.clip(x, ends[0], ends[1])
     return spline(nearest) + (x - nearest)[:, None] * spline(nearest, nu=1)

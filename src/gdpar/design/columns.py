@@ -91,7 +91,7 @@ class Layout:
                 else:
                     lenders.add(owner)
         # A factor's contrasts together with its absence are all of its levels.
-        for factor in factors:
+        for factor in reversed(factors):
             for contrasts, full in list(pieces):
                 if factor not in contrasts and (contrasts | {factor}, full) in pieces:
                     del pieces[contrasts, full], pieces[contrasts | {factor}, full]

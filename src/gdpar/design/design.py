@@ -13,7 +13,7 @@ from gdpar.design.columns import Layout, Levels
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, available, refuse_gaps
 from gdpar.design.labels import Labels, recode
-from gdpar.design.request import Request, covariates, offset_of, predictors
+from gdpar.design.request import Request, covariates, formulas, offset_of, predictors
 from gdpar.design.rows import Rows, SlotRows
 from gdpar.design.scaling import Terms
 from gdpar.errors import GdparInputError
@@ -211,6 +211,9 @@ class Design:
             dropped=storage.unpack_index(header["dropped"], arrays),
             arguments=dict(header["arguments"]),
         )
+        stored = [tuple(terms.formula for terms in slot.parts()) for slot in design.slots]
+        if stored != [formulas(slot) for slot in spec.slots]:
+            raise ValueError("its terms are not those of its model")
         # Listing the names parses every formula, so a forbidden one is refused on loading.
         if absent := {*design.variables} - {*design.data.columns}:
             raise ValueError(f"its data lack {min(absent)!r}")

@@ -1,7 +1,6 @@
 """The values of formula expressions. Whatever depends on the training rows is remembered."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +72,7 @@ class Evaluator:
         self.learning = memory is None
         self.memory: dict[str, Any] = {} if memory is None else memory
         self._values: dict[str, Column] = {}
+        self._basis_columns = 0
 
     def gaps(self, expressions: Iterable[Node]) -> dict[str, Array]:
         """Evaluate ``expressions``; for each that is not finite everywhere, a mask of the rows."""
@@ -204,8 +204,9 @@ class Evaluator:
         if name in ("C", "factor", "as.factor", "relevel"):
             return self._factor(node, **given)
         value = self.value(given["x"])
-        if name == "as.numeric" and isinstance(value, Labels) and value.origin == "text":
-            value = replace(value, origin="declared")
+        if name == "as.numeric" and isinstance(value, Labels):
+            numbers = parse_levels(value)[value.codes]
+            value = value if np.isnan(numbers).any() else numbers
         x = self._as_number(value, given["x"])
         if name in (*SUMMARIES, "center", "scale", "poly", "bs", "ns"):
             return self._stateful(node, np.broadcast_to(_finite(x), len(self.index)), given)
@@ -252,7 +253,7 @@ class Evaluator:
         default = 1 if name == "poly" else 3
         degree = checks.count("degree", self._option(given.get("degree"), default), 1, _MAX_DEGREE)
         if name == "poly":
-            limits.check_design_size(len(x), degree, node.text)
+            self._reserve(node, degree)
             if self._option(given.get("raw"), False):
                 return x[:, None] ** np.arange(1, degree + 1)
             return bases.polynomial(
@@ -260,8 +261,12 @@ class Evaluator:
             )
         least = degree if name == "bs" else 1
         knots = self._remember(node, lambda: self._learn_knots(x, least, given))
-        limits.check_design_size(len(x), len(knots) - 2 + least, node.text)
+        self._reserve(node, len(knots) - 2 + least)
         return bases.b_spline(x, knots, degree) if name == "bs" else bases.natural_spline(x, knots)
+
+    def _reserve(self, node: Node, columns: int) -> None:
+        self._basis_columns += columns
+        limits.check_design_size(len(self.index), self._basis_columns, node.text)
 
     def _learn_scale(self, name: str, x: Array, given: dict[str, Node]) -> list[float]:
         """As in R, ``center`` and ``scale`` are each TRUE, FALSE or the number to use."""

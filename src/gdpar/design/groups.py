@@ -9,7 +9,7 @@ import pandas as pd
 from gdpar import checks, limits
 from gdpar.arrays import Array
 from gdpar.design.evaluate import Evaluator
-from gdpar.design.labels import check_spelling, rows_phrase
+from gdpar.design.labels import Labels, check_spelling, rows_phrase
 from gdpar.errors import GdparInputError
 from gdpar.spec.terms import parse_terms
 from gdpar.spec.tree import Node, column
@@ -56,7 +56,8 @@ def one_row_each(
     first = np.zeros(group.max() + 1, dtype=np.intp)
     first[group[~repeated]] = np.flatnonzero(~repeated)
     for name in names:
-        values = getattr(sample.columns[name], "codes", sample.columns[name]).astype(float)
+        held = sample.columns[name]
+        values = (held.codes if isinstance(held, Labels) else held).astype(float)
         varies = np.abs(values - values[first][group]) > 1e-9 * np.ptp(values)
         if varies.any():
             raise GdparInputError(

@@ -181,7 +181,7 @@ class _Check:
                 continue
             a, whole = self.plain_parts(i)[0], tests.get(self.name(i), GramTest())
             additive = self.test([a]) if a.labels and a.labels != whole.column_labels else whole
-            figures = vars(additive) | {
+            figures: dict[str, Any] = vars(additive) | {
                 "passed": whole.passed,
                 "collinear_directions": whole.collinear_directions,
             }
@@ -271,8 +271,9 @@ def check_design(
         places = "; ".join(f"in {name}, {test.culprits()}" for name, test in aliased.items())
         message = (
             f"These columns, alone or combined, are constant within each level of "
-            f"{design.group_name!r}, so the groups' references absorb them: {places}. Take them out "
-            'of the formula; to model the references by such a covariate z, pass group_covariates="~ z".'
+            f"{design.group_name!r}, so the groups' references absorb them: {places}. Take them "
+            "out of the formula. To model the references by such a covariate z, pass "
+            'group_covariates="~ z".'
         )
         raise GroupAliasingError(message, report=check.report(aliased, message))
     if checks.flag("skip_id_check", skip):

@@ -49,7 +49,7 @@ def learn_design(
     na_action: str = NA_ACTION,
     autoscale: bool = True,
 ) -> tuple[Design, Rows]:
-    """The design of ``spec`` on ``data``, and the training rows. ``families`` go with the outcomes."""
+    """The design of ``spec`` on ``data``, and the training rows. Each outcome has one family."""
     checks.choice("na_action", na_action, ("raise", "drop"))
     autoscale = checks.flag("autoscale", autoscale)
     table = as_table(data)

@@ -1,9 +1,9 @@
 """The results of identifiability checks."""
 
 from dataclasses import dataclass
-from html import escape
 
 from gdpar.design.labels import listing
+from gdpar.display import Displayed, View
 from gdpar.families.slots import ParamSpec
 
 
@@ -62,7 +62,7 @@ class FamilyCheck:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class IdentifiabilityReport(GramTest):
+class IdentifiabilityReport(Displayed, GramTest):
     """Whether the data can tell the model's coefficients apart.
 
     ``per_slot`` has the test of each slot with terms; the top-level figures are their extremes.
@@ -77,12 +77,10 @@ class IdentifiabilityReport(GramTest):
     c4_bis: CoordinateTests | None = None
     did_pre_fit: FamilyCheck | None = None
 
-    def __repr__(self) -> str:
-        lines = [f"<gdpar identifiability report: {'passed' if self.passed else 'failed'}>"]
-        for name, test in self.per_slot.items():
-            condition = f"condition number {test.condition_number:.3g}"
-            lines.append(f"  {name}: {len(test.column_labels)} columns, {condition}")
-        return "\n".join([*lines, self.message])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
+    def _view(self) -> View:
+        fields = {
+            name: f"{len(test.column_labels)} columns, condition number {test.condition_number:.3g}"
+            for name, test in self.per_slot.items()
+        }
+        verdict = "passed" if self.passed else "failed"
+        return View(f"Identifiability check: {verdict}", fields, notes=[self.message])

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NoReturn
 
 import numpy as np
 
@@ -80,10 +81,11 @@ def _check_function(call: Node) -> None:
         refuse(call.text, f"write {method}({owner}), which keeps its training value for new data.")
     if call.value == "offset":
         refuse(call.text, "an offset takes one argument and is added to the other terms with +.")
+    name = call.value[:40]
     refuse(
         call.text,
-        f"a formula cannot call {call.value[:40]!r}.{checks.suggestion(call.value[:40], SIGNATURES)}"
-        f" Compute the term as a column of the data, or use one of: {', '.join(SIGNATURES)}.",
+        f"a formula cannot call {name!r}.{checks.suggestion(name, SIGNATURES)} Compute the term "
+        f"as a column of the data, or use one of: {', '.join(SIGNATURES)}.",
     )
 
 
@@ -125,14 +127,16 @@ class _Expansion:
         if node.text in ("0", "-1"):
             self.refuse_intercept()
         if node.kind == "prefix":
-            refuse(node.text, f"write arithmetic inside I(), as in I({node.text}).")
+            self.refuse_arithmetic(node)
         if node.kind != "chain":
             self.expressions.setdefault(node.text, _checked(node))
             return {frozenset([node.text]): None}
+        if node.value[0] not in ("+", "-", "|", "||") and node.args[0].kind == "literal":
+            self.refuse_arithmetic(node)
         terms = self.expand(node.args[0])
         for operator, right in zip(node.value, node.args[1:], strict=True):
             terms = self.combine(terms, operator, right, node)
-            self.check_size(len(terms.keys()) - (_INTERCEPT in terms))
+            self.check_size(len(terms) - (_INTERCEPT in terms))
         return terms
 
     def combine(self, left: _Terms, operator: str, node: Node, chain: Node) -> _Terms:
@@ -147,7 +151,7 @@ class _Expansion:
         if operator not in ("+", "-", "*", ":", "/", "%in%") or (
             operator not in "+-" and node.kind == "literal"
         ):
-            refuse(chain.text, f"write arithmetic inside I(), as in I({chain.text}).")
+            self.refuse_arithmetic(chain)
         right = self.expand(node)
         if operator == "+":
             left.update(right)
@@ -164,7 +168,7 @@ class _Expansion:
 
     def power(self, base: _Terms, order: Node, chain: Node) -> _Terms:
         if not (isinstance(order.value, float) and order.value.is_integer() and order.value >= 1):
-            refuse(chain.text, f"write arithmetic inside I(), as in I({chain.text}).")
+            self.refuse_arithmetic(chain)
         terms = base
         for _ in range(min(int(order.value), len(base)) - 1):
             terms = terms | self.cross(terms, base)
@@ -186,7 +190,10 @@ class _Expansion:
         remedy = "Use fewer covariates or interactions."
         limits.check_limit(terms, limits.DESIGN_COLUMNS, "The formula", "terms or more", remedy)
 
-    def refuse_intercept(self) -> None:
+    def refuse_arithmetic(self, node: Node) -> NoReturn:
+        refuse(node.text, f"write arithmetic inside I(), as in I({node.text[:120]}).")
+
+    def refuse_intercept(self) -> NoReturn:
         refuse(self.text, "the intercept is theta_ref and cannot be removed. Drop the -1 or 0.")
 
 
