@@ -131,7 +131,7 @@ class _Expansion:
         if node.kind != "chain":
             self.expressions.setdefault(node.text, _checked(node))
             return {frozenset([node.text]): None}
-        if node.value[0] not in ("+", "-", "|", "||") and node.args[0].kind == "literal":
+        if set(node.value) - {"+", "-", "|", "||"} and node.args[0].kind == "literal":
             self.refuse_arithmetic(node)
         terms = self.expand(node.args[0])
         for operator, right in zip(node.value, node.args[1:], strict=True):
