@@ -257,3 +257,10 @@ def test_the_design_keeps_a_private_copy(learn, data):
     assert list(design.data.columns) == ["y", "x", "f", "z"]
     assert_array_equal(design.data.x, before.x)
     assert_array_equal([rows.y[0], rows.weights], [before.y, before.z])
+
+
+def test_bands_are_levels_but_a_detection_limit_is_not(learn, data):
+    design, _ = learn(data.assign(x=["<1", "1-2", ">2", "<1"] * 10))
+    assert design.slots[0].a.names == ("x[T.<1]", "x[T.>2]")
+    with pytest.raises(GdparInputError, match="numbers as text: '<1' in 1 row"):
+        learn(data.assign(x=["<1", *data.k[1:]]))

@@ -13,7 +13,7 @@ import pandas as pd
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
 
-_NUMBER = re.compile(r"[-+−(<>$€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d+)?[%‰$€£¥)\s]{0,3}")
+_NUMBER = re.compile(r"[-+−($€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d+)?[%‰$€£¥)\s]{0,3}")
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
 
 
