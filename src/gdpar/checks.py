@@ -18,7 +18,8 @@ def reject(name: str, value: Any, expected: str) -> NoReturn:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
+    is_real: bool = isinstance(value, Real) and not isinstance(value, bool)
+    return is_real and abs(value) < math.inf
 
 
 def count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:

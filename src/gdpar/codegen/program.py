@@ -18,7 +18,7 @@ def write_program(likelihood: Likelihood, transport: Transport) -> Program:
     write_parameters(transport, code)
     for outcome in likelihood.outcomes:
         _write_outcome(outcome, transport, code)
-    shapes = {
+    shapes: dict[str, tuple[int, ...]] = {
         f"{block.name}_z": () if block.is_scalar else (block.size,)
         for block in transport.model.blocks
     }
@@ -39,7 +39,7 @@ def _write_outcome(outcome: Outcome, transport: Transport, code: Code) -> None:
     code.extend(outcome.family.stan(place))
     if outcome.constant:
         code.model.append(
-            f"target += {code.declare('real', f'jacobian{suffix}', outcome.constant)};"
+            f"target += {code.declare('real', f'log_jacobian{suffix}', outcome.constant)};"
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.newton import Local, Newton
-from gdpar.inference.quadratic import Factor, Quadratic
+from gdpar.inference.quadratic import Factor, Quadratic, fixed_prior_derivatives
 from gdpar.model.blocks import Block
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
@@ -29,6 +29,7 @@ class Centre:
     data: Quadratic
     spread: Array
     shrinkage: dict[Block, float]  # per learned block, the share of it that the data decide
+    vagueness: dict[str, float]
 
 
 def find_centre(likelihood: Likelihood) -> Centre:
@@ -54,8 +55,8 @@ def find_centre(likelihood: Likelihood) -> Centre:
         if blurs is not None and remaining < SETTLED:
             break
         if blurs is not None or remaining < 10 * model.dim:
-            blurs = _blurs(likelihood, local, blurs)
-    return Centre(local.point, local.data, spread, shrinkage)
+            blurs = _blurs(local, blurs)
+    return Centre(local.point, local.data, spread, shrinkage, _vagueness(model, local))
 
 
 def _share(model: Model, block: Block, local: Local) -> float:
@@ -95,22 +96,47 @@ def _scale_step(model: Model, block: Block, point: Array, share: float) -> tuple
     return GRID[best] + GRID_STEP * (right - left) / (2 * bend), min(GRID_STEP / bend**0.5, 2.0)
 
 
-def _blurs(likelihood: Likelihood, local: Local, earlier: list[Array] | None) -> list[Array]:
-    """Each row's posterior standard deviation of its first predictor."""
-    model, blurs = likelihood.model, []
-    for k, (outcome, terms) in enumerate(
-        zip(likelihood.outcomes, local.expansion.terms, strict=True)
-    ):
-        slot, (span, columns, rates) = outcome.predictors[0].slot, terms.jacobians[0]
-        q = model.grouped.index(slot) if slot.anchors else None
-        rate = 0.0 if q is None else rates[q]
-        blur = np.sqrt(local.factor.variance(span, columns, q, rate, outcome.rows.group))
+def _predictor_sd(local: Local, coordinate: int, position: int) -> Array:
+    """Each row's posterior standard deviation of one slot's predictor."""
+    likelihood = local.expansion.likelihood
+    outcome = likelihood.outcomes[coordinate]
+    slot = outcome.predictors[position].slot
+    span, columns, rates = local.expansion.terms[coordinate].jacobians[position]
+    q = likelihood.model.grouped.index(slot) if slot.anchors else None
+    rate = 0.0 if q is None else rates[q]
+    return np.sqrt(local.factor.variance(span, columns, q, rate, outcome.rows.group))
+
+
+def _blurs(local: Local, earlier: list[Array] | None) -> list[Array]:
+    blurs = []
+    for k, outcome in enumerate(local.expansion.likelihood.outcomes):
+        blur = _predictor_sd(local, k, 0)
         if not outcome.family.normal:
             # Two points stand for a normal only while the density is nearly quadratic between them.
-            blur = np.minimum(blur, 1.5 * slot.unit)
+            blur = np.minimum(blur, 1.5 * outcome.predictors[0].slot.unit)
             blur = blur if earlier is None else (2 * blur + earlier[k]) / 3
         blurs.append(blur)
     return blurs
+
+
+def _vagueness(model: Model, local: Local) -> dict[str, float]:
+    """For each later slot, its spread on the link scale that other parameters share.
+
+    A zero share or an extra dispersion known only to ±s is just 1/s standard deviations from
+    vanishing. There the likelihood turns flat, and holds mass far from the quadratic's.
+    """
+    found = {}
+    for slot in model.slots:
+        if slot.position and slot.spec.modelled:
+            sd = _predictor_sd(local, slot.spec.coordinate, slot.position)
+            found[slot.prefix[:-1]] = float(np.sqrt(np.mean(sd**2)))
+        elif slot.position:
+            at = slot.reference.start
+            _, prior = fixed_prior_derivatives(model, slot.reference, local.point)
+            alone = 1 / (local.data.shared[at, at] + prior[0])
+            shared = np.square(local.factor.root[at]).sum() - alone
+            found[slot.prefix[:-1]] = float(np.sqrt(max(shared, 0)))
+    return found
 
 
 def _require_noise(model: Model, point: Array) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gdpar.arrays import Array
+from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import Run, Settings
 from gdpar.progress import progress
@@ -20,9 +21,10 @@ from gdpar.progress import progress
 PILOT = 400
 PILOT_ROUNDS = 4
 GOOD_LAG = 1.8  # steps per effective draw at which a proposal needs no more tuning
-WORST_LAG = 20.0
+WORST_LAG = 10.0
+MOST_VAGUE = 0.25  # see `Centre.vagueness`
 BURN_IN = 10  # kept steps dropped from the start of each chain
-LONGEST_STAY = 0.01  # share of a run that one state may fill
+LONGEST_STAY = 0.005  # share of a run that one state may fill
 BATCH_VALUES = 1 << 18
 BATCH_CELLS = 1 << 25
 THREAD_CELLS = 1 << 26  # below this much work, threads cost more than they save
@@ -60,12 +62,23 @@ def tune(proposal: Proposal, generator: np.random.Generator) -> Pilot:
     return best
 
 
+def objection(posterior: Posterior) -> str | None:
+    """Why this posterior could hold mass that no proposal would reach, if it could."""
+    if not all(family.native for family in posterior.model.families):
+        return "the shape of a custom likelihood is unknown"
+    for name, spread in posterior.centre.vagueness.items():
+        if spread > MOST_VAGUE:
+            return f"the data say too little about {name}"
+    return None
+
+
 def run_independence(pilot: Pilot, settings: Settings, generator: np.random.Generator) -> Run:
     posterior = pilot.proposal.posterior
     work = posterior.likelihood.size + 10 * posterior.model.dim
-    # When a step costs next to nothing, a second one buys nearly independent draws.
-    stride = max(math.ceil(min(pilot.lag, WORST_LAG) / GOOD_LAG), 2 if work < 400 else 1)
-    stride *= settings.thin or 1
+    # A pilot understates rare long stays, more so the larger its lag. And when a step costs
+    # next to nothing, twice the steps buy nearly independent draws.
+    stride = max(1, math.ceil(2.5 * (min(pilot.lag, WORST_LAG) - 1)))
+    stride *= (2 if work < 400 else 1) * (settings.thin or 1)
     steps = (BURN_IN + settings.draws) * stride
     values = np.empty((posterior.model.dim, settings.chains, settings.draws))
     stats = {name: np.empty(values.shape[1:]) for name in ("lp", "accept_stat", "log_weight")}

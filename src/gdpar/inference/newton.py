@@ -50,7 +50,7 @@ class Newton:
     def log_prior(self, point: Array) -> float:
         total = 0.0
         for block in self.penalised:
-            total += self.model.block_log_prior(block, point)
+            total += float(self.model.block_log_prior(block, point))
             for bound in block.prior.bounds if block.prior else ():
                 if np.isfinite(bound):  # the barrier of `fixed_prior_derivatives`
                     total += np.log(abs(point[block.start] - bound))

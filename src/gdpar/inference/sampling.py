@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
-from gdpar.design.design import Design
 from gdpar.checking.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
 from gdpar.checking.mixing import mixing
-from gdpar.inference.independence import WORST_LAG, run_independence, tune
+from gdpar.design.design import Design
+from gdpar.inference.independence import WORST_LAG, objection, run_independence, tune
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import TREE_DEPTH, Run, Settings
@@ -84,14 +84,16 @@ def sample(
 def _runs(
     proposal: Proposal, settings: Settings, generator: np.random.Generator, attempts: list[str]
 ) -> Iterator[Run]:
-    native = all(family.native for family in proposal.posterior.model.families)
-    if settings.sampler == "independence" or (settings.sampler == "auto" and native):
-        pilot = tune(proposal, generator)
-        if pilot.lag <= WORST_LAG or settings.sampler == "independence":
-            yield run_independence(pilot, settings, generator)
+    if settings.sampler == "independence":
+        yield run_independence(tune(proposal, generator), settings, generator)
+        return
+    if settings.sampler == "auto":
+        if reason := objection(proposal.posterior):
+            attempts.append(f"independence: {reason}.")
+        elif (pilot := tune(proposal, generator)).lag > WORST_LAG:
+            attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps for each draw.")
         else:
-            attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps per draw.")
-    if settings.sampler != "independence":
-        from gdpar.inference.nuts import nuts_runs  # most fits never load Stan
+            yield run_independence(pilot, settings, generator)
+    from gdpar.inference.nuts import nuts_runs  # most fits never load Stan
 
-        yield from nuts_runs(proposal, settings, generator)
+    yield from nuts_runs(proposal, settings, generator)

@@ -215,7 +215,7 @@ def _shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> 
 
 
 def _pooling(anchors: Stage, point: Array) -> tuple[Block, float]:
-    """The one sampling variance that, in every group, would give the anchors' mean its precision."""
+    """The one sampling variance that, in every group, gives the anchors' mean its precision."""
     assert anchors.block.scale is not None and anchors.curvature is not None
     variance = np.exp(2 * point[anchors.block.scale.start])
     precision = np.mean(anchors.curvature / (1 + anchors.curvature * variance))

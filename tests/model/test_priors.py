@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from shapes import QUADRATIC, general_data, problem_of
+
+import gdpar
+
+
+def used(**arguments):
+    return dict(problem_of(general_data(), **arguments).model.prior.used)
+
+
+def test_literal_defaults_are_those_of_r():
+    prior = gdpar.gdpar_prior(autoscale=False)
+    assert used(formula="y ~ x1", prior=prior) == {
+        "theta_ref": "normal(0, 2.5)",
+        "sigma_a": "student_t(3, 0, 1)",
+        "sigma": "student_t(3, 0, 2.5)",
+    }
+
+
+def test_written_priors_are_literal_and_reach_their_slots():
+    prior = gdpar.gdpar_prior(
+        theta_ref="normal(7, 3)", phi="exponential(2)", priors_by_kind={"logit_pi": "normal(-1, 1)"}
+    )
+    found = used(formula="k ~ 1", family="zinb", prior=prior)
+    assert found == {
+        "theta_ref": "normal(7, 3)",
+        "phi": "exponential(2)",
+        "pi (logit scale)": "normal(-1, 1)",
+    }
+
+
+def test_a_prior_that_nothing_takes_is_reported():
+    with pytest.warns(gdpar.GdparWarning, match="sigma_b"):
+        used(formula="y ~ x1", prior=gdpar.gdpar_prior(sigma_b="normal(0, 1)"))
+
+
+def test_anchors():
+    data = general_data()
+    model = {"formula": gdpar.gdpar_bf("y ~ W(x1)", "sigma ~ x2"), "W": QUADRATIC}
+
+    def anchors(**arguments):
+        return [slot.anchor for slot in problem_of(data, **model, **arguments).model.slots]
+
+    assert anchors() == [0, 0]
+    assert anchors(prior=gdpar.gdpar_prior(theta_ref="normal(4, 1)")) == [4, 0]
+    assert anchors(anchor={"sigma": 2, "mu": 1}) == anchors(anchor=[1, 2]) == [1, 2]
+    np.testing.assert_allclose(anchors(anchor="empirical_y"), [data.y.mean(), 0])
+
+
+@pytest.mark.parametrize(
+    "anchor", ["mean", np.nan, True, None, [1, 2], {"sigma": 1}, ["a"], [[1], []]]
+)
+def test_bad_anchor(anchor):
+    with pytest.raises(gdpar.GdparInputError, match="anchor"):
+        problem_of(general_data(), formula="y ~ W(x1)", W=QUADRATIC, anchor=anchor)
