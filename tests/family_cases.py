@@ -61,7 +61,7 @@ SCIPY = {
 
 @dataclass
 class Case:
-    """A family on one covariate. Slot k has its typical value, plus q[k] times 1 or the covariate."""
+    """One covariate. Slot k has its typical value, plus q[k] times 1 or the covariate."""
 
     family: Family
     modelled: tuple[bool, ...]

@@ -88,3 +88,10 @@ def test_cmdstan_equals_numpy(tmp_path):
         return row[0], row[1:]
 
     assert_matches_numpy(cases, log_prob_grad)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_separated_rows_keep_a_finite_gradient(link):
+    case = Case(gdpar_family("bernoulli", link), (True,))
+    case.y = 1.0 * (case.x > 0)
+    assert_matches_numpy([case], on_stanli([case]), q=(60, 0, 0))

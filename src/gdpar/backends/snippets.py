@@ -1,5 +1,6 @@
 """A custom family's Stan statements, as Stan functions and as functions of NumPy arrays."""
 
+import atexit
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Snippets:
         return tuple(name for name in ("sigma_y", "phi") if re.search(rf"\b{name}\s*\[\s*1", text))
 
     def function(self, block: str, suffix: str = "") -> tuple[str, str]:
-        """The name and text of a Stan function of y (unless it draws y) and the link-scale slots."""
+        """The name and text of a Stan function of y (unless it draws y) and the slots."""
         returns, name, result = {
             "stan_loglik_block": ("void", f"custom{suffix}_lp", ""),
             "stan_log_lik_block": ("real", f"custom_log_lik{suffix}", "log_lik"),
@@ -138,6 +139,9 @@ def _model(program: str, y: tuple[float, ...]) -> Any:
     import stanli
 
     return stanli.Model(mir=_compiled(program), data={"n": len(y), "y": list(y)})
+
+
+atexit.register(_model.cache_clear)  # stanli cannot free a model once it is itself unloaded
 
 
 def _gradient(model: Any, etas: Array) -> Array | None:

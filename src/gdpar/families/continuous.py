@@ -273,7 +273,7 @@ class Beta(Family):
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
         ratio = share @ (y - mu) ** 2 / (share @ (mu * (1 - mu)))
-        return (1 / np.clip(ratio, 1e-12, 0.9) - 1,)
+        return (float(1 / np.clip(ratio, 1e-12, 0.9) - 1),)
 
     def _stan(self, site: Site, code: Code) -> None:
         log_y = site.vector(code, "log_y", np.log(site.y))

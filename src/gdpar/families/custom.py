@@ -73,7 +73,8 @@ class CustomFamily(Family):
         if not (y.size and np.isfinite(y).all()):
             return np.isfinite(y), "finite numbers"
         densities = self.logpdf(y[:, None], list(self._trial_etas(y)))
-        return np.isfinite(densities).any(axis=1), "values to which its Stan code gives a density"
+        possible = np.asarray(np.isfinite(densities).any(axis=1))
+        return possible, "values to which its Stan code gives a density"
 
     def _disagreement(self, y: Array) -> str | None:
         """Sampling uses one density block and LOO the other, so only constants may differ."""

@@ -91,8 +91,9 @@ def _log_cloglog(eta: Any) -> Any:
 
 _LOG_EXPIT = _Map(lambda eta: -softplus(-eta), "log_inv_logit({0})")
 _LOGISTIC_SLOPE = "log_inv_logit({0}) + log1m_inv_logit({0})"
-# erfc keeps both tails of the normal, where Phi rounds to 0 or 1.
-_NORMAL_BELOW, _NORMAL_ABOVE = "erfc(-({0}) / sqrt2())", "erfc(({0}) / sqrt2())"
+# erfc keeps both tails of the normal, where Phi rounds to 0 or 1. It underflows past 37.
+_NORMAL_ABOVE = "erfc(fmin(fmax({0}, -37), 37) / sqrt2())"
+_NORMAL_BELOW = _NORMAL_ABOVE.replace("erfc(", "erfc(-")
 
 IDENTITY = Link(
     "identity",

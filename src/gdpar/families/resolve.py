@@ -29,7 +29,7 @@ def gdpar_family(
             ``"tweedie"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``,
             ``"zip"``, ``"zinb"``, ``"hurdle_poisson"`` or ``"hurdle_neg_binomial_2"``.
         link: The link of ``mu``, if not the usual one: any of ``"identity"``, ``"log"``,
-            ``"softplus"``, ``"logit"``, ``"probit"`` and ``"cloglog"`` that keeps it in its support.
+            ``"softplus"``, ``"logit"``, ``"probit"`` and ``"cloglog"`` that suits its support.
         did_override: ``{slot: {field: value}}`` for the fields ``did_status``, ``did_condition``
             and ``did_reference``. It changes what is reported on identifiability, not the model.
     """

@@ -68,7 +68,7 @@ class Site:
 
     def add_constant(self, code: Code, name: str, by_row: Array) -> None:
         """Add the terms that hold no parameter, summed here once."""
-        code.model.append(f"target += {self.real(code, name, self.row_weights @ by_row)};")
+        code.model.append(f"target += {self.real(code, name, float(self.row_weights @ by_row))};")
 
     def subset(self, code: Code, tag: str, chosen: Array) -> "Site":
         """The chosen rows as a site of their own."""

@@ -10,6 +10,7 @@ from gdpar.arrays import Array
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_LIMIT = 300.0  # exp of twice this is still finite
+_CACHE_CELLS = 16384  # many passes over this many values stay in the processor's cache
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
@@ -55,6 +56,11 @@ def stirling_error(x: Array) -> Array:
 
     Densities written with this remainder keep their precision when a shape is huge.
     """
+    if x.size > _CACHE_CELLS:
+        out, flat = np.empty(x.size), x.ravel()
+        for first in range(0, x.size, _CACHE_CELLS):
+            out[first : first + _CACHE_CELLS] = stirling_error(flat[first : first + _CACHE_CELLS])
+        return out.reshape(x.shape)
     if x.min() >= 8:
         return _stirling_series(1 / x)
     largest = x.max()

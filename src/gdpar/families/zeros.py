@@ -53,7 +53,7 @@ class ExtraZeros(Count):
     def _cdf(self, y: Array, given: Given) -> Array:
         above = self.count._above(np.maximum(np.floor(y), 0), given[:-1])
         share = np.minimum(above / self._part_mass(given[:-1]), 1)
-        return (y >= 0) * (1 - expit(-given[-1]) * share)
+        return np.where(y < 0, 0, 1 - expit(-given[-1]) * share)
 
     def _deviance(self, y: Array, given: Given) -> Array:
         # pi is part of the mean, so the best fit has pi = 1 at a zero and pi = 0 elsewhere.
