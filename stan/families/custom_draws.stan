@@ -1,16 +1,13 @@
 functions {
 $function
 }
-data {
-  int n;
-  matrix[n, $slots] eta;
-}
 parameters {
-  real unused;
+  // Set through the starting point, which the sampler is kept from leaving.
+  matrix[$rows, $slots] eta;
 }
 generated quantities {
-  vector[n] y;
-  for (i in 1:n) {
+  vector[$count] y;
+  for (i in 1:$count) {
     y[i] = $call;
   }
 }

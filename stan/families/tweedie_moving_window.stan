@@ -9,7 +9,7 @@ vector tweedie_moving_window(vector log_peak, vector alpha) {
   matrix[n, 48] j = rep_matrix(first, 48) + stride * linspaced_row_vector(48, 0, 47);
   // About the largest term of each row, taken out against overflow.
   vector[n] top = (1 + alpha) .* (exp(fmax(log_peak, 0)) + fmin(log_peak, 0));
-  matrix[n, 48] terms = diag_pre_multiply((1 + alpha) .* log_peak + alpha .* log(alpha), j)
-                      - lgamma(j + 1) - lgamma(diag_pre_multiply(alpha, j)) - rep_matrix(top, 48);
+  matrix[n, 48] terms = rep_matrix((1 + alpha) .* log_peak + alpha .* log(alpha), 48) .* j
+                      - lgamma(j + 1) - lgamma(rep_matrix(alpha, 48) .* j) - rep_matrix(top, 48);
   return top + log(stride .* (exp(terms) * rep_vector(1, 48)));
 }

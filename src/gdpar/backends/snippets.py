@@ -16,8 +16,8 @@ from gdpar.errors import GdparInputError
 from gdpar.stantext import snippet
 
 _ROWS = 256  # per density program, which is built once for its values of y
-_CELLS = 4096  # per program that draws
-_REPLICATES = 100  # per iteration, and iterations
+_CELLS = 500  # outcomes drawn in one iteration
+_REPLICATES = 10_000
 _LOCK = Lock()  # a stanli model has one working space
 
 
@@ -76,7 +76,8 @@ class Snippets:
             y_type=self.y_type,
             statement=f"{prefix}{name}(y[i], {etas});",
             call=f"{name}({etas})",
-            count=str(_REPLICATES),
+            count=str(_CELLS),
+            rows=str(_CELLS) if row == "i" else "1",
         )
 
     def compile(self) -> None:
@@ -113,18 +114,18 @@ class Snippets:
 
     def draws(self, etas: Array, rng: np.random.Generator) -> Array:
         """One outcome for each row of ``etas``, which has a column per slot."""
-        import stanli
-
-        mir, parts = _compiled(self._program("stan_y_pred_block", "custom_draws")), []
-        for part in np.array_split(etas, -(-len(etas) // _CELLS)):
-            model = stanli.Model(mir=mir, data={"n": len(part), "eta": part})
-            parts.append(_generated(model, np.zeros(1), 1, int(rng.integers(1, 2**31))))
-        return np.concatenate(parts)
+        model = _model(self._program("stan_y_pred_block", "custom_draws"), ())
+        padded = np.pad(etas, ((0, -len(etas) % _CELLS), (0, 0)), mode="edge")
+        parts = [
+            _generated(model, part.T.ravel(), 1, int(rng.integers(1, 2**31)))
+            for part in np.split(padded, len(padded) // _CELLS)
+        ]
+        return np.concatenate(parts)[: len(etas)]
 
     def replicates(self, etas: Sequence[float]) -> Array:
         """10,000 outcomes at one value of the slots, always from the same random numbers."""
-        model = _model(self._program("stan_y_pred_block", "custom_replicates", row="1"), ())
-        return _generated(model, np.array(etas), _REPLICATES, seed=1)
+        model = _model(self._program("stan_y_pred_block", "custom_draws", row="1"), ())
+        return _generated(model, np.array(etas), _REPLICATES // _CELLS, seed=1)
 
 
 @lru_cache(maxsize=64)

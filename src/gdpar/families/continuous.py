@@ -209,7 +209,7 @@ class Gamma(Family):
         return np.maximum(draws, np.finfo(float).tiny)
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
-        return (1 / np.clip(share @ (y / mu - 1) ** 2, 1e-12, 1e3),)
+        return (float(1 / np.clip(share @ (y / mu - 1) ** 2, 1e-12, 1e3)),)
 
     def _stan(self, site: Site, code: Code) -> None:
         site.add(code, "gamma", log_y=site.vector(code, "log_y", np.log(site.y)))

@@ -60,7 +60,7 @@ class ExtraZeros(Count):
         def best(y: Array, *dispersion: Array) -> Array:
             return self._part_logpdf(y, (self._best_eta(y, *dispersion), *dispersion))
 
-        saturated = (y > 0) * per_distinct(best, np.maximum(y, 1), *given[1:-1])
+        saturated = np.where(y > 0, per_distinct(best, np.maximum(y, 1), *given[1:-1]), 0.0)
         return 2 * (saturated - self._logpdf(y, given))
 
     def _mean(self, given: Given) -> Array:
