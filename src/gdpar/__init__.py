@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "fitting": ["gdpar"],
     "results.fit": ["Fit"],
+    "results.overview": ["diagnostics"],
+    "results.prediction": ["gdpar_posterior_predict"],
     "families.custom": ["gdpar_family_custom", "gdpar_family_custom_K"],
     "families.resolve": ["gdpar_family", "gdpar_family_multi"],
     "design.identify": ["gdpar_check_identifiability"],

@@ -10,17 +10,17 @@ import pandas as pd
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.backends.base import Program
-from gdpar.design.design import Design
-from gdpar.design.identify import IdentifiabilityReport
 from gdpar.checking.convergence import Diagnostics
 from gdpar.checking.information import contraction
+from gdpar.checking.residuals import residuals
+from gdpar.design.design import Design
+from gdpar.design.identify import IdentifiabilityReport
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.inference.sampling import Draws
 from gdpar.problem import Problem
+from gdpar.results import coefficients, decomposition, overview, prediction
 from gdpar.spec.prior import Prior
-
-SUMMARY_COLUMNS = ["mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,47 @@ class Fit(Displayed):
     @property
     def design(self) -> Design:
         return self.problem.design
+
+    @property
+    def path(self) -> str:
+        return self.call["path"]
+
+    @property
+    def p(self) -> int:
+        """The number of outcomes."""
+        return len(self.design.spec.outcomes)
+
+    @property
+    def K(self) -> int:
+        """The most slots that any outcome models."""
+        owners = [slot.coordinate for slot in self.design.spec.slots if slot.modelled]
+        return int(np.bincount(owners).max())
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        """The family parameters that are modelled, not constant."""
+        return tuple(dict.fromkeys(slot.slot for slot in self.design.spec.slots if slot.modelled))
+
+    @property
+    def family(self) -> Any:
+        """The family; if p > 1, a tuple with that of each outcome."""
+        families = self.problem.model.families
+        return families if self.p > 1 else families[0]
+
+    @property
+    def anchor(self) -> float | dict[str, float]:
+        """Where W is zero; a dict by `prediction_names` if there are several predictors."""
+        anchors = [slot.anchor for slot in self.problem.model.slots if slot.spec.modelled]
+        named = dict(zip(self.prediction_names(), anchors, strict=True))
+        return named if len(anchors) > 1 else anchors[0]
+
+    @property
+    def group_info(self) -> dict[str, Any] | None:
+        """``var_name``, ``levels`` and each row's ``group_id`` (from 1); None without groups."""
+        design, codes = self.design, self.problem.rows.group
+        if codes is None:
+            return None
+        return {"var_name": design.group_name, "levels": design.group_levels, "group_id": codes + 1}
 
     @property
     def prior(self) -> Prior:
@@ -80,10 +121,13 @@ class Fit(Displayed):
         """The data of `stan_code`."""
         return self._program.data
 
-    def summary(self) -> pd.DataFrame:
-        """One row for each parameter, in the units of the data."""
-        columns = {name: self.posterior.mixing[name] for name in SUMMARY_COLUMNS}
-        return pd.DataFrame(columns, index=self.posterior.labels)
+    summary = overview.summary
+    coef = coefficients.coef
+    predict = prediction.predict
+    prediction_names = prediction.prediction_names
+    log_lik = prediction.log_lik
+    decompose = decomposition.decompose
+    residuals = residuals
 
     def draws(self, label: str) -> Array:
         """The draws of one row of the summary, as an array (chain, draw)."""
@@ -99,4 +143,4 @@ class Fit(Displayed):
         return parameter.draws[row].reshape(self.posterior.run.values.shape[1:]).copy()
 
     def _view(self) -> View:
-        return View("gdpar fit", self.sampler, {"": self.summary()}, self.warnings)
+        return overview.view(self)

@@ -1,0 +1,114 @@
+"""Residuals, from the exact moments and distribution function of each posterior draw."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from gdpar import checks
+from gdpar.arrays import Array, Seed
+from gdpar.results.predictive import Piece, Predictive, coordinate, observed_rows
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+TYPES = ("quantile", "response", "pearson", "deviance")
+_EDGE = 2.0**-53  # the gap under 1; both tails stop there, at ±8.2
+
+
+def residuals(
+    fit: Fit,
+    type: str = "quantile",
+    coord: int | str | None = None,
+    randomize_seed: Seed = None,
+    *,
+    newdata: Any = None,
+    ndraws: int | None = None,
+    trials: Any = None,
+) -> pd.Series | pd.DataFrame:
+    """One residual for each row, whatever its weight; a column for each outcome if p > 1.
+
+    Args:
+        type: ``"quantile"`` (standard normal under a correct model), ``"response"`` (y − E[y]),
+            ``"pearson"`` (that over the predictive sd) or ``"deviance"`` (at the posterior mean
+            of each predictor, with the fitted dispersion).
+        coord: One outcome, by name or counted from 1.
+        randomize_seed: Repeats the randomisation at discrete values, and any unseen groups.
+        newdata: Rows with their outcomes; the training rows by default.
+        ndraws: Use at most this many draws, spread evenly over the chains.
+        trials: For the binomial family: a column name, vector or number; the fit's by default.
+    """
+    checks.choice("type", type, TYPES)
+    chosen = list(range(fit.p)) if coord is None else [coordinate(fit, coord)]
+    generator = checks.generator(randomize_seed, "randomize_seed")
+    rows = observed_rows(fit, newdata, trials=trials)
+    predictive = Predictive.of(fit, rows, generator, ndraws)
+    uniforms = generator.random((fit.p, len(rows), 1))
+    table = np.empty((len(rows), len(chosen)))
+    for stretch, pieces in predictive.blocks():
+        for j, k in enumerate(chosen):
+            unit = predictive.model.slots[predictive.model.slots_of(k)[0]].unit
+            table[stretch, j] = _residual(type, pieces[k], uniforms[k, stretch], unit)
+    names = [fit.design.outcome_names[k] for k in chosen]
+    frame = pd.DataFrame(table, index=rows.index, columns=names)
+    return frame if len(chosen) > 1 else frame.iloc[:, 0]
+
+
+def _residual(type: str, piece: Piece, uniforms: Array, unit: float) -> Array:
+    if type == "quantile":
+        return normal_scores(scaled(piece, uniforms).mean(axis=1))
+    if type == "deviance":
+        return _deviance(piece, unit)
+    if type == "response":
+        return piece.y[:, 0] - finite_mean(piece.mean())
+    return pearson(piece.y[:, 0], piece.mean(), piece.variance())
+
+
+def normal_scores(shares: Array) -> Array:
+    return ndtri(np.clip(shares, _EDGE, 1 - _EDGE))
+
+
+def scaled(piece: Piece, uniforms: Array) -> Array:
+    """In each draw, a point between P(Y < y) and P(Y <= y) that ``uniforms`` choose."""
+    family, etas, y, trials = piece
+    upper = family.cdf(y, etas, trials)
+    if family.discrete:
+        # The mass costs far less than a second distribution function.
+        return np.clip(upper - uniforms * np.exp(piece.logpdf()), 0, 1)
+    if (y == 0).any():  # the only place where a continuous family may have an atom
+        upper -= uniforms * (y == 0) * mass_at_zero(piece)
+    return upper
+
+
+def mass_at_zero(piece: Piece) -> Array:
+    family, etas, _, trials = piece
+    return family.cdf(np.zeros(1), etas, trials) - family.cdf_below(np.zeros(1), etas, trials)
+
+
+def finite_mean(draws: Array) -> Array:
+    """Each row's mean over the draws in which it exists; a heavy tail has no moment in some."""
+    exists = np.isfinite(draws)
+    with np.errstate(invalid="ignore"):
+        return draws.sum(axis=1, where=exists) / exists.sum(axis=1)
+
+
+def pearson(y: Array, means: Array, variances: Array) -> Array:
+    """(y − E[y]) / sd[y], by the law of total variance over draws."""
+    centre, count = finite_mean(means), means.shape[1]
+    between = finite_mean((means - centre[:, None]) ** 2) * count / max(count - 1, 1)
+    spread = np.sqrt(between + finite_mean(variances))
+    return np.divide(y - centre, spread, out=np.zeros(len(y)), where=spread != 0)
+
+
+def _deviance(piece: Piece, unit: float) -> Array:
+    """The sign is the way in which y pulls the location, so it turns where the deviance is 0."""
+    family, etas, y, trials = piece
+    first, *others = (eta.mean(axis=1, keepdims=True) for eta in etas)
+    around = first + unit * np.array([-1e-5, 1e-5])
+    pull = np.diff(family.logpdf(y, [around, *others], trials)) * np.diff(family.inv_link(around))
+    # A hurdle's zero says nothing about the location.
+    pull = np.where(pull == 0, y - family.mean([first, *others], trials), pull)
+    return (np.sign(pull) * np.sqrt(family.deviance(y, [first, *others], trials)))[:, 0]

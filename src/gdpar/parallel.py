@@ -1,0 +1,70 @@
+"""The runner for repeated work, such as folds, resamples and refits."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gdpar import checks
+from gdpar.arrays import Seed
+from gdpar.errors import warn
+from gdpar.progress import progress
+from gdpar.threads import single_blas_thread
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def repeat(
+    task: Callable[[Item, np.random.Generator], Result],
+    items: Sequence[Item],
+    *,
+    seed: Seed = None,
+    n_jobs: int | None = None,
+    description: str = "Working",
+    verbose: bool = True,
+) -> list[Result]:
+    """``task(item, generator)`` for each item, in order.
+
+    Each item has its own random stream, so the results do not depend on where the tasks run.
+    Each distinct warning of the tasks is given once, in the caller.
+
+    Args:
+        task: A function that joblib can send to a worker.
+        items: Its first arguments.
+        seed: The root of the streams.
+        n_jobs: How many tasks run at once; -1 uses every core. ``None`` is one at a time,
+            unless ``joblib.parallel_config`` says otherwise, as it does for a Dask cluster.
+        description: The label of the progress bar.
+        verbose: Whether to show that bar.
+    """
+    from joblib import Parallel, delayed
+
+    if n_jobs is not None and checks.count("n_jobs", n_jobs, low=-1) == 0:
+        checks.reject("n_jobs", n_jobs, "a number of processes, or -1 for one on each core")
+    root = np.random.SeedSequence(checks.generator(seed).integers(1 << 63, size=2).tolist())
+    jobs = (delayed(_run)(task, *job) for job in zip(items, root.spawn(len(items)), strict=True))
+    results: list[Result] = []
+    found: dict[tuple[type, str], Any] = {}
+    # Tasks on threads leave these process-wide settings out of order, so restore them here too.
+    with (
+        warnings.catch_warnings(),
+        single_blas_thread(),
+        progress(len(items), description, checks.flag("verbose", verbose)) as bar,
+    ):
+        for result, caught in Parallel(n_jobs and int(n_jobs), return_as="generator")(jobs):
+            results.append(result)
+            found |= {(type(warning), str(warning)): warning for warning in caught}
+            bar.update()
+    for warning in found.values():
+        warn(warning)
+    return results
+
+
+def _run(
+    task: Callable[[Item, np.random.Generator], Result], item: Item, seed: np.random.SeedSequence
+) -> tuple[Result, list[Any]]:
+    with warnings.catch_warnings(record=True, action="always") as caught, single_blas_thread():
+        result = task(item, np.random.default_rng(seed))
+    return result, [record.message for record in caught or ()]

@@ -1,0 +1,143 @@
+"""The coefficients of a fit, arranged as the R package arranges them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from gdpar import checks
+from gdpar.display import Displayed, View
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+STATISTICS = ("mean", "q05", "q50", "q95")
+REFERENCES = ("theta_ref", "mu_theta_ref", "sigma_theta_ref")
+TERMS = ("gamma", "a", "b", "c_b", "W", "W_slope")
+_KEYS = ["component", "g", "k", "identifier", "x_name"]
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients(Displayed):
+    """Posterior means and quantiles of one slot's coefficients, in the units of the data.
+
+    ``a``, ``b``, ``c_b`` (θ·b), ``W``, ``W_slope`` and ``gamma`` are lists with a table, or None,
+    for each coordinate. ``k`` counts coordinates from 1, and ``g`` is a group's level.
+    """
+
+    table: pd.DataFrame
+    p: int
+    group_levels: tuple[str, ...] | None
+    summary_stats: ClassVar[tuple[str, ...]] = STATISTICS
+
+    @property
+    def J_groups(self) -> int:
+        return len(self.group_levels) if self.group_levels else 1
+
+    def _rows(self, *components: str) -> pd.DataFrame:
+        rows = self.table[self.table["component"].isin(components)]
+        return rows.dropna(axis=1, how="all").reset_index(drop=True)
+
+    def _reference(self, component: str) -> pd.DataFrame | None:
+        rows = self._rows(component)
+        return rows.drop(columns="component") if len(rows) else None
+
+    def _terms(self, component: str) -> list[pd.DataFrame | None]:
+        rows = self._rows(component)
+        rows = rows.rename(columns={"identifier": "basis_idx" if component == "W" else "term"})
+        if "basis_idx" in rows:
+            rows = rows.astype({"basis_idx": int})
+        found = dict(list(rows.groupby("k"))) if len(rows) else {}
+        return [
+            found[k].drop(columns=["component", "k"]).reset_index(drop=True) if k in found else None
+            for k in range(1, self.p + 1)
+        ]
+
+    theta_ref = property(lambda self: self._reference("theta_ref"))
+    mu_theta_ref = property(lambda self: self._reference("mu_theta_ref"))
+    sigma_theta_ref = property(lambda self: self._reference("sigma_theta_ref"))
+    gamma = property(lambda self: self._terms("gamma"))
+    a = property(lambda self: self._terms("a"))
+    b = property(lambda self: self._terms("b"))
+    c_b = property(lambda self: self._terms("c_b"))
+    W = property(lambda self: self._terms("W"))
+    W_slope = property(lambda self: self._terms("W_slope"))
+
+    @property
+    def scales(self) -> pd.DataFrame:
+        """The learned prior scales, and the family's constant parameters."""
+        return self._rows(*set(self.table["component"]) - {*REFERENCES, *TERMS})
+
+    def to_frame(self) -> pd.DataFrame:
+        """One long table: component, g, k, identifier, x_name and the statistics."""
+        return self.table.copy()
+
+    def summary(self) -> dict[str, Any]:
+        """p, how many coordinates have each of a, b and W, and the mean reference."""
+        sources = {"a": ["a"], "b": ["b"], "W": ["W", "W_slope"]}
+        active = {
+            name: self.table.loc[self.table["component"].isin(components), "k"].nunique()
+            for name, components in sources.items()
+        }
+        return {
+            "p": self.p,
+            "n_active": active,
+            "theta_ref_mean": float(self.theta_ref["mean"].mean()),
+            "summary_stats": STATISTICS,
+        }
+
+    def format(self, level: str = "global", digits: int = 4) -> str:
+        """The coefficients as text.
+
+        Args:
+            level: ``"global"`` shows the references, ``"coord"`` adds the mean of every other
+                coefficient, and ``"full"`` their quantiles too.
+            digits: Significant digits.
+        """
+        return self._view(level, digits).text()
+
+    def _view(self, level: str = "full", digits: int = 4) -> View:
+        checks.choice("level", level, ("global", "coord", "full"))
+        pattern = f"{{:.{checks.count('digits', digits, high=17)}g}}"
+        tables = {}
+        for component in REFERENCES if level == "global" else (*REFERENCES, *TERMS, "scales"):
+            rows = self.scales if component == "scales" else self._rows(component)
+            if len(rows):
+                hidden = [] if component == "scales" else ["component"]
+                keys = [key for key in _KEYS if key in rows and key not in hidden]
+                shown = STATISTICS if level == "full" or component in REFERENCES else ["mean"]
+                tables[component] = rows.set_index(keys)[list(shown)].map(pattern.format)
+        return View("Coefficients", {"p": self.p, "groups": self.J_groups}, tables)
+
+
+def coef(fit: Fit) -> Any:
+    """The `Coefficients`; if several slots are modelled, a dict with those of each slot."""
+    keys, owners = [], []
+    for parameter in fit.posterior.parameters:
+        spec = parameter.slot.spec
+        for cell in product(*parameter.axes.values()):
+            at = dict(zip(parameter.axes, cell, strict=True))
+            names = (at["basis"], at["term"]) if "basis" in at else (at.get("term"), None)
+            keys.append((parameter.name, at.get("group"), spec.coordinate + 1, *names))
+            owners.append(spec.slot if spec.modelled else parameter.slot.family.slots[0])
+    table = pd.DataFrame(keys, columns=_KEYS)
+    table = table.assign(**{name: fit.posterior.mixing[name] for name in STATISTICS})
+    rank = {name: i for i, name in enumerate((*REFERENCES, *TERMS))}
+    order = {
+        "component": table["component"].map(rank).fillna(len(rank)),
+        "g": pd.factorize(table["g"])[0],
+        "k": table["k"],
+        "x_name": table.groupby("k")["x_name"].transform(lambda x: pd.factorize(x)[0]),
+    }
+    table = table.loc[pd.DataFrame(order).sort_values(list(order), kind="stable").index]
+    levels = fit.design.group_levels or None
+    if fit.K == 1:
+        return Coefficients(table.reset_index(drop=True), fit.p, levels)
+    parts = dict(list(table.groupby(pd.Series(owners))))
+    return {
+        name: Coefficients(parts[name].reset_index(drop=True), fit.p, levels)
+        for name in fit.slot_names
+    }

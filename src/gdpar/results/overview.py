@@ -1,0 +1,95 @@
+"""What a fit says about itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar.checking.convergence import Diagnostics
+from gdpar.display import View
+from gdpar.results.prediction import prediction_names, require_fit
+from gdpar.results.tables import NotedFrame
+from gdpar.spec.model import SlotSpec
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+SUMMARY_COLUMNS = ["mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail"]
+
+
+def diagnostics(fit: Fit) -> Diagnostics:
+    """The convergence diagnostics of ``fit``, over every parameter."""
+    require_fit("fit", fit)
+    return fit.diagnostics
+
+
+def summary(fit: Fit) -> pd.DataFrame:
+    """One row for each parameter, in the units of the data.
+
+    ``attrs["notes"]``, printed under the table, holds what is needed to read it.
+    """
+    columns = {name: fit.posterior.mixing[name] for name in SUMMARY_COLUMNS}
+    table = NotedFrame(columns, index=fit.posterior.labels)
+    if found := notes(fit):
+        table.attrs["notes"] = found
+    return table
+
+
+def notes(fit: Fit) -> tuple[str, ...]:
+    design = fit.design
+    found = [
+        f"Outcome {name}: {levels[1]!r} is 1 and {levels[0]!r} is 0."
+        for name, levels in zip(design.outcome_names, design.outcome_levels, strict=True)
+        if levels
+    ]
+    if not design.group_levels and any(slot.b for slot in design.spec.slots):
+        found.append("Without groups the data see only c_b = theta_ref·b; b is derived from it.")
+    if not design.group_levels and any(slot.x for slot in design.spec.slots):
+        found.append("The shape of W needs groups. Without them the data see only W_slope.")
+    return tuple(found)
+
+
+def view(fit: Fit) -> View:
+    parameters = fit.posterior.parameters
+    by_group = np.repeat(
+        ["group" in p.axes for p in parameters], [len(p.draws) for p in parameters]
+    )
+    table = summary(fit).drop(columns=["q50", "mcse"])[~by_group]
+    hidden = [
+        f"summary() also has {by_group.sum():,} rows for single groups."
+    ] * by_group.any().item()
+    return View("gdpar fit", _fields(fit), {"": table}, [*hidden, *notes(fit), *fit.warnings])
+
+
+def _fields(fit: Fit) -> dict[str, Any]:
+    design, verdict = fit.design, fit.diagnostics
+    _, chains, draws = fit.posterior.run.values.shape
+    families = [f"{family.name} ({family.link} link)" for family in fit.problem.model.families]
+    modelled = [slot for slot in design.spec.slots if slot.modelled]
+    names = design.outcome_names if fit.K == 1 else prediction_names(fit)
+    fields = {
+        "path": fit.path,
+        "family": ", ".join(families if len(set(families)) > 1 else families[:1]),
+        "outcome": ", ".join(design.outcome_names),
+        "formula": "; ".join(map(_formula, names, modelled)),
+        "AMM level": design.spec.level,
+        "p": fit.p,
+        "anchor": any(slot.x for slot in modelled) and fit.anchor,
+        "n": f"{len(fit.problem.rows):,}",
+        "dropped": len(design.dropped) > 0 and f"{len(design.dropped):,} incomplete rows",
+        "weights": design.arguments["weights"] or False,
+        "groups": bool(design.group_levels)
+        and f"{len(design.group_levels):,} ({design.group_name})",
+        "sampler": f"{fit.sampler['name']}, {chains} chains of {draws:,} draws",
+        "converged": f"{verdict.converged} (R-hat up to {verdict.rhat_max:.3f}, bulk ESS from "
+        f"{verdict.ess_bulk_min:.0f}, {verdict.divergent_count} divergences)",
+    }
+    return {name: value for name, value in fields.items() if value is not False}
+
+
+def _formula(name: str, slot: SlotSpec) -> str:
+    parts = zip("abW", (slot.a, slot.b, slot.x), strict=True)
+    terms = [f"{part}({text.lstrip('~ ')})" for part, text in parts if text]
+    return f"{name} ~ {' + '.join([*terms, *map('offset({})'.format, slot.offsets)]) or 1}"

@@ -1,0 +1,153 @@
+"""Predictions, pointwise log likelihoods and replicated outcomes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdpar import checks
+from gdpar.arrays import Array, Seed
+from gdpar.results.predictive import Piece, Predictive, observed_rows, read_rows
+from gdpar.results.tables import LEVEL, Statistics
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+TYPES = ("theta_i", "linear_predictor", "response", "parameters")
+
+
+def require_fit(name: str, value: Any) -> None:
+    from gdpar.results.fit import Fit
+
+    if not isinstance(value, Fit):
+        checks.reject(name, value, "a fitted model, such as the result of gdpar()")
+
+
+def prediction_names(fit: Fit, type: str = "theta_i") -> list[str]:
+    """The outcomes or slots that `predict` gives for ``type``, in the order of its last axis."""
+    outcomes = fit.design.outcome_names
+    if checks.choice("type", type, TYPES) == "response":
+        return list(outcomes)
+    slots = [slot for slot in fit.design.spec.slots if slot.modelled or type == "parameters"]
+    if len(outcomes) == 1:
+        return [slot.slot for slot in slots]
+    if len(slots) == len(outcomes):
+        return list(outcomes)
+    return [f"{outcomes[slot.coordinate]}.{slot.slot}" for slot in slots]
+
+
+def quantity(fit: Fit, type: str) -> Callable[[list[Piece]], list[Array]]:
+    """From a block's pieces to the draws of each of `prediction_names`."""
+    if type == "response":
+        return lambda pieces: [piece.mean() for piece in pieces]
+    if type == "parameters":
+        return lambda pieces: [
+            link.inverse(eta)
+            for piece in pieces
+            for link, eta in zip(piece.family.links, piece.etas, strict=True)
+        ]
+    slots = [slot for slot in fit.problem.model.slots if slot.spec.modelled]
+    return lambda pieces: [pieces[slot.spec.coordinate].etas[slot.position] for slot in slots]
+
+
+def predict(
+    fit: Fit,
+    newdata: Any = None,
+    type: str = "theta_i",
+    summary: str = "draws",
+    *,
+    level: float | None = None,
+    ndraws: int | None = None,
+    trials: Any = None,
+    seed: Seed = None,
+) -> Any:
+    """The posterior of each row's predictor, mean outcome or family parameters.
+
+    Args:
+        newdata: The rows to predict; the training rows by default.
+        type: ``"theta_i"`` or ``"linear_predictor"`` for eta of each modelled slot,
+            ``"response"`` for E[y] of each outcome, ``"parameters"`` for every slot on its
+            natural scale.
+        summary: ``"draws"`` for an array (draws, rows); ``"mean_se"`` or ``"quantiles"`` for a
+            data frame with the rows' index. Several slots or outcomes add a last axis, or an
+            outer level of columns, named by `prediction_names`.
+        level: The probability between the outer quantiles, 0.9 unless given. With
+            ``"mean_se"`` it adds the quantiles.
+        ndraws: Use at most this many draws, spread evenly over the chains.
+        trials: For a binomial response: a column name, vector or number; the fit's by default.
+        seed: Repeats the references drawn for groups that the fit has not seen.
+    """
+    names, compute = prediction_names(fit, type), quantity(fit, type)
+    checks.choice("summary", summary, ("draws", "mean_se", "quantiles"))
+    if summary == "draws" and level is not None:
+        checks.reject("level", level, 'None unless `summary` is "mean_se" or "quantiles"')
+    statistics = Statistics(level, "se")
+    if summary == "quantiles":
+        statistics = Statistics(LEVEL if level is None else level, None)
+    counted = type == "response"
+    rows = read_rows(fit.design, fit.problem.rows, newdata, counted=counted, trials=trials)
+    predictive = Predictive.of(fit, rows, seed, ndraws)
+    if summary == "draws":
+        return predictive.collect(compute, len(names))
+    blocks = ((stretch, compute(pieces)) for stretch, pieces in predictive.blocks())
+    table = statistics.by_row(blocks, names, rows.index)
+    return table if len(names) > 1 else table.droplevel(0, axis=1)
+
+
+def log_lik(
+    fit: Fit,
+    newdata: Any = None,
+    *,
+    ndraws: int | None = None,
+    weights: Any = None,
+    trials: Any = None,
+    seed: Seed = None,
+) -> Array:
+    """Each row's log density times its weight: (draws, rows), or (draws, rows, p) if p > 1.
+
+    Args:
+        newdata: Rows with their outcomes; the training rows by default.
+        ndraws: Use at most this many draws, spread evenly over the chains.
+        weights: A column name, vector or number. By default the fit's column, where the rows
+            have it, and otherwise 1.
+        trials: Likewise, for the binomial family.
+        seed: Repeats the references drawn for groups that the fit has not seen.
+    """
+    rows = observed_rows(fit, newdata, weights, trials)
+    predictive = Predictive.of(fit, rows, seed, ndraws)
+    with np.errstate(invalid="ignore"):  # a row of weight 0 may be impossible
+        result = predictive.collect(lambda pieces: [piece.logpdf() for piece in pieces], fit.p)
+    if rows.weights is not None:
+        result[:, rows.weights == 0] = 0
+        result *= rows.weights if fit.p == 1 else rows.weights[:, None]
+    return result
+
+
+def replicates(predictive: Predictive, generator: np.random.Generator) -> Array:
+    outcomes = len(predictive.model.families)
+    return predictive.collect(lambda pieces: [piece.rng(generator) for piece in pieces], outcomes)
+
+
+def gdpar_posterior_predict(
+    object: Fit,
+    ndraws: int | None = None,
+    *,
+    newdata: Any = None,
+    trials: Any = None,
+    seed: Seed = None,
+) -> Array:
+    """Outcomes simulated from the posterior: (draws, rows), or (draws, rows, p) if p > 1.
+
+    Args:
+        object: A fit.
+        ndraws: Use at most this many draws, spread evenly over the chains; all by default.
+        newdata: The rows to simulate; the training rows by default.
+        trials: For the binomial family: a column name, vector or number; the fit's by default.
+        seed: A whole number or NumPy generator, to repeat the simulation.
+    """
+    require_fit("object", object)
+    generator = checks.generator(seed)
+    rows = read_rows(object.design, object.problem.rows, newdata, trials=trials)
+    return replicates(Predictive.of(object, rows, generator, ndraws), generator)

@@ -1,0 +1,180 @@
+"""Draws applied to rows, a block at a time, so that nothing of size rows × draws need be held."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gdpar import checks, limits
+from gdpar.arrays import Array, Seed
+from gdpar.design.design import Design
+from gdpar.design.labels import listing
+from gdpar.design.rows import Rows
+from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
+from gdpar.families.base import Family
+from gdpar.model.model import Model
+from gdpar.model.predictor import etas
+from gdpar.threads import single_blas_thread
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+CELLS = 1 << 16  # rows × draws in a block, so that temporaries stay in cache
+
+
+class Piece(NamedTuple):
+    """One outcome on a block of rows. ``y`` and ``trials`` are columns, ``etas`` (rows, draws).
+
+    After the first, the eta of a slot that is the same for all rows has a single row.
+    """
+
+    family: Family
+    etas: list[Array]
+    y: Any
+    trials: Array | None
+
+    def mean(self) -> Array:
+        return self.family.mean(self.etas, self.trials)
+
+    def variance(self) -> Array:
+        return self.family.variance(self.etas, self.trials)
+
+    def logpdf(self) -> Array:
+        return self.family.logpdf(self.y, self.etas, self.trials)
+
+    def rng(self, generator: np.random.Generator) -> Array:
+        return self.family.rng(self.etas, generator, self.trials)
+
+
+@dataclass(frozen=True, eq=False)
+class Predictive:
+    """Draws ``values`` (dim, draws) with their ``references``, on ``rows``."""
+
+    model: Model
+    rows: Rows
+    values: Array
+    references: list[Array]
+
+    @classmethod
+    def of(
+        cls, fit: Fit, rows: Rows | None = None, seed: Seed = None, ndraws: int | None = None
+    ) -> Predictive:
+        """The posterior on ``rows`` (the training rows by default), thinned to ``ndraws``."""
+        values = fit.posterior.values
+        if ndraws is not None and checks.count("ndraws", ndraws) < values.shape[1]:
+            values = values.take(np.arange(int(ndraws)) * values.shape[1] // int(ndraws), axis=1)
+        rows = fit.problem.rows if rows is None else rows
+        return cls.at(fit.problem.model, fit.design, rows, values, seed)
+
+    @classmethod
+    def at(cls, model: Model, design: Design, rows: Rows, values: Array, seed: Seed) -> Predictive:
+        generator = checks.generator(seed)
+        if unseen := rows.unseen_levels:
+            cells = len(unseen) * values.shape[1] * len(model.grouped)
+            remedy = "Predict fewer new groups at a time."
+            limits.check_result_size(cells, "The references of the new groups", remedy)
+            warn(
+                GdparUnseenGroupWarning(
+                    f"The fit has not seen these levels of {design.group_name!r}: "
+                    f"{listing(unseen)}. Their references are drawn from the population of groups.",
+                    variable=design.group_name,
+                    unseen_levels=unseen,
+                )
+            )
+        return cls(model, rows, values, model.references(values, rows, generator))
+
+    @property
+    def draws(self) -> int:
+        return self.values.shape[1]
+
+    def stretches(self, cells: int = CELLS) -> list[slice]:
+        step, n = max(1, cells // self.draws), len(self.rows)
+        return [slice(at, min(at + step, n)) for at in range(0, n, step)]
+
+    def blocks(self, cells: int = CELLS) -> Iterator[tuple[slice, list[Piece]]]:
+        """Each stretch of rows, with a piece for every outcome."""
+        model, rows = self.model, self.rows
+        at = etas(model, rows, self.values, self.references)
+        positions = [model.slots_of(k) for k in range(len(model.families))]
+        with single_blas_thread():
+            for stretch in self.stretches(cells):
+                every, pieces = at(stretch), []
+                trials = None if rows.trials is None else rows.trials[stretch, None]
+                for k, family in enumerate(model.families):
+                    y = None if rows.y is None else rows.y[k][stretch, None]
+                    own = [every[i] for i in positions[k]]
+                    if len(own[0]) < (count := stretch.stop - stretch.start):
+                        own[0] = own[0].repeat(count, axis=0)
+                    pieces.append(Piece(family, own, y, trials))
+                yield stretch, pieces
+
+    def collect(self, compute: Callable[[list[Piece]], list[Array]], outputs: int) -> Array:
+        """``compute`` on every block, as (draws, rows), or (draws, rows, outputs) for several."""
+        shape = (outputs, len(self.rows), self.draws)
+        remedy = "Ask for a summary, fewer rows or fewer draws."
+        limits.check_result_size(outputs * shape[1] * shape[2], "The array of draws", remedy)
+        result = np.empty(shape)
+        for stretch, pieces in self.blocks():
+            for target, block in zip(result, compute(pieces), strict=True):
+                target[stretch] = block
+        return result[0].T if outputs == 1 else result.T
+
+
+def read_rows(
+    design: Design,
+    training: Rows,
+    newdata: Any,
+    *,
+    outcome: bool = False,
+    counted: bool = True,
+    weights: Any = None,
+    trials: Any = None,
+) -> Rows:
+    """The rows of ``newdata``, or the training rows. ``counted`` says whether trials are needed."""
+    if trials is not None and (training.trials is None or not counted):
+        checks.reject("trials", trials, "None, except for the outcome of a binomial model")
+    if newdata is None:
+        if weights is None and trials is None:
+            return training
+        newdata = design.data
+    if not counted and training.trials is not None:
+        trials = 1  # so that a column of trials is not read
+    rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials)
+    if training.trials is not None and rows.trials is None:
+        raise GdparInputError(
+            f"The binomial outcome needs its trials, but `newdata` has no column "
+            f"{design.arguments['trials']!r}. Add it, or pass `trials`.",
+            argument="trials",
+        )
+    return rows
+
+
+def observed_rows(fit: Fit, newdata: Any, weights: Any = None, trials: Any = None) -> Rows:
+    """Rows with outcomes that the model's families can have produced."""
+    training = fit.problem.rows
+    rows = read_rows(fit.design, training, newdata, outcome=True, weights=weights, trials=trials)
+    assert rows.y is not None
+    counts = row_weights(rows) > 0
+    outcomes = zip(fit.design.outcome_names, fit.problem.model.families, rows.y, strict=True)
+    for name, family, y in outcomes:
+        limit = None if rows.trials is None else rows.trials[counts]
+        if problem := family.support_problem(y[counts], limit):
+            raise GdparInputError(f"Outcome {name!r}: {problem}", column=name)
+    return rows
+
+
+def row_weights(rows: Rows) -> Array:
+    return np.ones(len(rows)) if rows.weights is None else rows.weights
+
+
+def coordinate(fit: Fit, coord: Any) -> int:
+    """The position of one outcome, given by name or counted from 1."""
+    names = fit.design.outcome_names
+    if coord is None and len(names) > 1:
+        checks.reject("coord", coord, f"one of the outcomes {list(names)}, or its number from 1")
+    if isinstance(coord, str):
+        return names.index(checks.choice("coord", coord, names))
+    return 0 if coord is None else checks.count("coord", coord, high=len(names)) - 1

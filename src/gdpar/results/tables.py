@@ -1,0 +1,61 @@
+"""Summaries of draws, as data frames."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks
+from gdpar.arrays import Array
+from gdpar.display import View
+
+LEVEL = 0.9
+
+
+class Statistics:
+    """The mean and its spread (if ``spread`` names that column), then the ``level`` quantiles."""
+
+    def __init__(self, level: float | None, spread: str | None = "sd") -> None:
+        self.moments = ["mean", spread] if spread else []
+        tail = None if level is None else (1 - checks.level(level)) / 2
+        self.probabilities = np.array([] if tail is None else [tail, 0.5, 1 - tail])
+        self.columns = self.moments + [f"q{100 * p:02.10g}" for p in self.probabilities]
+
+    def __call__(self, draws: Array) -> Array:
+        """A row of statistics for each row of ``draws``."""
+        columns, count = [], draws.shape[1]
+        with np.errstate(invalid="ignore", over="ignore"):
+            if self.moments:
+                mean = draws.mean(axis=1)
+                gaps = draws - mean[:, None]
+                columns += [mean, np.sqrt(np.vecdot(gaps, gaps) / (count - 1))]
+            if len(self.probabilities):
+                ordered = np.sort(draws)  # several times faster than np.quantile's selection
+                for position in self.probabilities * (count - 1):
+                    low, high = ordered[:, int(position)], ordered[:, int(np.ceil(position))]
+                    columns.append(np.where(low == high, low, low + position % 1 * (high - low)))
+        return np.stack(columns, axis=1)
+
+    def frame(self, draws: Array, index: pd.Index) -> pd.DataFrame:
+        return pd.DataFrame(self(draws), index=index, columns=self.columns)
+
+    def by_row(
+        self, blocks: Iterable[tuple[slice, list[Array]]], names: Sequence[str], index: pd.Index
+    ) -> pd.DataFrame:
+        """Summarise blocks of rows; the columns are (name, statistic)."""
+        table = np.empty((len(index), len(names), len(self.columns)))
+        for stretch, outputs in blocks:
+            for j, draws in enumerate(outputs):
+                table[stretch, j] = self(draws)
+        columns = pd.MultiIndex.from_product([names, self.columns])
+        return pd.DataFrame(table.reshape(len(index), len(columns)), index=index, columns=columns)
+
+
+class NotedFrame(pd.DataFrame):
+    """A data frame that prints ``attrs["notes"]`` under itself. Frames made from it are plain."""
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self.attrs.get("notes", ())])
+
+    def _repr_html_(self) -> str:
+        return (super()._repr_html_() or "") + View("", notes=self.attrs.get("notes", ())).html()
