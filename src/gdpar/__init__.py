@@ -16,6 +16,10 @@ _EXPORTS = {
     "families.custom": ["gdpar_family_custom", "gdpar_family_custom_K"],
     "families.resolve": ["gdpar_family", "gdpar_family_multi"],
     "design.identify": ["gdpar_check_identifiability"],
+    "storage.fits": ["load_fit"],
+    "checking.preflight": ["preflight_global_decision", "preflight_per_dim"],
+    "checking.snapshot": ["gdpar_snapshot_fit", "load_snapshot"],
+    "checking.golden": ["gdpar_golden_compare"],
     "errors": [
         "GdparDiagnosticWarning",
         "GdparError",

@@ -1,5 +1,6 @@
 """The fitted model. Its methods hand the work to the modules beside this one."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.backends.base import Program
+from gdpar.checking import preflight
 from gdpar.checking.convergence import Diagnostics
 from gdpar.checking.information import contraction
 from gdpar.checking.residuals import residuals
@@ -18,8 +20,11 @@ from gdpar.design.identify import IdentifiabilityReport
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.inference.sampling import Draws
+from gdpar.plots import parameters as parameter_plots
+from gdpar.plots import predictive as predictive_plots
+from gdpar.plots.decomposition import plot_decomposition
 from gdpar.problem import Problem
-from gdpar.results import coefficients, decomposition, overview, prediction
+from gdpar.results import coefficients, decomposition, export, overview, prediction
 from gdpar.spec.prior import Prior
 
 
@@ -141,6 +146,26 @@ class Fit(Displayed):
                 break
             row -= len(parameter.draws)
         return parameter.draws[row].reshape(self.posterior.run.values.shape[1:]).copy()
+
+    @property
+    def parametrization(self) -> preflight.Parametrization:
+        """Which form, centred or not, suits each block, with the pre-flight ``report``."""
+        return preflight.parametrization(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its data, to the .npz file ``path``, for `gdpar.load_fit`."""
+        from gdpar.storage.fits import save_fit
+
+        save_fit(self, path)
+
+    to_arviz = export.to_arviz
+    pp_check = predictive_plots.pp_check
+    plot_decomposition = plot_decomposition
+    plot_coefficients = parameter_plots.plot_coefficients
+    plot_anchors = parameter_plots.plot_anchors
+    plot_W = parameter_plots.plot_W
+    plot_trace = parameter_plots.plot_trace
+    plot_rank = parameter_plots.plot_rank
 
     def _view(self) -> View:
         return overview.view(self)

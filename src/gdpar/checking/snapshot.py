@@ -1,0 +1,162 @@
+"""A fit reduced to the few figures that a regression test needs, stored as JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gdpar import checks
+from gdpar.checking.mixing import ess
+from gdpar.display import Displayed, View
+from gdpar.errors import GdparInputError
+from gdpar.files import as_path, atomic_write
+from gdpar.inference.sampling import Draws
+from gdpar.results.fit import Fit
+from gdpar.results.prediction import require_fit
+
+SCHEMA_VERSION = 1
+LAYERS = ("structural", "discrete", "continuous", "sanity")
+Layer = dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Snapshot(Displayed):
+    """The four layers that `gdpar_golden_compare` reads. A figure that is not finite is None."""
+
+    structural: Layer = None
+    discrete: Layer = None
+    continuous: Layer = None
+    sanity: Layer = None
+    parametrization_resolved: Layer = None
+    schema_version: int = SCHEMA_VERSION
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the snapshot as JSON to the file ``path``, for `gdpar.load_snapshot`."""
+        text = json.dumps(asdict(self), indent=1, ensure_ascii=False, allow_nan=False)
+        with atomic_write(path) as file:
+            file.write(f"{text}\n".encode())
+
+    def _view(self) -> View:
+        count = sum(map(len, (self.continuous or {}).values()))
+        return View("Snapshot of a fit", {"variables": count, **(self.sanity or {})})
+
+
+def gdpar_snapshot_fit(fit: Fit) -> Snapshot:
+    """The structure, sampler path, posterior summaries and diagnostics of ``fit``.
+
+    Every parameter is included, except ratios such as b without groups, which have no mean.
+    """
+    require_fit("fit", fit)
+    found, forms = fit.diagnostics, fit.parametrization
+    sanity = {
+        "rhat_max": found.rhat_max,
+        "ess_bulk_min": found.ess_bulk_min,
+        "ess_tail_min": found.ess_tail_min,
+        "divergent_pct": found.divergent_relative,
+    }
+    if "energy" in fit.posterior.run.stats:
+        sanity["ebfmi_min"] = found.efmi_min
+    resolved = {name: value for name, value in vars(forms).items() if name.startswith("cp_")}
+    resolved["aggregation"] = forms.meta["aggregation"]
+    layers = [_structural(fit), _discrete(fit), _continuous(fit.posterior), sanity, resolved]
+    return Snapshot(*json.loads(json.dumps(layers), parse_constant=lambda _: None))
+
+
+def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
+    """Read the snapshot that `Snapshot.save` wrote to the file ``path``."""
+    try:
+        stored = json.loads(as_path(path).read_bytes())
+        if not isinstance(stored, dict) or "schema_version" not in stored:
+            raise ValueError("it has no schema_version")
+    except (OSError, ValueError, RecursionError) as error:
+        raise GdparInputError(
+            f"Cannot read the snapshot {str(path)!r} ({error}). Restore it, or save it again.",
+            argument="path",
+        ) from error
+    return as_snapshot(str(path), stored)
+
+
+def as_snapshot(name: str, value: Any) -> Snapshot:
+    """A checked snapshot, from one or from a dict of its layers."""
+    layers = vars(value) if isinstance(value, Snapshot) else value
+    if not isinstance(layers, Mapping):
+        checks.reject(name, value, "the result of gdpar_snapshot_fit() or load_snapshot()")
+    if (version := layers.get("schema_version", SCHEMA_VERSION)) != SCHEMA_VERSION:
+        raise GdparInputError(
+            f"`{name}` has schema version {version!r}, and this release reads version "
+            f"{SCHEMA_VERSION}. Upgrade gdpar."
+        )
+    for key, layer in layers.items():
+        checks.choice(f"{name}'s field", key, [field.name for field in fields(Snapshot)])
+        if key != "schema_version" and not isinstance(layer, Mapping | None):
+            checks.reject(f"{name}'s {key}", layer, "a dict")
+    _check_figures(f"{name}'s sanity", layers.get("sanity") or {}, depth=1)
+    _check_figures(f"{name}'s continuous", layers.get("continuous") or {}, depth=3)
+    return Snapshot(**layers)
+
+
+def _check_figures(name: str, value: Any, depth: int) -> None:
+    if not depth:
+        if value is not None:
+            checks.number(name, value)
+    elif not isinstance(value, Mapping):
+        checks.reject(name, value, "a dict")
+    else:
+        for key, item in value.items():
+            _check_figures(f"{name}[{key!r}]", item, depth - 1)
+
+
+def _structural(fit: Fit) -> dict[str, Any]:
+    model = fit.problem.model
+    return {
+        "fit_class": type(fit).__name__,
+        "p": len(model.families),
+        "outcomes": fit.design.outcome_names,
+        "families": [family.name for family in model.families],
+        "links": [link.name for family in model.families for link in family.links],
+        "n": len(fit.problem.rows),
+        "J_groups": model.n_groups,
+        "components": sorted({parameter.stem for parameter in fit.posterior.parameters}),
+    }
+
+
+def _discrete(fit: Fit) -> dict[str, Any]:
+    stats, seed = fit.posterior.run.stats, fit.call["seed"]
+    layer: dict[str, Any] = {
+        "seed": int(seed) if isinstance(seed, Integral) else None,
+        "sampler": fit.sampler["name"],
+        "n_divergent": fit.diagnostics.divergent_count,
+        "treedepth_max_n": fit.diagnostics.treedepth_saturated,
+    }
+    if "n_leapfrog" in stats:
+        layer["treedepth_max_value"] = int(stats["treedepth"].max())
+        layer["n_leapfrog_total_per_chain"] = stats["n_leapfrog"].sum(axis=1).tolist()
+    elif "accept_stat" in stats:
+        layer["acceptance_per_chain"] = stats["accept_stat"].mean(axis=1).round(6).tolist()
+    return layer
+
+
+def _continuous(draws: Draws) -> dict[str, Any]:
+    """``spread`` is the mean absolute deviation, whose error is finite whenever the mean's is."""
+    layer: dict[str, Any] = {}
+    columns = {name: draws.mixing[name] for name in ("mean", "sd", "ess_bulk", "ess_tail", "rhat")}
+    columns["mc_se"], start = draws.mixing["mcse"], 0
+    for parameter in draws.parameters:
+        rows = slice(start, start := start + len(parameter.draws))
+        if parameter.derived:
+            continue
+        figures = {name: column[rows] for name, column in columns.items()}
+        gaps = np.abs(parameter.draws - figures["mean"][:, None])
+        sizes = ess(gaps.reshape(-1, *draws.run.values.shape[1:]))
+        figures |= {"spread": gaps.mean(axis=1), "spread_mc_se": gaps.std(axis=1) / np.sqrt(sizes)}
+        layer[parameter.stem] = {
+            label: {name: float(column[i]) for name, column in figures.items()}
+            for i, label in enumerate(parameter.labels)
+        }
+    return layer

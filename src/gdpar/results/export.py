@@ -1,0 +1,103 @@
+"""A fit as ArviZ's labelled arrays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+import gdpar
+from gdpar import checks
+from gdpar.arrays import Array, Seed
+from gdpar.errors import GdparMissingDependencyError
+from gdpar.results.prediction import gdpar_posterior_predict
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+_SAMPLE = ("chain", "draw")
+_STATS = {
+    "accept_stat": "acceptance_rate",
+    "divergent": "diverging",
+    "n_leapfrog": "n_steps",
+    "treedepth": "tree_depth",
+}
+
+
+def to_arviz(
+    fit: Fit, *, log_likelihood: bool = False, posterior_predictive: bool = False, seed: Seed = None
+) -> Any:
+    """The fit as an ``InferenceData`` (ArviZ 0.x) or an ``xarray.DataTree`` (ArviZ 1.x).
+
+    Args:
+        log_likelihood: Add each row's log likelihood in each draw, which ``az.loo`` needs.
+        posterior_predictive: Add a replicate of the outcome for each draw.
+        seed: A whole number or NumPy generator, for the replicates.
+    """
+    wants_density = checks.flag("log_likelihood", log_likelihood)
+    wants_replicates = checks.flag("posterior_predictive", posterior_predictive)
+    generator = checks.generator(seed)
+    try:
+        import arviz
+        import xarray
+    except ImportError as error:
+        raise GdparMissingDependencyError(
+            f"to_arviz() needs ArviZ ({error}). Run: pip install arviz", package="arviz"
+        ) from error
+    run, rows, outcomes = fit.posterior.run, fit.problem.rows, fit.design.outcome_names
+    assert rows.y is not None
+    shape, several = run.values.shape[1:], len(outcomes) > 1
+    name = _safe(outcomes[0]) if not several and outcomes[0] not in (*_SAMPLE, "row") else "y"
+    cells = ("row", "outcome") if several else ("row",)
+    posterior, coords = _posterior(fit)
+    coords |= {dim: np.arange(size) for dim, size in zip(_SAMPLE, shape, strict=True)}
+    coords |= {"row": _row_labels(rows.index), "outcome": list(outcomes)}
+    groups: dict[str, dict[str, Any]] = {
+        "posterior": posterior,
+        "sample_stats": {_STATS.get(k, k): (_SAMPLE, v.copy()) for k, v in run.stats.items()},
+        "observed_data": {name: (cells, np.stack(rows.y, 1) if several else rows.y[0].copy())},
+    }
+    if wants_density:
+        density = fit.log_lik().reshape(*shape, len(rows), -1).sum(axis=3)
+        groups["log_likelihood"] = {name: ((*_SAMPLE, "row"), density)}
+    if wants_replicates:
+        replicates = gdpar_posterior_predict(fit, seed=generator)
+        replicates = replicates.reshape(*shape, *replicates.shape[1:])
+        groups["posterior_predictive"] = {name: ((*_SAMPLE, *cells), replicates)}
+    attrs = {"inference_library": "gdpar", "inference_library_version": gdpar.__version__}
+    datasets = {}
+    for group, variables in groups.items():
+        used = {dim: coords[dim] for dims, _ in variables.values() for dim in dims}
+        datasets[group] = xarray.Dataset(variables, used, attrs)
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**datasets)
+    return xarray.DataTree.from_dict(datasets)
+
+
+def _posterior(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
+    variables: dict[str, Any] = {}
+    coords: dict[str, Any] = {}
+    for parameter in fit.posterior.parameters:
+        name = _safe(parameter.stem)
+        axes = {
+            axis if axis == "group" else f"{name}_{axis}": labels
+            for axis, labels in parameter.axes.items()
+        }
+        shape = (*fit.posterior.run.values.shape[1:], *map(len, axes.values()))
+        variables[name] = ((*_SAMPLE, *axes), parameter.draws.T.copy().reshape(shape))
+        coords |= axes
+    return variables, coords
+
+
+def _safe(name: str) -> str:
+    """A tree of datasets, and netCDF, read a slash as a path."""
+    return name.replace("/", "_over_")
+
+
+def _row_labels(index: pd.Index) -> Array:
+    """ArviZ selects by label and netCDF stores few types, so other indexes become plainer."""
+    labels = index.to_flat_index().to_numpy()
+    if labels.dtype.hasobject:
+        labels = np.array([str(label) for label in labels])
+    return labels if pd.Index(labels).is_unique else np.arange(len(labels))

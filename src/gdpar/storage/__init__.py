@@ -1,0 +1,1 @@
+"""Fits as files that hold only JSON and arrays."""

@@ -1,0 +1,85 @@
+"""Saving and loading a fit.
+
+An estimator with a class of its own needs nothing here: a public subclass of `Fit` is stored
+under its name, and its further fields go through `gdpar.storage.values`.
+"""
+
+import os
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+import gdpar
+from gdpar.design.design import Design
+from gdpar.errors import GdparInputError
+from gdpar.inference.sampling import Draws
+from gdpar.inference.settings import Run
+from gdpar.model.build import build_model
+from gdpar.model.model import Model
+from gdpar.problem import Problem
+from gdpar.results.fit import Fit
+from gdpar.storage.archive import read_archive, write_archive
+from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
+
+
+def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
+    """Write ``fit``, with its data, to exactly the file ``path``."""
+    if type(fit).__name__ not in gdpar.__all__:
+        raise GdparInputError(f"A {type(fit).__name__} is not one of gdpar's own classes of fit.")
+    design, arrays = fit.design.to_state()
+    model, run = fit.problem.model, fit.posterior.run
+    own = [field.name for field in fields(fit) if field.name not in ("problem", "posterior")]
+    blocks = [[b.label, b.role, encode(run.values[b.span], arrays)] for b in model.blocks]
+    content = {
+        "class": type(fit).__name__,
+        "fields": encode_fields(fit, own, arrays),
+        "design": design,
+        "model": encode_fields(model, ["families", "declared", "calibration"], arrays),
+        "identifiability": encode(fit.problem.identifiability, arrays),
+        "draws": blocks,
+        "run": encode_fields(run, ["sampler", "stats", "details", "passed"], arrays),
+        "attempts": list(fit.posterior.attempts),
+    }
+    write_archive(path, content, arrays)
+
+
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    """Read the fit that `Fit.save` wrote. Nothing in the file is run as code.
+
+    Args:
+        path: The file's name.
+    """
+    with read_archive(path) as (content, arrays):
+        cls = getattr(gdpar, content["class"]) if content["class"] in gdpar.__all__ else None
+        if not (isinstance(cls, type) and issubclass(cls, Fit)):
+            raise GdparInputError(f"It holds a {content['class']!r}, unknown here. Upgrade gdpar.")
+        problem = _problem(content, arrays)
+        values = _values(problem.model, decode(content["draws"], arrays))
+        run = Run(values=values, **decode_fields(content["run"], arrays))
+        if any(table.shape != values.shape[1:] for table in run.stats.values()):
+            raise ValueError("the sampler's record does not match the draws")
+        draws = Draws(problem.model, problem.design, run, tuple(content["attempts"]))
+        return cls(problem=problem, posterior=draws, **decode_fields(content["fields"], arrays))
+
+
+def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:
+    design = Design.from_state(content["design"], arrays)
+    rows = design.rows(design.data, outcome=True)
+    stored = decode_fields(content["model"], arrays)
+    model, _ = build_model(
+        design, stored["families"], rows, stored["declared"], stored["calibration"]
+    )
+    return Problem(design, rows, model, decode(content["identifiability"], arrays))
+
+
+def _values(model: Model, stored: list[list[Any]]) -> np.ndarray:
+    """The draws in this release's order of blocks, whatever the order in the file."""
+    found = {(label, role): draws for label, role, draws in stored}
+    sizes = {(block.label, block.role): block.size for block in model.blocks}
+    if {key: len(draws) for key, draws in found.items()} != sizes:
+        raise ValueError("its draws are not those of its model")
+    values = np.concatenate([found[key] for key in sizes], dtype=float)
+    if values.ndim != 3 or not values.size:
+        raise ValueError(f"its draws have the shape {values.shape}")
+    return values

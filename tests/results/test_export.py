@@ -1,0 +1,60 @@
+"""ArviZ, whichever release is installed, reads our fits and agrees with us."""
+
+import sys
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from shaped_fits import SHAPES, quick, shaped, table
+
+import gdpar
+
+pytestmark = pytest.mark.filterwarnings("ignore::gdpar.errors.GdparDiagnosticWarning")
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.parametrize("shape", SHAPES)
+def test_summary_and_loo_agree(shape):
+    fit = shaped(shape)
+    data = fit.to_arviz(log_likelihood=True, posterior_predictive=True, seed=1)
+    summary = az.summary(data, kind="stats", round_to="none")
+    assert [label.replace(", ", ",") for label in summary.index] == [
+        label.replace(", ", ",") for label in fit.summary().index
+    ]
+    np.testing.assert_allclose(summary["mean"], fit.summary()["mean"])
+    loo = az.loo(data)
+    elpd = loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo
+    assert elpd == pytest.approx(gdpar.gdpar_loo(fit).elpd_loo, abs=0.5)
+    (name,) = data.observed_data.data_vars
+    assert data.posterior_predictive[name].shape == (2, 150, *data.observed_data[name].shape)
+
+
+def test_dims_and_coords_name_the_draws():
+    fit = shaped("grouped")
+    data = fit.to_arviz()
+    cell = data.posterior["c_b"].sel(group="_s$3^$", c_b_term="z")
+    np.testing.assert_array_equal(cell, fit.draws("c_b[_s$3^$,z]"))
+    assert data.observed_data["y"].sel(row="r7") == table().loc["r7", "y"]
+    assert not hasattr(data, "log_likelihood")
+
+
+def test_a_trace_plot_finds_the_sampler_stats():
+    plt.switch_backend("Agg")
+    data = shaped("nuts").to_arviz()
+    assert {"diverging", "energy", "tree_depth", "lp"} <= set(data.sample_stats.data_vars)
+    az.plot_trace(data)
+    assert sum(len(ax.lines) for ax in plt.gcf().axes) >= 2 * 5
+    plt.close("all")
+
+
+def test_awkward_names_and_repeated_row_labels():
+    fit = quick(table().set_axis([0] * 240), formula="I(y/wt) ~ x")
+    (observed,) = fit.to_arviz().observed_data.data_vars.values()
+    assert "/" not in observed.name and list(observed["row"]) == list(range(240))
+
+
+def test_a_missing_arviz_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "arviz", None)
+    with pytest.raises(gdpar.GdparMissingDependencyError, match="pip install arviz"):
+        shaped("plain").to_arviz()
