@@ -146,9 +146,8 @@ def test_given_settings_are_obeyed_and_failure_warns():
 
 
 def test_a_failed_run_is_repeated_more_carefully():
-    """Five groups of one row cannot tell σ from the groups' spread, which makes two funnels."""
-    data = pd.DataFrame({"y": [0.1, 1.3, -0.7, 2.2, 0.4], "g": list("abcde")})
-    fit = gdpar.gdpar("y ~ 1", data, group="~ g", sampler="nuts", seed=1)
+    """Groups of one row cannot tell σ from the groups' spread, which makes a curved ridge."""
+    fit = gdpar.gdpar("y ~ x1", general_data(n=40, groups=40), group="~ g", sampler="nuts", seed=1)
     assert fit.diagnostics.converged
     assert fit.sampler["attempts"]
     assert fit.sampler["adapt_delta"] >= 0.95

@@ -29,9 +29,10 @@ def contraction(draws: Draws) -> pd.DataFrame:
             status = (
                 "information_error" if share < UNINFORMED else "warn" if share < WEAK else "pass"
             )
-            message = f"The data remove {max(share, 0):.0%} of the prior variance of {slot.reference.label}."
+            label = slot.reference.label
+            message = f"The data remove {max(share, 0):.0%} of the prior variance of {label}."
             if np.isnan(share):
-                status, message = "skipped", f"The prior of {slot.reference.label} has no variance."
+                status, message = "skipped", f"The prior of {label} has no variance."
             rows.append((_slot_name(slot), after, before, share, status, message))
     columns = ["slot", "var_post", "var_prior", "contraction", "status", "message"]
     return pd.DataFrame(rows, columns=columns)
@@ -51,6 +52,12 @@ def information_warnings(
         if len(weak):
             message = " ".join([*weak["message"], "The prior matters here, so check `fit.prior`."])
             yield GdparInformationWarning(message, report=report, slots=tuple(weak["slot"]))
+    if posterior.centre.rival > 0.001:
+        yield GdparInformationWarning(
+            "The prior of theta_ref disagrees with the data, which gives the posterior two modes. "
+            f"The draws may miss the smaller one (about {posterior.centre.rival:.1%} of the mass). "
+            "Widen that prior or centre it on the outcome's scale."
+        )
     if columns := _separating(posterior, draws):
         yield GdparInformationWarning(
             f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "

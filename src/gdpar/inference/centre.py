@@ -3,12 +3,14 @@
 Samplers stay exact whatever is found here; a better centre only makes them quicker.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
+from gdpar.inference.curvature import blurred_log_likelihood
 from gdpar.inference.newton import Local, Newton
 from gdpar.inference.quadratic import Factor, Quadratic, fixed_prior_derivatives
 from gdpar.model.blocks import Block
@@ -17,31 +19,66 @@ from gdpar.model.model import Model
 
 GRID_STEP = 0.05
 GRID = GRID_STEP * np.arange(-40, 41)  # how far a log scale may move in one round
+CONFLICT = 4.5  # three standard deviations of a normal prior
 ROUNDS = 80
 SETTLED = 0.01  # squared posterior standard deviations still to go
 
 
 @dataclass(frozen=True, eq=False)
 class Centre:
-    """A point, the likelihood's quadratic there, and the spread of the outer values."""
+    """A point, the likelihood's quadratic there, and the spread of the shared values.
+
+    ``log_mass`` is Laplace's estimate of the mass around the point, up to a constant, and
+    ``rival`` the share that a second mode holds, if one was found.
+    """
 
     point: Array
     data: Quadratic
     spread: Array
     shrinkage: dict[Block, float]  # per learned block, the share of it that the data decide
     vagueness: dict[str, float]
+    log_mass: float
+    rival: float = 0.0
 
 
 def find_centre(likelihood: Likelihood) -> Centre:
+    """Search from the data's estimate and, if a prior disputes that, from the prior's too.
+
+    Such a conflict can make two modes, one of which explains the gap by a huge dispersion.
+    """
+    model = likelihood.model
+    centre, start = _search(likelihood, model.start), model.start.copy()
+    for slot in model.slots:
+        prior, at = slot.reference.prior, slot.reference.start
+        if prior and not slot.position:
+            median = prior.distribution.median
+            if prior.logpdf(np.array(median)) - prior.logpdf(start[at]) > CONFLICT:
+                start[at] = median
+                if slot.anchors:
+                    start[slot.anchors.span] = median
+    if (start == model.start).all():
+        return centre
+    try:
+        references = [slot.reference for slot in model.slots if not slot.position]
+        other = _search(likelihood, Newton(likelihood, references).maximise(start, 1.0).point)
+    except GdparNumericalError:  # the prior's side is too far from the data to hold any mass
+        return centre
+    worse, best = sorted([centre, other], key=lambda found: found.log_mass)
+    gap = (best.point - worse.point)[: model.n_shared] / best.spread
+    share = float(expit(worse.log_mass - best.log_mass))
+    return replace(best, rival=share) if np.abs(gap).max() > 4 else best
+
+
+def _search(likelihood: Likelihood, point: Array) -> Centre:
     model = likelihood.model
     newton = Newton(likelihood)
     learned = [block for block in model.blocks if block.scale]
-    point, blurs = model.start, None
+    blurs = None
     for _ in range(ROUNDS):
         local = newton.local(point, blurs)
         moved = newton.advance(local, blurs) if local.decrement > SETTLED / 10 else None
         point = (local.point if moved is None else moved).copy()
-        spread = np.linalg.norm(local.factor.root[: model.n_outer], axis=1)
+        spread = np.linalg.norm(local.factor.root, axis=1)
         shrinkage = {block: _share(model, block, local) for block in learned}
         remaining = 0.0 if moved is None else local.decrement
         for block in learned:
@@ -56,7 +93,10 @@ def find_centre(likelihood: Likelihood) -> Centre:
             break
         if blurs is not None or remaining < 10 * model.dim:
             blurs = _blurs(local, blurs)
-    return Centre(local.point, local.data, spread, shrinkage, _vagueness(model, local))
+    log_mass = blurred_log_likelihood(likelihood, local.point, None) - local.factor.log_det / 2
+    log_mass += float(model.log_prior(local.point))
+    log_mass += sum(np.log(spread[block.scale.start]) for block in learned if block.scale)
+    return Centre(local.point, local.data, spread, shrinkage, _vagueness(model, local), log_mass)
 
 
 def _share(model: Model, block: Block, local: Local) -> float:

@@ -10,8 +10,7 @@ from gdpar.arrays import Array
 from gdpar.inference.posterior import Posterior
 
 _SIDE = np.array([0.5, 1, 1.5, 2.1, 2.8, 3.6, 4.6, 6, 8, 11, 15, 21])
-PROBES = np.r_[-_SIDE[::-1], 0, _SIDE]
-_FINE = np.interp(np.linspace(0, len(PROBES) - 1, 385), np.arange(len(PROBES)), PROBES)
+_WIDE_SIDE = np.geomspace(0.01, 5000, 60)  # for a profile whose width the curvature misjudged
 KNOT_STEP = 0.25
 KNOTS = KNOT_STEP * np.arange(-16, 17)
 MOST_AXES = 24
@@ -48,10 +47,13 @@ class Proposal:
         axes = np.arange(model.n_shared)
         if len(axes) > MOST_AXES:
             axes = np.array([block.start for block in model.blocks if block.is_scalar])
-        z = np.zeros((model.dim, len(axes), len(PROBES)))
-        z[axes, np.arange(len(axes))] = PROBES
-        _, profiles = posterior.evaluate(z.reshape(model.dim, -1))
-        quantiles = np.array([_quantiles(row) for row in profiles.reshape(len(axes), -1)])
+        for side in (_SIDE, _WIDE_SIDE):
+            probes = np.r_[-side[::-1], 0, side]
+            profiles = _profiles(posterior, axes, probes)
+            is_resolved = (profiles > -4).sum(axis=1) >= 5
+            if is_resolved.all() and profiles[:, [0, -1]].max() < -8:
+                break
+        quantiles = np.array([_quantiles(probes, profile) for profile in profiles])
         return cls(posterior, axes, quantiles, np.zeros(model.n_shared), np.eye(model.n_shared))
 
     @property
@@ -112,9 +114,20 @@ class Proposal:
         return replace(self, mean=self.mean + self.root @ shift, root=root)
 
 
-def _quantiles(profile: Array) -> Array:
-    if not np.isfinite(profile.max()):
-        return KNOTS
-    density = np.exp(np.interp(_FINE, PROBES, np.maximum(profile - profile.max(), -60)))
-    mass = np.r_[0, np.cumsum((density[1:] + density[:-1]) * np.diff(_FINE))]
-    return np.interp(ndtr(KNOTS) * mass[-1], mass, _FINE)
+def _profiles(posterior: Posterior, axes: Array, probes: Array) -> Array:
+    """The log density at ``probes`` along each axis, less its largest value there."""
+    profiles = []
+    for some in np.array_split(axes, min(len(axes), 1 + posterior.model.dim // 1000)):
+        z = np.zeros((posterior.model.dim, len(some), len(probes)))
+        z[some, np.arange(len(some))] = probes
+        profiles.append(posterior.evaluate(z.reshape(len(z), -1))[1].reshape(len(some), -1))
+    table = np.vstack(profiles)
+    return np.maximum(table - table.max(axis=1, keepdims=True), -60)
+
+
+def _quantiles(probes: Array, profile: Array) -> Array:
+    steps = np.arange(len(probes))
+    places = np.arange(0, steps[-1] + 1e-9, 1 / 16)
+    z, density = np.interp(places, steps, probes), np.exp(np.interp(places, steps, profile))
+    mass = np.cumsum(np.diff(z, prepend=z[0]) * (density + np.roll(density, 1)))
+    return np.interp(ndtr(KNOTS) * mass[-1], mass, z)
