@@ -10,8 +10,6 @@ from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.predictor import Predictor
 from gdpar.stantext import Code
 
-REACH = 3.0  # link units around the centre for which a family must prepare
-
 
 def write_program(likelihood: Likelihood, transport: Transport) -> Program:
     code = Code()
@@ -34,7 +32,7 @@ def _write_outcome(outcome: Outcome, transport: Transport, code: Code) -> None:
     predictors = tuple(_predictor(p, size, f"group{suffix}", code) for p in outcome.predictors)
     typical = tuple(predictor.at(transport.point) for predictor in outcome.predictors)
     place = site.Site(
-        suffix, size, outcome.y, rows.weights, rows.trials, predictors, typical, REACH
+        suffix, size, outcome.y, rows.weights, rows.trials, predictors, typical, transport.reach
     )
     code.extend(outcome.family.stan(place))
     if outcome.constant:

@@ -13,7 +13,7 @@ from gdpar.errors import GdparNumericalError
 from gdpar.inference.curvature import blurred_log_likelihood
 from gdpar.inference.newton import Local, Newton
 from gdpar.inference.quadratic import Factor, Quadratic, fixed_prior_derivatives
-from gdpar.model.blocks import Block
+from gdpar.model.blocks import Block, Slot
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 
@@ -37,6 +37,7 @@ class Centre:
     spread: Array
     shrinkage: dict[Block, float]  # per learned block, the share of it that the data decide
     vagueness: dict[str, float]
+    reach: float  # how far any later slot's predictor could plausibly move, on its link scale
     log_mass: float
     rival: float = 0.0
 
@@ -96,7 +97,14 @@ def _search(likelihood: Likelihood, point: Array) -> Centre:
     log_mass = blurred_log_likelihood(likelihood, local.point, None) - local.factor.log_det / 2
     log_mass += float(model.log_prior(local.point))
     log_mass += sum(np.log(spread[block.scale.start]) for block in learned if block.scale)
-    return Centre(local.point, local.data, spread, shrinkage, _vagueness(model, local), log_mass)
+    later = {
+        slot: _predictor_sd(local, slot.spec.coordinate, slot.position)
+        for slot in model.slots
+        if slot.position
+    }
+    reach = 0.5 + 8 * max((float(sd.max()) for sd in later.values()), default=0.0)
+    vagueness = _vagueness(model, local, later)
+    return Centre(local.point, local.data, spread, shrinkage, vagueness, reach, log_mass)
 
 
 def _share(model: Model, block: Block, local: Local) -> float:
@@ -159,18 +167,17 @@ def _blurs(local: Local, earlier: list[Array] | None) -> list[Array]:
     return blurs
 
 
-def _vagueness(model: Model, local: Local) -> dict[str, float]:
+def _vagueness(model: Model, local: Local, later: dict[Slot, Array]) -> dict[str, float]:
     """For each later slot, its spread on the link scale that other parameters share.
 
     A zero share or an extra dispersion known only to ±s is just 1/s standard deviations from
     vanishing. There the likelihood turns flat, and holds mass far from the quadratic's.
     """
     found = {}
-    for slot in model.slots:
-        if slot.position and slot.spec.modelled:
-            sd = _predictor_sd(local, slot.spec.coordinate, slot.position)
+    for slot, sd in later.items():
+        if slot.spec.modelled:
             found[slot.prefix[:-1]] = float(np.sqrt(np.mean(sd**2)))
-        elif slot.position:
+        else:
             at = slot.reference.start
             _, prior = fixed_prior_derivatives(model, slot.reference, local.point)
             alone = 1 / (local.data.shared[at, at] + prior[0])

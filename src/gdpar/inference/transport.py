@@ -60,6 +60,7 @@ class Transport:
     model: Model
     point: Array
     stages: tuple[Stage, ...]
+    reach: float
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         """Values (dim, draws) and each draw's log Jacobian, up to a constant."""
@@ -163,7 +164,7 @@ def build_transport(model: Model, centre: Centre) -> Transport:
             if anchors and block.scale is None:
                 stage = replace(stage, pooling=_pooling(stages[anchors], point))
             stages[block] = stage
-    return Transport(model, point, tuple(stages[block] for block in model.blocks))
+    return Transport(model, point, tuple(stages[block] for block in model.blocks), centre.reach)
 
 
 def _anchor_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> Stage:

@@ -1,5 +1,6 @@
 """The model: every parameter, its prior, and how references enter the predictors."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.families.base import Family
 from gdpar.model.blocks import Block, Slot
+from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
@@ -63,7 +65,7 @@ class Model:
     def prior(self) -> Prior:
         """The declared prior, with the distributions that were really used."""
         used = [
-            (block.label + self._link_note(block), str(block.prior.distribution))
+            (block.label + self._link_note(block), _rounded(block.prior.distribution))
             for block in self.blocks
             if block.prior is not None
         ]
@@ -137,6 +139,15 @@ class Model:
         )
         gaps = at_theta - at_anchor
         return gaps if slot.whitening is None else np.tensordot(slot.whitening.T, gaps, axes=1)
+
+
+def _rounded(distribution: Distribution) -> str:
+    """Arguments to a thousandth of the last one, which is the scale of the data-driven priors."""
+    *others, scale = distribution.args
+    digits = 3 - math.floor(math.log10(abs(scale) or 1))
+    exact = all(value == float(f"{value:.8g}") for value in distribution.args)
+    arguments = tuple(round(value, max(digits, 0)) for value in (*others, scale))
+    return str(distribution if exact else Distribution(distribution.name, arguments))
 
 
 def group_means(groups: int, rows: Rows) -> Array:
