@@ -1,7 +1,5 @@
 """A fit reduced to the few figures that a regression test needs, stored as JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

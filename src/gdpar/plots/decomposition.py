@@ -63,15 +63,18 @@ def plot_decomposition(
     else:
         axes = canvas.panels(ax, len(parts) if np.size(ax) > 1 else 1)
     y, deviations = np.arange(len(table)), parts[1:-1]
-    reach = np.append(table[deviations].to_numpy().reshape(-1, 5)[:, 2:], 0)
+    ends = table[deviations].to_numpy().reshape(-1, 5)[:, 2:]
+    reach = np.array([ends.min(initial=0), ends.max(initial=0)])
     for part, panel in zip(parts[-len(axes) :], axes, strict=True):
         title, colour = PARTS[part]
         mean, _, low, _, high = table[part].to_numpy().T
         panel.hlines(y, low, high, color=colour, linewidth=1.5, zorder=3)
         panel.plot(mean, y, "o", color=colour, markersize=4, zorder=4)
-        if part in deviations:  # one scale, so that their sizes can be compared
+        if part in deviations:
             panel.axvline(0, color=GREY, linewidth=0.8)
-            panel.update_datalim([(reach.min(), 0), (reach.max(), 0)])
+        if part != "theta_i":  # one scale, so that the parts' sizes can be compared
+            shift = 0 if part in deviations else (low.min() + high.max() - reach.sum()) / 2
+            panel.update_datalim([(end + shift, 0) for end in reach])
             panel.autoscale_view()
         if len(axes) > 1:
             panel.set_title({"theta_ref": "", "theta_i": "=  "}.get(part, "+  ") + title)

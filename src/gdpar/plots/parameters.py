@@ -147,7 +147,7 @@ def plot_trace(fit: Fit, labels: Labels = None, *, ax: Any = None) -> Any:
     drawn = _chain_panels(fit, labels, ax)
     for panel, chains in drawn:
         for c, chain in enumerate(chains):
-            panel.plot(chain, color=canvas.colour(c), linewidth=0.4, alpha=0.7)
+            panel.plot(chain, color=canvas.colour(c), linewidth=0.6, alpha=0.7)
         if len(at := np.flatnonzero(divergent)):
             panel.vlines(at, 0, 0.06, color="red", transform=panel.get_xaxis_transform())
         panel.set_xlabel("Draw")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 LIGHT = canvas.COLOURS[4]
 GRID = 400
-MAX_ROWS = 150
+MAX_ROWS = 100
 STATISTICS: dict[str, Callable[[Array, Array], Any]] = {
     "mean": lambda y, w: w @ y,
     "sd": lambda y, w: np.sqrt(w @ (y - w @ y) ** 2),
@@ -41,6 +41,7 @@ class _Outcome:
     shares: Array  # each row's weight; they sum to one
     discrete: bool
     levels: tuple[str, ...] | None
+    expected: Callable[[], Array]  # each row's E[y], which only one plot needs
 
     @property
     def span(self) -> tuple[float, float]:
@@ -77,7 +78,7 @@ def pp_check(
 
     Args:
         type: ``"dens_overlay"``, ``"ecdf_overlay"``, ``"hist"``, ``"stat"``, or ``"intervals"``,
-            which shows up to 150 rows across the range of predictions.
+            which shows up to 100 rows across the range of predictions, or bins of 0/1 rows.
         coord: An outcome, by name or counted from 1; needed when there are several.
         ndraws: The number of replicates: by default 50 for an overlay, otherwise up to 500.
         stat: For ``"stat"``: ``"mean"`` (the default), ``"sd"``, ``"median"``, ``"min"``,
@@ -104,6 +105,7 @@ def pp_check(
         weights / weights.sum(),
         families[k].discrete,
         fit.design.outcome_levels[k],
+        lambda: np.atleast_3d(fit.predict(type="response", ndraws=50))[:, :, k].mean(axis=0),
     )
     ax = canvas.panel(ax)
     artists = _stat(ax, outcome, stat) if type == "stat" else _PLOTS[type](ax, outcome)
@@ -191,17 +193,24 @@ def _stat(ax: Axes, outcome: _Outcome, stat: Any) -> list[Any]:
 
 
 def _intervals(ax: Axes, outcome: _Outcome) -> list[Any]:
-    order = np.argsort(outcome.table[1:].mean(axis=0), kind="stable")
-    at = canvas.spaced(len(order), MAX_ROWS)
-    shown = outcome.table[:, order[at]]
-    ends = canvas.intervals(shown[1:].T, 0.9)
-    ax.vlines(at + 1, ends[0], ends[4], color=LIGHT, linewidth=0.8)
-    bars = ax.vlines(at + 1, ends[1], ends[3], color=LIGHT, linewidth=2)
-    ax.plot(at + 1, ends[2], "_", color=BLUE, markersize=3)
-    (dots,) = ax.plot(at + 1, shown[0], "o", color=INK, markersize=2.5)
-    some = f" ({len(at)} of {len(order):,})" if len(at) < len(order) else ""
-    ax.set_xlabel(f"Rows in order of prediction{some}")
-    _outcome_axis(ax.yaxis, outcome)
+    order = np.argsort(outcome.expected(), kind="stable")
+    order = order[outcome.shares[order] > 0]
+    if np.isin(outcome.table, (0, 1)).all():  # a single row's interval would be all of [0, 1]
+        bins = np.array_split(order, min(20, len(order) // 10 + 1))
+        shown = np.array([np.average(outcome.table[:, i], 1, outcome.shares[i]) for i in bins])
+        one = plain(outcome.levels[1]) if outcome.levels else 1
+        ax.set(xlabel="Bins of rows, by prediction", ylabel=f"Share with {outcome.name} = {one}")
+    else:
+        shown = outcome.table.T[order[canvas.spaced(len(order), MAX_ROWS)]]
+        some = f" ({len(shown)} of {len(order):,})" if len(shown) < len(order) else ""
+        ax.set_xlabel(f"Rows in order of prediction{some}")
+        _outcome_axis(ax.yaxis, outcome)
+    x, ends = np.arange(1, len(shown) + 1), canvas.intervals(shown[:, 1:], 0.9)
+    ax.vlines(x, ends[0], ends[4], color=LIGHT, linewidth=0.8)
+    bars = ax.vlines(x, ends[1], ends[3], color=LIGHT, linewidth=2.5)
+    ax.plot(x, ends[2], "_", color=BLUE, markersize=3)
+    (dots,) = ax.plot(x, shown[:, 0], "o", color=INK, markersize=3)
+    ax.locator_params(axis="x", integer=True)
     return [(dots, "Observed"), (bars, "Replicated: 50% and 90% intervals")]
 
 

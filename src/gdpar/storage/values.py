@@ -46,7 +46,7 @@ _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 def encode(value: Any, arrays: Arrays) -> Any:
-    """``value`` as a JSON scalar, a list or ``{kind: content}``, with its bulk put in ``arrays``."""
+    """``value`` as a JSON scalar, a list or ``{kind: content}``; its bulk goes in ``arrays``."""
     if value is None or isinstance(value, str | bool | float):
         return value
     if isinstance(value, np.bool_):
