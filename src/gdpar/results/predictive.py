@@ -11,6 +11,7 @@ import numpy as np
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.design.design import Design
+from gdpar.design.intake import as_table
 from gdpar.design.labels import listing
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
@@ -130,10 +131,14 @@ def read_rows(
     *,
     outcome: bool = False,
     counted: bool = True,
+    weighted: bool = False,
     weights: Any = None,
     trials: Any = None,
 ) -> Rows:
-    """The rows of ``newdata``, or the training rows. ``counted`` says whether trials are needed."""
+    """The rows of ``newdata``, or the training rows.
+
+    Unless ``counted``, new rows have one trial. ``weighted`` reads weights without an outcome.
+    """
     if trials is not None and (training.trials is None or not counted):
         checks.reject("trials", trials, "None, except for the outcome of a binomial model")
     if newdata is None:
@@ -142,6 +147,9 @@ def read_rows(
         newdata = design.data
     if not counted and training.trials is not None:
         trials = 1  # so that a column of trials is not read
+    column = design.arguments["weights"]
+    if weighted and isinstance(column, str) and column in as_table(newdata, "newdata"):
+        weights = column
     rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials)
     if training.trials is not None and rows.trials is None:
         raise GdparInputError(

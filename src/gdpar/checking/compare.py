@@ -1,0 +1,165 @@
+"""Compare models of the same data by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks
+from gdpar.arrays import Array
+from gdpar.checking.elpd import CrossValidation, total
+from gdpar.checking.loo import gdpar_loo
+from gdpar.checking.residuals import mass_at_zero
+from gdpar.errors import GdparInputError
+from gdpar.problem import Problem
+from gdpar.results.fit import Fit
+from gdpar.results.predictive import Piece, row_weights
+from gdpar.results.tables import NotedFrame
+from gdpar.spec.terms import names_in, parse_expression
+
+
+def gdpar_compare(models: Any) -> pd.DataFrame:
+    """Rank models by their expected log predictive density, the best first.
+
+    The columns are ``elpd`` and its ``se``, the effective number of parameters ``p``, the
+    difference from the best ``elpd_diff`` with its ``se_diff``, and the stacking ``weight``.
+    If the models transform the outcome differently, as ``y`` and ``log(y)`` do, all densities
+    are put on the scale of the data's column.
+
+    Args:
+        models: A dict from names to fits, or to results of `gdpar_loo` or `gdpar_kfold`; or a
+            list of them, named ``model1``, ``model2`` and so on. Fits are scored by LOO.
+    """
+    if isinstance(models, list | tuple):
+        models = {f"model{i}": model for i, model in enumerate(models, start=1)}
+    if not (isinstance(models, Mapping) and len(models) > 1):
+        checks.reject("models", models, "a dict or list of at least two fits")
+    for name, model in models.items():
+        if not isinstance(model, Fit | CrossValidation):
+            checks.reject(f"models[{name!r}]", model, "a fit, or its gdpar_loo or gdpar_kfold")
+    jacobians = _common_scale([model.problem for model in models.values()])
+    results = [gdpar_loo(m) if isinstance(m, Fit) else m for m in models.values()]
+    _check_same_scheme(results)
+    weights = results[0].pointwise["weight"].to_numpy()
+    elpd = np.array([result.pointwise[f"elpd_{result.method}"] for result in results])
+    elpd += weights * jacobians.reshape(len(results), len(weights), -1).sum(axis=2)
+    best = elpd[np.argmax(elpd.sum(axis=1))]
+    rows = [
+        (*total(own, weights), result.estimates["estimate"].iloc[1], *total(own - best, weights))
+        for own, result in zip(elpd, results, strict=True)
+    ]
+    index = pd.Index(list(models), name="model")
+    table = pd.DataFrame(rows, index=index, columns=["elpd", "se", "p", "elpd_diff", "se_diff"])
+    table["weight"] = stacking(elpd[:, weights > 0] / weights[weights > 0], weights[weights > 0])
+    table = NotedFrame(table.sort_values("elpd", ascending=False, kind="stable"))
+    named = zip(models, results, strict=True)
+    table.attrs["notes"] = tuple(f"{name}: {text}" for name, r in named for text in r.warnings)
+    return table
+
+
+def stacking(densities: Array, weights: Array) -> Array:
+    """The mixture of the models (rows) that has the best held-out log density."""
+    from scipy.optimize import minimize
+
+    relative, share = np.exp(densities - densities.max(axis=0)), weights / weights.sum()
+
+    # With the sum as a penalty the optimum lies on the simplex, so bounds are enough.
+    def loss(mixture: Array) -> tuple[float, Array]:
+        mixed = mixture @ relative + 1e-12
+        return mixture.sum() - share @ np.log(mixed), 1 - relative @ (share / mixed)
+
+    start = np.full(len(relative), 1 / len(relative))
+    bounds = [(0, 1)] * len(start)
+    found = minimize(loss, start, jac=True, bounds=bounds, method="SLSQP", tol=1e-14).x
+    return found / found.sum()
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise GdparInputError(f"The models cannot be compared: {reason}", argument="models")
+
+
+def _check_same_scheme(results: list[CrossValidation]) -> None:
+    if len({(result.method, len(result.pointwise)) for result in results}) > 1:
+        _refuse("they were not all scored by the same method and aggregation.")
+    if results[0].method == "kfold":
+        folds = [pd.factorize(result.pointwise["fold"])[0] for result in results]
+        if not _all_equal(folds):
+            _refuse('their folds differ. Pass the first\'s pointwise["fold"] to gdpar_kfold.')
+
+
+def _all_equal(arrays: list[Any]) -> bool:
+    return all(np.array_equal(arrays[0], other) for other in arrays[1:])
+
+
+def _common_scale(problems: list[Problem]) -> Array:
+    """log |d outcome / d column|, as (models, rows, outcomes), once the data are found the same."""
+    shapes = [(len(problem.rows), len(problem.model.families)) for problem in problems]
+    if len(set(shapes)) > 1:
+        _refuse(f"their (rows, outcomes) are {shapes}. Fit them all to the same complete rows.")
+    if not _all_equal([row_weights(problem.rows) for problem in problems]):
+        _refuse("their weights differ.")
+    jacobians = np.zeros((len(problems), *shapes[0]))
+    for k in range(shapes[0][1]):
+        atoms = [_atoms(problem, k) for problem in problems]
+        if not _all_equal(atoms):
+            _refuse("one gives probabilities where another gives densities. Use like families.")
+        if _all_equal([_outcome(problem, k) for problem in problems]):
+            continue
+        column = _shared_column(problems, k)
+        for jacobian, problem in zip(jacobians, problems, strict=True):
+            jacobian[:, k] = _log_jacobian(problem, k, column, ~atoms[0])
+    return jacobians
+
+
+def _outcome(problem: Problem, k: int) -> Array:
+    assert problem.rows.y is not None
+    return problem.rows.y[k]
+
+
+def _atoms(problem: Problem, k: int) -> Array:
+    """Where the likelihood is a probability, not a density."""
+    family, y = problem.model.families[k], _outcome(problem, k)
+    if family.discrete or y.all():
+        return np.full(len(y), family.discrete)
+    etas = [np.zeros(1)] * len(family.slots)
+    return (y == 0) & (mass_at_zero(Piece(family, etas, y, None)) > 0)
+
+
+def _shared_column(problems: list[Problem], k: int) -> str:
+    designs = [problem.design for problem in problems]
+    read = [names_in([parse_expression(d.spec.outcomes[k])], d.data.columns) for d in designs]
+    shared = [name for name in read[0] if all(name in names for names in read)]
+    if len(shared) > 1:
+        shared = [name for name in shared if not any(name in d.variables for d in designs)]
+    if len(shared) != 1 or not _all_equal([design.data[shared[0]] for design in designs]):
+        _refuse(
+            "their outcomes differ. Fit them to the same rows in the same order, and write any "
+            "transformation in the formula, as in log(y) ~ x."
+        )
+    return shared[0]
+
+
+def _log_jacobian(problem: Problem, k: int, column: str, continuous: Array) -> Array:
+    design, y = problem.design, _outcome(problem, k)
+    name, raw = design.outcome_names[k], design.data[column]
+    loses = f"{name} is not a one-to-one function of {column}, so it is another outcome."
+    if not continuous.any():
+        pairs = len(pd.MultiIndex.from_arrays([y, raw]).unique())
+        if not pairs == len(np.unique(y)) == raw.nunique():
+            _refuse(loses)
+        return np.zeros(len(y))
+    values = raw.to_numpy(float)
+    step = 1e-6 * np.minimum(np.where(values == 0, np.inf, np.abs(values)), values.std())
+    step = np.maximum(step, 64 * np.spacing(np.abs(values))) * continuous
+    ends = [values - step, values + step]
+    low, high = (design.rows(design.data.assign(**{column: at}), outcome=True).y for at in ends)
+    assert low is not None and high is not None
+    slope = (high[k] - low[k])[continuous] / (ends[1] - ends[0])[continuous]
+    if not ((slope > 0).all() or (slope < 0).all()):
+        _refuse(loses)
+    jacobian = np.zeros(len(y))
+    jacobian[continuous] = np.log(np.abs(slope))
+    return jacobian

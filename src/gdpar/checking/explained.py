@@ -1,0 +1,49 @@
+"""The share of the outcome's variance that the model explains."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks
+from gdpar.arrays import Seed
+from gdpar.results.predictive import Predictive, read_rows, row_weights
+from gdpar.results.tables import LEVEL, Statistics
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+
+def bayes_r2(
+    fit: Fit, newdata: Any = None, *, level: float = LEVEL, trials: Any = None, seed: Seed = None
+) -> pd.DataFrame:
+    """Bayesian R², one row for each outcome.
+
+    In each draw it is the variance of E[y] over the rows, divided by that plus the mean of Var[y].
+
+    Args:
+        newdata: The rows over which to take it; by default the training rows, with their weights.
+        level: The probability between the outer quantiles.
+        trials: For the binomial family: a column name, vector or number; the fit's by default.
+        seed: Repeats the references drawn for groups that the fit has not seen.
+    """
+    statistics = Statistics(checks.level(level))
+    rows = read_rows(fit.design, fit.problem.rows, newdata, trials=trials, weighted=True)
+    rows = rows.take(row_weights(rows) > 0)
+    share = row_weights(rows) / row_weights(rows).sum()
+    predictive = Predictive.of(fit, rows, seed)
+    origin, first, second, noise = np.zeros((4, fit.p, predictive.draws))
+    for stretch, pieces in predictive.blocks():
+        for k, piece in enumerate(pieces):
+            mean = piece.mean()
+            if stretch.start == 0:
+                origin[k] = mean[0]  # moments about a nearby point lose no digits
+            mean -= origin[k]
+            first[k] += share[stretch] @ mean
+            second[k] += share[stretch] @ mean**2
+            noise[k] += share[stretch] @ piece.variance()
+    explained = np.maximum(second - first**2, 0)
+    index = pd.Index(fit.design.outcome_names, name="outcome")
+    return statistics.frame(explained / (explained + noise), index)

@@ -1,0 +1,118 @@
+"""K-fold cross-validation, by refitting."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks
+from gdpar.arrays import Array, Seed
+from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
+from gdpar.design.intake import read_vector
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.sampling import sample
+from gdpar.inference.settings import Settings, read_settings
+from gdpar.model.likelihood import Likelihood
+from gdpar.parallel import repeat
+from gdpar.problem import Problem
+from gdpar.results.prediction import require_fit
+from gdpar.results.predictive import Predictive, row_weights
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+FOLDS = 10
+
+
+def gdpar_kfold(
+    fit: Fit,
+    K: int | None = None,
+    *,
+    by: str | None = None,
+    folds: Any = None,
+    n_jobs: int | None = None,
+    seed: Seed = None,
+) -> KFold:
+    """Refit without each fold of the rows in turn, and score the rows that were left out.
+
+    The refits keep the fit's design, priors and sampler settings. A row leaves with its whole
+    weight.
+
+    Args:
+        fit: A fit.
+        K: The number of folds: 10 by default, or fewer if there are fewer rows or groups.
+        by: ``"row"`` (the default) deals out rows, each group's evenly; ``"group"`` deals out
+            whole groups, which tests prediction for new groups.
+        folds: In place of ``K`` and ``by``, a fold label for each of the fit's rows.
+        n_jobs: How many refits run at once; -1 uses every core. The result does not depend on it.
+        seed: Repeats the folds and the refits. Give models that you compare the same folds.
+    """
+    require_fit("fit", fit)
+    generator, rows = checks.generator(seed), fit.problem.rows
+    labels = _deal(fit, K, by, generator) if folds is None else _given(fit, folds, K, by)
+    counted, codes = row_weights(rows) > 0, pd.factorize(labels)[0]
+    held = [np.flatnonzero(counted & (codes == code)) for code in np.unique(codes[counted])]
+    if len(held) < 2:
+        checks.reject("folds", folds, "labels of at least two folds")
+    settings = replace(read_settings(fit.call), verbose=False)
+    if n_jobs not in (None, 1):
+        settings = replace(settings, parallel_chains=1)
+    task = partial(_refit, fit.problem, settings)
+    results = repeat(task, held, seed=generator, n_jobs=n_jobs, description="Refitting")
+    held_out, within = np.zeros((2, len(rows)))
+    held_out[np.concatenate(held)] = np.concatenate([scores for scores, _ in results])
+    within[counted] = _scores(Predictive.of(fit, rows.take(counted)))
+    table = pointwise_table("kfold", held_out, within, row_weights(rows), rows.index)
+    messages: tuple[str, ...] = ()
+    if failed := [verdict[0] for _, verdict in results if verdict]:
+        messages = (f"{len(failed)} of {len(held)} refits did not converge. {failed[0]}",)
+        warn(GdparDiagnosticWarning(*messages))
+    return KFold("kfold", table.assign(fold=labels), fit.problem, messages)
+
+
+def _deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
+    rows = fit.problem.rows
+    if by is not None and checks.choice("by", by, ("row", "group")) == "group":
+        if rows.group is None:
+            raise GdparInputError(
+                'by="group" needs a fit with `group`. To hold out the same groups from a fit '
+                'without, pass the other result\'s pointwise["fold"] as `folds`.',
+                argument="by",
+            )
+        places = generator.permutation(len(fit.design.group_levels))[rows.group]
+    else:
+        strata = np.zeros(len(rows)) if rows.group is None else rows.group
+        places = np.argsort(np.lexsort([generator.random(len(rows)), strata]))
+    return places % (FOLDS if K is None else checks.count("K", K, 2, int(places.max()) + 1)) + 1
+
+
+def _given(fit: Fit, folds: Any, K: int | None, by: str | None) -> Array:
+    if K is not None or by is not None:
+        raise GdparInputError("Give `folds`, or `K` and `by`, but not both.", argument="folds")
+    if isinstance(folds, str):
+        checks.reject("folds", folds, f"one label for each row, such as data[{folds!r}]")
+    labels = read_vector("folds", folds, fit.problem.rows.index)
+    if labels.isna().any():
+        checks.reject("folds", folds, "without missing values")
+    return labels.to_numpy()
+
+
+def _refit(
+    problem: Problem, settings: Settings, held: Array, generator: np.random.Generator
+) -> tuple[Array, tuple[str, ...]]:
+    """A group without rows keeps its anchor, which then follows the population of groups."""
+    model, rows = problem.model, problem.rows
+    training = rows.take(np.delete(np.arange(len(rows)), held))
+    draws = sample(Posterior.of(Likelihood(model, training)), problem.design, settings, generator)
+    predictive = Predictive(model, rows.take(held), draws.values, model.references(draws.values))
+    return _scores(predictive), draws.diagnostics.messages
+
+
+def _scores(predictive: Predictive) -> Array:
+    blocks = (np.sum([p.logpdf() for p in pieces], axis=0) for _, pieces in predictive.blocks())
+    return np.concatenate([log_mean_exp(block) for block in blocks])

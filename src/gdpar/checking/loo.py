@@ -1,0 +1,136 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (PSIS)."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks
+from gdpar.arrays import Array
+from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
+from gdpar.checking.mixing import ess
+from gdpar.design.labels import rows_phrase
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.parallel import repeat
+from gdpar.results.prediction import require_fit
+from gdpar.results.predictive import Predictive, row_weights
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+MIN_DRAWS = 25  # the tail is at most a fifth of the draws, and its fit needs five
+_FLAT = 1e-9  # log ratios that differ by less need no smoothing, and allow none
+_ROWS_PER_TASK = 2_000
+
+
+def gdpar_loo(fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: int = 1) -> Loo:
+    """Estimate how well the model predicts a row that it has not seen, without refitting.
+
+    With groups it is a new row of a known group; see `gdpar_kfold` for new groups. A row of
+    weight 2 counts as two rows, left out one at a time.
+
+    Args:
+        fit: A fit.
+        aggregation: With several outcomes, ``"subject"`` leaves out whole rows and ``"cell"``
+            one outcome of one row.
+        r_eff: The relative efficiency of the draws: a number, or one for each observation. By
+            default it is estimated from the chains.
+        cores: The number of processes.
+    """
+    require_fit("fit", fit)
+    cells = checks.choice("aggregation", aggregation, ("subject", "cell")) == "cell"
+    width, cores = fit.p if cells else 1, checks.count("cores", cores)
+    rows, predictive = fit.problem.rows, Predictive.of(fit)
+    if predictive.draws < MIN_DRAWS:
+        raise GdparInputError(f"LOO needs at least {MIN_DRAWS} draws. Raise `iter_sampling`.")
+    efficiency = _efficiency(r_eff, len(rows) * width).reshape(-1, width)
+    kept = np.flatnonzero(row_weights(rows))
+    shares = np.array_split(kept, min(len(kept), max(cores, len(kept) // _ROWS_PER_TASK)))
+    chains = fit.posterior.run.values.shape[1]
+    tasks = [(replace(predictive, rows=rows.take(at)), efficiency[at], chains) for at in shares]
+    found = np.full((4, len(rows), width), np.nan)
+    results = repeat(_leave_out, tasks, n_jobs=cores, description="Leaving rows out")
+    found[:, kept] = np.concatenate(results, axis=1)
+    held_out, within, shape, used = found.reshape(4, -1)
+    index = rows.index
+    if width > 1:
+        outcomes = np.tile(fit.design.outcome_names, len(rows))
+        labels = index.to_flat_index().repeat(width)
+        index = pd.MultiIndex.from_arrays([labels, outcomes], names=[index.name, "outcome"])
+    table = pointwise_table("loo", held_out, within, row_weights(rows).repeat(width), index)
+    table = table.assign(pareto_k=shape, r_eff=used)
+    return Loo("loo", table, fit.problem, _judge(shape, index, predictive.draws))
+
+
+def _efficiency(r_eff: Any, size: int) -> Array:
+    """NaN where it is to be estimated."""
+    if r_eff is None:
+        return np.full(size, np.nan)
+    values = np.asarray(r_eff)
+    fits = values.dtype.kind in "fiu" and values.shape in ((), (size,))
+    if not (fits and np.all((values > 0) & np.isfinite(values))):
+        checks.reject("r_eff", r_eff, f"a positive number, or one for each of {size} observations")
+    return np.full(size, values, dtype=float)
+
+
+def _judge(shape: Array, index: pd.Index, draws: int) -> tuple[str, ...]:
+    threshold = min(1 - 1 / np.log10(draws), 0.7)
+    if not (high := shape > threshold).any():
+        return ()
+    message = (
+        f"Pareto k exceeds {threshold:.2g} in {rows_phrase(index, high)}, so LOO is unreliable "
+        "there. Look at those rows, and use gdpar_kfold or a family with heavier tails."
+    )
+    warn(GdparDiagnosticWarning(message, rows=index[high], threshold=threshold))
+    return (message,)
+
+
+def _leave_out(task: tuple[Predictive, Array, int], _: np.random.Generator) -> Array:
+    predictive, efficiency, chains = task
+    width = efficiency.shape[1]
+    copies = np.minimum(row_weights(predictive.rows), 1)
+    found = np.empty((4, *efficiency.shape))
+    for stretch, pieces in predictive.blocks(1 << 17):
+        densities = [piece.logpdf() for piece in pieces]
+        if width == 1:
+            densities = [sum(densities[1:], densities[0])]
+        for k, density in enumerate(densities):
+            found[:, stretch, k] = psis(density, copies[stretch], efficiency[stretch, k], chains)
+    return found
+
+
+def psis(log_lik: Array, copies: Array, r_eff: Array, chains: int) -> Array:
+    """For each row of ``log_lik``: the held-out and in-sample log densities, k and r_eff.
+
+    ``copies`` is how much of the row is taken out of the likelihood.
+    """
+    count, draws = log_lik.shape
+    top = log_lik.max(axis=1)
+    relative = np.exp(log_lik - top[:, None])
+    if np.isnan(r_eff).any():
+        r_eff = np.nan_to_num(ess(relative.reshape(count, chains, -1)) / draws, nan=1.0)
+    ordered = np.sort(-log_lik)
+    ratios = ordered * copies[:, None]
+    tails = np.clip(3 * np.sqrt(draws / r_eff), 5, draws // 5).astype(int)
+    shape = np.array([_smooth(row, tail) for row, tail in zip(ratios, tails, strict=True)])
+    held_out = log_mean_exp(np.subtract(ratios, ordered, out=ordered)) - log_mean_exp(ratios)
+    return np.array([held_out, np.log(relative.mean(axis=1)) + top, shape, r_eff])
+
+
+def _smooth(ratios: Array, tail: int) -> float:
+    """Smooth the last ``tail`` of sorted log ratios in place; return k, or NaN if they are flat."""
+    from arviz_stats.base import array_stats
+
+    if ratios[-1] - ratios[-tail] < _FLAT:
+        return np.nan
+    # At a low efficiency ArviZ smooths the top fifth of its input, so it need not see the rest.
+    largest = ratios[-5 * tail :]
+    with np.errstate(all="ignore"):
+        weights, shape = array_stats.psislw(-largest, r_eff=1e-9)
+    if not (np.isfinite(shape) and np.isfinite(weights).all()):
+        return np.inf
+    largest[-tail:] = weights[-tail:] + (largest[-tail - 1] - weights[-tail - 1])
+    return float(shape)

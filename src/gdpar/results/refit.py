@@ -1,0 +1,99 @@
+"""Use a model's arguments again: to fit it with changes, or to simulate from its prior."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from inspect import signature
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gdpar import checks, limits
+from gdpar.arrays import Array, Seed
+from gdpar.errors import GdparInputError
+from gdpar.problem import prepare
+from gdpar.results.prediction import replicates
+from gdpar.results.predictive import Predictive, read_rows
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+MODEL_ARGUMENTS = (
+    *("family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights", "trials"),
+    *("na_action", "skip_id_check", "id_check_rigor"),
+)
+
+
+def _check_names(given: Mapping[str, Any], known: Collection[str], function: str) -> None:
+    for name in given:
+        if name not in known:
+            hint = checks.suggestion(name, known)
+            raise GdparInputError(f"{function} has no argument {name!r}.{hint}", argument=name)
+
+
+def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> Fit:
+    """Fit again with some arguments changed. This fit stays as it is.
+
+    Args:
+        formula: A new formula.
+        data: New data. A fit keeps only the rows and columns that it used, so a formula that
+            reads other columns needs this.
+        changes: Any other arguments of `gdpar`.
+    """
+    from gdpar.fitting import gdpar
+
+    known = signature(gdpar).parameters
+    _check_names(changes, known, "update")
+    call = {name: value for name, value in fit.call.items() if name in known}
+    if formula is not None:
+        call["formula"] = formula
+    if data is not None:
+        return gdpar(data=data, **call | changes)
+    data = fit.design.data
+    for name in ("weights", "trials"):
+        if fit.design.arguments[name] == (column := f"({name})"):
+            call[name], data = data[column].to_numpy(), data.drop(columns=column)
+    try:
+        return gdpar(data=data, **call | changes)
+    except GdparInputError as error:
+        error.add_note("The fit keeps only the columns that it used; for others, pass `data`.")
+        raise
+
+
+def gdpar_prior_predict(
+    formula: Any,
+    data: Any = None,
+    *,
+    newdata: Any = None,
+    ndraws: int = 1000,
+    seed: Seed = None,
+    **model: Any,
+) -> Array:
+    """Outcomes simulated from the prior: (draws, rows), or (draws, rows, p) if p > 1.
+
+    Args:
+        formula: As for `gdpar`; or a fit, whose model and data are then used.
+        data: As for `gdpar`. The outcome is needed, since default priors follow its scale.
+        newdata: The rows to simulate; those of ``data`` by default.
+        ndraws: The number of draws.
+        seed: A whole number or NumPy generator, to repeat the simulation.
+        model: The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
+    """
+    from gdpar.fitting import gdpar
+    from gdpar.results.fit import Fit
+
+    _check_names(model, MODEL_ARGUMENTS, "gdpar_prior_predict")
+    ndraws, generator = checks.count("ndraws", ndraws), checks.generator(seed)
+    if not isinstance(formula, Fit):
+        defaults = {name: signature(gdpar).parameters[name].default for name in MODEL_ARGUMENTS}
+        problem = prepare({**defaults, **model, "formula": formula}, data)
+    elif data is None and not model:
+        problem = formula.problem
+    else:
+        raise GdparInputError("A fit brings its own model and data. Pass a formula to change them.")
+    rows = read_rows(problem.design, problem.rows, newdata)
+    limits.check_result_size(problem.model.dim * ndraws, "The draws", "Lower `ndraws`.")
+    with np.errstate(over="ignore"):  # a wide prior may overflow, which the result then shows
+        values = problem.model.sample_prior(generator, ndraws)
+        predictive = Predictive.at(problem.model, problem.design, rows, values, generator)
+        return replicates(predictive, generator)

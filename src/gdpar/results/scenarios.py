@@ -1,0 +1,100 @@
+"""Predictions for rows whose covariates have been set to other values."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks
+from gdpar.arrays import Array
+from gdpar.design.columns import Layout
+from gdpar.design.design import Design
+from gdpar.design.evaluate import Evaluator
+from gdpar.design.groups import group_expression
+from gdpar.design.request import Request, covariates
+from gdpar.results.predictive import Predictive, read_rows
+from gdpar.spec.terms import names_in, parse_expression
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+
+def group_columns(design: Design) -> list[str]:
+    node = group_expression(design.arguments["group"], design.data.columns)
+    return names_in(filter(None, [node]), design.data.columns)
+
+
+def group_covariate_columns(design: Design) -> list[str]:
+    terms = design.group_covariates
+    return names_in(covariates(terms.formula), design.data.columns) if terms else []
+
+
+def is_categorical(design: Design, name: str) -> bool:
+    """Whether the model knows the column only at the values that it has seen."""
+    column = design.data[name]
+    if column.dtype.kind not in "iuf" or name in group_columns(design):
+        return True
+    return any(
+        names_in([parse_expression(text)], design.data.columns) == [name]
+        and column.nunique() <= len(levels)
+        for text, levels in design.levels.items()
+    )
+
+
+def seen_values(design: Design, name: str) -> list[Any]:
+    return design.data[name].drop_duplicates().sort_values().tolist()
+
+
+def listed(argument: str, values: Any) -> list[Any]:
+    if not (pd.api.types.is_list_like(values) and len(found := list(values))):
+        checks.reject(argument, values, "a list of values")
+    return found
+
+
+def changed(
+    fit: Fit, base: Predictive, table: pd.DataFrame, name: str, counted: bool
+) -> Predictive:
+    """``base`` on ``table``, which holds its rows with another value in the column ``name``.
+
+    Each group keeps its own deviation from the mean of the references.
+    """
+    design = fit.design
+    rows = read_rows(design, fit.problem.rows, table, counted=counted)
+    if name in group_columns(design):
+        if rows.unseen_levels:
+            checks.reject("values", list(rows.unseen_levels), f"levels of {name!r} in the fit")
+        return replace(base, rows=rows)
+    return with_group_covariates(
+        replace(base, rows=replace(base.rows, slots=rows.slots, trials=rows.trials)), design, table
+    )
+
+
+def with_group_covariates(base: Predictive, design: Design, table: pd.DataFrame) -> Predictive:
+    """Move each row's reference by γ times the change of its group covariates in ``table``."""
+    terms, rows = design.group_covariates, base.rows
+    if terms is None or rows.group is None or rows.group_covariates is None:
+        return base
+    nodes = covariates(terms.formula)
+    evaluator = Evaluator(Request(nodes, [], {}).read(table, design.data.columns)[0], design.memory)
+    evaluator.gaps(nodes)
+    columns = terms.internal(Layout(terms.formula, design.levels, evaluator).build()[1])
+    keys = np.column_stack([rows.group, columns - rows.group_covariates[rows.group]])
+    cells, codes = np.unique(keys, axis=0, return_inverse=True)
+    references = list(base.references)
+    for i, slot in enumerate(base.model.slots):
+        if slot.gamma:
+            own = references[i][cells[:, 0].astype(int)]
+            references[i] = own + cells[:, 1:] @ base.values[slot.gamma.span]
+    return replace(base, rows=replace(rows, group=codes.ravel()), references=references)
+
+
+def in_typical_group(base: Predictive) -> Predictive:
+    """Every group's reference at its mean, given the group's covariates."""
+    references: list[Array] = [
+        np.asarray(base.model.prior_mean(slot.anchors, base.values)) if slot.anchors else theta
+        for slot, theta in zip(base.model.slots, base.references, strict=True)
+    ]
+    return replace(base, references=references)
