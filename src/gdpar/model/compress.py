@@ -11,7 +11,7 @@ QR_ROWS = 8192  # factorised at a time, to stay in cache
 
 
 def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
-    """Rows for one coordinate, sorted by its outcome ``y``; other coordinates' slots are empty."""
+    """Rows for one coordinate, whose outcome is ``y``; other coordinates' slots are empty."""
     indices = model.slots_of(coordinate)
     own = [rows.slots[i] for i in indices]
     weights = np.ones(len(y)) if rows.weights is None else rows.weights
@@ -27,7 +27,10 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     if summable:
         pooled = model.slots[indices[0]].is_linear
         table, group, weights = _sufficient(table, group, weights, pooled)
-    table, group, weights = _merged(table, group, weights)
+    # Equal outcomes side by side let a family share terms; a normal has none, and gains more
+    # from reading the anchors in order.
+    by_outcome = not model.families[coordinate].normal
+    table, group, weights = _merged(table, group, weights, by_outcome)
 
     columns = iter(_split(table, parts))
     empty = np.empty((len(table), 0))
@@ -61,10 +64,12 @@ def _split(table: Array, parts: list[Array | None]) -> list[Array | None]:
     return pieces
 
 
-def _merged(table: Array, group: Array, weights: Array) -> tuple[Array, Array, Array]:
+def _merged(
+    table: Array, group: Array, weights: Array, by_outcome: bool
+) -> tuple[Array, Array, Array]:
     """Identical rows become one, with their total weight."""
     mixer = np.sqrt(np.arange(2.0, table.shape[1] + 2) * np.pi)
-    order = np.lexsort(((table * mixer).sum(axis=1), group, table[:, -1]))
+    order = np.lexsort(((table * mixer).sum(axis=1), group, *[table[:, -1]] * by_outcome))
     table, group = table[order], group[order]
     new = np.r_[True, (table[1:] != table[:-1]).any(axis=1) | (group[1:] != group[:-1])]
     return table[new], group[new], np.add.reduceat(weights[order], np.flatnonzero(new))

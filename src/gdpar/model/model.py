@@ -83,7 +83,7 @@ class Model:
         """The mean of a block with a learned scale, given the earlier values."""
         if block.role != "anchors":
             return 0.0
-        return self.group_means @ values[self.owner[block].mean_span]
+        return np.dot(self.group_means, values[self.owner[block].mean_span])
 
     def block_log_prior(self, block: Block, values: Array) -> Array:
         if block.scale is None:
