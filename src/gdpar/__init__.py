@@ -10,7 +10,14 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "fitting": ["gdpar"],
+    "empirical.fitting": ["gdpar_eb"],
+    "empirical.fit": ["EBFit"],
     "results.fit": ["Fit"],
+    "results.refit": ["gdpar_prior_predict"],
+    "checking.loo": ["gdpar_loo"],
+    "checking.kfold": ["gdpar_kfold"],
+    "checking.compare": ["gdpar_compare"],
+    "checking.dharma": ["gdpar_dharma_object"],
     "results.overview": ["diagnostics"],
     "results.prediction": ["gdpar_posterior_predict"],
     "families.custom": ["gdpar_family_custom", "gdpar_family_custom_K"],

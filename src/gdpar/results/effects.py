@@ -120,7 +120,7 @@ def slopes(
         step = np.maximum(step, 64 * np.spacing(np.abs(values)))
         low, high = values - step, values + step
         below, above = (population.average(name, at, 1 / (high - low)) for at in (low, high))
-        found[name] = statistics(np.vstack(above - below))
+        found[name] = statistics(np.vstack([*(above - below)]))
     return population.frame("variable", found).set_axis(statistics.columns, axis=1)
 
 
@@ -155,7 +155,9 @@ def contrasts(
     population = _Population.of(fit, newdata, by, type, seed)
     start = population.average(variable, baseline)
     found = {
-        f"{value} - {baseline}": statistics(np.vstack(population.average(variable, value) - start))
+        f"{value} - {baseline}": statistics(
+            np.vstack([*(population.average(variable, value) - start)])
+        )
         for value in others
     }
     return population.frame("contrast", found).set_axis(statistics.columns, axis=1)
@@ -242,8 +244,8 @@ def _on_grid(fit: Fit, grid: pd.DataFrame, fixed: dict[str, Any]) -> Predictive:
     predictive = Predictive.of(fit, rows)
     if is_typical:
         predictive = scenarios.in_typical_group(predictive)
-    elif groups:  # a named group keeps its own covariates, unless they were set
-        heads = np.unique(fit.problem.rows.group, return_index=True)[1][rows.group]
+    elif (training := fit.problem.rows.group) is not None:  # a named group keeps its covariates
+        heads = np.unique(training, return_index=True)[1][rows.group]
         own = set(scenarios.group_covariate_columns(design)) - {*grid.columns, *fixed}
         table = table.assign(**{name: design.data[name].to_numpy()[heads] for name in own})
     return scenarios.with_group_covariates(predictive, design, table)

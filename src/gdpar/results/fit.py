@@ -13,6 +13,7 @@ from gdpar.arrays import Array
 from gdpar.backends.base import Program
 from gdpar.checking import preflight
 from gdpar.checking.convergence import Diagnostics
+from gdpar.checking.explained import bayes_r2
 from gdpar.checking.information import contraction
 from gdpar.checking.residuals import residuals
 from gdpar.design.design import Design
@@ -24,7 +25,7 @@ from gdpar.plots import parameters as parameter_plots
 from gdpar.plots import predictive as predictive_plots
 from gdpar.plots.decomposition import plot_decomposition
 from gdpar.problem import Problem
-from gdpar.results import coefficients, decomposition, export, overview, prediction
+from gdpar.results import coefficients, decomposition, effects, export, overview, prediction, refit
 from gdpar.spec.prior import Prior
 
 
@@ -133,6 +134,12 @@ class Fit(Displayed):
     log_lik = prediction.log_lik
     decompose = decomposition.decompose
     residuals = residuals
+    bayes_r2 = bayes_r2
+    slopes = effects.slopes
+    contrasts = effects.contrasts
+    conditional_effects = effects.conditional_effects
+    update = refit.update
+    amm = property(overview.amm)
 
     def draws(self, label: str) -> Array:
         """The draws of one row of the summary, as an array (chain, draw)."""

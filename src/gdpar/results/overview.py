@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gdpar.checking.convergence import Diagnostics
+from gdpar.design.request import covariates
 from gdpar.display import View
 from gdpar.results.prediction import prediction_names, require_fit
 from gdpar.results.tables import NotedFrame
+from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
+from gdpar.spec.terms import names_in
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -37,6 +40,21 @@ def summary(fit: Fit) -> pd.DataFrame:
     return table
 
 
+def amm(fit: Fit) -> AmmSpec | dict[str, AmmSpec]:
+    """The terms as an `amm_spec`; if several slots are modelled, a dict with that of each."""
+    found = {}
+    for name in fit.slot_names:
+        own = [slot for slot in fit.design.spec.slots if slot.slot == name or fit.K == 1]
+        own = [slot for slot in own if slot.modelled]
+        terms = {slot.coordinate: Components(slot.a, slot.b) for slot in own}
+        dims = tuple(terms.get(k, Components()) for k in range(fit.p))
+        basis = next((slot.basis for slot in own if slot.basis), None)
+        x_vars = names_in(node for slot in own if slot.x for node in covariates(slot.x))
+        shape: dict[str, Any] = {"p": fit.p, "dims": dims} if fit.p > 1 else vars(dims[0])
+        found[name] = AmmSpec(W=basis, x_vars=tuple(x_vars) or None, **shape)
+    return found if fit.K > 1 else found[fit.slot_names[0]]
+
+
 def notes(fit: Fit) -> tuple[str, ...]:
     design = fit.design
     found = [
@@ -44,6 +62,8 @@ def notes(fit: Fit) -> tuple[str, ...]:
         for name, levels in zip(design.outcome_names, design.outcome_levels, strict=True)
         if levels
     ]
+    if fit.sampler["name"] == "laplace":
+        found.append("The posterior is approximate (Laplace), so R-hat does not apply.")
     if not design.group_levels and any(slot.b for slot in design.spec.slots):
         found.append("Without groups the data see only c_b = theta_ref·b; b is derived from it.")
     if not design.group_levels and any(slot.x for slot in design.spec.slots):
@@ -57,9 +77,7 @@ def view(fit: Fit) -> View:
         ["group" in p.axes for p in parameters], [len(p.draws) for p in parameters]
     )
     table = summary(fit).drop(columns=["q50", "mcse"])[~by_group]
-    hidden = [
-        f"summary() also has {by_group.sum():,} rows for single groups."
-    ] * by_group.any().item()
+    hidden = [f"summary() also has {by_group.sum():,} rows for groups."] if by_group.any() else []
     return View("gdpar fit", _fields(fit), {"": table}, [*hidden, *notes(fit), *fit.warnings])
 
 
@@ -86,6 +104,10 @@ def _fields(fit: Fit) -> dict[str, Any]:
         "converged": f"{verdict.converged} (R-hat up to {verdict.rhat_max:.3f}, bulk ESS from "
         f"{verdict.ess_bulk_min:.0f}, {verdict.divergent_count} divergences)",
     }
+    if fit.sampler["name"] == "laplace":
+        fields["sampler"] = f"none: {chains * draws:,} draws from a Laplace approximation"
+        fields["converged"] = False
+        fields["Pareto k"] = "{pareto_k:.2f} (efficiency {efficiency:.0%})".format(**fit.sampler)
     return {name: value for name, value in fields.items() if value is not False}
 
 
