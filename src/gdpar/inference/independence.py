@@ -50,7 +50,7 @@ def tune(proposal: Proposal, generator: np.random.Generator) -> Pilot:
     """Match the proposal to the posterior's moments for as long as that helps."""
     best, size = Pilot(proposal, math.inf), PILOT
     for _ in range(PILOT_ROUNDS):
-        batches = [proposal.weigh(generator, part) for part in _batch_sizes(proposal, size)]
+        batches = [proposal.weigh(generator, part) for part in batch_sizes(proposal, size)]
         log_weight = np.concatenate([batch.log_weight for batch in batches])
         lag, before = steps_per_draw(log_weight), best.lag
         if lag < before or size == 2 * PILOT:  # the first, small pilot flatters its proposal
@@ -106,7 +106,7 @@ def run_independence(pilot: Pilot, settings: Settings, generator: np.random.Gene
     return Run("independence", values, stats, details, stay <= max(LONGEST_STAY * weights.size, 20))
 
 
-def _batch_sizes(proposal: Proposal, total: int) -> list[int]:
+def batch_sizes(proposal: Proposal, total: int) -> list[int]:
     posterior = proposal.posterior
     most = min(BATCH_VALUES // posterior.model.dim, BATCH_CELLS // posterior.likelihood.size)
     parts = math.ceil(total / max(most, 32))
@@ -125,7 +125,7 @@ def _chain(
     """Fill ``values`` (dim, draws) and ``stats`` with every ``stride``-th state of one chain."""
     state, density, weight = np.zeros(len(values)), -math.inf, -math.inf
     done, moves = -BURN_IN * stride, 0
-    for size in _batch_sizes(proposal, (BURN_IN + values.shape[1]) * stride):
+    for size in batch_sizes(proposal, (BURN_IN + values.shape[1]) * stride):
         if stop.is_set():
             return
         batch = proposal.weigh(generator, size)

@@ -12,6 +12,7 @@ from gdpar.checking.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diag
 from gdpar.checking.mixing import mixing
 from gdpar.design.design import Design
 from gdpar.inference.independence import WORST_LAG, objection, run_independence, tune
+from gdpar.inference.laplace import laplace_faults, run_laplace
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import TREE_DEPTH, Run, Settings
@@ -56,12 +57,17 @@ class Draws:
             mixing(piece.reshape(shape))
             for piece in (pieces if any(large) else [np.vstack(pieces)])
         ]
-        return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        found = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        if self.run.sampler == "laplace":  # independent draws agree, however wrong they are
+            found["rhat"][:] = np.nan
+        return found
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
         depth = self.run.details.get("max_treedepth", TREE_DEPTH)
         found = diagnose(self.labels, self.mixing, self.run.stats, depth)
+        if self.run.sampler == "laplace":
+            return replace(found, messages=laplace_faults(self.run))
         return found if self.run.passed else replace(found, messages=(*found.messages, STICKY))
 
 
@@ -84,6 +90,9 @@ def sample(
 def _runs(
     proposal: Proposal, settings: Settings, generator: np.random.Generator, attempts: list[str]
 ) -> Iterator[Run]:
+    if settings.sampler == "laplace":
+        yield run_laplace(proposal, settings, generator)
+        return
     if settings.sampler == "independence":
         yield run_independence(tune(proposal, generator), settings, generator)
         return

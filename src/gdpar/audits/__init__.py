@@ -1,0 +1,1 @@
+"""Optional audits of a fit: against full Bayes, and against large-sample theory."""

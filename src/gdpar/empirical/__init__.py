@@ -1,0 +1,1 @@
+"""Empirical Bayes: a Laplace marginal, its maximum, and draws given that maximum."""
