@@ -14,6 +14,7 @@ from gdpar.arrays import Array, Seed
 from gdpar.checking.residuals import finite_mean, normal_scores, scaled
 from gdpar.design.rows import Rows
 from gdpar.display import Displayed, View
+from gdpar.plots.residuals import plot_dharma
 from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import Predictive, coordinate, row_weights
 
@@ -48,6 +49,8 @@ class Dharma(Displayed):
         }
         values = {name: column.to_numpy() for name, column in columns.items()}
         return pd.DataFrame(values, index=self.scaled_residuals.index)
+
+    plot = plot_dharma
 
     def _view(self) -> View:
         fields = {"outcome": self.observed_response.name, "n": len(self.observed_response)}

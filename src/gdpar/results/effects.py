@@ -154,13 +154,15 @@ def contrasts(
         checks.reject("values", values, "a baseline and at least one other value")
     population = _Population.of(fit, newdata, by, type, seed)
     start = population.average(variable, baseline)
-    found = {
-        f"{value} - {baseline}": statistics(
-            np.vstack([*(population.average(variable, value) - start)])
-        )
-        for value in others
-    }
+    found = {}
+    for value in others:
+        change = population.average(variable, value) - start
+        found[f"{_label(value)} vs {_label(baseline)}"] = statistics(np.vstack([*change]))
     return population.frame("contrast", found).set_axis(statistics.columns, axis=1)
+
+
+def _label(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def _values(design: Design, name: str, given: Any, quantiles: list[float] | None) -> list[Any]:

@@ -24,6 +24,7 @@ from gdpar.inference.sampling import Draws
 from gdpar.plots import parameters as parameter_plots
 from gdpar.plots import predictive as predictive_plots
 from gdpar.plots.decomposition import plot_decomposition
+from gdpar.plots.effects import plot_conditional_effects
 from gdpar.problem import Problem
 from gdpar.results import coefficients, decomposition, effects, export, overview, prediction, refit
 from gdpar.spec.prior import Prior
@@ -168,6 +169,7 @@ class Fit(Displayed):
     to_arviz = export.to_arviz
     pp_check = predictive_plots.pp_check
     plot_decomposition = plot_decomposition
+    plot_conditional_effects = plot_conditional_effects
     plot_coefficients = parameter_plots.plot_coefficients
     plot_anchors = parameter_plots.plot_anchors
     plot_W = parameter_plots.plot_W

@@ -80,7 +80,7 @@ class Predictive:
             warn(
                 GdparUnseenGroupWarning(
                     f"The fit has not seen these levels of {design.group_name!r}: "
-                    f"{listing(unseen)}. Their references are drawn from the population of groups.",
+                    f"{listing(unseen, len(unseen))}. Their references are drawn from the population of groups.",
                     variable=design.group_name,
                     unseen_levels=unseen,
                 )
@@ -147,13 +147,12 @@ def read_rows(
         newdata = design.data
     if not counted and training.trials is not None:
         trials = 1  # so that a column of trials is not read
-    column = design.arguments["weights"]
-    if weighted and isinstance(column, str) and column in as_table(newdata, "newdata"):
-        weights = column
+    if weighted and isinstance(design.arguments["weights"], str):
+        weights = design.inherited("weights", as_table(newdata, "newdata"))
     rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials)
     if training.trials is not None and rows.trials is None:
         raise GdparInputError(
-            f"The binomial outcome needs its trials, but `newdata` has no column "
+            f"The binomial outcome needs its trials, but `newdata` lacks "
             f"{design.arguments['trials']!r}. Add it, or pass `trials`.",
             argument="trials",
         )
