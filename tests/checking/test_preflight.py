@@ -50,14 +50,22 @@ def test_coordinates_are_summed_up_as_asked(method, decision, flag):
     assert (summary.n_dims, summary.per_dim_counts) == (3, {"CP": 2, "NCP": 1, "absent": 3})
 
 
+def test_a_few_well_measured_groups_are_centred():
+    fit = quick(formula="y ~ a(x) + b(z) + W(w)", W=gdpar.W_basis("polynomial"), group="site")
+    expected = np.median(fit.draws("sigma_theta_ref")) / (0.4 / 30**0.5)  # σ / √(rows per group)
+    found = fit.parametrization
+    assert found.meta["information_ratio_theta_ref"] == pytest.approx(expected, rel=0.2)
+    assert found.cp_theta_ref
+
+
 def test_forced_forms_and_divergences_are_reported():
     forms = {"parametrization": "ncp", "parametrization_theta_ref": "cp"}
-    fit = quick(formula="y ~ a(x) + b(z)", group="site", adapt_delta=0.5, iter_warmup=60, **forms)
+    fit = quick(formula="y ~ a(x) + b(z)", group="site", adapt_delta=0.5, **forms)
     rows = fit.parametrization.report.to_frame().set_index("component")
     assert dict(rows["form"]) == {"a": "ncp", "W": "absent", "b": "ncp", "theta_ref": "cp"}
     assert list(rows["decision_reason"][-2:]) == ["user_global", "user_explicit_theta_ref"]
     assert (rows["n_divergent"] == fit.diagnostics.divergent_count).all()
-    assert np.isfinite(rows.loc["a", "t_attribution"]) == (fit.diagnostics.divergent_count > 0)
+    assert fit.diagnostics.divergent_count and np.isfinite(rows.loc["a", "t_attribution"])
     assert fit.parametrization.cp_theta_ref and not fit.parametrization.meta["used_preflight"]
 
 

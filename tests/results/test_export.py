@@ -25,7 +25,11 @@ def test_summary_and_loo_agree(shape):
     np.testing.assert_allclose(summary["mean"], fit.summary()["mean"])
     loo = az.loo(data)
     elpd = loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo
-    assert elpd == pytest.approx(gdpar.gdpar_loo(fit).elpd_loo, abs=0.5)
+    if fit.problem.rows.weights is None:
+        expected = gdpar.gdpar_loo(fit).elpd_loo
+    else:  # ArviZ leaves out all copies of a row at once
+        expected = -np.log(np.exp(-fit.log_lik()).mean(axis=0)).sum()
+    assert elpd == pytest.approx(expected, abs=0.5)
     (name,) = data.observed_data.data_vars
     assert data.posterior_predictive[name].shape == (2, 150, *data.observed_data[name].shape)
 

@@ -102,6 +102,7 @@ fit = gdpar.load_fit(sys.argv[1])
 new = fit.design.data.iloc[::20]
 print(json.dumps({
     "prior": fit.prior.used,
+    "usable": bool(repr(fit) and fit.stan_code and fit.parametrization),
     "summary": fit.summary()[["mean", "sd", "ess_bulk"]].to_dict("split"),
     "predictions": fit.predict(new, type="response", summary="mean_se")["mean"].tolist(),
     "elpd_loo": gdpar.gdpar_loo(fit).elpd_loo,
@@ -111,7 +112,7 @@ print(json.dumps({
     )
     assert run.returncode == 0, run.stderr
     found, expected = json.loads(run.stdout), json.loads((DATA / "fit_1.json").read_bytes())
-    assert found["prior"] == expected["prior"]
+    assert found["usable"] and found["prior"] == expected["prior"]
     assert found["summary"]["index"] == expected["summary"]["index"]
     np.testing.assert_allclose(found["summary"]["data"], expected["summary"]["data"], rtol=1e-8)
     np.testing.assert_allclose(found["predictions"], expected["predictions"], rtol=1e-8)

@@ -173,7 +173,7 @@ def parametrization(fit: Fit) -> Parametrization:
     )
     shared = {"aggregation": method, "used_preflight": bool((per_dim["form"] == "partial").any())}
     flags: dict[str, Any] = {}
-    meta = {**shared, **run, "note": NOTE, "requested": {}}
+    meta: dict[str, Any] = {**shared, **run, "note": NOTE, "requested": {}}
     for role, name in FORMS.items():
         part = parts.get(name, per_dim.iloc[:0])
         present = part[part["decision"] != "absent"]
@@ -206,11 +206,22 @@ def _rows(fit: Fit) -> Iterator[dict[str, Any]]:
                     yield {"component": prefix + FORMS[role], "dim": k, **_decide(fit, block)}
 
 
+def _information_ratio(fit: Fit, block: Block) -> float:
+    """The block's prior standard deviation over its posterior one."""
+    assert block.scale is not None
+    if block.role == "anchors":
+        # Their shrinkage also counts the doubt about their mean, which caps the ratio at √groups.
+        values = fit.posterior.values
+        scale, sd = np.exp(np.median(values[block.scale.start])), values[block.span].std(1).mean()
+    else:
+        scale, sd = 1.0, np.sqrt(1 - fit.shrinkage[block.label])
+    return float(scale / sd) if sd else np.inf
+
+
 def _decide(fit: Fit, block: Block | None) -> dict[str, Any]:
     if block is None or block.scale is None:
         return {"decision": "absent", "decision_reason": "absent_or_degenerate", "form": "absent"}
-    share, name = fit.shrinkage[block.label], FORMS[block.role]
-    ratio = (1 - share) ** -0.5 if share < 1 else np.inf
+    ratio, name = _information_ratio(fit, block), FORMS[block.role]
     if form := forced_forms(fit.call).get(block.role):
         explicit = fit.call[f"parametrization_{name}"] is not None
         decision, reason = form.upper(), f"user_explicit_{name}" if explicit else "user_global"

@@ -96,7 +96,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: str | None = Non
         title=title and plain(title),
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=min(len(entries), 6),
+        ncols=max(2, 72 // (6 + max(len(str(label)) for _, label in entries))),
         frameon=False,
         fontsize="small",
         borderaxespad=0.2,
@@ -127,7 +127,7 @@ def forest(ax: Any, labels: Sequence[str], ends: Array) -> Axes:
         ax.hlines(y, ends[0], ends[4], color=COLOURS[4], linewidth=0.6, rasterized=True)
         ax.plot(ends[2], y, ".", color=BLUE, markersize=2, rasterized=True)
         y = spaced(count, 15)
-    ax.set_yticks(y, [plain(labels[i]) for i in y])
+    ax.set_yticks(y, [plain(labels[i]) for i in y.tolist()])
     ax.set_ylim(count - 0.4 + count / 100, -0.6 - count / 100)
     return ax
 

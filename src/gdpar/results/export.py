@@ -66,7 +66,7 @@ def to_arviz(
         replicates = replicates.reshape(*shape, *replicates.shape[1:])
         groups["posterior_predictive"] = {name: ((*_SAMPLE, *cells), replicates)}
     attrs = {"inference_library": "gdpar", "inference_library_version": gdpar.__version__}
-    datasets = {}
+    datasets: dict[str, Any] = {}
     for group, variables in groups.items():
         used = {dim: coords[dim] for dims, _ in variables.values() for dim in dims}
         datasets[group] = xarray.Dataset(variables, used, attrs)

@@ -32,8 +32,9 @@ def write_archive(path: str | os.PathLike[str], content: Any, arrays: Mapping[st
         "content": content,
     }
     members: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    members.update(arrays)
     with atomic_write(path) as file:
-        np.savez(file, **members, **arrays)
+        np.savez(file, **members)
 
 
 @contextmanager
