@@ -63,5 +63,6 @@ def generator(seed: Any, name: str = "seed") -> np.random.Generator:
 
 def suggestion(word: str, known: Collection[str]) -> str:
     """A sentence that offers the nearest known word, or nothing."""
-    near = get_close_matches(word, list(known), n=1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    folded = {name.casefold(): name for name in known}
+    near = get_close_matches(word.casefold(), list(folded), n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""

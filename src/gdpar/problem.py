@@ -1,26 +1,31 @@
 """From a user's model arguments to a checked model: the stage that every estimator shares."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from gdpar import checks
 from gdpar.design.design import Design
 from gdpar.design.identify import IdentifiabilityReport, check_design
 from gdpar.design.intake import as_table
 from gdpar.design.learn import learn_design
+from gdpar.design.request import amount
 from gdpar.design.rows import Rows
-from gdpar.errors import GdparWarning, warn
-from gdpar.families.resolve import resolve_families
+from gdpar.errors import GdparInputError, GdparWarning, warn
+from gdpar.families.base import Family
+from gdpar.families.resolve import gdpar_family, resolve_families
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior, gdpar_prior
-from gdpar.spec.resolve import resolve_model
+from gdpar.spec.resolve import left_side, resolve_model
 from gdpar.spec.terms import variables
+from gdpar.spec.tree import Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,23 +46,22 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
     skip = checks.flag("skip_id_check", call["skip_id_check"])
     rigor = checks.choice("id_check_rigor", call["id_check_rigor"], ("full", "fast"))
     table = as_table(data)
-    row_arguments = ("group", "group_covariates", "weights", "trials")
+    left, family, trials = _binomial_forms(call["formula"], call["family"], call["trials"])
+    by_row = {key: call[key] for key in ("group", "group_covariates", "weights")}
+    by_row["trials"] = trials
     spec = resolve_model(
         call["formula"],
         call["amm"],
         call["W"],
-        slots_of=lambda p: [family.slots for family in resolve_families(call["family"], p)],
+        slots_of=lambda p: [member.slots for member in resolve_families(family, p)],
         columns=table.columns,
-        exclude=[name for key in row_arguments for name in _columns_named(call[key])],
+        exclude=[name for given in by_row.values() for name in _columns_named(given, table)],
         width=lambda name: _width(table, name),
+        left=left,
     )
-    families = resolve_families(call["family"], len(spec.outcomes))
+    families = resolve_families(family, len(spec.outcomes))
     design, rows = learn_design(
-        spec,
-        table,
-        families,
-        autoscale=prior.autoscale,
-        **{key: call[key] for key in (*row_arguments, "na_action")},
+        spec, table, families, autoscale=prior.autoscale, na_action=call["na_action"], **by_row
     )
     learned = calibrate(spec, families, rows, prior, call["anchor"])
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
@@ -72,14 +76,42 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
     return Problem(design, rows, model, report)
 
 
-def _columns_named(argument: Any) -> list[str]:
+def _binomial_forms(formula: Any, family: Any, trials: Any) -> tuple[list[Node], Any, Any]:
+    """The outcomes, family and trials, with R's two ways of leaving out the trials read.
+
+    ``cbind(successes, failures)`` is one outcome, and a lone outcome has one trial in each row.
+    """
+    left = left_side(formula)
+    if trials is not None or len(left) > 2 or not isinstance(family, str | Family):
+        return left, family, trials
+    (chosen,) = resolve_families(family, 1)
+    if not chosen.needs_trials:
+        return left, family, trials
+    if len(left) == 1:
+        return left, gdpar_family("bernoulli", chosen.link), None
+    successes, failures = left
+    if failures.kind == "chain" and failures.value == ("-",):
+        total, taken = failures.args
+        # New rows then need only their totals.
+        if taken.text == successes.text and total.kind in ("column", "literal"):
+            return [successes], family, total.value
+    sides = (node.text if node.kind == "column" else f"({node.text})" for node in left)
+    return [successes], family, " + ".join(sides)
+
+
+def _columns_named(argument: Any, table: pd.DataFrame) -> list[str]:
     if not isinstance(argument, str):
         return []
-    return variables(argument) if argument.lstrip().startswith("~") else [argument]
+    is_formula = argument.lstrip().startswith("~") and argument not in table.columns
+    with suppress(GdparInputError):  # reported when the argument itself is read
+        return variables(argument) if is_formula else amount(argument, table.columns).columns()
+    return []
 
 
 def _width(table: pd.DataFrame, name: str) -> int:
     column = table[name]
     if column.ndim > 1 or column.dtype != object:
         return 1
-    return next((len(cell) for cell in column if np.ndim(cell) == 1), 1) if column.size else 1
+    cells = (cell for cell in column if is_list_like(cell) or not pd.isna(cell))
+    first = next(cells, None)
+    return len(first) if isinstance(first, list | tuple | np.ndarray) else 1

@@ -23,7 +23,7 @@ def labels(formula):
         "a + b %in% a",
         "(a + b):(c + d)",
         "a * b:c",
-        "a^2 + a:a",
+        "(a)^2 + a:a",
     ],
 )
 def test_terms_agree_with_formulaic(formula):

@@ -1,7 +1,7 @@
 """What was learned from the training rows, ready to be applied to any rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from gdpar.design.columns import Layout, Levels
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, available, refuse_gaps
 from gdpar.design.labels import Labels, recode
-from gdpar.design.request import Request, covariates, formulas, offset_of, predictors
+from gdpar.design.request import Request, amount, covariates, formulas, offset_of, predictors
 from gdpar.design.rows import Rows, SlotRows
 from gdpar.design.scaling import Terms
+from gdpar.design.smooths import Curve
 from gdpar.errors import GdparInputError
 from gdpar.spec.model import ModelSpec
-from gdpar.spec.terms import names_in, parse_expression
+from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node
 
 FORMAT = 1
@@ -90,14 +91,15 @@ class Design:
         """
         table = as_table(newdata, "newdata")
         if weights is None and outcome:
-            weights = self._inherited("weights", table)
+            weights = self.inherited("weights", table)
         per_row = {
             "weights": weights,
-            "trials": self._inherited("trials", table) if trials is None else trials,
+            "trials": self.inherited("trials", table) if trials is None else trials,
         }
         outcomes = list(map(parse_expression, self.spec.outcomes)) if outcome else []
         group = self._group
-        request = Request([*predictors(self.spec), *filter(None, [group])], outcomes, per_row)
+        nodes = [*predictors(self.spec), *filter(None, [group])]
+        request = Request(nodes, outcomes, per_row, {*table.columns, *self.data.columns})
         evaluator = self._evaluate(request, table)
         codes, unseen = groups.assign(group, evaluator, self.group_levels) if group else (None, ())
         y = zip(outcomes, self.outcome_levels, strict=False)
@@ -112,16 +114,23 @@ class Design:
             unseen_levels=unseen,
         )
 
-    def _inherited(self, argument: str, table: pd.DataFrame) -> Any:
+    def inherited(self, argument: str, table: pd.DataFrame) -> Any:
+        """The fit's weights or trials, unless they read a column that ``table`` lacks."""
         given = self.arguments[argument]
-        return None if isinstance(given, str) and not available(table, given) else given
+        names = amount(given, self.data.columns).columns() if isinstance(given, str) else []
+        return given if all(available(table, name) for name in names) else None
 
     def _evaluate(self, request: Request, table: pd.DataFrame) -> Evaluator:
         sample, gaps = request.read(table, self.data.columns)
         refuse_gaps(gaps, sample.index, _REMEDY)
         evaluator = Evaluator(sample, self.memory)
-        refuse_gaps(evaluator.gaps(request.outcomes + request.expressions), sample.index, _REMEDY)
+        refuse_gaps(evaluator.gaps(request.nodes), sample.index, _REMEDY)
         return evaluator
+
+    def layout(self, terms: Terms, weights: Array | None) -> Layout:
+        """The layout of ``terms`` on the training rows."""
+        request = Request(parse_terms(terms.formula).expressions(), [], {})
+        return Layout(terms.formula, self.levels, self._evaluate(request, self.data), weights)
 
     def _columns(self, terms: Terms, evaluator: Evaluator) -> Array:
         return terms.internal(Layout(terms.formula, self.levels, evaluator).build()[1])
@@ -156,9 +165,11 @@ class Design:
         if self.group_values is not None:
             arrays["design.group_values"] = self.group_values
         every = [*(terms for slot in self.slots for terms in slot.parts()), self.group_covariates]
-        described = []
+        described: list[dict[str, Any]] = []
         for i, terms in enumerate(filter(None, every)):
             described.append({"names": list(terms.names), "formula": terms.formula})
+            if terms.curves:
+                described[-1]["curves"] = list(map(asdict, terms.curves))
             if terms.names:
                 arrays[f"design.terms{i}"] = np.vstack([terms.means, terms.transform])
         header = {
@@ -195,7 +206,8 @@ class Design:
             width = len(entry["names"])
             stacked = arrays[f"design.terms{i}"] if width else np.empty(0)
             stacked = stacked.reshape(width + 1, width)
-            terms.append(Terms(tuple(entry["names"]), stacked[0], stacked[1:], entry["formula"]))
+            names, curves = tuple(entry["names"]), map(Curve.from_state, entry.get("curves", ()))
+            terms.append(Terms(names, stacked[0], stacked[1:], entry["formula"], tuple(curves)))
         grouped = len(terms) > 3 * len(spec.slots)
         design = cls(
             spec=spec,

@@ -150,7 +150,7 @@ class Evaluator:
     def _operate(self, operator: str, left: Column, source: Node, right: Node) -> Array:
         if operator == "%in%":
             found = np.zeros(len(self.index), dtype=bool)
-            for item in self._items(right):
+            for item in self.items(right):
                 found |= self._operate("==", left, source, item)
             return found
         sides = (left, self.value(right))
@@ -162,7 +162,7 @@ class Evaluator:
             return _LOGIC[operator](_ordered(x), _ordered(y))
         return _ARITHMETIC[operator](x, y)
 
-    def _items(self, node: Node) -> tuple[Node, ...]:
+    def items(self, node: Node) -> tuple[Node, ...]:
         """The members of ``c(...)``, none of which may vary from row to row."""
         items = node.args if (node.kind, node.value) == ("call", "c") else (node,)
         for item in items:
@@ -171,25 +171,27 @@ class Evaluator:
                 refuse(item.text, "a fixed value is needed here, not a column.")
         return items
 
-    def _fixed(self, node: Node | None) -> Array | None:
+    def fixed(self, node: Node | None) -> Array | None:
         if node is None:
             return None
-        return np.array([checks.number(node.text, self.number(i)[()]) for i in self._items(node)])
+        return np.array([checks.number(node.text, self.number(i)[()]) for i in self.items(node)])
 
     def _option(self, node: Node | None, default: float) -> float:
-        values = self._fixed(node)
+        values = self.fixed(node)
         if node is None or values is None:
             return default
         if len(values) != 1:
             refuse(node.text, "one number is needed here.")
         return float(values[0])
 
-    def _remember(self, node: Node, learn: Callable[[], Any]) -> Any:
+    def remember(self, node: Node, learn: Callable[[], Any]) -> Any:
         if self.learning:
             try:
                 self.memory[node.text] = learn()
             except GdparInputError as error:
                 refuse(node.text, str(error))
+        elif node.text not in self.memory:
+            refuse(node.text, "the fit has no training value for it. Compute it as a column.")
         return self.memory[node.text]
 
     def _call(self, node: Node) -> Column:
@@ -236,7 +238,7 @@ class Evaluator:
         values = self.labels(x)
         order = values.levels
         if first := levels or ref:
-            named = [level for item in self._items(first) for level in self.labels(item).used()]
+            named = [level for item in self.items(first) for level in self.labels(item).used()]
             if ref and self.learning and not (len(named) == 1 and named[0] in values.used()):
                 refuse(node.text, f"ref must be one of {listing(order, len(order), 30)}.")
             order = tuple(dict.fromkeys([*named, *order] if ref else named))
@@ -246,9 +248,9 @@ class Evaluator:
         name = node.value
         if name in SUMMARIES:
             summary = (lambda x: _sd(x - x.mean())) if name == "sd" else getattr(np, name)
-            return np.asarray(self._remember(node, lambda: float(summary(x))))
+            return np.asarray(self.remember(node, lambda: float(summary(x))))
         if name in ("center", "scale"):
-            centre, spread = self._remember(node, lambda: self._learn_scale(name, x, given))
+            centre, spread = self.remember(node, lambda: self._learn_scale(name, x, given))
             return (x - centre) / spread
         default = 1 if name == "poly" else 3
         degree = checks.count("degree", self._option(given.get("degree"), default), 1, _MAX_DEGREE)
@@ -257,10 +259,10 @@ class Evaluator:
             if self._option(given.get("raw"), False):
                 return x[:, None] ** np.arange(1, degree + 1)
             return bases.polynomial(
-                x, self._remember(node, lambda: bases.learn_polynomial(x, degree))
+                x, self.remember(node, lambda: bases.learn_polynomial(x, degree))
             )
         least = degree if name == "bs" else 1
-        knots = self._remember(node, lambda: self._learn_knots(x, least, given))
+        knots = self.remember(node, lambda: self._learn_knots(x, least, given))
         self._reserve(node, len(knots) - 2 + least)
         return bases.b_spline(x, knots, degree) if name == "bs" else bases.natural_spline(x, knots)
 
@@ -287,7 +289,7 @@ class Evaluator:
         if "df" in given and "knots" in given:
             raise GdparInputError("give df or knots, not both.")
         df = checks.count("df", self._option(given.get("df"), least), least, limits.DESIGN_COLUMNS)
-        knots, ends = self._fixed(given.get("knots")), self._fixed(given.get("Boundary.knots"))
+        knots, ends = self.fixed(given.get("knots")), self.fixed(given.get("Boundary.knots"))
         return bases.learn_knots(x, df - least, knots, ends)
 
 

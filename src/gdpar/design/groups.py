@@ -21,7 +21,7 @@ def group_expression(group: Any, columns: Any) -> Node | None:
         return None
     if isinstance(group, str) and (group in columns or not group.lstrip().startswith("~")):
         return column(group)
-    formula = parse_terms(group) if isinstance(group, str) else None
+    formula = parse_terms(group) if isinstance(group, str) and "|" not in group else None
     if formula is None or formula.offsets or [len(term) for term in formula.terms] != [1]:
         expected = 'one variable, as in "~ site" (combine several into one column first)'
         checks.reject("group", group, expected)

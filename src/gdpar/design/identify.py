@@ -38,6 +38,8 @@ from gdpar.spec.tree import column
 from gdpar.spec.wrappers import one_sided
 
 TOL = 1e-8
+# An eigenvalue this small beside the largest cannot be told from zero.
+_ROUNDING = 1e-14
 _RIGORS = ("full", "fast")
 
 
@@ -46,7 +48,10 @@ class GroupAliasingError(GdparIdentifiabilityError, GdparInputError):
 
 
 def _part(prefix: str, terms: Terms, columns: Array, factor: Array | float = 1.0) -> Part:
-    return Part(tuple(f"{prefix}:{name}" for name in terms.names), columns, terms.transform, factor)
+    """The unpenalised columns: a penalty identifies the others."""
+    free = slice(terms.free)
+    labels = tuple(f"{prefix}:{name}" for name in terms.names[free])
+    return Part(labels, columns[:, free], terms.transform[free, free], factor)
 
 
 def _trial_references(anchor: float, size: int, basis: WBasis | None, coordinate: int) -> Array:
@@ -232,6 +237,8 @@ class _Check:
             unseen = self.groups < 2 and max(sizes, default=0) > 1
             return "The coefficients are identified." + shape * unseen
         remedy = "Remove one term of each set."
+        if any(terms.curves for slot in self.slots for terms in slot.parts()):
+            remedy += " A smooth already holds its straight line and its `by`."
         if self.groups > 1 and any(slot.b or slot.x for slot in self.spec.slots):
             remedy += (
                 f" With {self.groups:,} groups a covariate carries at most as many coefficients, "
@@ -256,6 +263,10 @@ def _spanning(factors: Array, basis: WBasis, thetas: Array) -> Array:
     return q if independent.all() else factors
 
 
+def _has_full_rank(test: GramTest) -> bool:
+    return (test.lambda_min or 0) > _ROUNDING * (test.lambda_max or 0)
+
+
 def check_design(
     design: Design, rows: Rows, *, anchors: Sequence[float], rigor: str = "full", skip: bool = False
 ) -> IdentifiabilityReport:
@@ -275,6 +286,8 @@ def check_design(
             "out of the formula. To model the references by such a covariate z, pass "
             'group_covariates="~ z".'
         )
+        if any(terms.curves for slot in design.slots for terms in slot.parts()):
+            message += " A smooth adds its `by` as a term, which s(z, by=f) - f takes out."
         raise GroupAliasingError(message, report=check.report(aliased, message))
     if checks.flag("skip_id_check", skip):
         return check.report({}, "The Gram test was skipped.")
@@ -286,8 +299,17 @@ def check_design(
         sizes["the references"] = groups
     report = check.conclude(tests)
     wide = [name for name, test in tests.items() if len(test.column_labels) >= sizes[name]]
-    if any(not test.passed and name not in wide for name, test in tests.items()):
+    failed = {name: test for name, test in tests.items() if not test.passed and name not in wide}
+    if not all(map(_has_full_rank, failed.values())):
         raise GdparIdentifiabilityError(report.message, report=report)
+    if failed:
+        places = "; ".join(f"in {name}, {test.culprits()}" for name, test in failed.items())
+        message = (
+            f"Some columns are nearly collinear: {places}. The prior decides how they share their "
+            "effect."
+        )
+        warn(GdparInformationWarning(message))
+        report = replace(report, message=message)
     if wide:
         counts = (f"{len(tests[k].column_labels):,} columns for {k} on {sizes[k]:,}" for k in wide)
         message = (

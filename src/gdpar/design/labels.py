@@ -15,6 +15,8 @@ from gdpar.errors import GdparInputError
 
 _NUMBER = re.compile(r"[-+−($€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d+)?[%‰$€£¥)\s]{0,3}")
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
+_OPEN_BAND = re.compile(r"\d+ ?(\+|or more)")
+_MOST_BANDS = 12
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
             "or .dt.total_seconds(), or wrap it in C() to treat each value as a level.",
             column=name,
         )
+    # A short scale with an open top, such as 0, 1, 2, 3+, cannot be numbers that were misread.
+    if len(values.levels) <= _MOST_BANDS and any(map(_OPEN_BAND.fullmatch, values.levels)):
+        return
     numeric = [bool(_NUMBER.fullmatch(level)) for level in values.levels]
     if values.where(numeric).mean() > 0.5 or np.mean(numeric) > 2 / 3:
         odd = values.where(np.isnan(parse_levels(values)))

@@ -14,7 +14,7 @@ from gdpar.design.columns import Layout, Levels, learn_levels
 from gdpar.design.design import Design, SlotDesign, outcome_values
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, refuse_gaps
-from gdpar.design.labels import Labels, listing
+from gdpar.design.labels import Labels, listing, parse_levels
 from gdpar.design.request import (
     Request,
     covariates,
@@ -25,7 +25,7 @@ from gdpar.design.request import (
 )
 from gdpar.design.rows import Rows, SlotRows
 from gdpar.design.scaling import Scaling, Terms, learn_terms
-from gdpar.errors import GdparInputError
+from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import names_in, parse_expression
@@ -35,6 +35,8 @@ NA_ACTION = "raise"
 _DROP = 'Correct them, or pass na_action="drop" to leave those rows out.'
 # Dropping rows changes summaries such as min(x), which can make further rows undefined.
 _PASSES = 4
+# Fractional weights with a mean outside this range are unlikely to be meant as counts of rows.
+_USUAL_WEIGHTS = (0.2, 20)
 
 
 def learn_design(
@@ -57,11 +59,11 @@ def learn_design(
     described = _group_terms(group_covariates, grouping)
     outcomes = _outcomes(spec, families, trials)
     nodes = [*predictors(spec), *described, *filter(None, [grouping])]
-    request = Request(nodes, outcomes, {"weights": weights, "trials": trials})
+    request = Request(nodes, outcomes, {"weights": weights, "trials": trials}, table.columns)
     evaluator, dropped = complete_rows(request, table, na_action)
     w, m = request.amounts("weights", evaluator), request.amounts("trials", evaluator)
-    if w is not None and not w.any():
-        raise GdparInputError("Every weight is 0, so no row is left.", argument="weights")
+    if w is not None:
+        _check_weights(w)
     coding, y = _learn_outcomes(outcomes, families, evaluator, w, m)
     codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
     levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
@@ -82,6 +84,20 @@ def learn_design(
         arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
     )
     return design, Rows(design.data.index, slot_rows, y, w, m, codes, z)
+
+
+def _check_weights(weights: Array) -> None:
+    if not weights.any():
+        raise GdparInputError("Every weight is 0, so no row is left.", argument="weights")
+    mean = weights[weights > 0].mean()
+    if not _USUAL_WEIGHTS[0] <= mean <= _USUAL_WEIGHTS[1] and (weights % 1).any():
+        warn(
+            GdparWarning(
+                f"`weights` count rows, so these {len(weights):,} rows weigh as "
+                f"{weights.sum():.4g}, and intervals are as wide as for that many. If they are "
+                "relative or survey weights, divide them by their mean."
+            )
+        )
 
 
 def _argument(request: Request, name: str) -> Any:
@@ -121,7 +137,7 @@ def complete_rows(
     for _ in range(_PASSES):
         if not gaps:
             evaluator = Evaluator(sample)
-            gaps = evaluator.gaps(request.outcomes + request.expressions)
+            gaps = evaluator.gaps(request.nodes)
             if not gaps:
                 return evaluator, table.index[np.sort(dropped)]
         if na_action == "raise":
@@ -147,6 +163,13 @@ def _learn_outcomes(
     pairs = list(zip(nodes, families, strict=True))
     coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
     y = tuple(outcome_values(*pair, evaluator) for pair in zip(nodes, coding, strict=True))
+    counts = [values for values, family in zip(y, families, strict=True) if family.needs_trials]
+    if len(counts) == len(y) == 2 and (counts[0] + counts[1] == trials).all():
+        raise GdparInputError(
+            "The two outcomes add up to `trials`. Write cbind(successes, failures) without "
+            "`trials`, or the successes alone with it.",
+            argument="trials",
+        )
     check_outcomes([node.label for node in nodes], families, y, trials)
     for (node, family), values in zip(pairs, y, strict=True):
         _check_varies(node.label, values, weights, trials if family.needs_trials else None)
@@ -155,6 +178,14 @@ def _learn_outcomes(
 
 def _outcome_levels(node: Node, family: Family, evaluator: Evaluator) -> tuple[str, ...] | None:
     value = evaluator.value(node)
+    if isinstance(value, Labels) and not family.binary:
+        used = value.used()
+        if len(used) == 2 and np.isnan(parse_levels(Labels(value.codes, used))).all():
+            raise GdparInputError(
+                f"The outcome {node.label!r} has the two levels {listing(used, 2)}, but the "
+                f'{family.name} family needs numbers. Pass family="bernoulli".',
+                column=node.label,
+            )
     if not (family.binary and (isinstance(value, Labels) or value.dtype == bool)):
         return None
     levels = evaluator.labels(node).used()
@@ -202,7 +233,8 @@ def learn_slots(
 ) -> tuple[tuple[SlotDesign, ...], tuple[SlotRows, ...]]:
     """Each slot's terms and columns. Slots with the same formula share one matrix."""
     layouts = {
-        f: Layout(f, levels, evaluator) for f in {f: 0 for s in spec.slots for f in formulas(s)}
+        f: Layout(f, levels, evaluator, weights)
+        for f in {f: 0 for s in spec.slots for f in formulas(s)}
     }
     cells = len(evaluator.index) * sum(layout.width for layout in layouts.values())
     limits.check_limit(
@@ -212,7 +244,9 @@ def learn_slots(
     @cache
     def learn(formula: str, scaling: Scaling) -> tuple[Terms, Array]:
         layout = layouts[formula]
-        return learn_terms(formula, *layout.build(), layout.blocks(), scaling, weights)
+        return learn_terms(
+            formula, *layout.build(), layout.blocks(), scaling, weights, layout.curves
+        )
 
     scalings: tuple[Scaling, ...] = ("whiten",) * 3 if autoscale else ("centre", "centre", "sd")
     slots, rows = [], []

@@ -29,8 +29,9 @@ class GramTest:
 
     def culprits(self) -> str:
         directions = self.collinear_directions or ()
-        sets = [f"({listing(d.columns, len(d.columns), 10)})" for d in directions[:5]]
-        return "; ".join(sets) + "; ..." * (len(directions) > 5)
+        distinct = list({frozenset(d.columns): d.columns for d in directions}.values())
+        sets = [f"({listing(columns, len(columns), 10)})" for columns in distinct[:3]]
+        return "; ".join(sets) + "; ..." * (len(distinct) > 3)
 
 
 @dataclass(frozen=True, kw_only=True)

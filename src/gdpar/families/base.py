@@ -39,6 +39,7 @@ class Family(ABC):
     binary: ClassVar[bool] = False
     needs_trials: ClassVar[bool] = False
     native: ClassVar[bool] = True
+    remedy: ClassVar[str] = "Correct them or choose another family."
 
     @classmethod
     def default(cls) -> Self:
@@ -195,7 +196,7 @@ class Family(ABC):
             return None
         return (
             f"The {self.name} family needs {expected}, but {outside.size:,} of {y.size:,} values "
-            f"are not (such as {outside[0]:.15g}). Correct them or choose another family."
+            f"are not (such as {outside[0]:.15g}). {self.remedy}"
         )
 
     def start(

@@ -20,6 +20,7 @@ class Binomial(Family):
     key = "binomial"
     parameters = (slots.PROBABILITY,)
     needs_trials = True
+    remedy = 'Correct them. For proportions p of n trials, write round(p * n) ~ ..., trials="n".'
 
     @property
     def discrete(self) -> bool:
@@ -72,6 +73,10 @@ class Bernoulli(Binomial):
     stan_id = 4
     binary = True
     needs_trials = False
+    remedy = (
+        'For counts of successes, pass family="binomial" with `trials`; for two other codes, '
+        "write the outcome as factor(y)."
+    )
 
     def _trials(self, given: Given) -> Array:
         return np.ones(1)

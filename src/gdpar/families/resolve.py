@@ -15,6 +15,15 @@ from gdpar.families.registry import FAMILIES
 from gdpar.families.slots import DID_STATUSES, Identifiability, Slot
 
 _DID_FIELDS = [field.name for field in fields(Identifiability)]
+# Names from other libraries, for which the nearest spelling would be bad advice or none.
+_KNOWN_ELSEWHERE = {
+    **dict.fromkeys(("normal", "linear"), "gaussian"),
+    **dict.fromkeys(("logistic", "logit", "probit", "binary"), "bernoulli"),
+    **dict.fromkeys(("nb", "quasipoisson"), "neg_binomial_2"),
+    "t": "student_t",
+    "zero_inflated_poisson": "zip",
+    "zero_inflated_negbinomial": "zinb",
+}
 
 
 def gdpar_family(
@@ -41,13 +50,15 @@ def gdpar_family(
 
 
 def _built_in(argument: str, name: Any) -> Family:
-    if isinstance(name, str) and name not in FAMILIES:
+    key = name.strip().lower() if isinstance(name, str) else name
+    if isinstance(key, str) and key not in FAMILIES:
+        hint = checks.suggestion(_KNOWN_ELSEWHERE.get(key, key.partition("(")[0]), FAMILIES)
+        hint += " Choose a link with gdpar_family(name, link=...)." * ("link" in key)
         raise GdparInputError(
-            f"There is no family {name!r}.{checks.suggestion(name.lower(), FAMILIES)} "
-            f"The built-in families are {', '.join(FAMILIES)}.",
+            f"There is no family {name!r}.{hint} The built-in families are {', '.join(FAMILIES)}.",
             argument=argument,
         )
-    return FAMILIES[checks.choice(argument, name, FAMILIES)]
+    return FAMILIES[checks.choice(argument, key, FAMILIES)]
 
 
 def _link(owner: str, slot: Slot, name: Any) -> Link:

@@ -68,6 +68,7 @@ def resolve_model(
     columns: Collection[str],
     exclude: Collection[str] = (),
     width: Callable[[str], int],
+    left: Sequence[Node] = (),
 ) -> ModelSpec:
     """Check the arguments of ``gdpar()`` that declare the model, and bring them to one form.
 
@@ -76,10 +77,11 @@ def resolve_model(
         columns: The data's column names.
         exclude: Columns that a dot leaves out, besides those of the outcomes and offsets.
         width: How many values each cell of a column holds.
+        left: Outcomes to use in place of those that the formula lists.
     """
     formulas, data = _formulas(formula), _Columns(dict.fromkeys(columns), width)
     head = next(iter(formulas.values()))
-    left = outcomes(head.left)
+    left = left or outcomes(head.left)
     fixed = [*(node.text for node in left), *(t for f in formulas.values() for t in f.offsets)]
     taken = {*exclude, *(name for text in fixed for name in data.sources(text))}
     written_out = cache(partial(expand, rest=[name for name in columns if name not in taken]))
@@ -101,6 +103,11 @@ def resolve_model(
     terms = [text for s in slots for text in (s.a, s.b, s.x)]
     _check_variables(terms, written_out(head.plain), names, data)
     return ModelSpec(tuple(names), tuple(slots))
+
+
+def left_side(formula: Any) -> list[Node]:
+    """The outcomes that a formula, or a set of them, lists."""
+    return outcomes(next(iter(_formulas(formula).values())).left)
 
 
 def _formulas(formula: Any) -> dict[str | None, SlotFormula]:

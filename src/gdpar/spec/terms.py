@@ -43,24 +43,59 @@ SIGNATURES = {
     "bs": "x df#? knots#? degree#? Boundary.knots#?",
     "ns": "x df#? knots#? Boundary.knots#?",
 }
+SMOOTHS = {
+    "s": "z by? k#? bs#? degree#? order#? range#? knots#? lam#?",
+    "te": "z1 z2 by? k#? bs#? degree#? order#? range#? lam#?",
+}
+
+_SPELLED_OTHERWISE = {
+    "Q": "the column's name between backticks, as in `my column`",
+    "Treatment": 'relevel(f, "level") to choose the reference level',
+    "interaction": "f:g, or combine the columns in the data",
+}
 
 Term = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
+class Smooth:
+    """An ``s()`` or ``te()`` term."""
+
+    node: Node
+    variables: tuple[Node, ...]
+    by: Node | None
+    options: dict[str, Node]
+
+    @property
+    def inputs(self) -> Term:
+        return (*self.variables, *filter(None, [self.by]))
+
+    @property
+    def label(self) -> str:
+        """The term without its options."""
+        names = [z.label for z in self.variables] + ([f"by={self.by.label}"] if self.by else [])
+        return f"{self.node.value}({', '.join(names)})"
+
+
+@dataclass(frozen=True)
 class Formula:
-    """Products of expressions, main effects first, and the arguments of any ``offset()``."""
+    """Products of expressions, main effects first, the arguments of any ``offset()``, and smooths.
+
+    A smooth leaves out its constant, so its ``by`` is among the terms.
+    """
 
     terms: tuple[Term, ...]
     offsets: tuple[Node, ...]
+    smooths: tuple[Smooth, ...] = ()
 
     def expressions(self) -> list[Node]:
-        return list({node.text: node for term in self.terms for node in term}.values())
+        terms = (*self.terms, *(smooth.inputs for smooth in self.smooths))
+        return list({node.text: node for term in terms for node in term}.values())
 
 
 def bind(call: Node) -> dict[str, Node]:
     """Match a call's arguments to its function's parameters: by name first, then in order."""
-    marked = SIGNATURES[call.value].split()
+    marked = (SMOOTHS.get(call.value) or SIGNATURES[call.value]).split()
     names = [name.rstrip("#?") for name in marked]
     pairs = list(zip(call.keywords, call.args, strict=True))
     bound = {key: node for key, node in pairs if key in names}
@@ -79,8 +114,12 @@ def _check_function(call: Node) -> None:
     owner, _, method = call.value.rpartition(".")
     if owner and method in SUMMARIES:
         refuse(call.text, f"write {method}({owner}), which keeps its training value for new data.")
+    if call.value in SMOOTHS:
+        refuse(call.text, "a smooth is a term of its own, added to the others with +.")
     if call.value == "offset":
         refuse(call.text, "an offset takes one argument and is added to the other terms with +.")
+    if call.value in _SPELLED_OTHERWISE:
+        refuse(call.text, f"write {_SPELLED_OTHERWISE[call.value]}.")
     name = call.value[:40]
     refuse(
         call.text,
@@ -100,6 +139,23 @@ def _checked(expression: Node) -> Node:
     return expression
 
 
+def _smooth(call: Node) -> Smooth:
+    options = bind(call)
+    variables = tuple(_checked(options.pop(z)) for z in ("z", "z1", "z2") if z in options)
+    if call.keywords.count("") > len(variables):
+        refuse(call.text, "s() takes one variable and te() two. Name the rest, as in s(z, by=x).")
+    by = _checked(options.pop("by")) if "by" in options else None
+    if len({z.text for z in variables}) < len(variables):
+        refuse(call.text, "its two variables are the same. Use s().")
+    for name, option in options.items():
+        if set(option.columns()) - CONSTANTS.keys():
+            refuse(call.text, f'`{name}` must be written out, as in k=20 or bs="cc".')
+        for node in option.walk():
+            if node.kind == "call" and node.value != "c":
+                _check_function(node)
+    return Smooth(call, variables, by, options)
+
+
 @lru_cache(maxsize=256)
 def parse_expression(text: str) -> Node:
     """One arithmetic expression of columns, such as an outcome or an offset."""
@@ -117,6 +173,7 @@ class _Expansion:
     def __init__(self, text: str) -> None:
         self.text = text
         self.expressions: dict[str, Node] = {}
+        self.smooths: dict[str, Smooth] = {}
         self.products = 0
 
     def expand(self, node: Node) -> _Terms:
@@ -128,6 +185,11 @@ class _Expansion:
             self.refuse_intercept()
         if node.kind == "prefix":
             self.refuse_arithmetic(node)
+        if node.kind == "call" and node.value in SMOOTHS:
+            self.smooths[node.text] = smooth = _smooth(node)
+            parts = [*filter(None, [smooth.by]), node]
+            self.expressions |= {part.text: part for part in parts}
+            return {frozenset([part.text]): None for part in parts}
         if node.kind != "chain":
             self.expressions.setdefault(node.text, _checked(node))
             return {frozenset([node.text]): None}
@@ -169,6 +231,8 @@ class _Expansion:
     def power(self, base: _Terms, order: Node, chain: Node) -> _Terms:
         if not (isinstance(order.value, float) and order.value.is_integer() and order.value >= 1):
             self.refuse_arithmetic(chain)
+        if chain.args[0].kind != "bracket" and chain.args[0].label != "." and order.value > 1:
+            self.refuse_arithmetic(chain)  # R would read x^2 as x, which nobody means
         terms = base
         for _ in range(min(int(order.value), len(base)) - 1):
             terms = terms | self.cross(terms, base)
@@ -185,6 +249,18 @@ class _Expansion:
             limit = limits.FORMULA_PRODUCTS
             limits.check_limit(self.products, limit, "The formula", "products to expand", remedy)
         return terms
+
+    def take_smooths(self, terms: list[frozenset[str]]) -> tuple[Smooth, ...]:
+        """Remove the smooths from ``terms``, and return them."""
+        found: dict[str, Smooth] = {}
+        for term in [term for term in terms if not term.isdisjoint(self.smooths)]:
+            if len(term) > 1:
+                refuse(self.text, "a smooth cannot be in an interaction. Use s(z, by=x) or te().")
+            smooth = self.smooths[min(term)]
+            if found.setdefault(smooth.label, smooth) is not smooth:
+                refuse(self.text, f"{smooth.label} appears twice. Keep one.")
+            terms.remove(term)
+        return tuple(found.values())
 
     def check_size(self, terms: int) -> None:
         remedy = "Use fewer covariates or interactions."
@@ -214,10 +290,11 @@ def _parse(text: str) -> Formula:
     tree, offsets = _split_offsets(read(text))
     expansion = _Expansion(text)
     terms = sorted(filter(None, expansion.expand(tree)), key=len)
+    smooths = expansion.take_smooths(terms)
     order = {key: i for i, key in enumerate(expansion.expressions)}
     products = (sorted(term, key=order.__getitem__) for term in terms)
     return Formula(
-        tuple(tuple(map(expansion.expressions.__getitem__, p)) for p in products), offsets
+        tuple(tuple(map(expansion.expressions.__getitem__, p)) for p in products), offsets, smooths
     )
 
 
