@@ -14,14 +14,12 @@ from gdpar.arrays import Array, Seed
 from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
 from gdpar.design.intake import read_vector
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import sample
-from gdpar.inference.settings import Settings, read_settings
-from gdpar.model.likelihood import Likelihood
+from gdpar.inference.settings import read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -62,7 +60,7 @@ def gdpar_kfold(
     settings = replace(read_settings(fit.call), verbose=False)
     if n_jobs not in (None, 1):
         settings = replace(settings, parallel_chains=1)
-    task = partial(_refit, fit.problem, settings)
+    task = partial(_refit, fit.problem, fit._refitter(settings))
     results = repeat(task, held, seed=generator, n_jobs=n_jobs, description="Refitting")
     held_out, within = np.zeros((2, len(rows)))
     held_out[np.concatenate(held)] = np.concatenate([scores for scores, _ in results])
@@ -103,14 +101,14 @@ def _given(fit: Fit, folds: Any, K: int | None, by: str | None) -> Array:
 
 
 def _refit(
-    problem: Problem, settings: Settings, held: Array, generator: np.random.Generator
+    problem: Problem, refitter: Refitter, held: Array, generator: np.random.Generator
 ) -> tuple[Array, tuple[str, ...]]:
     """A group without rows keeps its anchor, which then follows the population of groups."""
     model, rows = problem.model, problem.rows
     training = rows.take(np.delete(np.arange(len(rows)), held))
-    draws = sample(Posterior.of(Likelihood(model, training)), problem.design, settings, generator)
+    draws, messages = refitter(replace(problem, rows=training), generator)
     predictive = Predictive(model, rows.take(held), draws.values, model.references(draws.values))
-    return _scores(predictive), draws.diagnostics.messages
+    return _scores(predictive), messages
 
 
 def _scores(predictive: Predictive) -> Array:

@@ -74,6 +74,18 @@ def estimate(
     )
 
 
+def reestimate(
+    settings: Settings,
+    control: Control,
+    correct: bool,
+    problem: Problem,
+    generator: np.random.Generator,
+) -> tuple[Draws, tuple[str, ...]]:
+    """`estimate` as a `gdpar.results.refit.Refitter`."""
+    found = estimate(problem, settings, control, correct, generator)
+    return found.draws, found.conditional.diagnostics.messages
+
+
 def _table(problem: Problem, peak: Peak) -> pd.DataFrame:
     """An anchor's variance is that given φ, plus what the uncertainty of φ adds."""
     model, factor = problem.model, peak.state.local.factor

@@ -1,7 +1,8 @@
 """The result of empirical Bayes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,14 @@ from gdpar.backends.base import Program
 from gdpar.checking.convergence import Diagnostics
 from gdpar.display import View
 from gdpar.empirical.conditional import pinned
+from gdpar.empirical.control import read_control
+from gdpar.empirical.estimate import reestimate
 from gdpar.empirical.marginal import has_prior
+from gdpar.inference.settings import Settings
 from gdpar.model.blocks import Slot
 from gdpar.results.coefficients import Coefficients
 from gdpar.results.fit import Fit
+from gdpar.results.refit import Refitter
 from gdpar.spec.prior import Prior
 
 R_CONSTANT = 1.92
@@ -132,6 +137,16 @@ class EBFit(Fit):
         own = self.estimates.loc[self.theta_ref_cov.index]
         model = pinned(self.problem.model, own["estimate"], own["se"])
         return program_of(model, self.problem.rows, self.call)
+
+    @staticmethod
+    def _estimator() -> Callable[..., Fit]:
+        from gdpar.empirical.fitting import gdpar_eb
+
+        return gdpar_eb
+
+    def _refitter(self, settings: Settings) -> Refitter:
+        control = read_control(self.call["laplace_control"])
+        return partial(reestimate, settings, control, self.correction_applied)
 
     def coef(self) -> Any:
         """As for any fit; the rows of θ also have ``method`` and ``eb_correction_applied``."""

@@ -58,7 +58,7 @@ def plot_ksd(report: KSDJoint, ax: Any = None) -> Axes:
     ax = panel(ax, 3.2)
     *_, bars = ax.hist(report.null_distribution, bins=20, color=GREY, rwidth=0.9)
     line = ax.axvline(report.ksd_whitened, color=RED if report.flagged else BLUE)
-    legend(ax, [(bars[0], "held-out full Bayes"), (line, "empirical Bayes")])  # type: ignore[index]
+    legend(ax, [(bars[0], "held-out full Bayes"), (line, "empirical Bayes")])
     ax.set(xlabel="whitened kernel Stein discrepancy", ylabel="splits")
     return ax
 

@@ -1,8 +1,9 @@
 """The fitted model. Its methods hand the work to the modules beside this one."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from gdpar.design.identify import IdentifiabilityReport
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.inference.sampling import Draws
+from gdpar.inference.settings import Settings
 from gdpar.plots import parameters as parameter_plots
 from gdpar.plots import predictive as predictive_plots
 from gdpar.plots.decomposition import plot_decomposition
@@ -175,6 +177,17 @@ class Fit(Displayed):
     plot_W = parameter_plots.plot_W
     plot_trace = parameter_plots.plot_trace
     plot_rank = parameter_plots.plot_rank
+
+    @staticmethod
+    def _estimator() -> Callable[..., "Fit"]:
+        """The function that makes fits of this class."""
+        from gdpar.fitting import gdpar
+
+        return gdpar
+
+    def _refitter(self, settings: Settings) -> refit.Refitter:
+        """Small enough to send to a worker, since it does not hold the fit."""
+        return partial(refit.redraw, settings)
 
     def _view(self) -> View:
         return overview.view(self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from inspect import signature
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,11 @@ import numpy as np
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.errors import GdparInputError
-from gdpar.problem import prepare
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.sampling import Draws, sample
+from gdpar.inference.settings import Settings
+from gdpar.model.likelihood import Likelihood
+from gdpar.problem import Problem, prepare
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive, read_rows
 
@@ -22,6 +26,18 @@ MODEL_ARGUMENTS = (
     *("family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights", "trials"),
     *("na_action", "skip_id_check", "id_check_rigor"),
 )
+
+
+# A fit's estimator on other rows of its problem: the draws, and what is wrong with them.
+Refitter = Callable[[Problem, np.random.Generator], tuple[Draws, tuple[str, ...]]]
+
+
+def redraw(
+    settings: Settings, problem: Problem, generator: np.random.Generator
+) -> tuple[Draws, tuple[str, ...]]:
+    posterior = Posterior.of(Likelihood(problem.model, problem.rows))
+    draws = sample(posterior, problem.design, settings, generator)
+    return draws, draws.diagnostics.messages
 
 
 def _check_names(given: Mapping[str, Any], known: Collection[str], function: str) -> None:
@@ -38,23 +54,22 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
         formula: A new formula.
         data: New data. A fit keeps only the rows and columns that it used, so a formula that
             reads other columns needs this.
-        changes: Any other arguments of `gdpar`.
+        changes: Any other arguments of the function that made the fit.
     """
-    from gdpar.fitting import gdpar
-
-    known = signature(gdpar).parameters
+    estimator = fit._estimator()
+    known = signature(estimator).parameters
     _check_names(changes, known, "update")
     call = {name: value for name, value in fit.call.items() if name in known}
     if formula is not None:
         call["formula"] = formula
     if data is not None:
-        return gdpar(data=data, **call | changes)
+        return estimator(data=data, **call | changes)
     data = fit.design.data
     for name in ("weights", "trials"):
         if fit.design.arguments[name] == (column := f"({name})"):
             call[name], data = data[column].to_numpy(), data.drop(columns=column)
     try:
-        return gdpar(data=data, **call | changes)
+        return estimator(data=data, **call | changes)
     except GdparInputError as error:
         error.add_note("The fit keeps only the columns that it used; for others, pass `data`.")
         raise
