@@ -83,6 +83,15 @@ SHAPES = {
         "W": gdpar.W_basis("user", basis_fn=lambda t: [t[0] * t[1], np.tanh(t[1])], dim=2, p=2),
         "group": "~ g",
     },
+    "smooths in a and b": {
+        "formula": "y ~ a(s(x1, k=6) + s(x1, by=x3, k=5, lam=30)) + b(s(x2, bs='cc', k=5))",
+    },
+    "grouped smooths in two slots": {
+        "formula": gdpar.gdpar_bf(
+            "y ~ a(s(x1, by=f, k=5)) + b(s(x2, k=5))", "sigma ~ te(x1, x3, k=4)"
+        ),
+        "group": "~ g",
+    },
     "bounded priors": {
         "formula": "y ~ x1",
         "prior": gdpar.gdpar_prior(

@@ -85,7 +85,8 @@ def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
     slots = [s for s in model.slots if not s.position and s.family.discrete and s.coefficients]
     if not slots:
         return ()
-    flat = [block for slot in slots for block in (slot.reference, slot.a or slot.coefficients[0])]
+    firsts = [slot.coefficients[0].members[0] for slot in slots]
+    flat = [*(slot.reference for slot in slots), *(b for b in firsts if not b.penalty)]
     fixed = [b for b in model.blocks if b not in flat and b.role != "anchors"]
     newton, point = Newton(posterior.likelihood, fixed, flat), posterior.centre.point
     with suppress(GdparNumericalError):  # more columns than rows, which has its own warning

@@ -219,6 +219,7 @@ def _information_ratio(fit: Fit, block: Block) -> float:
 
 
 def _decide(fit: Fit, block: Block | None) -> dict[str, Any]:
+    block = block and next((part for part in block.members if part.scale), None)
     if block is None or block.scale is None:
         return {"decision": "absent", "decision_reason": "absent_or_degenerate", "form": "absent"}
     ratio, name = _information_ratio(fit, block), FORMS[block.role]

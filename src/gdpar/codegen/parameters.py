@@ -1,5 +1,7 @@
 """The parameters and priors of a program: `gdpar.inference.transport`, written in Stan."""
 
+from functools import reduce
+
 import numpy as np
 
 from gdpar.inference.transport import Stage, Transport
@@ -45,6 +47,10 @@ def write_parameters(transport: Transport, code: Code) -> None:
             s.form == "partial" for s in later
         ):
             before = _extend(before, block, model, code)
+    for whole in (block for slot in model.slots for block in slot.coefficients if block.parts):
+        code.declare("int<lower=1>", _size(whole), whole.size)
+        value = reduce("append_row({}, {})".format, (part.name for part in whole.parts))
+        code.transformed_parameters.append(f"{_kind(whole)} {whole.name} = {value};")
 
 
 def _size(block: Block) -> str:

@@ -12,6 +12,7 @@ from gdpar import limits
 from gdpar.arrays import Array
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.labels import Labels, check_not_misread, recode
+from gdpar.design.smooths import Curve, SmoothBasis
 from gdpar.errors import GdparInputError
 from gdpar.spec.terms import Term, parse_terms
 from gdpar.spec.tree import Node
@@ -52,12 +53,15 @@ class Block:
 
     columns: slice
     margins: tuple[slice, ...]
+    penalised: bool = False
 
 
 class Layout:
     """Which columns a formula has. Sizes are checked before anything large is made."""
 
-    def __init__(self, formula: str, levels: Levels, evaluator: Evaluator) -> None:
+    def __init__(
+        self, formula: str, levels: Levels, evaluator: Evaluator, weights: Array | None = None
+    ) -> None:
         self.formula, self.levels, self.evaluator = formula, levels, evaluator
         self.terms = parse_terms(formula).terms
         self.pieces: list[list[_Piece]] = []
@@ -67,6 +71,21 @@ class Layout:
         self._owners: dict[tuple[frozenset[str], frozenset[str]], int] = {}
         for term in self.terms:
             self._add(term)
+        smooths = parse_terms(formula).smooths
+        self.bases = [SmoothBasis(smooth, levels, evaluator, weights) for smooth in smooths]
+        self.curves = self._add_curves()
+
+    def _add_curves(self) -> tuple[Curve, ...]:
+        """After the plain terms come every curve's free columns, and then the penalised ones."""
+        curves, start = [], self.width
+        self.width += sum(basis.free * len(basis.curves) for basis in self.bases)
+        for i, basis in enumerate(self.bases):
+            for level, label in zip(basis.curves, basis.labels(), strict=True):
+                penalties = basis.penalties(label, self.width)
+                curves.append(Curve(label, i, level, start, basis.free, penalties))
+                start, self.width = start + basis.free, penalties[-1].span.stop
+            limits.check_design_size(len(self.evaluator.index), self.width, self.formula)
+        return tuple(curves)
 
     def _size(self, node: Node, full: bool) -> int:
         if node.text in self.levels:
@@ -111,12 +130,18 @@ class Layout:
 
     def blocks(self) -> list[Block]:
         """Terms with the fewest variables first. A term's margins use only its own variables."""
-        used = [frozenset(name for node in term for name in node.columns()) for term in self.terms]
+        terms = [*self.terms, *(self.bases[curve.smooth].smooth.inputs for curve in self.curves)]
+        spans = [*self.spans, *(slice(c.start, c.start + c.free) for c in self.curves)]
+        lenders = [*self.lenders, *(set() for _ in self.curves)]
+        used = [frozenset(name for node in term for name in node.columns()) for term in terms]
         order = sorted(range(len(used)), key=lambda i: len(used[i]))
         blocks = []
         for place, i in enumerate(order):
-            margins = {j for j in order[:place] if used[j] <= used[i] or j in self.lenders[i]}
-            blocks.append(Block(self.spans[i], tuple(self.spans[j] for j in sorted(margins))))
+            margins = {j for j in order[:place] if used[j] <= used[i] or j in lenders[i]}
+            blocks.append(Block(spans[i], tuple(spans[j] for j in sorted(margins))))
+        for i, curve in enumerate(self.curves, len(self.terms)):
+            within = tuple(span for j, span in enumerate(spans) if used[j] <= used[i])
+            blocks += [Block(penalty.span, within, True) for penalty in curve.penalties]
         return blocks
 
     def _choices(self, node: Node, full: bool) -> list[tuple[str, Array, Any]]:
@@ -139,11 +164,19 @@ class Layout:
                 # The first expression varies fastest, as in R.
                 yield from (parts[::-1] for parts in product(*choices[::-1]))
 
+    def _write_curves(self, matrix: Array) -> list[str]:
+        names: dict[int, str] = {}
+        every = (columns for basis in self.bases for columns in basis.columns())
+        for curve, columns in zip(self.curves, every, strict=True):
+            matrix[:, curve.columns] = columns
+            names |= {at: f"{curve.label}[{j}]" for j, at in enumerate(curve.columns, 1)}
+        return [names[at] for at in sorted(names)]
+
     def build(self) -> tuple[tuple[str, ...], Array]:
         """Column names, and a new matrix with contiguous columns."""
         matrix = np.empty((len(self.evaluator.index), self.width), order="F")
         names = []
-        for column, parts in zip(matrix.T, self._products(), strict=True):
+        for column, parts in zip(matrix.T, self._products(), strict=False):
             names.append(":".join(name for name, _, _ in parts))
             first, *others = (v if level is None else v == level for _, v, level in parts)
             column[:] = first
@@ -152,6 +185,7 @@ class Layout:
                     column *= values
             if others and not np.isfinite(column).all():
                 raise GdparInputError(f"The product {names[-1]!r} overflows. Use larger units.")
+        names += self._write_curves(matrix)
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise GdparInputError(f"Two design columns are called {twice!r}. Rename a column.")

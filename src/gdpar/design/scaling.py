@@ -7,6 +7,7 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.design.columns import Block
+from gdpar.design.smooths import Curve, Penalty
 from gdpar.errors import GdparInputError
 
 Scaling: TypeAlias = Literal["centre", "sd", "whiten"]
@@ -29,6 +30,25 @@ class Terms:
     means: Array
     transform: Array
     formula: str = "~1"
+    curves: tuple[Curve, ...] = ()
+
+    @property
+    def plain(self) -> int:
+        """How many columns come before those of the smooths."""
+        return self.curves[0].start if self.curves else len(self.names)
+
+    @property
+    def free(self) -> int:
+        """How many columns come before the penalised ones."""
+        return self.penalties[0].start if self.curves else len(self.names)
+
+    @property
+    def penalties(self) -> list[Penalty]:
+        return [penalty for curve in self.curves for penalty in curve.penalties]
+
+    def stretch(self, penalty: Penalty) -> float:
+        """A penalty's raw coefficients over its internal ones."""
+        return float(self.transform[penalty.start, penalty.start])
 
     def internal(self, raw: Array) -> Array:
         """The internal columns. ``raw`` is overwritten."""
@@ -69,6 +89,7 @@ def learn_terms(
     blocks: list[Block],
     scaling: Scaling,
     weights: Array | None,
+    curves: tuple[Curve, ...] = (),
 ) -> tuple[Terms, Array]:
     """Terms, and their internal columns written over ``raw``. A constant column becomes zero.
 
@@ -92,7 +113,25 @@ def learn_terms(
         transform = np.diag(np.sqrt(max(total - 1, total / 2) / total) / sd)
     else:
         transform = np.eye(len(names))
-    return Terms(names, means, transform, formula), _transformed(raw, transform)
+    for block in blocks:
+        if block.penalised:
+            transform[:, block.columns] = _wiggles(covariance, sd, block)
+    return Terms(names, means, transform, formula, curves), _transformed(raw, transform)
+
+
+def _wiggles(covariance: Array, sd: Array, block: Block) -> Array:
+    """Take from penalised columns what their margins explain, and give them one total variance.
+
+    The penalty stays a sum of squares, and its scale becomes the typical size of the wiggles.
+    """
+    own, margins = np.r_[block.columns], np.r_[block.margins]
+    scaled = covariance[margins] / sd[margins, None]
+    explained = np.linalg.lstsq(scaled[:, margins] / sd[margins], scaled[:, own], rcond=1e-12)[0]
+    total = covariance[own, own].sum()
+    left = max(total - (scaled[:, own] * explained).sum(), 1e-10 * total) or 1.0
+    columns = np.zeros((len(sd), len(own)))
+    columns[own], columns[margins] = np.eye(len(own)), -explained / sd[margins, None]
+    return columns / np.sqrt(left)
 
 
 def _weighted_sums(raw: Array, weights: Array) -> Array:
@@ -109,7 +148,7 @@ def _whitening(correlation: Array, blocks: list[Block]) -> Array:
     transform = np.eye(len(correlation))
     for block in blocks:
         own = np.r_[block.columns]
-        if len(own) < 2 and not block.margins:
+        if block.penalised or len(own) < (1 if block.margins else 2):
             continue
         margins = np.r_[block.margins] if block.margins else own[:0]
         cross = correlation[np.ix_(margins, own)]

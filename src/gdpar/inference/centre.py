@@ -80,7 +80,7 @@ def _search(likelihood: Likelihood, point: Array) -> Centre:
         moved = newton.advance(local, blurs) if local.decrement > SETTLED / 10 else None
         point = (local.point if moved is None else moved).copy()
         spread = np.linalg.norm(local.factor.root, axis=1)
-        shrinkage = {block: _share(model, block, local) for block in learned}
+        shrinkage = data_shares(model, local)
         remaining = 0.0 if moved is None else local.decrement
         for block in learned:
             assert block.scale is not None
@@ -107,9 +107,14 @@ def _search(likelihood: Likelihood, point: Array) -> Centre:
     return Centre(local.point, local.data, spread, shrinkage, vagueness, reach, log_mass)
 
 
+def data_shares(model: Model, local: Local) -> dict[Block, float]:
+    """For each block with a learned scale or a fixed penalty, the share that the data decide."""
+    blocks = (b for b in model.blocks if b.scale or (b.penalty and b.role != "scale"))
+    return {block: _share(model, block, local) for block in blocks}
+
+
 def _share(model: Model, block: Block, local: Local) -> float:
     """One minus the block's mean posterior variance over its prior variance."""
-    assert block.scale is not None
     factor: Factor = local.factor
     if block.role == "anchors":
         slot = model.owner[block]
@@ -117,7 +122,7 @@ def _share(model: Model, block: Block, local: Local) -> float:
         variance = factor.variance(slot.mean_span, -model.group_means, q, 1.0, groups).sum()
     else:
         variance = np.square(factor.root[block.span]).sum()
-    share = 1 - variance / block.size * np.exp(-2 * local.point[block.scale.start])
+    share = 1 - variance / block.size / block.prior_variance(local.point)
     return float(np.clip(share, 1e-9, 1))
 
 

@@ -4,10 +4,12 @@ Values are on the link scale, for centred and scaled columns; a scale is held as
 Batches of values are arrays of shape (dim, draws).
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from gdpar.arrays import Array
+from gdpar.design.smooths import Penalty
 from gdpar.families.base import Family
 from gdpar.model.priors import FixedPrior
 from gdpar.spec.model import SlotSpec
@@ -27,10 +29,23 @@ class Block:
     prior: FixedPrior | None = None
     scale: "Block | None" = None
     noise: "Block | None" = None  # the constant σ of a normal outcome, which sets the curvature
+    parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
+    penalty: Penalty | None = None  # if it is the penalised part of a smooth, or that part's scale
+
+    @property
+    def members(self) -> tuple["Block", ...]:
+        """The blocks of the model that make up this one."""
+        return self.parts or (self,)
 
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + self.size)
+
+    def prior_variance(self, point: Array) -> float:
+        if self.scale:
+            return math.exp(2 * point[self.scale.start])
+        assert self.prior is not None
+        return float(self.prior.distribution.variance)
 
     @property
     def is_scalar(self) -> bool:
@@ -43,7 +58,8 @@ class Slot:
 
     ``reference`` is θ, or with groups the anchors' mean, or the value of a constant slot.
     Without groups ``b`` holds θ·b and ``W`` one slope per covariate. With groups ``W`` holds
-    a row of covariates for each basis function, after ``whitening``.
+    a row of covariates for each basis function, after ``whitening``. With smooths, ``a`` and
+    ``b`` join several `Block.members`: the unpenalised columns, then one for each penalty.
     """
 
     spec: SlotSpec

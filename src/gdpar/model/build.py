@@ -8,11 +8,14 @@ import numpy as np
 
 from gdpar.design.design import Design
 from gdpar.design.rows import Rows
+from gdpar.design.scaling import Terms
+from gdpar.design.smooths import Penalty
 from gdpar.families.base import Family
 from gdpar.model import calibration
 from gdpar.model.blocks import Block, Role, Slot
 from gdpar.model.model import Model, group_means
 from gdpar.model.priors import FixedPrior, PriorChooser
+from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 
 
@@ -44,7 +47,13 @@ class _Builder:
         # Later slots come first: their posteriors are the skewed ones, which is easier to
         # capture before anything else has been conditioned on.
         order = range(len(self.specs) - 1, -1, -1)
-        scales = {(i, role): self._scale(i, role) for i in order for role in self._sizes(i)}
+        scales = {
+            (i, role, penalty): self._scale(i, role, penalty)
+            for i in order
+            for role in self._sizes(i)
+            for penalty in self._members(i, role)
+            if penalty is None or penalty.lam is None
+        }
         noise = {self.specs[i].coordinate: self._reference(i) for i in order if self._is_noise(i)}
         n_outer = len(self.start)
         for i in order:
@@ -100,9 +109,22 @@ class _Builder:
         }
         return {role: size for role, size in sizes.items() if size}
 
+    def _terms(self, i: int, role: Role) -> Terms:
+        return getattr(self.design.slots[i], role)
+
+    def _members(self, i: int, role: Role) -> dict[Penalty | None, int]:
+        """The size of each part of a block: first the unpenalised one, if there is any."""
+        if role not in ("a", "b") or not (terms := self._terms(i, role)).curves:
+            return {None: self._sizes(i)[role]}
+        sizes = [(None, terms.free), *((penalty, penalty.size) for penalty in terms.penalties)]
+        return {penalty: size for penalty, size in sizes if size}
+
     def _add(self, i: int, stem: str, role: Role, start: float, size: int, **links: Any) -> Block:
         fields = self.fields[i]
         name, label = stem + fields["suffix"], fields["prefix"] + stem
+        if penalty := links.get("penalty"):
+            name = f"{stem}_smooth{len(self.blocks)}{fields['suffix']}"
+            label += f"[{penalty.label}]"
         if role == "constant":
             name, label = "eta" + fields["suffix"], fields["prefix"].removesuffix(".")
         block = Block(name, label, role, len(self.start), size, **links)
@@ -113,13 +135,13 @@ class _Builder:
     def _prior_unit(self, unit: float) -> float:
         return unit if self.chooser.prior.autoscale else 1.0
 
-    def _scale(self, i: int, role: Role) -> Block:
+    def _scale(self, i: int, role: Role, penalty: Penalty | None) -> Block:
         unit = self.fields[i]["unit"]
         if role == "b" and self.groups:  # b multiplies θ
             unit /= math.hypot(self.learned["centre"][i], unit)
         stem = "sigma_theta_ref" if role == "anchors" else f"sigma_{role}"
         prior = self.chooser.scale(stem, self._prior_unit(unit))
-        return self._add(i, stem, "scale", math.log(unit), 1, prior=prior)
+        return self._add(i, stem, "scale", math.log(unit), 1, prior=prior, penalty=penalty)
 
     def _reference(self, i: int, noise: Block | None = None) -> Block:
         fields, modelled, centre = self.fields[i], self.specs[i].modelled, self.learned["centre"][i]
@@ -135,9 +157,18 @@ class _Builder:
     def _learned(self, i: int, role: Role, scales: dict, noise: Block | None) -> None:
         stems = {"anchors": "theta_ref"} if self.groups else {"b": "c_b", "W": "W_slope"}
         start = self.learned["centre"][i] if role == "anchors" else 0.0
-        size, scale = self._sizes(i)[role], scales[i, role]
-        block = self._add(i, stems.get(role, role), role, start, size, scale=scale, noise=noise)
-        self.fields[i][role] = block
+        stem, fields, parts = stems.get(role, role), self.fields[i], []
+        for penalty, size in self._members(i, role).items():
+            links = {"scale": scales.get((i, role, penalty)), "noise": noise, "penalty": penalty}
+            if penalty and penalty.lam:
+                sd = penalty.lam**-0.5 / self._terms(i, role).stretch(penalty)
+                links["prior"] = FixedPrior(Distribution("normal", (0.0, sd)))
+            parts.append(self._add(i, stem, role, start, size, **links))
+        fields[role] = parts[0]
+        if parts[-1].penalty:
+            name, label = f"{stem}_all{fields['suffix']}", fields["prefix"] + stem
+            size = self._sizes(i)[role]
+            fields[role] = Block(name, label, role, parts[0].start, size, parts=tuple(parts))
 
     def _shared(self, i: int, scales: dict, noise: Block | None) -> None:
         for role in self._sizes(i):

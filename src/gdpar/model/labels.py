@@ -8,6 +8,7 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.design.design import Design
+from gdpar.design.scaling import Terms
 from gdpar.model.blocks import Slot
 from gdpar.model.model import Model
 
@@ -15,7 +16,7 @@ from gdpar.model.model import Model
 class Parameter(NamedTuple):
     """A scalar, vector or table of one slot, such as ``a`` or ``W``.
 
-    ``axes`` maps "group", "basis" or "term" to its labels; the last axis runs fastest.
+    ``axes`` maps "group", "basis", "term" or "function" to its labels; the last axis runs fastest.
     A ``derived`` parameter is a function of others that may have no mean.
     """
 
@@ -24,6 +25,11 @@ class Parameter(NamedTuple):
     axes: dict[str, list[str]]
     draws: Array  # (cells, draws)
     derived: bool = False
+
+    @property
+    def is_basis(self) -> bool:
+        """Whether these are the coefficients of smooths, which mean little one by one."""
+        return "function" in self.axes
 
     @property
     def stem(self) -> str:
@@ -55,11 +61,10 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
     if slot.gamma and (covariates := design.group_covariates):
         gamma = covariates.transform @ values[slot.gamma.span]
         yield Parameter(slot, "gamma", {"term": list(covariates.names)}, gamma)
-    if slot.a:
-        a = terms.a.transform @ values[slot.a.span]
-        yield Parameter(slot, "a", {"term": list(terms.a.names)}, a)
-    if slot.b:
-        axes, b = {"term": list(terms.b.names)}, terms.b.transform @ values[slot.b.span]
+    if slot.a and terms.a.plain:
+        yield Parameter(slot, "a", *_plain(terms.a, values[slot.a.span]))
+    if slot.b and terms.b.plain:
+        axes, b = _plain(terms.b, values[slot.b.span])
         if slot.anchors:
             yield Parameter(slot, "b", axes, b)
         else:
@@ -67,17 +72,26 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
             yield Parameter(slot, "b", axes, b / reference, derived=True)
     if slot.W:
         yield from _W(model, slot, list(terms.x.names), terms.x.transform, values)
-    for block in (*slot.coefficients, slot.anchors):
+    for whole, own in ((slot.a, terms.a), (slot.b, terms.b)):
+        if whole and own.curves:
+            name = f"{whole.label.removeprefix(slot.prefix)}_basis"
+            functions = own.transform[own.plain :] @ values[whole.span]
+            yield Parameter(slot, name, {"function": list(own.names[own.plain :])}, functions)
+    for block in (*(part for whole in slot.coefficients for part in whole.members), slot.anchors):
         if block and block.scale:
             name = block.scale.label.removeprefix(slot.prefix)
             yield Parameter(slot, name, {}, np.exp(values[block.scale.span]))
     if slot.anchors:
         groups, theta = {"group": list(design.group_levels)}, values[slot.anchors.span]
         yield Parameter(slot, "theta_ref", groups, theta)
-        if slot.b:
+        if slot.b and terms.b.plain:
             yield Parameter(
                 slot, "c_b", groups | axes, (theta[:, None] * b).reshape(-1, b.shape[1])
             )
+
+
+def _plain(terms: Terms, values: Array) -> tuple[dict[str, list[str]], Array]:
+    return {"term": list(terms.names[: terms.plain])}, terms.transform[: terms.plain] @ values
 
 
 def _W(

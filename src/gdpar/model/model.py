@@ -57,8 +57,8 @@ class Model:
         owners = {}
         for slot in self.slots:
             for block in (slot.reference, slot.gamma, slot.anchors, *slot.coefficients):
-                if block is not None:
-                    owners[block] = owners[block.scale or block] = slot
+                for member in (block, *block.parts) if block else ():
+                    owners[member] = owners[member.scale or member] = slot
         return owners
 
     @property

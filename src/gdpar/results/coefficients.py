@@ -134,6 +134,9 @@ def coef(fit: Fit) -> Any:
     }
     table = table.loc[pd.DataFrame(order).sort_values(list(order), kind="stable").index]
     levels = fit.design.group_levels or None
+    table = table[
+        ~table["component"].isin([p.name for p in fit.posterior.parameters if p.is_basis])
+    ]
     if fit.K == 1:
         return Coefficients(table.reset_index(drop=True), fit.p, levels)
     parts = dict(list(table.groupby(pd.Series(owners))))

@@ -35,6 +35,8 @@ def summary(fit: Fit) -> pd.DataFrame:
     """
     columns = {name: fit.posterior.mixing[name] for name in SUMMARY_COLUMNS}
     table = NotedFrame(columns, index=fit.posterior.labels)
+    if any(parameter.is_basis for parameter in fit.posterior.parameters):
+        table = table[[not p.is_basis for p in fit.posterior.parameters for _ in p.draws]]
     if found := notes(fit):
         table.attrs["notes"] = found
     return table
@@ -72,7 +74,7 @@ def notes(fit: Fit) -> tuple[str, ...]:
 
 
 def view(fit: Fit) -> View:
-    parameters = fit.posterior.parameters
+    parameters = [p for p in fit.posterior.parameters if not p.is_basis]
     by_group = np.repeat(
         ["group" in p.axes for p in parameters], [len(p.draws) for p in parameters]
     )

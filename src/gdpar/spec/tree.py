@@ -130,6 +130,8 @@ class _Reader:
             return self.branch("prefix", word, word + inner.text, [inner])
         if self.skip("("):
             inner = self.expression(0, depth + 1)
+            if self.peek() == ",":  # a tuple
+                return self.call("c", ")", depth, inner)
             if not self.skip(")"):
                 self.unexpected()
             return self.branch("bracket", None, f"({inner.text})", [inner])
@@ -158,9 +160,8 @@ class _Reader:
         del self.tokens[-3:]
         return Node("column", f"{name.value}[{int(position)}]", f"{name.text}[{int(position)}]")
 
-    def call(self, function: str, closing: str, depth: int) -> Node:
-        arguments: list[Node] = []
-        keywords = []
+    def call(self, function: str, closing: str, depth: int, *first: Node) -> Node:
+        arguments, keywords = list(first), [""] * len(first)
         while not self.skip(closing):
             if arguments and not self.skip(","):
                 self.unexpected()

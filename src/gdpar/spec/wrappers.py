@@ -151,4 +151,4 @@ def expand(terms: str | None, rest: Sequence[str]) -> str | None:
         length = dots * len(others)
         limits.check_limit(length, limits.FORMULA_LENGTH, "The formula", "characters", "Name them.")
         terms = _replace_dot(terms, others if terms == "~." else f"({others})")
-    return terms if parse_terms(terms).terms else None
+    return terms if parse_terms(terms).expressions() else None
