@@ -37,6 +37,9 @@ _EXPORTS = {
     "geometry.subriemannian": ["gdpar_geom_metric_subriemannian"],
     "geometry.hmc": ["gdpar_geom_hmc"],
     "geometry.suite": ["gdpar_geometry_suite"],
+    "dependence.temporal": ["gdpar_dependence_diagnostic"],
+    "dependence.spatial": ["gdpar_spatial_dependence_diagnostic"],
+    "dependence.robust": ["gdpar_dependence_robust", "gdpar_spatial_dependence_robust"],
     "errors": [
         "GdparDiagnosticWarning",
         "GdparError",

@@ -1,0 +1,1 @@
+"""Treatment effects from two fits, and their comparison with other learners."""

@@ -1,0 +1,1 @@
+"""Tests for dependence among residuals, and block bootstraps that allow for it."""

@@ -1,0 +1,225 @@
+"""What the temporal and the spatial bootstrap share: the choice of refits, and the table."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from gdpar import checks, limits
+from gdpar.arrays import Array, Seed
+from gdpar.dependence import batch, plots
+from gdpar.dependence.blocks import Scheme
+from gdpar.dependence.inputs import Source
+from gdpar.dependence.refits import Refitter, coefficients, sampler_settings
+from gdpar.display import Displayed, View
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
+from gdpar.inference.newton import Newton
+from gdpar.inference.settings import Settings
+from gdpar.model.labels import parameters
+from gdpar.model.likelihood import Likelihood
+from gdpar.threads import single_blas_thread
+
+MAX_RESAMPLES = 1_000_000
+MAX_GAP = 0.5  # posterior standard deviations between mode and mean, beyond Monte Carlo error
+FEW_BLOCKS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Robust(Displayed):
+    """A block bootstrap of a fit's coefficients.
+
+    ``replicates`` has the estimates of the ``B_ok`` resamples that could be fitted. ``refit`` is
+    "newton" or "mcmc", and ``mode_gap`` the furthest that a mode lies from its posterior mean, in
+    posterior standard deviations. ``n_blocks`` is the effective number of blocks in the data.
+    """
+
+    table: pd.DataFrame
+    replicates: pd.DataFrame
+    B: int
+    B_ok: int
+    n_blocks: float
+    level: float
+    seed: Seed
+    refit: str
+    mode_gap: float
+    refit_diagnostics: dict[str, Any]
+    warnings: tuple[str, ...]
+
+    plot = plots.intervals
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table, with ``parameter`` as a column."""
+        return self.table.reset_index()
+
+    def _describe(self, title: str, blocks: str) -> View:
+        fields = {
+            "blocks": f"{blocks}; {self.n_blocks:.0f} effective",
+            "resamples": f"{self.B_ok} of {self.B}",
+            "refits": "MCMC" if self.refit == "mcmc" else "weighted Newton",
+            "level": self.level,
+        }
+        return View(title, fields, {"": self.table}, self.warnings)
+
+
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """Checked arguments. ``refit`` is the user's choice, so it may be "auto"."""
+
+    source: Source
+    B: int
+    level: float
+    seed: Seed
+    generator: np.random.Generator
+    refit: str
+    settings: Settings
+    n_jobs: int | None
+    verbose: bool
+
+    @classmethod
+    def read(cls, call: Mapping[str, Any]) -> "Bootstrap":
+        """From the arguments of either public function."""
+        source = Source.of(call["object"], call["data"])
+        given = {name: call[name] for name in ("iter_warmup", "iter_sampling", "chains")}
+        given = {name: v for name, v in (given | call["sampling"]).items() if v is not None}
+        settings = sampler_settings(source.fit, given)
+        refit = checks.choice("refit", call["refit"], ("auto", "newton", "mcmc"))
+        if given and refit == "newton":
+            name = next(iter(given))
+            checks.reject(name, given[name], 'left out with refit="newton", which runs no sampler')
+        B = checks.count("B", call["B"], low=2, high=MAX_RESAMPLES)
+        limits.check_result_size(B * source.fit.problem.model.dim, "The resamples", "Lower `B`.")
+        return cls(
+            source,
+            B,
+            checks.level(call["level"]),
+            call["seed"],
+            checks.generator(call["seed"]),
+            "mcmc" if given else refit,
+            settings,
+            call["n_jobs"],
+            checks.flag("verbose", call["verbose"]),
+        )
+
+    @cached_property
+    def _mean(self) -> Array:
+        return self.source.fit.posterior.values.mean(axis=1)
+
+    @cached_property
+    def _mode(self) -> Array | None:
+        """With each log scale at its posterior mean; None if there is no such maximum."""
+        problem = self.source.fit.problem
+        with suppress(GdparNumericalError), single_blas_thread():
+            return Newton(Likelihood(problem.model, problem.rows)).maximise(self._mean, 1e-8).point
+        return None
+
+    def directions(self, residual_type: str | None, randomize_seed: Seed) -> Array:
+        """What an "auto" rule reads: the rows' scores, or each outcome's residuals."""
+        fit = self.source.fit
+        if residual_type is None:
+            return batch.scores(fit.problem.model, self.source.rows, self._mean)
+        seed = self.generator if randomize_seed is None else randomize_seed
+        outcomes = range(1, fit.p + 1)
+        return np.column_stack([self.source.residuals(residual_type, k, seed) for k in outcomes])
+
+    def run(self, scheme: Scheme) -> dict[str, Any]:
+        """The fields of a `Robust`."""
+        fit = self.source.fit
+        model = fit.problem.model
+        labels, draws = coefficients(model, fit.posterior.parameters)
+        estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
+        refit, gap = self._method(labels, estimate, model_se)
+        start = self._mean if self._mode is None else self._mode
+        settings = self.settings if refit == "mcmc" else None
+        refitter = Refitter(model, fit.design, self.source.rows, scheme, start, settings)
+        refits = refitter.run(self.B, self.generator, self.n_jobs, self.verbose)
+        messages = refits.messages + _few_blocks(scheme.n_blocks)
+        if refits.estimates.shape[1] < 2:
+            raise GdparNumericalError(f"Fewer than two resamples could be fitted. {messages[0]}")
+        for message in messages:
+            warn(GdparDiagnosticWarning(message))
+        index = pd.Index(labels, name="parameter")
+        columns = _columns(estimate, model_se, refits.estimates, scheme.n_blocks, self.level)
+        return {
+            "table": pd.DataFrame(columns, index=index),
+            "replicates": pd.DataFrame(refits.estimates.T, columns=index),
+            "B": self.B,
+            "B_ok": refits.estimates.shape[1],
+            "n_blocks": scheme.n_blocks,
+            "level": self.level,
+            "seed": self.seed,
+            "refit": refit,
+            "mode_gap": gap,
+            "refit_diagnostics": refits.diagnostics,
+            "warnings": tuple(messages),
+        }
+
+    def _method(self, labels: list[str], estimate: Array, model_se: Array) -> tuple[str, float]:
+        """Modes stand in for posterior means unless the two disagree on the full data."""
+        fit = self.source.fit
+        if self._mode is None:
+            if self.refit == "newton":
+                raise GdparNumericalError('The posterior has no mode to follow. Use refit="mcmc".')
+            return "mcmc", math.inf
+        model, posterior = fit.problem.model, fit.posterior
+        mode = coefficients(model, parameters(model, fit.design, self._mode[:, None]))[1][:, 0]
+        gaps = np.divide(abs(mode - estimate), model_se, np.zeros(len(mode)), where=model_se > 0)
+        if self.refit != "auto" or gaps.max() <= MAX_GAP:
+            return "mcmc" if self.refit == "mcmc" else "newton", float(gaps.max())
+        ess = posterior.mixing["ess_bulk"][posterior.labels.get_indexer(labels)]
+        disagree = (gaps > MAX_GAP + 2 / np.sqrt(np.nan_to_num(ess, nan=np.inf))).any()
+        return "mcmc" if disagree else "newton", float(gaps.max())
+
+
+def size_rule(name: str, call: Mapping[str, Any], most: int) -> str:
+    """ "rate", "auto" or "fixed", for the block size that the argument ``name`` gives."""
+    value = call[name]
+    if isinstance(value, str):
+        if value != "auto":
+            checks.reject(name, value, 'a whole number, "auto" or None')
+        if call["randomize_seed"] is not None and call["residual_type"] is None:
+            checks.reject("randomize_seed", call["randomize_seed"], "given with a `residual_type`")
+        return "auto"
+    for other in ("residual_type", "randomize_seed"):
+        if call[other] is not None:
+            raise GdparInputError(f'`{other}` serves only {name}="auto".', argument=other)
+    if value is not None:
+        checks.count(name, value, high=most)
+    return "rate" if value is None else "fixed"
+
+
+def _few_blocks(n_blocks: float) -> list[str]:
+    if n_blocks >= FEW_BLOCKS:
+        return []
+    outcome = "are rough" if n_blocks >= 2 else "cannot be estimated"
+    return [
+        f"The effective number of blocks is only {n_blocks:.1f}, so the robust errors {outcome}. "
+        "They need smaller blocks or more data."
+    ]
+
+
+def _columns(
+    estimate: Array, model_se: Array, replicates: Array, n_blocks: float, level: float
+) -> dict[str, Array]:
+    """Percentile intervals, moved onto the estimate and widened as t widens a normal interval."""
+    tail = (1 - level) / 2
+    robust_se, ends = np.full(len(estimate), np.nan), np.full((2, len(estimate)), np.nan)
+    if n_blocks >= 2:
+        robust_se = replicates.std(axis=1, ddof=1)
+        widening = math.sqrt(n_blocks / (n_blocks - 1)) * stdtrit(n_blocks - 1, tail) / ndtri(tail)
+        # These quantiles leave (B + 1)·tail resamples outside; NumPy's default leaves more.
+        quantiles = np.quantile(replicates, [tail, 1 - tail], axis=1, method="weibull")
+        ends = estimate + widening * (quantiles - replicates.mean(axis=1))
+    return {
+        "estimate": estimate,
+        "model_se": model_se,
+        "robust_se": robust_se,
+        "se_ratio": robust_se / np.where(model_se > 0, model_se, np.nan),
+        "ci_lower": ends[0],
+        "ci_upper": ends[1],
+    }
