@@ -54,11 +54,32 @@ class Engine:
         except RuntimeError as error:
             raise GdparNumericalError(f"Stan cannot load the model and data: {error}") from None
 
+    @property
+    def dim(self) -> int:
+        """The number of unconstrained parameters, as Stan counts them."""
+        return self._model.n_unconstrained
+
+    def constrain(self, points: Array) -> dict[str, Array]:
+        """Every quantity that the program saves, at each of the unconstrained ``points``."""
+        # stanli reports these only for draws, so take one step too short to move a point.
+        fit = self._model.sample(
+            chains=len(points),
+            warmup=0,
+            samples=1,
+            max_depth=1,
+            inits=points,
+            parallel_chains=1,
+            refresh=0,
+            step_size=1e-200,
+            adapt_engaged=False,
+        )
+        return dict(zip(fit.names, fit.draws()[:, 0].T, strict=True))
+
     def log_density(self, point: Array) -> tuple[float, Array]:
         try:
             return self._model.log_prob_grad(point)
         except RuntimeError:
-            return -np.inf, np.full(self._dim, np.nan)
+            return -np.inf, np.full(self.dim, np.nan)
 
     def sample(
         self, nuts: Nuts, inits: Array, inv_metric: Array | None, progress: bool = False

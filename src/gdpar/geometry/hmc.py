@@ -1,0 +1,251 @@
+"""The sampling loop, and `gdpar_geom_hmc`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks, limits
+from gdpar.arrays import Array, Seed
+from gdpar.checking.convergence import Diagnostics, diagnose
+from gdpar.checking.mixing import mixing
+from gdpar.display import Displayed, View
+from gdpar.errors import GdparInputError
+from gdpar.geometry.adaptation import ADAPT_DELTA, Adaptation, Mass
+from gdpar.geometry.arguments import numbers, optional, position, positive
+from gdpar.geometry.metric import Euclidean, Metric, require_metric
+from gdpar.geometry.riemannian import Riemannian
+from gdpar.geometry.target import Point, Target, as_target
+from gdpar.geometry.transition import Report, Tuning, transition
+from gdpar.progress import progress
+from gdpar.threads import single_blas_thread
+
+Tick = Callable[[], None]  # called between transitions; it may raise to stop the work
+Trace = dict[str, Array]  # `draws` and `STATS`, each (chains, draws, ...)
+STATS = ("lp", *Report._fields)
+
+
+class NoStartError(GdparInputError):
+    """No point of positive density was found."""
+
+
+def record(history: list[tuple[Point, Report]]) -> Trace:
+    columns = zip(*(point[:2] + report for point, report in history), strict=True)
+    names = ("draws", *STATS)
+    trace = {name: np.array(column) for name, column in zip(names, columns, strict=True)}
+    trace["n_leapfrog"] = np.broadcast_to(trace["n_leapfrog"][:, None], trace["lp"].shape)
+    return {name: np.ascontiguousarray(column.swapaxes(0, 1)) for name, column in trace.items()}
+
+
+def run_chains(
+    target: Target,
+    point: Point,
+    tuning: Tuning,
+    adaptation: Adaptation,
+    n_iter: int,
+    generator: np.random.Generator,
+    tick: Tick = lambda: None,
+) -> tuple[Trace, Tuning]:
+    """Warm up, then keep ``n_iter`` draws. The trace also has the total ``warmup_divergent``."""
+    tuning, early = adaptation.start(target, point, tuning, generator), 0
+    for _ in range(adaptation.length):
+        point, report = transition(target, point, tuning, generator)
+        tuning = adaptation.update(target, point, report, tuning, generator)
+        early += report.divergent.sum()
+        tick()
+    history = []
+    for _ in range(n_iter):
+        point, report = transition(target, point, tuning, generator)
+        history.append((point, report))
+        tick()
+    return {**record(history), "warmup_divergent": np.array(early)}, tuning
+
+
+def is_possible(point: Point) -> Array:
+    return np.isfinite(point.log_prob) & np.isfinite(point.grad).all(axis=-1)
+
+
+def disperse(target: Target, centre: Array, chains: int, generator: np.random.Generator) -> Point:
+    """Starts within 2 of ``centre``, and nearer for a chain that finds no density there."""
+    theta, pending = np.tile(centre, (chains, 1)), np.ones(chains, dtype=bool)
+    for radius in 2 * 0.5 ** np.maximum(np.arange(80) - 30, 0):
+        theta[pending] = centre + generator.uniform(-radius, radius, theta[pending].shape)
+        with np.errstate(all="ignore"):
+            point = target.at(theta)
+        pending = ~is_possible(point)
+        if not pending.any():
+            return point
+    raise NoStartError(
+        f"The log density or its gradient is not finite anywhere near {centre.tolist()!s:.80}. "
+        "Give a starting point (`init` or `reference`) that has positive density."
+    )
+
+
+def starting_point(target: Target, init: Any, chains: int, generator: np.random.Generator) -> Point:
+    if init is None:
+        return disperse(target, np.zeros(target.dim), chains, generator)
+    shape = (chains, target.dim)
+    expected = f"{target.dim} finite numbers, or such a row for each of {chains} chains"
+    theta = numbers("init", init, expected, lambda a: a.ndim < 2 or a.shape == shape)
+    if theta.ndim < 2:
+        theta = np.tile(position("init", init, target.dim), (chains, 1))
+    with np.errstate(all="ignore"):
+        point = target.at(theta)
+    if not is_possible(point).all():
+        checks.reject("init", init, "a point where the log density and its gradient are finite")
+    return point
+
+
+def ebfmi(energy: Array) -> float:
+    """The least over the chains; NaN for a single draw or a constant energy."""
+    spread = np.square(energy - energy.mean(axis=1, keepdims=True)).sum(axis=1)
+    return float(np.min(np.square(np.diff(energy)).sum(axis=1) / np.where(spread, spread, np.nan)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Displayed):
+    """Unconstrained ``draws`` (chains, draws, dim) and the sampler's ``stats`` (chains, draws).
+
+    Every statistic but ``n_divergent_warmup`` is of the kept draws. ``L`` is the mean length.
+    """
+
+    target: Target
+    draws: Array
+    stats: dict[str, Array]
+    metric: Metric
+    epsilon: float
+    n_divergent_warmup: int
+
+    @classmethod
+    def of(cls, target: Target, trace: Trace, metric: Metric, step: Any, **more: Any) -> Any:
+        stats, early = {name: trace[name] for name in STATS}, int(trace["warmup_divergent"])
+        return cls(target, trace["draws"], stats, metric, float(step), early, **more)
+
+    @property
+    def accept_rate(self) -> float:
+        return float(self.stats["accepted"].mean())
+
+    @property
+    def n_divergent(self) -> int:
+        return int(self.stats["divergent"].sum())
+
+    @property
+    def energy(self) -> Array:
+        return self.stats["energy"]
+
+    @property
+    def ebfmi(self) -> float:
+        return ebfmi(self.energy)
+
+    @property
+    def L(self) -> float:
+        return float(self.stats["n_leapfrog"].mean())
+
+    @property
+    def metric_type(self) -> str:
+        return "position_dependent" if self.metric.position_dependent else "euclidean_constant"
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return diagnose(
+            self.target.param_names, mixing(np.moveaxis(self.draws, 2, 0)), self.stats, 1
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The draws by chain and draw; on the constrained scale if the target has one."""
+        flat, target = self.draws.reshape(-1, self.target.dim), self.target
+        if target.constrain is None:
+            table = pd.DataFrame(flat, columns=list(target.param_names))
+        else:
+            table = target.constrain(flat)
+        levels = [range(size) for size in self.draws.shape[:2]]
+        return table.set_axis(pd.MultiIndex.from_product(levels, names=["chain", "draw"]))
+
+    def summary(self) -> pd.DataFrame:
+        """Moments, quantiles, R-hat and effective sample sizes for the columns of `to_frame`."""
+        table = self.to_frame()
+        columns = mixing(table.to_numpy().T.reshape(-1, *self.draws.shape[:2]))
+        return pd.DataFrame(columns, index=table.columns.rename("variable"))
+
+    def _view(self) -> View:
+        names = ("epsilon", "L", "accept_rate", "n_divergent", "ebfmi")
+        fields = {
+            "metric": self.metric.metric_kind,
+            "draws": "{} chains of {:,}".format(*self.draws.shape[:2]),
+            **{name: getattr(self, name) for name in names},
+        }
+        return View("Geometric HMC", fields, {"": self.summary()}, self.diagnostics.messages)
+
+
+def check_size(chains: int, n_iter: int, dim: int) -> None:
+    cells = chains * n_iter * (dim + len(STATS))
+    limits.check_result_size(cells, "The draws", "Ask for fewer draws.")
+
+
+def gdpar_geom_hmc(
+    target: Any,
+    metric: Metric | str | None = None,
+    epsilon: float | None = None,
+    L: int | None = None,
+    n_iter: int = 1000,
+    n_warmup: int = 500,
+    init: Any = None,
+    seed: Seed = None,
+    fp_tol: float = 1e-9,
+    fp_max: int = 100,
+    *,
+    chains: int = 4,
+    jitter: bool = True,
+    adapt_delta: float | None = None,
+) -> Sample:
+    """Hamiltonian Monte Carlo with any metric. Warm-up learns whatever is not given.
+
+    Args:
+        target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+        metric: A fixed metric from a ``gdpar_geom_metric_*`` function, or ``"diagonal"`` or
+            ``"dense"`` to learn a constant one. The default is ``"diagonal"``, or the identity
+            if ``epsilon`` is given.
+        epsilon: A fixed step size.
+        L: A fixed mean number of steps.
+        n_iter: Draws kept from each chain.
+        n_warmup: Transitions before those.
+        init: One starting point, or one for each chain; by default random within 2 of the origin.
+        seed: A whole number or NumPy generator.
+        fp_tol: The tolerance of an implicit step, in the metric's own units.
+        fp_max: The iterations after which an implicit step has failed.
+        chains: The number of chains, which advance together.
+        jitter: Randomise each trajectory's length and step. Without it a length near a period of
+            the target returns the chain to where it was.
+        adapt_delta: The acceptance that the step is tuned for; 0.85 unless given.
+    """
+    target, generator = as_target(target), checks.generator(seed)
+    epsilon, L = optional(positive, "epsilon", epsilon), optional(checks.count, "L", L)
+    n_iter, n_warmup = checks.count("n_iter", n_iter), checks.count("n_warmup", n_warmup, low=0)
+    chains = checks.count("chains", chains, high=1000)
+    check_size(chains, n_iter, target.dim)
+    delta = optional(checks.number, "adapt_delta", adapt_delta, 0.5, 0.999)
+    if delta and epsilon:
+        raise GdparInputError("`adapt_delta` tunes the step, which `epsilon` fixes. Give one.")
+    if not n_warmup and (epsilon is None or isinstance(metric, str)):
+        raise GdparInputError("With `n_warmup=0` nothing is learned: fix `epsilon` and `metric`.")
+    solver = {"fp_tol": positive("fp_tol", fp_tol), "fp_max": checks.count("fp_max", fp_max)}
+    fixed, mass = _read_metric(metric, epsilon, target.dim)
+    if isinstance(fixed, Riemannian):
+        fixed = replace(fixed, **solver)  # type: ignore[arg-type]
+    tuning = Tuning(fixed, epsilon or 1.0, n_steps=L, jitter=checks.flag("jitter", jitter))
+    adaptation = Adaptation(n_warmup, mass, None if epsilon else delta or ADAPT_DELTA)
+    with single_blas_thread(), progress(n_warmup + n_iter, "Sampling") as bar:
+        point = starting_point(target, init, chains, generator)
+        trace, tuning = run_chains(target, point, tuning, adaptation, n_iter, generator, bar.update)
+    return Sample.of(target, trace, tuning.metric, tuning.step)
+
+
+def _read_metric(metric: Any, epsilon: float | None, dim: int) -> tuple[Metric, Mass]:
+    if metric is None:
+        return Euclidean(np.ones(dim)), None if epsilon else "diagonal"
+    if isinstance(metric, str):
+        dense = checks.choice("metric", metric, ("diagonal", "dense")) == "dense"
+        return Euclidean(np.ones(dim)), "dense" if dense else "diagonal"
+    return require_metric("metric", metric, dim), None

@@ -1,0 +1,214 @@
+"""Position-dependent metrics, Gaussian and relativistic, and the implicit leapfrog they share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparNumericalError
+from gdpar.geometry.arguments import positive
+from gdpar.geometry.masses import MassField, compose, read_mass
+from gdpar.geometry.metric import Metric
+from gdpar.geometry.target import Point, Target, as_target
+
+REVERSAL_SLACK = 1000  # times the solver's tolerance; another root lies much further off
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+class _Frame(NamedTuple):
+    """The geometry at one position of each chain."""
+
+    mass: Array
+    inverse: Array
+    slopes: Array
+    half_trace: Array  # the gradient of ½ log det M
+
+
+@dataclass(frozen=True, eq=False)
+class Riemannian(Metric):
+    """K = ½ pᵀM⁻¹p + ½ log det M, with M = M(θ)."""
+
+    field: MassField
+    dim: int
+    curvature: str
+    fp_tol: float = 1e-9
+    fp_max: int = 100
+    position_dependent: ClassVar[bool] = True
+    metric_kind: ClassVar[str] = "riemannian"
+
+    def _energy(self, square: Array) -> Array:
+        """The kinetic energy as a function of pᵀM⁻¹p."""
+        return square / 2
+
+    def _gain(self, p: Array, u: Array) -> Array | float:
+        """Twice the derivative of `_energy`, as a column; u = M⁻¹p."""
+        return 1.0
+
+    def _standard_momentum(self, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+        return generator.standard_normal(shape)
+
+    def _spectrum(self, theta: Array) -> tuple[Array, Array]:
+        return self.field.spectrum(np.asarray(theta, dtype=float))
+
+    def mass(self, theta: Array) -> Array:
+        return compose(*self._spectrum(theta))
+
+    def dmass(self, theta: Array) -> Array:
+        """∂M/∂θ_k for each k."""
+        return self.field.slopes(np.asarray(theta, dtype=float))
+
+    def momentum(self, theta: Array, generator: np.random.Generator) -> Array:
+        values, vectors = self._spectrum(theta)
+        if not (values > 0).all():
+            raise GdparNumericalError(
+                "The metric is not finite and positive definite where a chain stands. Check "
+                "`fisher` or `hessian` there, or raise `floor`."
+            )
+        return _apply(vectors, np.sqrt(values) * self._standard_momentum(values.shape, generator))
+
+    def kinetic(self, theta: Array, p: Array) -> Array:
+        values, vectors = self._spectrum(theta)
+        square = (_apply(vectors.mT, np.asarray(p)) ** 2 / values).sum(axis=-1)
+        return self._energy(square) + np.log(values).sum(axis=-1) / 2
+
+    def velocity(self, theta: Array, p: Array) -> Array:
+        """∂K/∂p."""
+        values, vectors = self._spectrum(theta)
+        u = _apply(vectors, _apply(vectors.mT, p) / values)
+        return self._gain(p, u) * u
+
+    def kinetic_gradient(self, theta: Array, p: Array) -> Array:
+        """∂K/∂θ."""
+        return self._drag(self._frame(theta), p)
+
+    def _frame(self, theta: Array) -> _Frame:
+        (values, vectors), slopes = self._spectrum(theta), self.dmass(theta)
+        inverse = compose(1 / values, vectors)
+        half_trace = np.einsum("...kij,...ij->...k", slopes, inverse) / 2
+        return _Frame(compose(values, vectors), inverse, slopes, half_trace)
+
+    def _drag(self, frame: _Frame, p: Array) -> Array:
+        u = _apply(frame.inverse, p)
+        bend = _apply(_apply(frame.slopes, u[..., None, :]), u)
+        return frame.half_trace - self._gain(p, u) / 2 * bend
+
+    def _solve(self, update: Callable[[Array], Array], value: Array, norm: Array) -> Array:
+        """Iterate to a fixed point, measuring changes by ``norm``; NaN for a chain with none."""
+        for _ in range(self.fp_max):
+            value, last = update(value), value
+            change = _size(value - last, norm)
+            value[change > 1e6] = np.nan
+            if not (change >= self.fp_tol).any():
+                break
+        return np.where(change[..., None] < self.fp_tol, value, np.nan)
+
+    def _advance(
+        self, at: Point, frame: _Frame, p: Array, half: Array | float
+    ) -> tuple[Array, ...]:
+        """The two implicit parts of a step: the next position, and the momentum half way."""
+        kicked = p + half * at.grad
+        middle = self._solve(lambda q: kicked - half * self._drag(frame, q), p, frame.inverse)
+        u = _apply(frame.inverse, middle)
+        drift = half * self._gain(middle, u) * u
+        # Solving for the shift keeps the tolerance reachable far from the origin.
+        shift = self._solve(
+            lambda s: drift + half * self.velocity(at.theta + s, middle), 2 * drift, frame.mass
+        )
+        return shift, middle
+
+    def integrate(
+        self, target: Target, start: Point, p: Array, step: Array | float, n_steps: int
+    ) -> tuple[Point, Array]:
+        point, frame, half = start, self._frame(start.theta), step / 2
+        for _ in range(n_steps):
+            shift, middle = self._advance(point, frame, p, half)
+            point = target.at(point.theta + shift)
+            frame = self._frame(point.theta)
+            p = middle + half * (point.grad - self._drag(frame, middle))
+            # A solve that succeeds one way only, or finds another root, would break balance.
+            back, _ = self._advance(point, frame, -p, half)
+            p[~(_size(back + shift, frame.mass) < REVERSAL_SLACK * self.fp_tol)] = np.nan
+            if np.isnan(p).all():
+                break
+        return point, p
+
+
+def _size(vectors: Array, norm: Array) -> Array:
+    return np.sqrt(np.abs(np.vecdot(vectors, _apply(norm, vectors))))
+
+
+@dataclass(frozen=True, eq=False)
+class Relativistic(Riemannian):
+    """K = c√(pᵀM⁻¹p + m²c²) + ½ log det M, so that no chain moves faster than c."""
+
+    speed: float = 10.0
+    rest_mass: float = 1.0
+    metric_kind: ClassVar[str] = "relativistic"
+
+    def _energy(self, square: Array) -> Array:
+        return self.speed * np.sqrt(square + (self.rest_mass * self.speed) ** 2)
+
+    def _gain(self, p: Array, u: Array) -> Array:
+        return self.speed**2 / self._energy(np.vecdot(p, u))[..., None]
+
+    def _standard_momentum(self, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+        """Exact: a normal whose variance is generalised inverse Gaussian."""
+        from scipy.stats import geninvgauss
+
+        order, energy = (self.dim + 1) / 2, self.rest_mass * self.speed**2
+        variance = geninvgauss.rvs(order, energy, size=(*shape[:-1], 1), random_state=generator)
+        return np.sqrt(self.rest_mass * variance) * generator.standard_normal(shape)
+
+
+def gdpar_geom_metric_riemannian(
+    target: Any,
+    curvature: str = "fisher",
+    fisher: Callable[[Array], Any] | None = None,
+    dfisher: Callable[[Array], Any] | None = None,
+    alpha: float = 1.0,
+    floor: float = 1e-8,
+    fd_step: float = 1e-4,
+) -> Riemannian:
+    """A mass matrix that follows the local curvature, as a funnel needs.
+
+    Args:
+        target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+        curvature: ``"fisher"``, or ``"softabs"`` for the smoothed absolute value of the Hessian.
+        fisher: θ → the Fisher information plus the prior's curvature.
+        dfisher: θ → its derivative in each coordinate. Otherwise differences are used.
+        alpha: SoftAbs never gives a mass below 1/alpha. The default suits coordinates of unit
+            scale; a large value walls the chain in wherever a curvature changes sign.
+        floor: The least eigenvalue of the mass.
+        fd_step: The step of finite differences.
+    """
+    target = as_target(target)
+    field = read_mass(target, curvature, fisher, dfisher, alpha, floor, fd_step)
+    return Riemannian(field, target.dim, curvature)
+
+
+def gdpar_geom_metric_relativistic(
+    target: Any,
+    curvature: str = "fisher",
+    fisher: Callable[[Array], Any] | None = None,
+    dfisher: Callable[[Array], Any] | None = None,
+    speed: float = 10.0,
+    rest_mass: float = 1.0,
+    alpha: float = 1.0,
+    floor: float = 1e-8,
+    fd_step: float = 1e-4,
+) -> Relativistic:
+    """The metric of `gdpar_geom_metric_riemannian`, with its arguments, and a limit on speed.
+
+    Args:
+        speed: The limit, in the metric's units. As it grows the mass tends to ``rest_mass``·M.
+        rest_mass: The mass of a slow chain, relative to M.
+    """
+    target = as_target(target)
+    field = read_mass(target, curvature, fisher, dfisher, alpha, floor, fd_step)
+    speed, rest_mass = positive("speed", speed), positive("rest_mass", rest_mass)
+    return Relativistic(field, target.dim, curvature, speed=speed, rest_mass=rest_mass)

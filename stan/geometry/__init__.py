@@ -1,0 +1,1 @@
+"""One Stan density per family."""
