@@ -49,11 +49,14 @@ def test_many_small_groups_raise_no_false_alarm():
     assert gdpar.gdpar_dharma_object(fit, seed=1).tests["p_value"].min() > 0.05
 
 
-def test_residuals_are_near_those_of_maximum_likelihood():
+def test_poisson_residuals_have_their_closed_forms():
     fit, data = of_family("poisson")
-    glm = sm.GLM(data.y, sm.add_constant(data[["x1", "x2"]]), sm.families.Poisson()).fit()
-    for kind in ("response", "pearson", "deviance"):
-        assert_allclose(fit.residuals(kind), getattr(glm, f"resid_{kind}"), atol=0.08)
+    rates = np.exp(eta := fit.predict())
+    gaps, variance = data.y - rates.mean(axis=0), rates.mean(axis=0) + rates.var(axis=0, ddof=1)
+    assert_allclose(fit.residuals("response"), gaps)
+    assert_allclose(fit.residuals("pearson"), gaps / np.sqrt(variance))
+    deviance = sm.families.Poisson().resid_dev(data.y, np.exp(eta.mean(axis=0)))
+    assert_allclose(fit.residuals("deviance"), deviance, atol=1e-9)
 
 
 def test_quantile_residuals_reach_beyond_the_draws():

@@ -66,6 +66,12 @@ def test_update_repeats_or_changes_the_fit():
         fit.update(famly="poisson")
 
 
+@pytest.mark.filterwarnings("ignore::gdpar.GdparDiagnosticWarning")
+def test_update_keeps_a_column_of_vectors():
+    fit = quick(DATA.assign(Y=list(DATA[["y", "y2"]].to_numpy())), formula="Y ~ x1")
+    assert_allclose(fit.update().summary(), fit.summary())
+
+
 def test_prior_predictions_follow_the_prior():
     prior = gdpar.gdpar_prior(theta_ref="normal(3, 2)", sigma_y="uniform(0.999, 1.001)")
     draws = gdpar.gdpar_prior_predict("y ~ 1", DATA, prior=prior, ndraws=2000, seed=0)

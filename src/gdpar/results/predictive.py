@@ -80,7 +80,8 @@ class Predictive:
             warn(
                 GdparUnseenGroupWarning(
                     f"The fit has not seen these levels of {design.group_name!r}: "
-                    f"{listing(unseen, len(unseen))}. Their references are drawn from the population of groups.",
+                    f"{listing(unseen, len(unseen))}. Their references are drawn from the "
+                    "population of groups.",
                     variable=design.group_name,
                     unseen_levels=unseen,
                 )

@@ -64,7 +64,10 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
         call["formula"] = formula
     if data is not None:
         return estimator(data=data, **call | changes)
-    data = fit.design.data
+    data, outcomes = fit.design.data, list(fit.design.outcome_names)
+    stem = outcomes[0].removesuffix("[1]")
+    if outcomes == [f"{stem}[{k + 1}]" for k in range(fit.p)]:  # a column of vectors, kept split
+        data = data.drop(columns=outcomes).assign(**{stem: list(data[outcomes].to_numpy())})
     for name in ("weights", "trials"):
         if fit.design.arguments[name] == (column := f"({name})"):
             call[name], data = data[column].to_numpy(), data.drop(columns=column)
