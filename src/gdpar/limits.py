@@ -7,7 +7,9 @@ FORMULA_NESTING = 50
 FORMULA_PRODUCTS = 2_000_000
 DESIGN_COLUMNS = 2_000
 DESIGN_CELLS = 500_000_000
+SHARED_PARAMETERS = 5_000
 GROUPS = 1_000_000
+GROUP_CELLS = 100_000_000
 RESULT_CELLS = 500_000_000
 
 
@@ -27,6 +29,14 @@ def check_result_size(cells: int, what: str, remedy: str) -> None:
     ``what`` starts the message ("The matrix of predictions"); ``remedy`` is a whole sentence.
     """
     check_limit(int(cells), RESULT_CELLS, what, "numbers", remedy)
+
+
+def check_model_size(shared: int, groups: int, references: int) -> None:
+    """Refuse a model whose curvature is too large. Each of the groups has ``references``."""
+    remedy = "Use fewer terms, or fit fewer outcomes at a time."
+    check_limit(shared, SHARED_PARAMETERS, "The model", "parameters besides the groups'", remedy)
+    cells = groups * references * (shared + references)
+    check_limit(cells, GROUP_CELLS, "The model", "pairs of a group's and another parameter", remedy)
 
 
 def check_design_size(rows: int, columns: int, what: str) -> None:

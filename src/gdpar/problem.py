@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from gdpar import checks
+from gdpar import checks, limits
 from gdpar.design.design import Design
 from gdpar.design.identify import IdentifiabilityReport, check_design
 from gdpar.design.intake import as_table
@@ -64,8 +64,9 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
         spec, table, families, autoscale=prior.autoscale, na_action=call["na_action"], **by_row
     )
     learned = calibrate(spec, families, rows, prior, call["anchor"])
-    report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
     model, taken = build_model(design, families, rows, prior, learned)
+    limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped))
+    report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
     if unused := [name for name in prior.given if name not in taken]:
         warn(
             GdparWarning(

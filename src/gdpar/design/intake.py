@@ -123,13 +123,16 @@ def _read_column(name: str, series: pd.Series) -> tuple[Column, Array]:
             f"Column {name!r} holds {kind} values. Give one real number or label in each cell.",
             column=name,
         )
-    return _labels(codes, list(map(label, distinct)), "date" if kind in _DATE_TYPES else "text")
+    is_text = infer_dtype(distinct) == "string"
+    spellings = np.asarray(distinct).tolist() if is_text else list(map(label, distinct))
+    return _labels(codes, spellings, "date" if kind in _DATE_TYPES else "text")
 
 
 def _labels(codes: Array, spellings: list[str], origin: Any) -> tuple[Labels, Array]:
-    levels = [level for level in dict.fromkeys(spellings) if level.strip()]
+    levels = list(filter(str.strip, dict.fromkeys(spellings)))
     if origin != "declared":
-        levels.sort(key=lambda level: (level.casefold(), level))
+        # Two plain sorts, the second nearly sorted already, beat one on pairs.
+        levels = sorted(sorted(levels), key=str.casefold)
     # A missing value has code -1, which picks the blank at the end.
     codes = Labels(codes, (*spellings, "")).codes_in(levels)
     return Labels(codes, tuple(levels), origin), codes < 0

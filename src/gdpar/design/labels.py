@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"[-+−($€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
 _OPEN_BAND = re.compile(r"\d+ ?(\+|or more)")
 _MOST_BANDS = 12
+_JUDGED = 10_000
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,15 @@ class Labels:
 
     def used(self) -> tuple[str, ...]:
         counts = np.bincount(self.codes.ravel(), minlength=len(self.levels))
+        if counts.all():
+            return self.levels
         return tuple(self.levels[i] for i in np.flatnonzero(counts).tolist())
 
     def codes_in(self, levels: Sequence[str]) -> Array:
         """Each value's position in ``levels``, or -1."""
-        position = {level: i for i, level in enumerate(levels)}
+        if levels == self.levels:
+            return self.codes
+        position = dict(zip(levels, range(len(levels)), strict=True))
         return np.array([position.get(level, -1) for level in self.levels], np.intp)[self.codes]
 
     def where(self, flags: Iterable[object]) -> Array:
@@ -74,7 +79,7 @@ def rows_phrase(index: pd.Index, mask: Array) -> str:
 
 def check_spelling(name: str, levels: Sequence[str], values: Labels, index: pd.Index) -> None:
     """Refuse text whose ``levels`` differ only in case or outer spaces."""
-    if values.origin != "text":
+    if values.origin != "text" or len({v.strip().casefold() for v in levels}) == len(levels):
         return
     first: dict[str, str] = {}
     for level in levels:
@@ -93,7 +98,11 @@ def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
     """Refuse dates, and text that is mostly numbers."""
     if values.origin == "declared":
         return
-    if values.origin == "date" or values.where(map(_DATE.fullmatch, values.levels)).mean() > 0.5:
+    seen = values
+    if len(values.levels) > _JUDGED:  # too many for a factor; a sample picks the message
+        spread = values.codes[:: len(values.codes) // _JUDGED + 1]
+        seen = Labels(np.arange(len(spread)), tuple(values.levels[i] for i in spread))
+    if values.origin == "date" or seen.where(map(_DATE.fullmatch, seen.levels)).mean() > 0.5:
         raise GdparInputError(
             f"Column {name!r} holds dates or durations, such as {values.levels[0]!r}. Make it a "
             f"number, as in (pd.to_datetime(data[{name!r}]) - pd.Timestamp('2000-01-01')).dt.days "
@@ -103,8 +112,8 @@ def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
     # A short scale with an open top, such as 0, 1, 2, 3+, cannot be numbers that were misread.
     if len(values.levels) <= _MOST_BANDS and any(map(_OPEN_BAND.fullmatch, values.levels)):
         return
-    numeric = [bool(_NUMBER.fullmatch(level)) for level in values.levels]
-    if values.where(numeric).mean() > 0.5 or np.mean(numeric) > 2 / 3:
+    numeric = [bool(_NUMBER.fullmatch(level)) for level in seen.levels]
+    if seen.where(numeric).mean() > 0.5 or np.mean(numeric) > 2 / 3:
         odd = values.where(np.isnan(parse_levels(values)))
         examples = values[odd].used() or values.levels
         place = f" in {rows_phrase(index, odd)}" if odd.any() else ""
