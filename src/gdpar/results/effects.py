@@ -113,15 +113,24 @@ def slopes(
         checks.reject("variables", variables, expected)
     population, found = _Population.of(fit, newdata, by, type, seed), {}
     for name in names:
-        values = population.table[name].to_numpy(float)
-        step = 1e-5 * (design.data[name].to_numpy(float).std() or 1.0)
-        if (values > 0).all():  # the column may be under a logarithm or a root
-            step = np.minimum(step, 1e-4 * values)
-        step = np.maximum(step, 64 * np.spacing(np.abs(values)))
-        low, high = values - step, values + step
+        low, high = _around(
+            population.table[name].to_numpy(float), design.data[name].to_numpy(float)
+        )
         below, above = (population.average(name, at, 1 / (high - low)) for at in (low, high))
         found[name] = statistics(np.vstack([*(above - below)]))
     return population.frame("variable", found).set_axis(statistics.columns, axis=1)
+
+
+def _around(values: Array, training: Array) -> tuple[Array, Array]:
+    """Points close on both sides of each value; one within the training range stays within it."""
+    step = 1e-5 * (training.std() or 1.0)
+    if (values > 0).all():  # the column may be under a logarithm or a root
+        step = np.minimum(step, 1e-4 * values)
+    step = np.maximum(step, 64 * np.spacing(np.abs(values)))
+    least, most = training.min(), training.max()
+    inside = (least <= values) & (values <= most) & (least < most)
+    low, high = values - step, values + step
+    return np.where(inside, low.clip(least), low), np.where(inside, high.clip(None, most), high)
 
 
 def contrasts(
