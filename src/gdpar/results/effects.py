@@ -123,7 +123,7 @@ def slopes(
 
 def _around(values: Array, training: Array) -> tuple[Array, Array]:
     """Points close on both sides of each value; one within the training range stays within it."""
-    step = 1e-5 * (training.std() or 1.0)
+    step = np.full(len(values), 1e-5 * (training.std() or 1.0))
     if (values > 0).all():  # the column may be under a logarithm or a root
         step = np.minimum(step, 1e-4 * values)
     step = np.maximum(step, 64 * np.spacing(np.abs(values)))
