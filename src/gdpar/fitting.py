@@ -1,12 +1,13 @@
 """`gdpar`, the function that fits a model."""
 
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 from gdpar import checks, limits
 from gdpar.arrays import Seed
 from gdpar.checking.information import information_warnings
-from gdpar.errors import GdparDiagnosticWarning, GdparUnsupportedFeatureError, warn
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnsupportedFeatureError, warn
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import sample
 from gdpar.inference.settings import read_settings
@@ -18,6 +19,16 @@ from gdpar.spec.basis import WBasis
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.prior import Prior
 from gdpar.threads import single_blas_thread
+
+# The arguments that only some paths take.
+PATH_ARGUMENTS = {
+    "bayes": (
+        *("prior", "method", "sampler", "backend", "chains", "iter_sampling", "iter_warmup"),
+        *("thin", "adapt_delta", "max_treedepth", "parallel_chains", "refresh", "parametrization"),
+        *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref", "aggregation")),
+    ),
+    "vcm": ("draws", "unconditional"),
+}
 
 
 def gdpar(
@@ -37,6 +48,8 @@ def gdpar(
     skip_id_check: bool = False,
     id_check_rigor: str = "full",
     path: str = "bayes",
+    draws: int = 1000,
+    unconditional: bool = True,
     method: str = "mcmc",
     sampler: str = "auto",
     backend: str = "stanli",
@@ -76,7 +89,11 @@ def gdpar(
         na_action: ``"raise"``, or ``"drop"`` to leave out incomplete rows.
         skip_id_check: Skip the test for collinear terms.
         id_check_rigor: ``"full"`` or ``"fast"``; see `gdpar_check_identifiability`.
-        path: ``"bayes"``.
+        path: ``"bayes"``, or ``"vcm"`` for penalised likelihood with smoothing chosen by REML.
+            That takes no ``prior``, and no argument from ``method`` to ``refresh`` but ``seed``.
+        draws: For ``"vcm"``: how many draws to take from the normal approximation.
+        unconditional: For ``"vcm"``: let standard errors include the uncertainty of the smoothing
+            parameters and of the family's constants.
         method: ``"mcmc"``, or ``"laplace"`` for an approximation without MCMC.
         sampler: ``"auto"`` uses independence Metropolis where a pilot shows that it is efficient,
             and NUTS otherwise. ``"nuts"`` and ``"independence"`` force one. Both are exact.
@@ -102,8 +119,13 @@ def gdpar(
     """
     call = dict(locals())
     del call["data"]
-    if checks.choice("path", path, ("bayes", "vcm", "hyper")) != "bayes":
+    if checks.choice("path", path, ("bayes", "vcm", "hyper")) == "hyper":
         raise GdparUnsupportedFeatureError(f'path="{path}" is not available; use path="bayes".')
+    _refuse_other_paths(call)
+    if path == "vcm":
+        from gdpar.penalised.fit import fit_vcm
+
+        return fit_vcm(call, data)
     settings, generator = read_settings(call), checks.generator(seed)
     with single_blas_thread():
         problem = prepare(call, data)
@@ -113,12 +135,24 @@ def gdpar(
             "Lower `iter_sampling` or `chains`.",
         )
         posterior = Posterior.of(Likelihood(problem.model, problem.rows))
-        draws = sample(posterior, problem.design, settings, generator)
+        sampled = sample(posterior, problem.design, settings, generator)
         found = [
-            *map(GdparDiagnosticWarning, draws.diagnostics.messages),
-            *information_warnings(posterior, draws, settings.verbose),
+            *map(GdparDiagnosticWarning, sampled.diagnostics.messages),
+            *information_warnings(posterior, sampled, settings.verbose),
         ]
     for warning in found:
         warn(warning)
     shrinkage = {block.label: share for block, share in posterior.centre.shrinkage.items()}
-    return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))
+    return Fit(call, problem, sampled, shrinkage, tuple(map(str, found)))
+
+
+def _refuse_other_paths(call: Mapping[str, Any]) -> None:
+    path, defaults = call["path"], signature(gdpar).parameters
+    for name in (name for names in PATH_ARGUMENTS.values() for name in names):
+        default = defaults[name].default
+        if name not in PATH_ARGUMENTS[path] and not (
+            isinstance(call[name], type(default)) and call[name] == default
+        ):
+            raise GdparInputError(
+                f'`{name}` has no meaning with path="{path}". Remove one of the two.', argument=name
+            )

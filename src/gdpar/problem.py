@@ -64,6 +64,8 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
         spec, table, families, autoscale=prior.autoscale, na_action=call["na_action"], **by_row
     )
     learned = calibrate(spec, families, rows, prior, call["anchor"])
+    if call.get("path", "bayes") != "bayes":
+        learned["unpenalised"] = []  # a mark: plain terms get no learned scale
     model, taken = build_model(design, families, rows, prior, learned)
     limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped))
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)

@@ -28,8 +28,9 @@ def resolve(formula, amm=None, W=None, families=None, columns=COLUMNS):
 
 
 def test_wrappers_match_r(oracle):
-    # R refuses these two, which gdpar reads.
+    # R refuses these, which gdpar reads.
     added = {"y ~ W(x1)": (None, None, True), "log(y) ~ a(x1)": ("~x1", None, False)}
+    added["y ~ s(x1)"] = (None, None, False)
     for case in oracle["wrapper_formulas"]:
         expected = added.get(case["formula"], case["r_result"])
         if expected == "gdpar_input_error":

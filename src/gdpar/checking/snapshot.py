@@ -51,7 +51,7 @@ def gdpar_snapshot_fit(fit: Fit) -> Snapshot:
     Every parameter is included, except ratios such as b without groups, which have no mean.
     """
     require_fit("fit", fit)
-    found, forms = fit.diagnostics, fit.parametrization
+    found, resolved = fit.diagnostics, {}
     sanity = {
         "rhat_max": found.rhat_max,
         "ess_bulk_min": found.ess_bulk_min,
@@ -60,8 +60,10 @@ def gdpar_snapshot_fit(fit: Fit) -> Snapshot:
     }
     if "energy" in fit.posterior.run.stats:
         sanity["ebfmi_min"] = found.efmi_min
-    resolved = {name: value for name, value in vars(forms).items() if name.startswith("cp_")}
-    resolved["aggregation"] = forms.meta["aggregation"]
+    if fit.sampler["name"] != "normal":  # such draws involve no parametrization
+        forms = fit.parametrization
+        resolved = {name: value for name, value in vars(forms).items() if name.startswith("cp_")}
+        resolved["aggregation"] = forms.meta["aggregation"]
     layers = [_structural(fit), _discrete(fit), _continuous(fit.posterior), sanity, resolved]
     return Snapshot(*json.loads(json.dumps(layers), parse_constant=lambda _: None))
 

@@ -6,6 +6,7 @@ where û maximises the first two terms and H is their curvature. φ holds each r
 groups, the anchors' mean), each log scale and each constant slot.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -74,13 +75,20 @@ class State:
 
 
 class Marginal:
-    def __init__(self, likelihood: Likelihood) -> None:
+    """``blocks`` are φ, by default every scalar. The priors of ``flat`` blocks are left out."""
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        blocks: list[Block] | None = None,
+        flat: Collection[Block] = (),
+    ) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
-        self.blocks = [block for block in self.model.blocks if block.is_scalar]
+        self.blocks = [b for b in self.model.blocks if b.is_scalar] if blocks is None else blocks
         self.positions = np.array([block.start for block in self.blocks])
         self.references = np.flatnonzero([block.role == "reference" for block in self.blocks])
-        self.with_prior = [has_prior(self.model, block) for block in self.blocks]
-        self.inner = _ExactSteps(likelihood, fixed=self.blocks)
+        self.with_prior = [b not in flat and has_prior(self.model, b) for b in self.blocks]
+        self.inner = _ExactSteps(likelihood, fixed=self.blocks, flat=flat)
         # A typical distance along each unbounded coordinate.
         self.units = np.array(
             [
@@ -94,7 +102,7 @@ class Marginal:
     def free(self, point: Array) -> Array:
         return np.array([unbounded(block, point[block.start]) for block in self.blocks])
 
-    def at(self, free: Array, start: Array) -> State:
+    def at(self, free: Array, start: Array, tolerance: float = TOLERANCE) -> State:
         """Find û from the coefficients in ``start``."""
         point, log_prior = start.copy(), 0.0
         with np.errstate(all="ignore"):
@@ -102,7 +110,7 @@ class Marginal:
                 point[block.start], jacobian = bounded(block, value)
                 if counts:
                     log_prior += float(self.model.block_log_prior(block, point) + jacobian)
-            local = self.inner.maximise(point, TOLERANCE)
+            local = self.inner.maximise(point, tolerance)
         size = self.model.dim - len(self.blocks)
         marginal = local.value - local.factor.log_det / 2 + size * HALF_LOG_2PI
         return State(free, local, marginal, marginal + log_prior)
@@ -110,14 +118,12 @@ class Marginal:
     def error(self, state: State, draws: int, generator: np.random.Generator) -> float:
         """The exact ℓ less Laplace's, by importance sampling from the approximation itself."""
         factor, (groups, slots, _) = state.local.factor, state.local.factor.gain.shape
-        local_root, log_weights = np.linalg.cholesky(factor.local), []
+        log_weights = []
         step = max(1, BATCH_VALUES // self.model.dim)
         for size in np.diff([*range(0, draws, step), draws]):
             z = generator.standard_normal((factor.root.shape[1], size))
             own = generator.standard_normal((groups, slots, size))
-            shared = factor.root @ z
-            anchors = (local_root @ own - factor.gain @ shared).transpose(1, 0, 2)
-            values = state.point[:, None] + np.vstack([shared, *anchors])
+            values = state.point[:, None] + factor.deviations(z, own)
             with np.errstate(all="ignore"):
                 density = self.likelihood(values) - state.local.value
                 for block in self.inner.penalised:

@@ -98,7 +98,8 @@ class Newton:
                 return local
             point = self.advance(local)
             after = local if point is None else self.local(point)
-            if local.decrement <= after.decrement < 1e-4:
+            # At the level of rounding, the decrement can creep down for ever.
+            if local.decrement - min(1e-12, local.decrement / 10) <= after.decrement < 1e-4:
                 return local
             if point is None:
                 break

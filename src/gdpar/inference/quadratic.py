@@ -97,6 +97,12 @@ class Factor:
         local = (self.local @ per_group[:, :, None])[:, :, 0] - self.gain @ shared
         return np.concatenate([shared, local.T.ravel()])
 
+    def deviations(self, z: Array, own: Array) -> Array:
+        """Draws (dim, draws) of N(0, H⁻¹), from standard normal (free, draws) and (J, Q, draws)."""
+        shared = self.root @ z
+        anchors = np.linalg.cholesky(self.local) @ own - self.gain @ shared
+        return np.vstack([shared, *anchors.transpose(1, 0, 2)])
+
     def variance(
         self, span: slice, columns: Array, q: int | None, weight: Array | float, group: Array | None
     ) -> Array:

@@ -58,7 +58,7 @@ class Draws:
             for piece in (pieces if any(large) else [np.vstack(pieces)])
         ]
         found = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        if self.run.sampler == "laplace":  # independent draws agree, however wrong they are
+        if self.run.details.get("approximate"):  # independent draws agree, however wrong they are
             found["rhat"][:] = np.nan
         return found
 
@@ -68,6 +68,8 @@ class Draws:
         found = diagnose(self.labels, self.mixing, self.run.stats, depth)
         if self.run.sampler == "laplace":
             return replace(found, messages=laplace_faults(self.run))
+        if self.run.sampler == "normal":
+            return replace(found, messages=tuple(self.run.details["faults"]))
         return found if self.run.passed else replace(found, messages=(*found.messages, STICKY))
 
 

@@ -14,7 +14,7 @@ from gdpar.families.base import Family
 from gdpar.model import calibration
 from gdpar.model.blocks import Block, Role, Slot
 from gdpar.model.model import Model, group_means
-from gdpar.model.priors import FixedPrior, PriorChooser
+from gdpar.model.priors import WIDTH, FixedPrior, PriorChooser
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 
@@ -52,7 +52,7 @@ class _Builder:
             for i in order
             for role in self._sizes(i)
             for penalty in self._members(i, role)
-            if penalty is None or penalty.lam is None
+            if self._has_scale(role, penalty)
         }
         noise = {self.specs[i].coordinate: self._reference(i) for i in order if self._is_noise(i)}
         n_outer = len(self.start)
@@ -109,6 +109,11 @@ class _Builder:
         }
         return {role: size for role, size in sizes.items() if size}
 
+    def _has_scale(self, role: Role, penalty: Penalty | None) -> bool:
+        if penalty:
+            return penalty.lam is None
+        return role == "anchors" or "unpenalised" not in self.learned
+
     def _terms(self, i: int, role: Role) -> Terms:
         return getattr(self.design.slots[i], role)
 
@@ -135,10 +140,14 @@ class _Builder:
     def _prior_unit(self, unit: float) -> float:
         return unit if self.chooser.prior.autoscale else 1.0
 
-    def _scale(self, i: int, role: Role, penalty: Penalty | None) -> Block:
+    def _unit(self, i: int, role: Role) -> float:
         unit = self.fields[i]["unit"]
         if role == "b" and self.groups:  # b multiplies θ
             unit /= math.hypot(self.learned["centre"][i], unit)
+        return unit
+
+    def _scale(self, i: int, role: Role, penalty: Penalty | None) -> Block:
+        unit = self._unit(i, role)
         stem = "sigma_theta_ref" if role == "anchors" else f"sigma_{role}"
         prior = self.chooser.scale(stem, self._prior_unit(unit))
         return self._add(i, stem, "scale", math.log(unit), 1, prior=prior, penalty=penalty)
@@ -160,8 +169,10 @@ class _Builder:
         stem, fields, parts = stems.get(role, role), self.fields[i], []
         for penalty, size in self._members(i, role).items():
             links = {"scale": scales.get((i, role, penalty)), "noise": noise, "penalty": penalty}
-            if penalty and penalty.lam:
-                sd = penalty.lam**-0.5 / self._terms(i, role).stretch(penalty)
+            if links["scale"] is None:
+                sd = WIDTH * self._unit(i, role)  # only guides the search for a flat prior's start
+                if penalty and penalty.lam:
+                    sd = penalty.lam**-0.5 / self._terms(i, role).stretch(penalty)
                 links["prior"] = FixedPrior(Distribution("normal", (0.0, sd)))
             parts.append(self._add(i, stem, role, start, size, **links))
         fields[role] = parts[0]

@@ -27,8 +27,10 @@ from gdpar.plots import parameters as parameter_plots
 from gdpar.plots import predictive as predictive_plots
 from gdpar.plots.decomposition import plot_decomposition
 from gdpar.plots.effects import plot_conditional_effects
+from gdpar.plots.smooths import plot_smooths
 from gdpar.problem import Problem
 from gdpar.results import coefficients, decomposition, effects, export, overview, prediction, refit
+from gdpar.results.curves import Normal, curve, smooths
 from gdpar.spec.prior import Prior
 
 
@@ -141,6 +143,8 @@ class Fit(Displayed):
     slopes = effects.slopes
     contrasts = effects.contrasts
     conditional_effects = effects.conditional_effects
+    curve = curve
+    smooths = property(smooths)
     update = refit.update
     amm = property(overview.amm)
 
@@ -172,6 +176,7 @@ class Fit(Displayed):
     pp_check = predictive_plots.pp_check
     plot_decomposition = plot_decomposition
     plot_conditional_effects = plot_conditional_effects
+    plot_smooths = plot_smooths
     plot_coefficients = parameter_plots.plot_coefficients
     plot_anchors = parameter_plots.plot_anchors
     plot_W = parameter_plots.plot_W
@@ -184,6 +189,11 @@ class Fit(Displayed):
         from gdpar.fitting import gdpar
 
         return gdpar
+
+    @property
+    def _normal(self) -> Normal | None:
+        """The distribution behind the draws, where that is a known normal."""
+        return None
 
     def _refitter(self, settings: Settings) -> refit.Refitter:
         """Small enough to send to a worker, since it does not hold the fit."""

@@ -10,6 +10,7 @@ import pandas as pd
 from gdpar.checking.convergence import Diagnostics
 from gdpar.design.request import covariates
 from gdpar.display import View
+from gdpar.results.curves import smooth_terms
 from gdpar.results.prediction import prediction_names, require_fit
 from gdpar.results.tables import NotedFrame
 from gdpar.spec.amm import AmmSpec, Components
@@ -64,8 +65,10 @@ def notes(fit: Fit) -> tuple[str, ...]:
         for name, levels in zip(design.outcome_names, design.outcome_levels, strict=True)
         if levels
     ]
-    if fit.sampler["name"] == "laplace":
+    if fit.sampler.get("approximate"):
         found.append("The posterior is approximate (Laplace), so R-hat does not apply.")
+    if degrees := [f"{term.name} {term.edf(fit):.1f}" for term in smooth_terms(fit)]:
+        found.append(f"Effective degrees of freedom: {'; '.join(degrees)}. See curve().")
     if not design.group_levels and any(slot.b for slot in design.spec.slots):
         found.append("Without groups the data see only c_b = theta_ref·b; b is derived from it.")
     if not design.group_levels and any(slot.x for slot in design.spec.slots):

@@ -106,7 +106,7 @@ def gdpar_prior_predict(
         defaults = {name: signature(gdpar).parameters[name].default for name in MODEL_ARGUMENTS}
         problem = prepare({**defaults, **model, "formula": formula}, data)
     elif data is None and not model:
-        problem = formula.problem
+        problem, _ = formula.problem, formula.prior  # a fit without priors refuses
     else:
         raise GdparInputError("A fit brings its own model and data. Pass a formula to change them.")
     rows = read_rows(problem.design, problem.rows, newdata)

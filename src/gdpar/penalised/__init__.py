@@ -1,0 +1,1 @@
+"""Penalised likelihood with smoothing chosen by REML: ``path="vcm"``."""
