@@ -1,1 +1,1 @@
-"""One Stan density per family."""
+"""The targets of the geometry suite."""

@@ -155,11 +155,7 @@ class Sample(Displayed):
 
     def to_frame(self) -> pd.DataFrame:
         """The draws by chain and draw; on the constrained scale if the target has one."""
-        flat, target = self.draws.reshape(-1, self.target.dim), self.target
-        if target.constrain is None:
-            table = pd.DataFrame(flat, columns=list(target.param_names))
-        else:
-            table = target.constrain(flat)
+        table = self.target.table(self.draws.reshape(-1, self.target.dim))
         levels = [range(size) for size in self.draws.shape[:2]]
         return table.set_axis(pd.MultiIndex.from_product(levels, names=["chain", "draw"]))
 

@@ -16,6 +16,10 @@ from gdpar.geometry.target import Point, Target, as_target
 REVERSAL_SLACK = 1000  # times the solver's tolerance; another root lies much further off
 
 
+class MetricError(GdparNumericalError):
+    """No momentum can be drawn."""
+
+
 def _apply(matrices: Array, vectors: Array) -> Array:
     return (matrices @ vectors[..., None])[..., 0]
 
@@ -65,7 +69,7 @@ class Riemannian(Metric):
     def momentum(self, theta: Array, generator: np.random.Generator) -> Array:
         values, vectors = self._spectrum(theta)
         if not (values > 0).all():
-            raise GdparNumericalError(
+            raise MetricError(
                 "The metric is not finite and positive definite where a chain stands. Check "
                 "`fisher` or `hessian` there, or raise `floor`."
             )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gdpar.arrays import Array
 from gdpar.display import Displayed, View
 from gdpar.geometry.arguments import positive
 from gdpar.geometry.target import MAX_DIM, Field, Target, indexed
+from gdpar.stantext import snippet
 
 REMEDIES = {
     "isotropic": ("euclidean_diagonal", 0),
@@ -146,7 +146,7 @@ class SuiteEntry(Displayed):
             dim = self.dim or checks.count("difficulty", difficulty or delta, high=MAX_DIM)
         else:
             dim = checks.count("dim", dim, low=2, high=MAX_DIM)
-        code = (files("gdpar.stan.geometry") / f"{self.pathology}.stan").read_text(encoding="utf-8")
+        code = snippet(f"geometry/{self.pathology}")
         data = {"d": dim, "n": n, "delta": delta}
         return replace(self.build(dim, n, delta), stan_code=code, stan_data=data)
 

@@ -60,6 +60,12 @@ class Target(Displayed):
             return -symmetric(self.hessian(theta))
         return -symmetric(differences(self.grad_log_prob, theta, step))
 
+    def table(self, theta: Array) -> pd.DataFrame:
+        """Points (n, dim) with names; on the constrained scale if there is one."""
+        if self.constrain is None:
+            return pd.DataFrame(theta, columns=list(self.param_names))
+        return self.constrain(theta)
+
     def _view(self) -> View:
         fields = {"dim": self.dim, "backend": self.backend, "Hessian": self.hessian is not None}
         return View("Geometry target", fields)

@@ -1,0 +1,276 @@
+"""From a gdpar model to the geometry engine, and from its draws back to an ordinary fit."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks, limits
+from gdpar.arrays import Array, Seed
+from gdpar.checking.information import information_warnings
+from gdpar.codegen.program import write_program
+from gdpar.display import Displayed, View
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.fitting import gdpar
+from gdpar.geometry.arguments import function, known_keys, optional, position
+from gdpar.geometry.diagnostic import whole_seed
+from gdpar.geometry.information import ModelFisher
+from gdpar.geometry.orchestrate import Orchestration, gdpar_geom_orchestrate
+from gdpar.geometry.pilot import Controls
+from gdpar.geometry.sources import Bounds, Source
+from gdpar.geometry.target import FD_STEP, MAX_DIM, Target, differences, stan_target, symmetric
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.sampling import Draws
+from gdpar.inference.settings import Run, forced_forms
+from gdpar.model.labels import parameters
+from gdpar.model.likelihood import Likelihood
+from gdpar.problem import Problem, prepare
+from gdpar.results.fit import Fit
+from gdpar.threads import single_blas_thread
+
+MODEL_ARGUMENTS = (
+    *("formula", "family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights"),
+    *("trials", "na_action", "skip_id_check", "id_check_rigor", "parametrization"),
+    *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref")),
+)
+SMALLEST_PILOT = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Bridge(Displayed):
+    """A model in the coordinates z of its Stan program, whose origin is the posterior's centre."""
+
+    call: dict[str, Any]
+    problem: Problem
+    posterior: Posterior
+    target: Source
+    fisher: Callable[[Array], Any]
+    reference: Array
+
+    @property
+    def geom_target(self) -> Target:
+        return self.target.at(self.target.default_n)
+
+    @property
+    def dim(self) -> int:
+        return self.problem.model.dim
+
+    @property
+    def model(self) -> str | None:
+        """The Stan program."""
+        return self.geom_target.stan_code
+
+    @property
+    def stan_data(self) -> Mapping[str, Any] | None:
+        return self.geom_target.stan_data
+
+    def to_fit(self, orchestration: Orchestration) -> Fit:
+        """The ordinary fit that a resolved ``orchestration`` of this bridge's target gives."""
+        sample = orchestration.fit if isinstance(orchestration, Orchestration) else None
+        if sample is None or sample.target is not self.geom_target:
+            checks.reject("orchestration", orchestration, "a resolved run of this bridge's target")
+        chains, length, _ = sample.draws.shape
+        values = _values(self.posterior, sample.draws.reshape(-1, self.dim))
+        stats = {name: column for name, column in sample.stats.items() if name != "accepted"}
+        stats["step_size"] = np.full((chains, length), sample.epsilon)
+        run = Run(
+            "geometry", values.reshape(-1, chains, length), stats, {"level": orchestration.level}
+        )
+        failed = orchestration.ledger.iloc[:-1].fillna({"reason": ""}).itertuples()
+        attempts = tuple(f"{row.level}: {row.reason or ', '.join(row.reasons)}." for row in failed)
+        draws = Draws(self.problem.model, self.problem.design, run, attempts)
+        found = [
+            *map(GdparDiagnosticWarning, draws.diagnostics.messages),
+            *information_warnings(self.posterior, draws, self.call["verbose"]),
+        ]
+        for warning in found:
+            warn(warning)
+        call = _full_call({name: self.call[name] for name in (*MODEL_ARGUMENTS, "verbose")})
+        call |= {
+            "chains": chains,
+            "iter_sampling": length,
+            "seed": orchestration.reproducibility["seed"],
+        }
+        shrinkage = {block.label: share for block, share in self.posterior.centre.shrinkage.items()}
+        return Fit(call, self.problem, draws, shrinkage, tuple(map(str, found)))
+
+    def _view(self) -> View:
+        return View("Geometry bridge", {"dim": self.dim, "n_grid": self.target.n_grid})
+
+
+def _values(posterior: Posterior, z: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return posterior.transport(np.ascontiguousarray(z.T))[0]
+
+
+def _full_call(given: Mapping[str, Any]) -> dict[str, Any]:
+    signature = inspect.signature(gdpar).parameters
+    return {name: given.get(name, p.default) for name, p in signature.items() if name != "data"}
+
+
+def _posterior(problem: Problem, rows: Any, forms: Mapping[str, str]) -> Posterior:
+    posterior = Posterior.of(Likelihood(problem.model, rows))
+    return replace(posterior, transport=posterior.transport.forced(forms))
+
+
+def _model_target(problem: Problem, posterior: Posterior, hessian: bool) -> Target:
+    program = write_program(posterior.likelihood, posterior.transport)
+    target = stan_target(program.code, program.data)
+    names = tuple(
+        f"z:{block.label}" + (f"[{i + 1}]" if block.size > 1 else "")
+        for block in problem.model.blocks
+        for i in range(block.size)
+    )
+
+    def constrain(z: Array) -> pd.DataFrame:
+        found = parameters(problem.model, problem.design, _values(posterior, z))
+        labels = [label for parameter in found for label in parameter.labels]
+        return pd.DataFrame(np.vstack([parameter.draws for parameter in found]).T, columns=labels)
+
+    def second(z: Array) -> Array:
+        return symmetric(differences(target.grad_log_prob, np.asarray(z, dtype=float), FD_STEP))
+
+    return replace(
+        target,
+        param_names=names,
+        backend="model",
+        constrain=constrain,
+        hessian=second if hessian else None,
+    )
+
+
+def _bounds(problem: Problem) -> Bounds:
+    """The constants, such as a Tweedie power, whose link has two ends."""
+    constants = [slot for slot in problem.model.slots if not slot.spec.modelled]
+    ends = {slot.prefix[:-1]: slot.family.links[slot.position].bounds for slot in constants}
+    return {label: pair for label, pair in ends.items() if np.isfinite(pair).all()}
+
+
+def _bridge(call: dict[str, Any], problem: Problem, seed: int, hessian: bool = False) -> Bridge:
+    limits.check_limit(problem.model.dim, MAX_DIM, "The model", "parameters", "Use gdpar().")
+    rows, forms, total = problem.rows, forced_forms(call), len(problem.rows)
+    posterior = _posterior(problem, rows, forms)
+    order = np.random.default_rng(seed).permutation(total)
+
+    @cache
+    def at(n: int) -> Target:
+        if checks.count("n_grid", n, high=total) == total:
+            return _model_target(problem, posterior, hessian)
+        return _model_target(
+            problem, _posterior(problem, rows.take(np.sort(order[:n])), forms), hessian
+        )
+
+    smallest = min(total, max(SMALLEST_PILOT, math.ceil(total / 4)))
+    grid = tuple(sorted({round(n) for n in np.geomspace(smallest, total, 3)}))
+    fisher = ModelFisher(posterior, seed)
+    source = Source(at, "gdpar", grid, total, True, _bounds(problem), fisher=fisher)
+    return Bridge(call, problem, posterior, source, fisher, np.zeros(problem.model.dim))
+
+
+def model_source(record: Mapping[str, Any]) -> Source:
+    given = known_keys("target", record, ("type", "data", *MODEL_ARGUMENTS))
+    if "formula" not in given or "data" not in given:
+        raise GdparInputError('A target of type "gdpar" needs `formula` and `data`.')
+    call = _full_call({"skip_id_check": True, **given})
+    return _bridge(call, prepare(call, given["data"]), 1).target
+
+
+def gdpar_geom_bridge(
+    object: Fit,
+    fisher: Callable[[Array], Any] | None = None,
+    reference: Any = None,
+    hessian: bool = True,
+    methods_seed: Seed = 1,
+) -> Bridge:
+    """The posterior of a fit as the inputs of `gdpar_geom_orchestrate`.
+
+    Args:
+        object: A fit from `gdpar`, of any shape.
+        fisher: z → the Fisher information; by default it is derived from the family.
+        reference: Where chains start; by default the origin, which is the posterior's centre.
+        hessian: Give the target a ``hessian``, from differences of Stan's gradient.
+        methods_seed: Seeds the subsets of rows for pilots, and the derived Fisher information.
+    """
+    if type(object) is not Fit or object.path != "bayes":
+        checks.reject("object", object, 'a fit from gdpar() with path="bayes"')
+    fisher, centre = (
+        optional(function, "fisher", fisher),
+        position("reference", reference, object.problem.model.dim),
+    )
+    seed, hessian = whole_seed(methods_seed), checks.flag("hessian", hessian)
+    with single_blas_thread():
+        bridge = _bridge(_full_call(object.call), object.problem, seed, hessian)
+    source = replace(bridge.target, fisher=fisher or bridge.fisher)
+    return replace(bridge, target=source, fisher=fisher or bridge.fisher, reference=centre)
+
+
+def _forwarded(path: str) -> Any:
+    return property(attrgetter(path))
+
+
+@dataclass(frozen=True, eq=False)
+class GeometryFit(Displayed):
+    """``fit`` is an ordinary `Fit`, or None unless the status is "resolved".
+
+    ``status``, ``level``, ``metric``, ``draws``, ``certificate`` and ``laplace`` are those of the
+    ``orchestration``, in the coordinates of the ``bridge``.
+    """
+
+    fit: Fit | None
+    orchestration: Orchestration
+    bridge: Bridge
+
+    status = _forwarded("orchestration.status")
+    level = _forwarded("orchestration.level")
+    metric = _forwarded("orchestration.metric")
+    draws = _forwarded("orchestration.draws")
+    certificate = _forwarded("orchestration.certificate")
+    laplace = _forwarded("orchestration.laplace")
+    stan_data = _forwarded("bridge.stan_data")
+    call = _forwarded("bridge.call")
+
+    @property
+    def family(self) -> Any:
+        families = self.bridge.problem.model.families
+        return families if len(families) > 1 else families[0]
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        slots = self.bridge.problem.design.spec.slots
+        return tuple(dict.fromkeys(slot.slot for slot in slots if slot.modelled))
+
+    @property
+    def K(self) -> int:
+        return len(self.slot_names)
+
+    def _view(self) -> View:
+        return (self.fit or self.orchestration)._view()
+
+
+def gdpar_geom_fit(formula: Any, data: Any, **arguments: Any) -> GeometryFit:
+    """Build a model as `gdpar` does, and sample it with `gdpar_geom_orchestrate`.
+
+    Args:
+        formula: As for `gdpar`.
+        data: As for `gdpar`.
+        arguments: The model arguments of `gdpar` (``family``, ``amm``, ``W``, ``prior``,
+            ``anchor``, ``group``, ``weights``, ``parametrization``, ...) and any arguments of
+            `gdpar_geom_orchestrate` (``budget``, ``criteria``, ``entry_level``, ``fisher``,
+            ``seed``, ``checkpoint_dir``, ...). The Fisher information is derived unless given.
+    """
+    engine = [*inspect.signature(gdpar_geom_orchestrate).parameters][2:-1]
+    known_keys(
+        "gdpar_geom_fit()", arguments, [*MODEL_ARGUMENTS, *engine, *Controls.__annotations__]
+    )
+    model = {name: arguments.pop(name) for name in MODEL_ARGUMENTS if name in arguments}
+    call = _full_call({**model, "formula": formula, "verbose": arguments.get("verbose", True)})
+    with single_blas_thread():
+        bridge = _bridge(call, prepare(call, data), 1)
+        result = gdpar_geom_orchestrate(bridge.target, **arguments)
+        return GeometryFit(bridge.to_fit(result) if result.fit else None, result, bridge)

@@ -1,0 +1,136 @@
+"""The search for separated modes, which chains alone cannot be trusted to find."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from gdpar.arrays import Array
+from gdpar.geometry.flow import Affine, Flow
+from gdpar.geometry.hmc import Tick, is_possible
+from gdpar.geometry.target import Target
+
+RADII = (1, 3, 10, 30, 100)  # of the starts, in standard deviations of the known mode
+PAIRS = 4  # of opposite starts at each radius
+MIN_WEIGHT = 1e-4
+MIN_BARRIER = 0.5  # a shallower dip in the log density does not separate two modes
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Normals θ = centre + root·z, one for each mode, the heaviest first."""
+
+    centres: Array
+    roots: Array
+    weights: Array
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {"centres": self.centres, "roots": self.roots, "weights": self.weights}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> "Mixture":
+        return cls(arrays["centres"], arrays["roots"], arrays["weights"])
+
+    @cached_property
+    def _inverses(self) -> Array:
+        return np.linalg.inv(self.roots)
+
+    @cached_property
+    def _heights(self) -> Array:
+        return np.log(self.weights) - np.linalg.slogdet(self.roots)[1]
+
+    def _components(self, theta: Array) -> tuple[Array, Array]:
+        z = (theta - self.centres[:, None]) @ self._inverses.mT
+        return self._heights[:, None] - np.vecdot(z, z) / 2, z
+
+    def nearest(self, theta: Array) -> Array:
+        """The most probable component for each of the points (n, dim)."""
+        return self._components(theta)[0].argmax(axis=0)
+
+    def evaluate(self, theta: Array) -> tuple[Array, Array]:
+        """The log density, up to a constant, and its gradient."""
+        terms, z = self._components(theta)
+        total = np.logaddexp.reduce(terms, axis=0)
+        return total, -(np.exp(terms - total)[..., None] * z @ self._inverses).sum(axis=0)
+
+    def draw(self, size: int, generator: np.random.Generator) -> Array:
+        which = np.searchsorted(self.weights.cumsum()[:-1], generator.random(size))
+        z = generator.standard_normal((size, self.centres.shape[1], 1))
+        return self.centres[which] + (self.roots[which] @ z)[..., 0]
+
+
+def ascend(target: Target, start: Array, iterations: int, tolerance: float) -> Array:
+    """L-BFGS from ``start``, until the relative gain is below ``tolerance``."""
+    from scipy.optimize import minimize
+
+    worst = -float(target.log_prob(start))
+
+    def objective(theta: Array) -> tuple[float, Array]:
+        point = target.at(theta)
+        if is_possible(point):
+            return -point.log_prob, -point.grad
+        return worst + abs(worst) + 1, np.zeros_like(theta)  # the line search backs away
+
+    options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": tolerance, "gtol": 1e-7}
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+
+
+def find_modes(
+    target: Target, known: Array, root: Array, generator: np.random.Generator, tick: Tick
+) -> tuple[Mixture, float]:
+    """Climb from the ``known`` points and from far around the first, in the units of ``root``.
+
+    Returns the modes that hold mass, and the deepest dip in log density between them. With
+    fewer than two, the mixture is just the normal of ``root`` at the first known point.
+    """
+    scaled = Flow((Affine(known[0], root),)).pull_back(target)
+    around = np.repeat(RADII, PAIRS)[:, None] * generator.normal(
+        size=(PAIRS * len(RADII), len(root))
+    )
+    starts = np.vstack([np.linalg.solve(root, (known - known[0]).T).T, around, -around])
+    single = Mixture(known[:1], root[None], np.ones(1)), 0.0
+    with np.errstate(all="ignore"):
+        peaks: list[Array] = []
+        for start in starts[is_possible(scaled.at(starts))]:
+            tick()
+            peak = ascend(scaled, start, 80, 1e-13)
+            is_level = np.abs(scaled.grad_log_prob(peak)).max() < 0.01
+            if is_level and all(np.linalg.norm(peak - other) > 0.1 for other in peaks):
+                peaks.append(peak)
+        if len(peaks) < 2:
+            return single
+        found = [mode for peak in peaks if (mode := _normal_at(scaled, peak, tick))]
+        kept, barrier = _separated(scaled, sorted(found, key=lambda mode: -mode[0]))
+    if len(kept) < 2:
+        return single
+    masses, centres, roots = map(np.array, zip(*kept, strict=True))
+    return Mixture(known[0] + centres @ root.T, root @ roots, softmax(masses)), barrier
+
+
+_Mode = tuple[float, Array, Array]  # log mass, centre and root
+
+
+def _normal_at(target: Target, peak: Array, tick: Tick) -> _Mode | None:
+    tick()
+    curvature = target.curvature(peak)
+    if not np.isfinite(curvature).all():
+        return None
+    values, vectors = np.linalg.eigh(curvature)
+    # Far out in a heavy tail the slope is small too, but the curvature is not that of a peak.
+    if values[0] <= 0 or (np.square(target.grad_log_prob(peak) @ vectors) / values).sum() > 0.01:
+        return None
+    return float(target.log_prob(peak) - np.log(values).sum() / 2), peak, vectors / np.sqrt(values)
+
+
+def _separated(target: Target, modes: list[_Mode]) -> tuple[list[_Mode], float]:
+    kept, deepest, way = modes[:1], 0.0, np.linspace(0, 1, 33)[:, None]
+    for mode in modes[1:]:
+        if mode[0] < modes[0][0] + np.log(MIN_WEIGHT):
+            break
+        lines = target.log_prob(np.array([mode[1] + way * (other[1] - mode[1]) for other in kept]))
+        lines = np.where(np.isnan(lines), -np.inf, lines)
+        dip = float((lines[:, [0, -1]].min(axis=1) - lines.min(axis=1)).min())
+        if dip > MIN_BARRIER:
+            kept, deepest = [*kept, mode], max(deepest, dip)
+    return kept, deepest

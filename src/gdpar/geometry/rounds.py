@@ -1,0 +1,170 @@
+"""One round of the orchestrator: prepare a level, probe it, and run it until it passes or fails."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gdpar.errors import GdparUnsupportedFeatureError
+from gdpar.geometry.adaptation import ADAPT_DELTA
+from gdpar.geometry.budget import Budget, Criteria
+from gdpar.geometry.flow import Flow
+from gdpar.geometry.flow_fit import fit_flow
+from gdpar.geometry.gate import Gate, measure, occupancy
+from gdpar.geometry.hmc import STATS, Sample, Tick
+from gdpar.geometry.journal import Arrays, Journal, Overrun
+from gdpar.geometry.levels import Job, Knowledge, Level, build_level
+from gdpar.geometry.modes import Mixture, find_modes
+from gdpar.geometry.riemannian import MetricError
+from gdpar.geometry.signals import covariance_root, thinned
+
+CAREFUL_DELTA = 0.95
+REFITS = 3
+PROBE_DIVERGENT = 0.03  # more than a shorter step is likely to cure
+
+
+@dataclass(eq=False)
+class Round:
+    """``gate`` judges ``trace``, the latest run. ``reason`` says what cut the round short."""
+
+    name: str
+    job: Job
+    known: Knowledge
+    journal: Journal
+    criteria: Criteria
+    level: Level | None = None
+    trace: Arrays = field(default_factory=dict)
+    gate: Gate | None = None
+    probe_gate: Gate | None = None
+    full_gate: Gate | None = None
+    reason: str | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return self.journal.budget
+
+    @property
+    def resolved(self) -> bool:
+        return self.full_gate is not None and self.full_gate.passed
+
+    @property
+    def sample(self) -> Sample:
+        assert self.level is not None
+        metric, step = self.level.metric_at(self.trace), self.trace["step"].flat[0]
+        return Sample.of(self.job.target, self.trace, metric, step)
+
+    def play(self) -> None:
+        try:
+            level = self.level = build_level(self.name, self.job, self.known)
+        except GdparUnsupportedFeatureError as error:
+            self.reason = str(error)
+            return
+        try:
+            gate = (
+                self._reparametrise(level) if self.name == "reparametrised" else self._probe(level)
+            )
+            self.probe_gate = gate.against(self._lenient())
+            if self.probe_gate.passed:
+                self._complete()
+        except (Overrun, MetricError) as error:
+            self.reason = str(error)
+
+    def _run(self, level: Level, state: Arrays, plan: tuple[int, int, float]) -> Arrays:
+        b = self.budget
+        settings = [
+            self.name,
+            *plan,
+            b.chains,
+            b.epsilon,
+            b.L,
+            b.max_steps,
+            b.tune_epsilon,
+            b.tune_iter,
+        ]
+        return self.journal.step(settings, lambda *rest: level.run(state, plan, b, *rest), fit=True)
+
+    def _keep(self, trace: Arrays) -> Gate:
+        self.trace, gate = trace, measure(self.job.target, trace, self.known.modes)
+        self.gate = gate.against(self.criteria, self.budget.hysteresis)
+        return self.gate
+
+    def _probe(self, level: Level) -> Gate:
+        plan = (self.budget.probe_warmup, self.budget.probe_iter, ADAPT_DELTA)
+        trace = self._run(level, level.first_state(self.known, self.budget), plan)
+        self.level = level
+        return self._keep(trace)
+
+    def _lenient(self) -> Criteria:
+        """A probe is too short to pass. It must show that the longest run could."""
+        c, b = self.criteria, self.budget
+        return replace(
+            c,
+            rhat_high=max(c.rhat_high, 1.5),
+            ess_low=c.ess_low * min(b.probe_iter / max(b.max_iter, b.full_iter), 0.1),
+            divergent_rate_high=max(c.divergent_rate_high, PROBE_DIVERGENT),
+            ebfmi_low=c.ebfmi_low * 0.75,
+        )
+
+    def _reparametrise(self, level: Level) -> Gate:
+        """Each flow lets the chains reach further, and what they see there improves the next."""
+        if self.known.draws.shape[1] < 2:  # no pilot ran
+            self._probe(level)
+            self.known = replace(self.known, draws=self.trace["draws"])
+        seen = thinned(self.known.draws).reshape(-1, self.job.target.dim)
+
+        def learn(generator: np.random.Generator, tick: Tick) -> Arrays:
+            return fit_flow(seen, self.job.target.grad_log_prob(seen), tick).to_arrays()
+
+        for done in range(REFITS):
+            flow = Flow.from_arrays(self.journal.step(["flow"], learn, fit=False))
+            gate = self._probe(replace(level, flow=flow))
+            self.known = replace(self.known, draws=self.trace["draws"])
+            is_easy = not gate.divergent_rate and self.trace["n_leapfrog"].mean() < 5
+            if is_easy or (done and not flow.layers):
+                break
+            seen = thinned(self.known.draws).reshape(-1, seen.shape[1])
+        return gate
+
+    def _complete(self) -> None:
+        """Extend a run that lacks only length; restart one that diverges with a shorter step."""
+        assert self.level is not None
+        budget, delta = self.budget, ADAPT_DELTA
+        trace = self._run(self.level, self.trace, (budget.full_warmup, budget.full_iter, delta))
+        while (gate := self._keep(trace)).reasons:
+            self.full_gate, length = gate, trace["draws"].shape[1]
+            if "divergent_rate" in gate.reasons and delta < CAREFUL_DELTA and budget.tune_epsilon:
+                delta, warmup = CAREFUL_DELTA, max(budget.full_warmup, budget.tune_iter)
+                trace = self._run(self.level, trace, (warmup, budget.full_iter, delta))
+                continue
+            growth = self.criteria.ess_low * (1 + budget.hysteresis) / max(gate.ess, 1)
+            lacks_length = set(gate.reasons) <= {"rhat", "ess_bulk", "ess_tail"}
+            if not lacks_length or length * max(growth / 2, 1) >= budget.max_iter:
+                return
+            extra = min(
+                math.ceil(length * np.clip(1.3 * growth - 1, 0.5, 2)), budget.max_iter - length
+            )
+            more = self._run(self.level, trace, (0, extra, delta))
+            joined = {name: np.hstack([trace[name], more[name]]) for name in ("draws", *STATS)}
+            trace = more | joined | {"warmup_divergent": trace["warmup_divergent"]}
+        self.full_gate = self.gate = self._confirm(gate)
+
+    def _confirm(self, gate: Gate) -> Gate:
+        """Chains that agree may all have missed a mode, so search again from where they are."""
+        before, draws = self.known.modes, self.trace["draws"]
+        self.full_gate = None
+
+        def search(generator: np.random.Generator, tick: Tick) -> Arrays:
+            starts, root = np.vstack([draws[:, -1], before.centres]), before.roots[0]
+            if len(before.weights) == 1:
+                root = covariance_root(self.job.target, draws, self.known.root)
+            return find_modes(self.job.target, starts, root, generator, tick)[0].to_arrays()
+
+        modes = Mixture.from_arrays(self.journal.step(["modes"], search, fit=False))
+        if len(modes.weights) > len(before.weights):
+            self.known = replace(self.known, modes=modes)
+            gate = self._keep(self.trace)
+        elif self.name == "tempering":
+            return gate  # it proposed every known mode, so one never visited has no mass
+        if occupancy(self.known.modes, draws).any(axis=(1, 2)).all():
+            return gate
+        return replace(gate, reasons=(*gate.reasons, "unvisited_mode"))
