@@ -25,6 +25,7 @@ from gdpar.results.fit import Fit
 from gdpar.results.prediction import require_fit
 from gdpar.threads import single_blas_thread
 
+PARAMETRIC = ("a", "b", "W")
 WIDEST_RATIO = 2.0
 LARGEST_SHIFT = 1.0  # standard errors
 
@@ -62,7 +63,7 @@ class BvMReport(Displayed):
 def gdpar_bvm_check(
     fit: Fit, parameters: Sequence[str] | None = None, level: float = 0.95, verbose: bool = True
 ) -> BvMReport:
-    """Compare posterior intervals with those of maximum likelihood, for a fit without groups.
+    """Compare posterior intervals with those of maximum likelihood, for a parametric fit.
 
     A parameter is flagged if the widths differ by a factor of 2, or the centres by a standard
     error. Then the prior still matters, or the sample is too small for normal theory.
@@ -76,10 +77,10 @@ def gdpar_bvm_check(
     """
     require_fit("fit", fit)
     level, verbose = checks.level(level), checks.flag("verbose", verbose)
-    if any(b.scale and b.role not in ("a", "b", "W") for b in fit.problem.model.blocks):
+    if any(b.penalty or (b.scale and b.role not in PARAMETRIC) for b in fit.problem.model.blocks):
         raise GdparUnsupportedFeatureError(
-            "The Bernstein-von Mises theorem needs a fixed number of parameters, which groups and "
-            "other random effects do not have. Use gdpar_contraction_diagnostic()."
+            "The Bernstein-von Mises theorem needs a fixed number of parameters, which groups, "
+            "smooths and latent fields do not have. Use gdpar_contraction_diagnostic()."
         )
     identified = Identified(fit.problem)
     positions = identified.choose(parameters)
@@ -100,7 +101,7 @@ def _maximum(fit: Fit, identified: Identified) -> Local:
     newton = Newton(Likelihood(model, fit.problem.rows), flat=model.blocks)
     newton.free[identified.redundant] = False
     try:
-        local = newton.maximise(model.start)
+        local = newton.maximise(model.start, tolerance=1e-16)
     except GdparNumericalError as error:
         raise GdparNumericalError(f"Maximum likelihood failed. {error}") from error
     errors = np.linalg.norm(local.factor.root, axis=1)

@@ -59,10 +59,11 @@ class Identified:
         """The positions of the labels, or stems such as "a", in ``given``.
 
         By default, those of all parameters that more rows would pin down: the anchors' mean and
-        its covariates need more groups, and each anchor has only its own rows.
+        its covariates need more groups, each anchor has only its own rows, and smooths are slower.
         """
         if given is None:
             owners = {int(at): self.owners[at] for at in self.available}
+            owners = {at: parameter for at, parameter in owners.items() if not parameter.is_basis}
             upper = ("mu_theta_ref", "gamma")
             shared = [i for i, p in owners.items() if p.name not in upper and "group" not in p.axes]
             return shared or [i for i, p in owners.items() if p.name not in upper]

@@ -21,8 +21,8 @@ def require_pair(eb_fit: Any, fb_fit: Any) -> tuple[str, ...]:
     """Refuse fits of different models or data. Returns notes on what else could part them."""
     if not isinstance(eb_fit, EBFit):
         checks.reject("eb_fit", eb_fit, "the result of gdpar_eb()")
-    if not isinstance(fb_fit, Fit) or isinstance(fb_fit, EBFit):
-        checks.reject("fb_fit", fb_fit, "the result of gdpar()")
+    if not isinstance(fb_fit, Fit) or fb_fit.path != "bayes":
+        checks.reject("fb_fit", fb_fit, 'the result of gdpar() with path="bayes"')
     for (what, one), (_, other) in zip(_traits(eb_fit), _traits(fb_fit), strict=True):
         if one != other:
             raise GdparInputError(
@@ -53,9 +53,11 @@ def _traits(fit: Fit) -> Iterator[tuple[str, Any]]:
     yield "offsets", [sorted(slot.offsets) for slot in design.spec.slots]
     modulated = [slot for slot in model.slots if slot.spec.basis]
     yield "bases of W", [slot.spec.basis.to_state() for slot in modulated if slot.spec.basis]
-    yield "data", row_hashes(design.data)
+    rows, data = fit.problem.rows, design.data
+    if rows.group is not None:  # by label, since 1 and "1" name the same group
+        data = data.assign(**{str(design.group_name): np.array(design.group_levels)[rows.group]})
+    yield "data", row_hashes(data)
     yield "anchors of W", [f"{slot.anchor:.10g}" for slot in modulated]
-    rows = fit.problem.rows
     assert rows.y is not None
     amounts = enumerate([*rows.y, rows.weights, rows.trials])
     table = pd.DataFrame({k: 1.0 if values is None else values for k, values in amounts})

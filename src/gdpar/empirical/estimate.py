@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
+from gdpar.checking.convergence import Diagnostics
 from gdpar.empirical.conditional import corrected, pinned, with_references
 from gdpar.empirical.control import Control
 from gdpar.empirical.marginal import Marginal, has_prior
@@ -83,7 +84,13 @@ def reestimate(
 ) -> tuple[Draws, tuple[str, ...]]:
     """`estimate` as a `gdpar.results.refit.Refitter`."""
     found = estimate(problem, settings, control, correct, generator)
-    return found.draws, found.conditional.diagnostics.messages
+    return found.draws, verdict(found.conditional).messages
+
+
+def verdict(conditional: Draws) -> Diagnostics:
+    """The diagnostics of conditional draws. A model of references alone leaves none to judge."""
+    is_fixed = all(block.role == "reference" for block in conditional.model.blocks)
+    return replace(conditional.diagnostics, messages=()) if is_fixed else conditional.diagnostics
 
 
 def _table(problem: Problem, peak: Peak) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from gdpar.checking.convergence import Diagnostics
 from gdpar.display import View
 from gdpar.empirical.conditional import pinned
 from gdpar.empirical.control import read_control
-from gdpar.empirical.estimate import reestimate
+from gdpar.empirical.estimate import reestimate, verdict
 from gdpar.empirical.marginal import has_prior
 from gdpar.inference.settings import Settings
 from gdpar.model.blocks import Slot
@@ -120,7 +120,7 @@ class EBFit(Fit):
     @property
     def diagnostics(self) -> Diagnostics:
         """Those of the conditional draws: the correction's independent noise would flatter them."""
-        return self.conditional_fit.posterior.diagnostics
+        return verdict(self.conditional_fit.posterior)
 
     @property
     def prior(self) -> Prior:

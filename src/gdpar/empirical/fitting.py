@@ -10,17 +10,18 @@ import pandas as pd
 from gdpar import checks, limits
 from gdpar.checking.information import information_warnings
 from gdpar.empirical.control import read_control
-from gdpar.empirical.estimate import Estimate, estimate
+from gdpar.empirical.estimate import Estimate, estimate, verdict
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.fitting import gdpar
+from gdpar.fitting import PATH_ARGUMENTS, gdpar
 from gdpar.inference.settings import read_settings
 from gdpar.problem import prepare
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.threads import single_blas_thread
 
 _KEYWORDS = [p for p in inspect.signature(gdpar).parameters.values() if p.kind == p.KEYWORD_ONLY]
-_SHARED = {p.name: p for p in _KEYWORDS if p.name not in ("path", "method")}
+_OTHER = {name for names in PATH_ARGUMENTS.values() for name in names} - {*PATH_ARGUMENTS["bayes"]}
+_SHARED = {p.name: p for p in _KEYWORDS if p.name not in ("path", "method", *_OTHER)}
 
 
 def gdpar_eb(
@@ -93,7 +94,7 @@ gdpar_eb.__signature__ = _own.replace(  # type: ignore[attr-defined]
 
 
 def _faults(found: Estimate, correct: bool) -> Iterator[str]:
-    yield from found.conditional.diagnostics.messages
+    yield from verdict(found.conditional).messages
     if (optima := found.diagnostics["n_optima"]) > 1:
         history = found.diagnostics["marginal_log_lik_history"]
         yield (

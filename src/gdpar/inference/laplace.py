@@ -9,12 +9,13 @@ import numpy as np
 from scipy.special import softmax
 
 from gdpar.arrays import Array
-from gdpar.inference.independence import PILOT, batch_sizes, objection, tune
+from gdpar.inference.independence import batch_sizes, objection
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import Run, Settings
 
 WORST_K = 0.7
-LEAST_EFFICIENCY = 0.3
+HOPELESS, LEAST_EFFICIENCY, GOOD_EFFICIENCY = 0.005, 0.3, 0.8
+ROUNDS = 3
 EVEN_WEIGHTS = 0.95  # an efficiency at which the weights have no tail for Pareto k to describe
 CHECK_CELLS = 1 << 24  # rows × draws that the check may cost
 FEWEST_CHECKED = 200
@@ -24,13 +25,10 @@ MOST_CHECKED = 4000
 def run_laplace(proposal: Proposal, settings: Settings, generator: np.random.Generator) -> Run:
     posterior, proposal = proposal.posterior, replace(proposal, heavy_share=0.0)
     affordable = CHECK_CELLS // posterior.likelihood.size
-    if affordable >= 4 * PILOT:
-        proposal = tune(proposal, generator).proposal
     checked = min(max(affordable, FEWEST_CHECKED), MOST_CHECKED)
-    weights = [
-        proposal.weigh(generator, size).log_weight for size in batch_sizes(proposal, checked)
-    ]
-    pareto_k, efficiency = fidelity(np.concatenate(weights))
+    rounds = ROUNDS if checked == MOST_CHECKED else 1  # moments from fewer draws would add noise
+    proposal, log_weight = _refined(proposal, checked, rounds, generator)
+    pareto_k, efficiency = fidelity(log_weight)
     values = np.empty((posterior.model.dim, settings.chains, settings.draws))
     for chain in range(settings.chains):
         values[:, chain] = posterior.transport(proposal.draw(generator, settings.draws)[1])[0]
@@ -47,13 +45,33 @@ def run_laplace(proposal: Proposal, settings: Settings, generator: np.random.Gen
     return Run("laplace", values, {}, details, doubt is None)
 
 
+def _refined(
+    proposal: Proposal, draws: int, rounds: int, generator: np.random.Generator
+) -> tuple[Proposal, Array]:
+    """Match the posterior's moments while the weights are uneven, and keep the best attempt."""
+    attempts = []
+    for _ in range(rounds):
+        batches = (proposal.weigh(generator, size) for size in batch_sizes(proposal, draws))
+        normals, weights = zip(*((b.normal, b.log_weight) for b in batches), strict=True)
+        attempts.append((proposal, log_weight := np.concatenate(weights)))
+        if not HOPELESS < _efficiency(log_weight) < GOOD_EFFICIENCY:
+            break
+        proposal = proposal.matched(np.hstack(normals), log_weight)
+    return max(attempts, key=lambda attempt: _efficiency(attempt[1]))
+
+
+def _efficiency(log_weight: Array) -> float:
+    if not np.isfinite(log_weight.max()):
+        return 0.0
+    return float(1 / np.square(softmax(log_weight)).sum() / len(log_weight))
+
+
 def fidelity(log_weight: Array) -> tuple[float, float]:
     """The Pareto k of importance weights, and their effective share of the draws."""
     from arviz_stats.base import array_stats
 
-    if not np.isfinite(log_weight.max()):
-        return np.inf, 0.0
-    efficiency = float(1 / np.square(softmax(log_weight)).sum() / len(log_weight))
+    if not (efficiency := _efficiency(log_weight)):
+        return np.inf, efficiency
     if np.ptp(log_weight) < 1e-9:
         return -np.inf, efficiency
     with np.errstate(all="ignore"):
