@@ -46,6 +46,46 @@ def test_refusals_under_a_cap_on_memory():
     assert done.stdout.splitlines() == [*expected, "True False"], done.stderr
 
 
+FITS = """
+import sys, time
+import numpy as np
+import gdpar
+
+if sys.platform == "linux":
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+rng = np.random.default_rng(0)
+
+def attempt(rows, columns, outcomes=1, groups=0, **arguments):
+    data = {f"x{j}": rng.normal(size=rows) for j in range(columns)}
+    data["y"] = rng.normal(size=(rows, outcomes)).squeeze()
+    if groups:
+        data["g"], arguments["group"] = np.arange(rows) % groups, "g"
+    start = time.process_time()
+    try:
+        print(gdpar.gdpar("y ~ .", data, seed=1, **arguments).diagnostics.converged)
+    except gdpar.GdparInputError as error:
+        print(error.limit, time.process_time() - start < 5)
+
+attempt(20, 2001)
+attempt(200, 100, outcomes=60)
+attempt(20_000, 1, outcomes=50, groups=10_000)
+attempt(300_000, 1, groups=150_000)
+attempt(20, 1, iter_sampling=10**8)
+attempt(600, 200)
+attempt(10_000, 2, groups=2_000)
+"""
+
+
+@pytest.mark.slow
+def test_whole_fits_under_a_cap_on_memory():
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-c", FITS], capture_output=True, text=True, env=env)
+    refused = [limits.DESIGN_COLUMNS, limits.SHARED_PARAMETERS, limits.GROUP_CELLS]
+    expected = [f"{limit} True" for limit in (*refused, limits.RESULT_CELLS, limits.RESULT_CELLS)]
+    assert done.stdout.splitlines() == [*expected, "True", "True"], done.stderr
+
+
 def test_result_size():
     limits.check_result_size(limits.RESULT_CELLS, "The draws", "Ask for fewer.")
     with pytest.raises(GdparInputError, match=r"4,000,000,000 .* 500,000,000\. Ask for fewer"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class Design:
     def group_name(self) -> str | None:
         return self._group.label if self._group else None
 
-    @property
+    @cached_property
     def outcome_names(self) -> tuple[str, ...]:
         return tuple(parse_expression(text).label for text in self.spec.outcomes)
 

@@ -84,7 +84,8 @@ def _series(table: pd.DataFrame, name: str, width: int | None) -> pd.Series:
 def _element(cells: pd.Series, k: int, width: int | None) -> pd.Series:
     """The k-th value of each cell. Cells of an outcome hold exactly ``width`` values."""
     empty = cells.isna().to_numpy()
-    lengths = np.array([len(c) if pd.api.types.is_list_like(c) else 0 for c in cells])
+    lists = [c if isinstance(c, list | tuple | np.ndarray) else () for c in cells.tolist()]
+    lengths = np.array(list(map(len, lists)))
     wrong = ~empty & ((k < 1) | (lengths < k) | (lengths != (width or lengths)))
     if wrong.any():
         raise GdparInputError(
@@ -92,7 +93,7 @@ def _element(cells: pd.Series, k: int, width: int | None) -> pd.Series:
             f"from 1; it does not in {rows_phrase(cells.index, wrong)}.",
             column=cells.name,
         )
-    return pd.Series([None if gap else list(c)[k - 1] for c, gap in zip(cells, empty, strict=True)])
+    return pd.Series([None if gap else c[k - 1] for c, gap in zip(lists, empty, strict=True)])
 
 
 def _read_column(name: str, series: pd.Series) -> tuple[Column, Array]:
