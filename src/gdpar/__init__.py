@@ -17,6 +17,7 @@ _EXPORTS = {
     "audits.bvm": ["gdpar_bvm_check"],
     "audits.contraction": ["gdpar_contraction_diagnostic"],
     "penalised.fit": ["VcmFit"],
+    "calibration.sbc": ["gdpar_sbc"],
     "results.fit": ["Fit"],
     "results.refit": ["gdpar_prior_predict"],
     "checking.loo": ["gdpar_loo"],

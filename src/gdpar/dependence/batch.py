@@ -1,13 +1,13 @@
 """Newton steps for many resamples at once.
 
 Every resample starts at the full-data mode, where the rows' scores and curvatures are shared, so
-its gradient and curvature there are matrix products with its counts. Later steps keep that
-curvature and evaluate the gradient afresh.
+its gradient and curvature there are matrix products with its counts. Later steps evaluate the
+gradient afresh, and correct the curvature from its change.
 """
 
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,6 @@ from gdpar.inference.quadratic import fixed_prior_derivatives
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.model import Model
 from gdpar.model.predictor import Jacobian, Predictor
-from gdpar.results.predictive import row_weights
 
 MAX_DIM = 100  # beyond it, dense inverses cost more than separate fits
 ROLES = {"scale", "constant", "reference", "gamma", "a", "b", "W", "anchors"}
@@ -63,6 +62,17 @@ def suits(model: Model) -> bool:
     return known and model.dim <= MAX_DIM and all(slot.is_linear for slot in model.slots)
 
 
+class Sums(NamedTuple):
+    """For each resample: its rows' counts, and its likelihood's derivatives at the mode."""
+
+    counts: Array
+    gradient: Array
+    curvature: Array
+
+    def take(self, chosen: Array) -> "Sums":
+        return self if len(chosen) == len(self.counts) else Sums(*(part[chosen] for part in self))
+
+
 class Batch:
     """Finds the modes of reweighted ``rows`` from ``mode``, with the scales held fixed."""
 
@@ -87,27 +97,25 @@ class Batch:
 
     def modes(self, counts: Array) -> Array:
         """(dim, resamples) for ``counts`` (resamples, rows); NaN where the steps did not settle."""
-        if self.rows.weights is not None:
-            counts = counts * row_weights(self.rows)
-        values = np.repeat(self.mode[:, None], len(counts), axis=1)
-        found = np.full_like(values, np.nan)
+        counts = counts if self.rows.weights is None else counts * self.rows.weights
+        free, found = self.free, np.full((self.model.dim, len(counts)), np.nan)
         with np.errstate(all="ignore"):
-            active, inverse = _inverses(self._curvature(counts)[:, self.free][:, :, self.free])
-            gradient = self._first_gradient(counts)[:, active]
-            values, weights, before = values[:, active], counts[active].T.copy(), np.inf
-            for done in range(STEPS):
-                step = np.einsum("bij,jb->ib", inverse, gradient[self.free])
-                decrement = np.einsum("ib,ib->b", step, gradient[self.free])
-                values[self.free] += step
+            sums = Sums(counts, self._first_gradient(counts), self._curvature(counts))
+            active, inverse = _inverses((sums.curvature + self.prior_curvature)[:, free][..., free])
+            sums, values = sums.take(active), self.mode[:, None].repeat(len(active), axis=1)
+            gradient = (sums.gradient.T + self._prior_gradient(self.mode[:, None]))[free]
+            for _ in range(STEPS):
+                step = np.einsum("bij,jb->ib", inverse, gradient)
+                decrement = np.einsum("ib,ib->b", step, gradient)
+                values[free] += step
                 settled = decrement < TOLERANCE
                 found[:, active[settled]] = values[:, settled]
-                going = ~settled & (decrement < before)
-                if not going.any() or done == STEPS - 1:
+                going = np.flatnonzero(~settled & np.isfinite(decrement))
+                if not len(going):
                     break
-                if not going.all():
-                    active, inverse = active[going], inverse[going]
-                    values, weights = values[:, going], weights.compress(going, axis=1)
-                gradient, before = self._gradient(values, weights), decrement[going]
+                active, values, sums = active[going], values[:, going], sums.take(going)
+                before, gradient = gradient[:, going], self._gradient(values, sums)[free]
+                inverse = _corrected(inverse[going], step[:, going].T, (before - gradient).T)
         return found
 
     def _prior_gradient(self, values: Array) -> Array:
@@ -134,15 +142,15 @@ class Batch:
         return (curvature + curvature.T) / 2
 
     def _first_gradient(self, counts: Array) -> Array:
-        gradient = self._prior_gradient(self.mode[:, None]).repeat(len(counts), axis=1)
+        gradient = np.zeros((len(counts), self.model.dim))
         for terms, designs in zip(self.terms, self.designs, strict=True):
             for slope, design in zip(terms.slope, designs, strict=True):
                 for span, columns in design:
-                    gradient[span] += (counts @ (columns * slope[:, None])).T
+                    gradient[:, span] += counts @ (columns * slope[:, None])
         return gradient
 
     def _curvature(self, counts: Array) -> Array:
-        total = np.repeat(self.prior_curvature[None], len(counts), axis=0)
+        total = np.zeros((len(counts), *self.prior_curvature.shape))
         for terms, designs in zip(self.terms, self.designs, strict=True):
             parts = [(k, *part) for k, design in enumerate(designs) for part in design]
             for (k, span, one), (m, other_span, other) in product(parts, repeat=2):
@@ -158,28 +166,38 @@ class Batch:
                     block[:, groups, groups] += counts @ (one * other * curvature[:, None])
         return total
 
-    def _gradient(self, values: Array, weights: Array) -> Array:
+    def _gradient(self, values: Array, sums: Sums) -> Array:
         gradient, references = self._prior_gradient(values), self.model.references(values)
         for outcome, terms, designs in zip(self.outcomes, self.terms, self.designs, strict=True):
+            if noise := outcome.predictors[0].slot.reference.noise:
+                location = np.concatenate([np.arange(s.start, s.stop) for s, _ in designs[0]])
+                _add_normal(gradient, values - self.mode[:, None], sums, location, noise.start)
+                continue
             bound = [predictor.bind(values, references) for predictor in outcome.predictors]
             steps = 1e-3 / np.sqrt(np.abs(np.diagonal(terms.curvature)).mean(axis=0))
             for rows in outcome.stretches(values.shape[1]):
-                slopes = _slopes(outcome, rows, [at(rows) for at in bound], steps, weights[rows])
+                weights = np.ascontiguousarray(sums.counts[:, rows].T)
+                slopes = _slopes(outcome, rows, [at(rows) for at in bound], steps, weights)
                 for slope, design in zip(slopes, designs, strict=True):
                     for span, columns in design:
                         gradient[span] += columns[rows].T @ slope
         return gradient
 
 
+def _add_normal(gradient: Array, moves: Array, sums: Sums, location: Array, noise: int) -> None:
+    """For a normal outcome with constant σ, the sums at the mode give the gradient anywhere."""
+    move, pull = moves[location].T, sums.gradient[:, location]
+    left = pull - np.einsum("bij,bj->bi", sums.curvature[:, location[:, None], location], move)
+    squares = sums.curvature[:, noise, noise] / 2  # of the standardised residuals
+    count, shrink = squares - sums.gradient[:, noise], np.exp(-2 * moves[noise])
+    gradient[location] += left.T * shrink
+    gradient[noise] += (squares - np.vecdot(move, pull + left)) * shrink - count
+
+
 def _slopes(
     outcome: Outcome, rows: slice, etas: list[Array], steps: Array, weights: Array
 ) -> list[Array]:
     """The weighted derivative of each row's log density in each slot's predictor."""
-    if outcome.family.normal:
-        gaps = outcome.family.transform(outcome.y[rows, None]) - etas[0]
-        pull = gaps * np.exp(-2 * etas[1])
-        pull = pull * weights
-        return [pull, pull * gaps - weights]
     slopes = []
     for k, step in enumerate(steps):
         above, below = (
@@ -190,6 +208,15 @@ def _slopes(
         above *= 0.5 / step
         slopes.append(above * weights)
     return slopes
+
+
+def _corrected(inverse: Array, step: Array, change: Array) -> Array:
+    """The BFGS update of each inverse; NaN where the density did not curve down along the step."""
+    bend = np.vecdot(step, change)[:, None]
+    scaled = step / np.where(bend > 0, bend, np.nan)
+    moved = np.einsum("bij,bj->bi", inverse, change)
+    half = (step + scaled * np.vecdot(change, moved)[:, None]) / 2 - moved
+    return inverse + np.stack([scaled, half], axis=2) @ np.stack([half, scaled], axis=1)
 
 
 def _inverses(matrices: Array) -> tuple[Array, Array]:

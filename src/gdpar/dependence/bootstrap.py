@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from gdpar.arrays import Array, Seed
 from gdpar.dependence import batch, plots
 from gdpar.dependence.blocks import Scheme
 from gdpar.dependence.inputs import Source
-from gdpar.dependence.refits import Refitter, coefficients, sampler_settings
+from gdpar.dependence.refits import Resampler, coefficients, sampler_settings
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.inference.newton import Newton
@@ -135,9 +135,9 @@ class Bootstrap:
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
         refit, gap = self._method(labels, estimate, model_se)
         start = self._mean if self._mode is None else self._mode
-        settings = self.settings if refit == "mcmc" else None
-        refitter = Refitter(model, fit.design, self.source.rows, scheme, start, settings)
-        refits = refitter.run(self.B, self.generator, self.n_jobs, self.verbose)
+        estimator = fit._refitter(self.settings) if refit == "mcmc" else None
+        resampler = Resampler(replace(fit.problem, rows=self.source.rows), scheme, start, estimator)
+        refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
         messages = refits.messages + _few_blocks(scheme.n_blocks)
         if refits.estimates.shape[1] < 2:
             raise GdparNumericalError(f"Fewer than two resamples could be fitted. {messages[0]}")
@@ -177,7 +177,7 @@ class Bootstrap:
 
 
 def size_rule(name: str, call: Mapping[str, Any], most: int) -> str:
-    """ "rate", "auto" or "fixed", for the block size that the argument ``name`` gives."""
+    """How the argument ``name`` sets the size of the blocks: "rate", "auto" or "fixed"."""
     value = call[name]
     if isinstance(value, str):
         if value != "auto":

@@ -106,7 +106,7 @@ class Source:
         columns = [_clean("coords", self.column("coords", axis)) for axis in pair]
         if text := [column for column in columns if isinstance(column, Labels)]:
             checks.reject("coords", text[0].used()[0], "numbers, not text or categories")
-        return np.column_stack(columns).astype(float)  # type: ignore[arg-type]
+        return np.column_stack(columns).astype(float)
 
     def positions(self, name: str, count: int) -> Array:
         """Where the used rows lie among the ``count`` that an argument describes."""

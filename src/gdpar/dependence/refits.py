@@ -14,20 +14,18 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.dependence import batch
 from gdpar.dependence.blocks import Scheme
-from gdpar.design.design import Design
-from gdpar.design.rows import Rows
 from gdpar.errors import GdparError, GdparInputError, GdparNumericalError
 from gdpar.fitting import gdpar
 from gdpar.inference.newton import Newton
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import sample
 from gdpar.inference.settings import FORMS, Settings, read_settings
 from gdpar.model.labels import Parameter, parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.parallel import repeat
+from gdpar.problem import Problem
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import row_weights
+from gdpar.results.refit import Refitter
 
 CELLS = 1 << 18  # rows × resamples drawn at a time
 RHAT = 1.05
@@ -40,14 +38,15 @@ SAMPLING = (
 def coefficients(model: Model, found: list[Parameter]) -> tuple[list[str], Array]:
     """The labels and values (labels, draws) of what resampled rows inform.
 
-    Scales stay fixed, and the population of groups is not resampled, so both are left out.
+    Scales stay fixed, and the population of groups is not resampled, so both are left out, as
+    are the single basis functions of smooths.
     """
     scales = {block.label for block in model.blocks if block.role == "scale"}
     chosen = [
         p
         for p in found
         if p.slot.spec.modelled
-        and not (p.derived or p.stem in scales or p.name in ("mu_theta_ref", "gamma"))
+        and not (p.derived or p.is_basis or p.stem in scales or p.name in ("mu_theta_ref", "gamma"))
     ]
     return [label for p in chosen for label in p.labels], np.vstack([p.draws for p in chosen])
 
@@ -63,6 +62,7 @@ def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
     call = {name: p.default for name, p in inspect.signature(gdpar).parameters.items()}
     if "sampler" not in given:
         call |= {name: fit.call[name] for name in SAMPLING if name in fit.call}
+        call |= {"sampler": "auto"} if given and call["sampler"] != "nuts" else {}
     quiet = {"chains": 2, "iter_sampling": 500, "parallel_chains": 1, "verbose": False}
     return read_settings(call | quiet | dict(given))
 
@@ -109,29 +109,27 @@ class Refits(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Refitter:
-    """Fits resamples of ``rows``: by MCMC if it has ``settings``, otherwise from ``mode``."""
+class Resampler:
+    """Fits resamples of the problem's rows: with the fit's ``estimator``, or else from ``mode``."""
 
-    model: Model
-    design: Design
-    rows: Rows
+    problem: Problem
     scheme: Scheme
     mode: Array
-    settings: Settings | None
+    estimator: Refitter | None
 
     @property
     def _batched(self) -> bool:
-        return self.settings is None and batch.suits(self.model)
+        return self.estimator is None and batch.suits(self.problem.model)
 
     @cached_property
     def _batch(self) -> batch.Batch:
-        return batch.Batch(self.model, self.rows, self.mode)
+        return batch.Batch(self.problem.model, self.problem.rows, self.mode)
 
     def run(
         self, B: int, generator: np.random.Generator, n_jobs: int | None, verbose: bool
     ) -> Refits:
         """The resamples depend on the generator alone: not on the workers, nor on the method."""
-        most, shares = min(200, max(8, CELLS // len(self.rows))), []
+        most, shares = min(200, max(8, CELLS // len(self.problem.rows))), []
         for size in np.diff(np.linspace(0, B, math.ceil(B / most) + 1).astype(int)).tolist():
             seed = int(generator.integers(1 << 63))
             step = size if self._batched else math.ceil(min(size, B / 50))
@@ -147,13 +145,12 @@ class Refitter:
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
         counts = self.scheme.counts(share.size, np.random.default_rng(share.seed))[share.part]
-        values = np.full((self.model.dim, len(counts)), np.nan)
+        values = np.full((self.problem.model.dim, len(counts)), np.nan)
         estimates = self._reported(self._batch.modes(counts) if self._batched else values)
         failures, found = [], []
         for b in np.flatnonzero(np.isnan(estimates).any(axis=0)):
-            rows = replace(self.rows, weights=counts[b] * row_weights(self.rows))
             try:
-                estimate, check = self._refit(Likelihood(self.model, rows), generator)
+                estimate, check = self._refit(counts[b], generator)
             except GdparError as error:
                 failures.append(str(error).split(". ")[0].split(": ")[0].rstrip(".") + ".")
                 continue
@@ -162,18 +159,24 @@ class Refitter:
         return Refits(estimates[:, ~np.isnan(estimates).any(axis=0)], failures, found)
 
     def _reported(self, values: Array) -> Array:
-        return coefficients(self.model, parameters(self.model, self.design, values))[1]
+        return coefficients(
+            self.problem.model, parameters(self.problem.model, self.problem.design, values)
+        )[1]
 
     def _refit(
-        self, likelihood: Likelihood, generator: np.random.Generator
+        self, counts: Array, generator: np.random.Generator
     ) -> tuple[Array, list[tuple[float, float, int]]]:
-        found = []
-        if self.settings is None:
-            point = Newton(likelihood).maximise(self.mode, batch.TOLERANCE**2).point
+        rows, found = (
+            replace(self.problem.rows, weights=counts * row_weights(self.problem.rows)),
+            [],
+        )
+        if self.estimator is None:
+            newton = Newton(Likelihood(self.problem.model, rows))
+            point = newton.maximise(self.mode, batch.TOLERANCE**2).point
             estimate = self._reported(point[:, None])[:, 0]
         else:
-            draws = sample(Posterior.of(likelihood), self.design, self.settings, generator)
-            estimate = coefficients(self.model, draws.parameters)[1].mean(axis=1)
+            draws, _ = self.estimator(replace(self.problem, rows=rows), generator)
+            estimate = coefficients(self.problem.model, draws.parameters)[1].mean(axis=1)
             verdict = draws.diagnostics
             found.append((verdict.rhat_max, verdict.ess_bulk_min, verdict.divergent_count))
         if not np.isfinite(estimate).all():

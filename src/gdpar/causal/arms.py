@@ -1,0 +1,201 @@
+"""The two fits of a bridge: whether they can be compared, and their draws' differences."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.causal.covariates import clean, pooled
+from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
+from gdpar.results.fit import Fit
+from gdpar.results.prediction import quantity
+from gdpar.results.predictive import Predictive, read_rows, row_weights
+from gdpar.results.scenarios import group_columns, is_categorical
+
+NAMES = ("fit_treat", "fit_ctrl")
+
+
+@dataclass(frozen=True, eq=False)
+class Arms:
+    """The treated arm's fit and the controls'. ``seed`` fixes how their draws are paired."""
+
+    treat: Fit
+    ctrl: Fit
+    seed: int
+
+    def __iter__(self) -> Iterator[Fit]:
+        return iter((self.treat, self.ctrl))
+
+    @cached_property
+    def training(self) -> pd.DataFrame:
+        """The treated rows, then the controls, in the columns that both fits kept."""
+        return pooled(self.treat.design.data, self.ctrl.design.data)
+
+    @cached_property
+    def treated(self) -> Array:
+        return np.arange(len(self.training)) < len(self.treat.design.data)
+
+    @cached_property
+    def weights(self) -> Array:
+        return np.concatenate([row_weights(fit.problem.rows) for fit in self])
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The columns that either arm's predictions read."""
+        return list(dict.fromkeys(name for fit in self for name in fit.design.variables))
+
+    @cached_property
+    def groups(self) -> set[str]:
+        return {name for fit in self for name in group_columns(fit.design)}
+
+    @cached_property
+    def labelled(self) -> set[str]:
+        """The variables that either model reads as categories."""
+        designs = [fit.design for fit in self]
+        return {name for d in designs for name in d.variables if is_categorical(d, name)}
+
+    @property
+    def missing(self) -> list[str]:
+        """Variables of one arm's model that the other fit did not keep."""
+        return [name for name in self.variables if name not in self.training.columns]
+
+    @property
+    def trials(self) -> Array | None:
+        """Those of the training rows, if both arms are binomial."""
+        trials = [fit.problem.rows.trials for fit in self]
+        return None if any(own is None for own in trials) else np.concatenate(trials)  # type: ignore[arg-type]
+
+    def covariates(self, names: list[str]) -> pd.DataFrame:
+        return clean(self.training, names, self.labelled)
+
+    def check(self, type: str) -> list[str]:
+        """Refuse arms whose predictions are not one quantity; return what deserves a warning."""
+        first, second = (_meaning(fit, type) for fit in self)
+        for (what, one), other in zip(first.items(), second.values(), strict=True):
+            if one != other and None not in (one, other):
+                remedy = 'Use type="response".' if what == "parameters" else "Refit one of them."
+                raise GdparUnsupportedFeatureError(
+                    f"The arms' {what} differ, so their predictions cannot be subtracted: {one} "
+                    f"in fit_treat and {other} in fit_ctrl. {remedy}"
+                )
+        notes = self._shared_rows()
+        families = [[family.name for family in fit.problem.model.families] for fit in self]
+        if families[0] != families[1]:
+            notes.append(f"The arms have different families: {families[0]} and {families[1]}.")
+        if alone := set(self.treat.design.variables) ^ set(self.ctrl.design.variables):
+            notes.append(f"Only one arm adjusts for {', '.join(sorted(alone))}.")
+        return notes
+
+    def _shared_rows(self) -> list[str]:
+        table, treated = self.training, self.treated
+        labelled = pd.util.hash_pandas_object(table).to_numpy()
+        if np.array_equal(labelled[treated], labelled[~treated]):
+            raise GdparInputError(
+                "`fit_treat` and `fit_ctrl` were fitted to the same rows. Fit one to the treated "
+                "rows and the other to the controls."
+            )
+        # Where rows repeat inside an arm, a repeat across the arms says nothing.
+        values = pd.util.hash_pandas_object(table, index=False)
+        distinct = values[treated].is_unique and values[~treated].is_unique
+        if distinct and (count := np.isin(labelled[treated], labelled[~treated]).sum()):
+            return [f"{count:,} rows are in both arms, but the intervals assume separate samples."]
+        return []
+
+    def contrast(self, table: pd.DataFrame, type: str, trials: Any = None) -> "Contrast":
+        """Both posteriors on ``table``, in random pairs: fits of one seed have similar draws."""
+        generator = np.random.default_rng(self.seed)
+        available = [fit.posterior.values.shape[1] for fit in self]
+        orders = [generator.permutation(count)[: min(available)] for count in available]
+        sides, counted = [], type == "response"
+        for name, fit, order in zip(NAMES, self, orders, strict=True):
+            try:
+                rows = read_rows(
+                    fit.design, fit.problem.rows, table, counted=counted, trials=trials
+                )
+            except GdparInputError as error:
+                message = f"{name} cannot predict these rows. {error}"
+                raise GdparInputError(message, **vars(error)) from error
+            whole = Predictive.of(fit, rows, generator)
+            references = [theta.take(order, axis=1) for theta in whole.references]
+            sides.append(replace(whole, values=whole.values.take(order, 1), references=references))
+        return Contrast(self, type, *sides)
+
+    def training_contrast(self, type: str) -> "Contrast":
+        if self.missing:
+            raise GdparInputError(
+                f"Only one fit kept the column {self.missing[0]!r}, so the other's rows cannot be "
+                "predicted. Pass `newdata`.",
+                argument="newdata",
+            )
+        return self.contrast(self.training, type, self.trials if type == "response" else None)
+
+
+def _meaning(fit: Fit, type: str) -> dict[str, Any]:
+    """What must agree between the arms. None agrees with anything."""
+    found: dict[str, Any] = {"outcomes": list(fit.design.outcome_names)}
+    for k, levels in enumerate(fit.design.outcome_levels):
+        found[f"levels of outcome {k + 1}"] = levels
+    if type != "response":
+        found["parameters"] = [
+            f"{slot.family.key} {slot.spec.slot}"
+            + ("" if type == "parameters" else f" ({slot.family.links[slot.position].name})")
+            for slot in fit.problem.model.slots
+            if slot.spec.modelled or type == "parameters"
+        ]
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """Treated minus control, draw by draw, computed a block of rows at a time."""
+
+    arms: Arms
+    type: str
+    treat: Predictive
+    ctrl: Predictive
+
+    @property
+    def index(self) -> pd.Index:
+        return self.treat.rows.index
+
+    @property
+    def names(self) -> list[str]:
+        return self.arms.treat.prediction_names(self.type)
+
+    def blocks(self) -> Iterator[tuple[slice, Array]]:
+        """Each stretch of rows, with its effects (names, rows, draws)."""
+        first, second = (quantity(fit, self.type) for fit in self.arms)
+        # Each arm's blocks limit the BLAS threads while they last, so they must end in turn.
+        for stretch in self.treat.stretches(1 << 20):
+            shape = (len(self.names), stretch.stop - stretch.start, self.treat.draws)
+            effects = np.zeros(shape)
+            for side, compute, add in (
+                (self.treat, first, np.add),
+                (self.ctrl, second, np.subtract),
+            ):
+                for rows, pieces in replace(side, rows=side.rows.take(stretch)).blocks():
+                    for target, values in zip(effects[:, rows], compute(pieces), strict=True):
+                        add(target, values, out=target)
+            yield stretch, effects
+
+    def averages(self, weights: Array, generator: np.random.Generator | None = None) -> Array:
+        """Draws (sets, names, draws) of the mean effect under each row of ``weights``.
+
+        With a ``generator``, the weights are redrawn from a Dirichlet for every draw.
+        """
+        totals = np.zeros((len(weights), len(self.names), self.treat.draws))
+        masses = np.zeros((len(weights), 1, self.treat.draws))
+        for stretch, effects in self.blocks():
+            own = weights[:, stretch]
+            if generator is None:
+                totals += (own @ effects).swapaxes(0, 1)
+                masses += own.sum(axis=1)[:, None, None]
+                continue
+            random = generator.standard_gamma(own.max(axis=0)[:, None], effects.shape[1:])
+            totals += ((own > 0) @ (effects * random)).swapaxes(0, 1)
+            masses += ((own > 0) @ random)[:, None]
+        return totals / masses

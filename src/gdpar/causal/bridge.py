@@ -1,0 +1,301 @@
+"""Treatment effects from one fit for each arm: a Bayesian T-learner."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from warnings import catch_warnings, simplefilter
+
+import numpy as np
+import pandas as pd
+
+from gdpar import checks, limits
+from gdpar.arrays import Array, Seed
+from gdpar.causal import plots
+from gdpar.causal.arms import Arms, Contrast
+from gdpar.causal.overlap import overlap
+from gdpar.design.intake import as_table, read_sample
+from gdpar.display import Displayed, View
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnseenGroupWarning, warn
+from gdpar.results.fit import Fit
+from gdpar.results.prediction import TYPES, require_fit
+from gdpar.results.tables import Statistics
+
+MOST_FLAGGED = 0.1  # even a randomised trial has a few rows beyond the other arm's extremes
+
+
+@dataclass(frozen=True, eq=False)
+class Effects(Displayed):
+    """Each row's effect (n,) and its interval (n, 2); several slots add an axis after the rows."""
+
+    cate_mean: Array
+    cate_ci: Array | None
+
+    def _view(self) -> View:
+        columns = {"cate_mean": self.cate_mean.ravel()}
+        if self.cate_ci is not None:
+            lower, upper = self.cate_ci.reshape(-1, 2).T
+            columns |= {"cate_lower": lower, "cate_upper": upper}
+        return View("Conditional effects", tables={"": pd.DataFrame(columns)})
+
+
+@dataclass(frozen=True, eq=False)
+class BridgeSummary(Displayed):
+    """``table`` has each row's effect, and ``averages`` the mean effects, by the rows averaged.
+
+    ``ate`` and ``ate_ci`` are the first of those: the mean over the bridge's own rows.
+    """
+
+    table: pd.DataFrame
+    averages: pd.DataFrame
+    ate: Any
+    ate_ci: Array
+    level: float
+    type: str
+    n_draws: int
+    n_obs: int
+    population: bool
+    notes: tuple[str, ...]
+
+    def _view(self) -> View:
+        fields = {
+            "effect on": "E[y]" if self.type == "response" else self.type,
+            "rows": f"{self.n_obs:,}",
+            "draws": f"{self.n_draws:,}",
+            "level": self.level,
+            "averages": "of the population" if self.population else "of these very rows",
+        }
+        return View("Causal bridge", fields, {"": self.averages}, self.notes)
+
+
+@dataclass(frozen=True, eq=False)
+class CausalBridge(Effects):
+    """The posterior of treated minus control at the rows ``newdata``.
+
+    ``overlap`` says of each row whether it lies outside an arm's data or has an extreme propensity.
+    """
+
+    cate_ci: Array
+    newdata: pd.DataFrame
+    overlap: pd.DataFrame
+    level: float
+    warnings: tuple[str, ...]
+    contrast: Contrast
+
+    plot = plots.effects
+    plot_averages = plots.averages
+    plot_overlap = plots.propensities
+
+    @property
+    def type(self) -> str:
+        return self.contrast.type
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        return {"treat": self.contrast.arms.treat, "ctrl": self.contrast.arms.ctrl}
+
+    @property
+    def id_check(self) -> dict[str, Any]:
+        return {arm: fit.identifiability_report for arm, fit in self.fits.items()}
+
+    @property
+    def n_draws(self) -> int:
+        return self.contrast.treat.draws
+
+    @property
+    def n_obs(self) -> int:
+        return len(self.cate_mean)
+
+    @property
+    def on_training_rows(self) -> bool:
+        return self.newdata is self.contrast.arms.training
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        names = self.contrast.names
+        several = "multi" if len(names) == self.contrast.arms.treat.p else "K_individual"
+        return {
+            "dim_kind": "scalar" if len(names) == 1 else several,
+            "dim_size": len(names),
+            "dim_names": names,
+            "newdata_source": "training_rbind" if self.on_training_rows else "user",
+        }
+
+    @cached_property
+    def cate_draws(self) -> Array:
+        """(draws, rows), or (draws, rows, slots); made when first asked for."""
+        shape = (len(self.contrast.names), self.n_obs, self.n_draws)
+        remedy = "Use `cate_mean` and `cate_ci`, or predict fewer rows."
+        limits.check_result_size(shape[0] * shape[1] * shape[2], "The effects' draws", remedy)
+        draws = np.empty(shape)
+        for stretch, effects in self.contrast.blocks():
+            draws[:, stretch] = effects
+        return draws[0].T if len(draws) == 1 else draws.T
+
+    def to_frame(self) -> pd.DataFrame:
+        """A line for each row and slot, under the row's label. ``observation`` counts from 1."""
+        names, (lower, upper) = self.contrast.names, self.cate_ci.reshape(-1, 2).T
+        rows = np.arange(self.n_obs).repeat(len(names))
+        columns = {
+            "observation": rows + 1,
+            **({"slot": names * self.n_obs} if len(names) > 1 else {}),
+            "cate_mean": self.cate_mean.ravel(),
+            "cate_lower": lower,
+            "cate_upper": upper,
+            "overlap": self.overlap["overlap"].to_numpy()[rows],
+        }
+        return pd.DataFrame(columns, index=self.overlap.index[rows])
+
+    def average_draws(self, population: bool = False) -> dict[str, Array]:
+        """Draws (slots, draws) of each mean effect of `summary`, by the rows that it averages."""
+        arms, found = self.contrast.arms, {}
+        generator = None
+        if checks.flag("population", population):
+            generator = np.random.default_rng([arms.seed, 1])
+        if not self.on_training_rows:
+            found["newdata"] = self.contrast.averages(np.ones((1, self.n_obs)), generator)[0]
+        if (training := self._training) is not None:
+            sets = {"all": True, "treated": arms.treated, "controls": ~arms.treated}
+            weights = np.array([arms.weights * chosen for chosen in sets.values()])
+            found |= zip(sets, training.averages(weights, generator), strict=True)
+        return found
+
+    @cached_property
+    def _training(self) -> Contrast | None:
+        """None if an arm cannot predict the other's rows."""
+        if self.on_training_rows:
+            return self.contrast
+        with suppress(GdparInputError), catch_warnings():
+            simplefilter("ignore", GdparUnseenGroupWarning)  # they are no rows of the user's
+            return self.contrast.arms.training_contrast(self.type)
+        return None
+
+    def summary(self, *, population: bool = False) -> BridgeSummary:
+        """The effects by row, and averaged over all training rows, the treated and the controls.
+
+        The fits' weights apply to those rows. Rows given as ``newdata`` are averaged too.
+
+        Args:
+            population: Treat the rows as a sample, by giving them Dirichlet weights in each draw.
+        """
+        draws, names = self.average_draws(population), self.contrast.names
+        index = pd.MultiIndex.from_product([list(draws), names], names=["rows", "slot"])
+        averages = pd.DataFrame(
+            mean_and_ends(np.vstack(list(draws.values())), self.level),
+            index=index if len(names) > 1 else index.droplevel(1),
+            columns=["effect", "lower", "upper"],
+        )
+        first = averages.to_numpy()[slice(len(names)) if len(names) > 1 else 0]
+        notes = self.warnings
+        if "all" not in draws:
+            notes += ("An arm cannot predict the other's rows, so those are not averaged.",)
+        return BridgeSummary(
+            table=self.to_frame(),
+            averages=averages,
+            ate=first.T[0],
+            ate_ci=first[..., 1:],
+            level=self.level,
+            type=self.type,
+            n_draws=self.n_draws,
+            n_obs=self.n_obs,
+            population=population,
+            notes=notes,
+        )
+
+    def predict(
+        self, newdata: Any, level: float | None = None, summary: str = "all", *, trials: Any = None
+    ) -> Any:
+        """The effects at other rows.
+
+        Args:
+            newdata: The rows.
+            level: The probability of the intervals; the bridge's by default.
+            summary: ``"all"`` for a bridge at those rows, ``"mean_ci"`` for its ``cate_mean`` and
+                ``cate_ci`` alone, or ``"draws"`` for its ``cate_draws``.
+            trials: For a binomial outcome: a column name, vector or number.
+        """
+        checks.choice("summary", summary, ("all", "draws", "mean_ci"))
+        if summary == "draws" and level is not None:
+            checks.reject("level", level, 'left out with summary="draws"')
+        level = self.level if level is None else read_level(level)
+        table = as_table(newdata, "newdata")
+        found = evaluate(self.contrast.arms, table, self.type, level, trials)
+        if summary == "mean_ci":
+            return Effects(found.cate_mean, found.cate_ci)
+        return found.cate_draws if summary == "draws" else found
+
+    def _view(self) -> View:
+        return self.summary()._view()
+
+
+def read_level(level: Any) -> float:
+    return checks.number("level", level, 0.001, 0.999)
+
+
+def mean_and_ends(draws: Array, level: float) -> Array:
+    """For each row of draws: the mean, and the ends of the central interval."""
+    return Statistics(level)(draws)[:, [0, 2, 4]]
+
+
+def evaluate(
+    arms: Arms,
+    table: pd.DataFrame | None,
+    type: str,
+    level: float,
+    trials: Any = None,
+    notes: tuple[str, ...] = (),
+) -> CausalBridge:
+    """The bridge at ``table``, or at the training rows. It warns of ``notes`` and of overlap."""
+    if table is None:
+        if trials is not None:
+            checks.reject("trials", trials, "left out unless `newdata` is given")
+        table, contrast = arms.training, arms.training_contrast(type)
+    else:
+        contrast = arms.contrast(table, type, trials)
+        table = table.iloc[read_sample(table, arms.variables, {}, {})[0].positions].copy()
+    found = np.empty((len(table), len(contrast.names), 3))
+    for stretch, effects in contrast.blocks():
+        for j, draws in enumerate(effects):
+            found[stretch, j] = mean_and_ends(draws, level)
+    found = found if found.shape[1] > 1 else found[:, 0]
+    flags = overlap(arms, table)
+    if (flagged := (~flags["overlap"]).sum()) > MOST_FLAGGED * len(flags):
+        notes += (
+            f"{flagged:,} of {len(flags):,} rows lack overlap, so their effects rest on the "
+            "models' form and not on data. See `overlap`.",
+        )
+    for note in notes:
+        warn(GdparDiagnosticWarning(note))
+    return CausalBridge(found[..., 0], found[..., 1:], table, flags, level, notes, contrast)
+
+
+def gdpar_causal_bridge(
+    fit_treat: Fit,
+    fit_ctrl: Fit,
+    newdata: Any = None,
+    type: str = "response",
+    level: float = 0.95,
+    *,
+    trials: Any = None,
+    seed: Seed = 0,
+) -> CausalBridge:
+    """The effect of treatment given the covariates, from a fit for each arm.
+
+    It is causal only if the covariates account for all confounding.
+
+    Args:
+        fit_treat: A fit of any kind to the treated rows.
+        fit_ctrl: A fit of the same outcome to the controls. Its formula may differ.
+        newdata: Where to evaluate the effect; by default the treated rows, then the controls.
+        type: ``"response"`` for the effect on E[y]; ``"parameters"`` for that on each slot; or
+            ``"theta_i"`` or ``"linear_predictor"`` for that on each modelled slot's link scale.
+        level: The probability of the intervals.
+        trials: For a binomial outcome in ``newdata``: a column name, vector or number.
+        seed: Fixes the random pairing of the arms' draws, and the references of unseen groups.
+    """
+    require_fit("fit_treat", fit_treat)
+    require_fit("fit_ctrl", fit_ctrl)
+    checks.choice("type", type, TYPES)
+    level, table = read_level(level), None if newdata is None else as_table(newdata, "newdata")
+    arms = Arms(fit_treat, fit_ctrl, int(checks.generator(seed).integers(1 << 63)))
+    return evaluate(arms, table, type, level, trials, tuple(arms.check(type)))
