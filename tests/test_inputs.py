@@ -122,6 +122,15 @@ def test_levels_that_differ_in_case_or_spaces(data):
     assert "a[sex[T.male ]]" in fit_of("y ~ sex", data.astype({"sex": "category"})).summary().index
 
 
+@pytest.mark.parametrize("twin", ["San Jose\u0301", "San\xa0José", "San  José", "\ufeffSan José"])
+def test_levels_that_only_look_the_same(data, twin):
+    data["town"] = ["San José", "Lima"] * 20
+    mixed = data.assign(town=[twin, *data.town[1:]])
+    for attempt in partial(fit_of, "y ~ town"), fit_of("y ~ x", data, group="town").predict:
+        with pytest.raises(GdparInputError, match=r"'town'.*encoding.*replace"):
+            attempt(mixed)
+
+
 def test_the_remedy_for_a_date_works(data):
     data["day"] = pd.date_range("2020-01-01", periods=40)
     remedy = "(pd.to_datetime(data['day']) - pd.Timestamp('2000-01-01')).dt.days"

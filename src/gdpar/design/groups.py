@@ -9,7 +9,7 @@ import pandas as pd
 from gdpar import checks, limits
 from gdpar.arrays import Array
 from gdpar.design.evaluate import Evaluator
-from gdpar.design.labels import Labels, check_spelling, rows_phrase
+from gdpar.design.labels import Labels, check_spelling, folded, rows_phrase
 from gdpar.errors import GdparInputError
 from gdpar.spec.terms import parse_terms
 from gdpar.spec.tree import Node, column
@@ -39,7 +39,7 @@ def assign(
     limits.check_limit(len(others), limits.GROUPS, repr(node.label), "groups", remedy)
     if known and others:
         # The fit may have declared look-alikes distinct; only a new one is suspect.
-        distinct = {level.strip().casefold(): level for level in known}.values()
+        distinct = {folded(level): level for level in known}.values()
         check_spelling(node.label, (*distinct, *others), values, evaluator.index)
     return np.full(len(evaluator.index), values.codes_in((*known, *others))), others
 

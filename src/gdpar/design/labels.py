@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,6 +18,7 @@ _NUMBER = re.compile(r"[-+−($€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
 _OPEN_BAND = re.compile(r"\d+ ?(\+|or more)")
 _MOST_BANDS = 12
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _JUDGED = 10_000
 
 
@@ -77,19 +79,28 @@ def rows_phrase(index: pd.Index, mask: Array) -> str:
     return f"{len(found):,} {noun} (index {listing(index[found[:5]].tolist(), len(found))})"
 
 
+def folded(level: str) -> str:
+    """What is left of a level without the differences that a reader would not notice."""
+    if not level.isascii():
+        level = unicodedata.normalize("NFKC", level).translate(_INVISIBLE)
+    return " ".join(level.casefold().split())
+
+
 def check_spelling(name: str, levels: Sequence[str], values: Labels, index: pd.Index) -> None:
-    """Refuse text whose ``levels`` differ only in case or outer spaces."""
-    if values.origin != "text" or len({v.strip().casefold() for v in levels}) == len(levels):
+    """Refuse text whose ``levels`` differ only in case, spaces or Unicode form."""
+    if values.origin != "text" or len(set(map(folded, levels))) == len(levels):
         return
     first: dict[str, str] = {}
     for level in levels:
-        twin = first.setdefault(level.strip().casefold(), level)
+        twin = first.setdefault(folded(level), level)
         if twin != level:
             rows = rows_phrase(index, values.codes_in([level]) == 0)
+            plain = twin.strip().casefold() == level.strip().casefold()
+            merge = ".str.strip().str.lower()" if plain else f".replace({level!a}, {twin!a})"
             raise GdparInputError(
-                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only in case "
-                f"or spaces; the second is in {rows}. Merge them with .str.strip().str.lower(), "
-                'or keep them apart with .astype("category").',
+                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only in "
+                f"case, spaces or encoding; the second is in {rows}. Merge them with {merge}, or "
+                'keep them apart with .astype("category").',
                 column=name,
             )
 
