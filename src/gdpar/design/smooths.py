@@ -180,7 +180,10 @@ def _learn(smooth: Smooth, evaluator: Evaluator) -> dict[str, list]:
     ):
         distinct = np.unique(evaluator.per_row(node))
         span = distinct[[0, -1]] if ends is None else ends[2 * i : 2 * i + 2]
-        margins.append(_margin(node, distinct, span, knots, k, bs, degree, order))
+        margins.append(margin := _margin(node, distinct, span, knots, k, bs, degree, order))
+        low, high = margin.breaks[0], margin.breaks[-1]
+        if not (margin.cyclic or ((low < distinct) & (distinct < high)).any()):
+            raise GdparInputError(f"all of {node.label!r} is outside the range. Correct that.")
     limits.check_design_size(len(evaluator.index), math.prod(m.size for m in margins), smooth.label)
     lam = each("lam", None, 2**count - 1)
     for value in lam if "lam" in options else ():

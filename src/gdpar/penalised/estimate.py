@@ -20,6 +20,7 @@ from gdpar.penalised.reml import Smoothing, restricted_marginal
 from gdpar.problem import Problem
 
 UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
+SHORT_OF_FLAT = 1e-10  # a decrement at which a climb to infinity still has a curvature
 _REMEDY = (
     "Without priors the data must bound every plain term, and b and W need groups that differ. "
     'Simplify the model, or use path="bayes".'
@@ -47,9 +48,9 @@ def estimate(
     marginal, centre = restricted_marginal(likelihood), find_centre(likelihood)
     search = Smoothing(marginal, centre)
     try:
-        start = marginal.at(marginal.free(centre.point), centre.point)
+        start = marginal.at(marginal.free(centre.point), centre.point, SHORT_OF_FLAT)
         _require_finite(problem, start)
-        peak = search.climb(start)
+        peak = search.climb(marginal.at(start.free, start.point))
         _require_finite(problem, peak.state)
     except GdparNumericalError as error:
         raise GdparNumericalError(f"{error} {_REMEDY}", **vars(error)) from error

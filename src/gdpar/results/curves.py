@@ -194,7 +194,7 @@ def _band(fit: Fit, raw: Array, loadings: Array, level: float, simultaneous: boo
         gaps = draws - draws.mean(axis=1, keepdims=True)
     else:
         mean, root = fit._normal
-        root = np.linalg.qr((loadings @ root).T, mode="r").T
+        root = np.asarray(np.linalg.qr((loadings @ root).T, mode="r")).T
         centre, se = raw @ (loadings @ mean), np.linalg.norm(raw @ root, axis=1)
         lower, upper = centre + np.multiply.outer([-1, 1], ndtri((1 + level) / 2) * se)
         size = (root.shape[1], BAND_DRAWS * simultaneous)

@@ -12,7 +12,7 @@ from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.model import ModelSpec, SlotSpec
-from gdpar.spec.terms import variables
+from gdpar.spec.terms import names_in, variables
 from gdpar.spec.tree import Node, read
 from gdpar.spec.wrappers import SlotFormula, expand, outcomes, parse_formula, sum_of
 
@@ -46,7 +46,7 @@ class _Columns:
 
     def sources(self, text: str) -> list[str]:
         """The columns in an expression, or in terms, even those that are subtracted."""
-        return [self.source(name) for name in read(text.removeprefix("~")).columns()]
+        return [self.source(name) for name in names_in([read(text.removeprefix("~"))], self.names)]
 
     def coordinates(self, outcome: Node) -> list[str]:
         """One expression for each value that an outcome holds in a row."""

@@ -1,0 +1,18 @@
+import pytest
+from numpy.testing import assert_allclose
+from shapes import general_data
+
+import gdpar
+
+
+@pytest.mark.parametrize("path", ["vcm", "bayes"])
+def test_each_smooth_gets_a_panel(path):
+    data = general_data().rename(columns={"x3": "$x_$"})
+    fit = gdpar.gdpar("y ~ s(`$x_$`) + te(x1, x2, k=4)", data, path=path, seed=1)
+    line, surface = fit.plot_smooths(simultaneous=True)
+    line.figure.canvas.draw()
+    assert_allclose(line.lines[0].get_xydata(), fit.curve("s($x_$)")[["z", "fit"]])
+    assert (surface.get_xlabel(), surface.get_ylabel()) == ("x1", "x2")
+    assert fit.plot_smooths("te(x1, x2)").get_title() == surface.get_title()
+    with pytest.raises(gdpar.GdparInputError, match="`terms`"):
+        fit.plot_smooths([])
