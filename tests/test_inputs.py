@@ -350,17 +350,19 @@ SPARSE = {
 
 
 @pytest.mark.parametrize("engine", [{"sampler": "nuts"}, CMDSTAN])
-@pytest.mark.parametrize("case", SPARSE)
-def test_sparse_data_and_no_terms(case, engine):
-    fit = partial(gdpar.gdpar, "y ~ 1", SPARSE[case], family="hurdle_poisson", group="g")
+def test_hurdles_on_sparse_data_without_terms(engine):
+    """Every case in one model, so that CmdStan compiles once. The last 16 groups have one row."""
+    data = {"y": SPARSE["a group of zeros"]["y"], "positive": SPARSE["no zeros"]["y"]}
+    data["g"] = np.r_[np.arange(24) // 8, 3:19]
+    fit = partial(gdpar.gdpar, "cbind(y, positive) ~ 1", data, family="hurdle_poisson", group="g")
     found = fit(seed=2, **engine)
     assert_same_posterior(found, fit(seed=1))
     assert np.isfinite(found.log_lik()).all()
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson", "neg_binomial_2", "zip"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "neg_binomial_2", "hurdle_poisson"])
 @pytest.mark.parametrize("case", SPARSE)
-def test_sparse_data_in_other_families(case, family):
+def test_sparse_data(case, family):
     fit = fit_of("y ~ 1", SPARSE[case], family=family, group="g")
     assert fit.diagnostics.converged
     assert fit.predict(type="response").mean() == pytest.approx(SPARSE[case]["y"].mean(), rel=0.1)
