@@ -1,0 +1,231 @@
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from dependent_data import ar1, fitted, series
+from shaped_fits import SHAPES, quick, shaped, table
+from shapes import family_data, problem_of
+
+import gdpar
+from gdpar import gdpar_dependence_robust as robust
+from gdpar import gdpar_spatial_dependence_robust as spatial
+from gdpar.dependence import batch, refits
+from gdpar.families.registry import FAMILIES
+from gdpar.inference.centre import find_centre
+from gdpar.inference.newton import Newton
+from gdpar.model.likelihood import Likelihood
+
+COORDS = series()[["east", "north"]]
+
+
+def assert_batch_matches_separate_fits(problem):
+    model, rows = problem.model, problem.rows
+    likelihood = Likelihood(model, rows)
+    mode = Newton(likelihood).maximise(find_centre(likelihood).point).point
+    counts = np.random.default_rng(0).poisson(1, (6, len(rows))).astype(float)
+    if rows.group is not None:
+        counts[0, rows.group == 0] = 0
+    found = batch.Batch(model, rows, mode).modes(counts)
+    settled = ~np.isnan(found[0])
+    assert settled.sum() >= 5
+    for own, point in zip(counts[settled], found.T[settled], strict=True):
+        weights = own * (1 if rows.weights is None else rows.weights)
+        newton = Newton(Likelihood(model, replace(rows, weights=weights)))
+        assert newton.maximise(mode).value - newton.local(point).value < 1e-3
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_batched_steps_reach_the_modes_of_every_family(name):
+    data, arguments = family_data(name, 600)
+    assert_batch_matches_separate_fits(problem_of(data, formula="y ~ x1 + x2", **arguments))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"formula": "y ~ x + offset(z)", "group": "site", "group_covariates": "~ area"},
+        {"formula": gdpar.gdpar_bf("y ~ a(x)", "sigma ~ a(z)"), "group": "site", "weights": "wt"},
+        {"formula": "y ~ s(x) + kind", "prior": gdpar.gdpar_prior(sigma_y="uniform(0.1, 3)")},
+        SHAPES["two outcomes"](),
+        SHAPES["ungrouped"](),
+    ],
+)
+def test_batched_steps_reach_the_modes_of_every_shape(arguments):
+    assert_batch_matches_separate_fits(problem_of(table(), **arguments))
+
+
+def test_on_independent_data_every_ratio_is_near_one():
+    fit = fitted(n=2000, rho=0)
+    coords = series(n=2000, rho=0)[["east", "north"]]
+    results = [robust(fit, type=type, B=999, seed=1) for type in ("moving", "circular")]
+    results += [spatial(fit, coords=coords, scheme=s, B=999, seed=1) for s in ("tiled", "moving")]
+    for result in results:
+        assert list(result.table.index) == ["theta_ref", "a[x]"] and result.refit == "newton"
+        assert result.table.se_ratio.to_numpy() == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize(("outcome", "family"), [("y", "gaussian"), ("count", "poisson")])
+def test_errors_match_newey_west(outcome, family):
+    data, model = series(n=2000), smf.ols if family == "gaussian" else smf.poisson
+    options = {"cov_type": "HAC", "cov_kwds": {"maxlags": 12}}
+    outside = model(f"{outcome} ~ center(x)", data).fit(**options).bse.to_numpy()
+    found = robust(fitted(f"{outcome} ~ x", family, n=2000), B=2000, seed=1)
+    assert (found.block_length, found.block_length_method) == (13, "rate")
+    assert found.table.robust_se.to_numpy() == pytest.approx(outside, rel=0.06)
+
+
+def test_whole_series_and_fixed_tiles_match_clustered_errors():
+    rng, unit = np.random.default_rng(0), np.arange(800) // 8
+    x, error = rng.normal(size=(2, 100))[:, unit] + rng.normal(size=(2, 800))
+    data = pd.DataFrame({"x": x, "y": x + error, "unit": unit}).sample(frac=1, random_state=0)
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": data.unit}}
+    outside = smf.ols("y ~ center(x)", data).fit(**options).bse.to_numpy()
+    fit, shared = gdpar.gdpar("y ~ x", data, seed=1), {"B": 2000, "seed": 1}
+    results = [
+        robust(fit, data, series="unit", block_length=8, **shared),
+        robust(fit, data, index="unit", block_length=1, **shared),
+        spatial(fit, None, divmod(data.unit, 10), 10, random_origin=False, **shared),
+    ]
+    for result in results:
+        assert result.n_blocks == pytest.approx(100)
+        assert result.table.robust_se.to_numpy() == pytest.approx(outside, rel=0.06)
+
+
+def test_intervals_cover_under_serial_dependence():
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(150):
+        x, error = ar1(rng, (2, 200), 0.6)
+        found = robust(quick({"x": x, "y": x + error}, formula="y ~ x"), seed=rng).table
+        truth = [x.mean(), 1]
+        hits.append((found.ci_lower < truth) & (found.ci_upper > truth))
+    assert np.mean(hits) > 0.86
+
+
+def test_mcmc_refits_agree_with_modes_on_the_same_resamples():
+    fit = fitted("count ~ x", "poisson")
+    modes, means = robust(fit, B=12, seed=1), robust(fit, B=12, seed=1, iter_sampling=1000)
+    assert (modes.refit, means.refit) == ("newton", "mcmc")
+    assert ((modes.replicates - means.replicates).abs().max() < 0.15 * modes.table.model_se).all()
+    assert means.refit_diagnostics["max_rhat"] < 1.05 < 500 < means.refit_diagnostics["min_ess_bulk"]
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="R-hat above"):
+        short = robust(fit, B=3, seed=1, iter_warmup=20, iter_sampling=6, adapt_delta=0.9)
+    assert short.B_ok == 3
+
+
+def test_mcmc_is_chosen_when_mode_and_mean_disagree():
+    x = np.random.default_rng(0).normal(size=60)
+    fit = quick({"x": x, "y": x > 0}, formula="y ~ x", family="bernoulli", iter_sampling=1000)
+    with warnings.catch_warnings(action="ignore", category=gdpar.GdparDiagnosticWarning):
+        found = robust(fit, B=3, seed=1)
+    assert found.mode_gap > 0.3 and found.refit == "mcmc"
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_every_shape_of_fit_is_served(name):
+    fit, coords = shaped(name), table()[["x", "z"]].rank()
+    for found in (
+        robust(fit, block_length="auto", B=8, seed=1, refit="newton"),
+        spatial(fit, coords=coords, B=8, seed=1, refit="newton"),
+    ):
+        assert found.B_ok == 8 and (found.table.robust_se > 0).all()
+        expected = fit.summary().loc[found.table.index, "mean"].to_numpy()
+        assert found.table.estimate.to_numpy() == pytest.approx(expected)
+    assert gdpar.gdpar_dependence_diagnostic(fit, coord=fit.p, randomize_seed=1).n == 240
+
+
+def test_other_estimators_and_saved_fits_give_the_same_errors(tmp_path):
+    fitted().save(tmp_path / "fit.npz")
+    others = [
+        gdpar.load_fit(tmp_path / "fit.npz"),
+        gdpar.gdpar("y ~ x", series(), method="laplace", seed=1),
+        gdpar.gdpar_eb("y ~ x", series(), seed=1),
+    ]
+    for refit, B, tolerance in (("auto", 199, 0.01), ("mcmc", 5, 0.15)):
+        expected = robust(fitted(), B=B, seed=1, refit=refit).table.robust_se.to_numpy()
+        for fit in others:
+            found = robust(fit, B=B, seed=1, refit=refit).table.robust_se.to_numpy()
+            assert found == pytest.approx(expected, rel=tolerance)
+
+
+def test_units_change_only_the_units():
+    data = series().assign(x=series().x * 1e9, y=series().y * 1e-3 + 1e5)
+    found = robust(gdpar.gdpar("y ~ x", data, seed=1), seed=1).table.robust_se.to_numpy()
+    expected = robust(fitted(), seed=1).table.robust_se.to_numpy() * [1e-3, 1e-12]
+    assert found == pytest.approx(expected, rel=0.01)
+
+
+def test_a_group_that_a_resample_misses_gets_its_prior():
+    data = table().assign(site=np.r_[["rare"] * 2, table().site[2:]])
+    found = robust(quick(data, formula="y ~ x", group="site"), seed=1)
+    assert found.B_ok == 199 and np.isfinite(found.table.loc["theta_ref[rare]"]).all()
+
+
+def test_the_automatic_rules_read_scores_or_residuals():
+    rng = np.random.default_rng(0)
+    x, error = ar1(rng, (2, 2000), 0.9)
+    signs = rng.choice([-1, 1], 2000)  # hide the dependence from the residuals, not the slope
+    fit = quick({"x": signs * x, "y": signs * (x + error)}, formula="y ~ x")
+    by_scores, by_residuals = (
+        robust(fit, block_length="auto", residual_type=type, seed=1) for type in (None, "response")
+    )
+    assert by_scores.block_length > 3 * by_residuals.block_length
+    assert by_scores.block_length_method == "auto"
+    for type in (None, "pearson"):
+        with warnings.catch_warnings(action="ignore", category=gdpar.GdparDiagnosticWarning):
+            found = spatial(fitted("patchy ~ x"), None, COORDS, "auto", type, seed=1)
+        assert found.block_size_method == "auto" and found.table.se_ratio["theta_ref"] > 2
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="blocks is only"):
+        small = spatial(quick(series()[:30], formula="y ~ x"), None, COORDS[:30], "auto", seed=1)
+    assert (small.block_size, small.block_size_method) == (2, "rate")
+
+
+def test_failed_resamples_are_counted_and_reported(monkeypatch):
+    calls, maximise = iter(range(100)), Newton.maximise
+
+    class Flaky(Newton):
+        def maximise(self, *arguments):
+            if next(calls, 0) % 4 == 0:
+                raise gdpar.GdparNumericalError("It did not converge. Details.")
+            return maximise(self, *arguments)
+
+    monkeypatch.setattr(refits, "Newton", Flaky)
+    monkeypatch.setattr(batch, "STEPS", 0)
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="25 of 100 resamples failed.*converge"):
+        found = robust(fitted(), B=100, seed=1)
+    assert (found.B_ok, len(found.replicates), found.refit_diagnostics["n_failed"]) == (75, 75, 25)
+    assert found.warnings[0] in repr(found)
+    with pytest.raises(gdpar.GdparNumericalError, match="Fewer than two"):
+        robust(fitted(), B=5)
+
+
+def test_a_single_block_gives_no_error_estimate():
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="cannot be estimated"):
+        found = spatial(fitted(), coords=COORDS, block_size=1)
+    assert found.n_tiles == 1 and found.to_frame().robust_se.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (robust, {"object": series()}, "fitted model"),
+        (robust, {"B": 1}, "`B`"),
+        (robust, {"block_length": 401}, "block_length"),
+        (robust, {"block_length": "automatic"}, "block_length"),
+        (robust, {"residual_type": "pearson"}, "serves only"),
+        (robust, {"type": "stationary"}, "type"),
+        (robust, {"refit": "newton", "chains": 2}, "chains"),
+        (robust, {"adapt_delat": 0.9}, "Did you mean 'adapt_delta'"),
+        (robust, {"n_jobs": 0}, "n_jobs"),
+        (robust, {"data": series()[:100]}, "100 rows"),
+        (spatial, {}, "coords"),
+        (spatial, {"coords": COORDS.assign(east=2.0)}, "constant"),
+        (spatial, {"coords": COORDS, "block_size": 10**6}, "block_size"),
+        (spatial, {"coords": COORDS, "scheme": "moving", "random_origin": False}, "random_origin"),
+    ],
+)
+def test_bad_input(function, arguments, message):
+    with pytest.raises(gdpar.GdparInputError, match=message):
+        function(**{"object": fitted()} | arguments)
