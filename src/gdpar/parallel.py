@@ -24,6 +24,7 @@ def repeat(
     n_jobs: int | None = None,
     description: str = "Working",
     verbose: bool = True,
+    on_result: Callable[[Result], None] | None = None,
 ) -> list[Result]:
     """``task(item, generator)`` for each item, in order.
 
@@ -38,6 +39,7 @@ def repeat(
             unless ``joblib.parallel_config`` says otherwise, as it does for a Dask cluster.
         description: The label of the progress bar.
         verbose: Whether to show that bar.
+        on_result: Called in the caller with each result, as soon as those before it are in.
     """
     from joblib import Parallel, delayed
 
@@ -55,6 +57,8 @@ def repeat(
     ):
         for result, caught in Parallel(n_jobs and int(n_jobs), return_as="generator")(jobs):
             results.append(result)
+            if on_result is not None:
+                on_result(result)
             found |= {(type(warning), str(warning)): warning for warning in caught}
             bar.update()
     for warning in found.values():

@@ -4,6 +4,7 @@ import io
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import stanli
@@ -75,6 +76,20 @@ class Engine:
         )
         return dict(zip(fit.names, fit.draws()[:, 0].T, strict=True))
 
+    def unconstrain(self, values: dict[str, Array]) -> Array:
+        """The point for the parameters among ``values``; other names are passed over."""
+        declared = {name.split(".")[0].split("[")[0] for name in self._model.constrained_names}
+        try:
+            return self._model.unconstrain({k: v for k, v in values.items() if k in declared})
+        except ValueError as error:
+            raise GdparInputError(f"Stan cannot use the parameters' values: {error}") from None
+
+    def sample_saved(self, nuts: Nuts) -> tuple[dict[str, Array], dict[str, Array]]:
+        """From Stan's own starts: every saved quantity and the stats, each (chains, draws)."""
+        fit = self._fit(nuts, None, None, Progress(0, "", visible=False))
+        chains = Chains.from_columns(fit.sampler_stats, fit.draws())
+        return dict(zip(fit.names, np.moveaxis(chains.points, 2, 0), strict=True)), chains.stats
+
     def log_density(self, point: Array) -> tuple[float, Array]:
         try:
             return self._model.log_prob_grad(point)
@@ -97,9 +112,13 @@ class Engine:
             return self._run(nuts, inits, inv_metric, bar)
 
     def _run(self, nuts: Nuts, inits: Array, inv_metric: Array | None, bar: Progress) -> Chains:
+        fit = self._fit(nuts, inits, inv_metric, bar)
+        return Chains.from_columns(fit.sampler_stats, fit.draws()[..., : self._dim])
+
+    def _fit(self, nuts: Nuts, inits: Array | None, inv_metric: Array | None, bar: Progress) -> Any:
         try:
             with redirect_stdout(_Console(bar)) if bar.visible else nullcontext():
-                fit = self._model.sample(
+                return self._model.sample(
                     chains=nuts.chains,
                     seed=nuts.seed,
                     warmup=nuts.warmup,
@@ -117,4 +136,3 @@ class Engine:
                 )
         except RuntimeError as error:
             raise GdparNumericalError(f"The sampler could not run: {error}") from None
-        return Chains.from_columns(fit.sampler_stats, fit.draws()[..., : self._dim])

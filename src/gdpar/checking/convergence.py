@@ -70,14 +70,14 @@ def diagnose(
         divergent_relative=float(divergent.mean()),
         treedepth_saturated=int(saturated.sum()),
         treedepth_relative=float(saturated.mean()),
-        efmi_min=float(np.fmin.reduce(_efmi(stats["energy"]))) if "energy" in stats else np.nan,
+        efmi_min=float(np.fmin.reduce(efmi(stats["energy"]))) if "energy" in stats else np.nan,
         summary=pd.DataFrame(columns, index=pd.Index(labels, name="variable")),
     )
     messages = (*_mixing_faults(figures, mixing), *_sampler_faults(figures, max_treedepth))
     return replace(figures, messages=messages)
 
 
-def _efmi(energy: Array) -> Array:
+def efmi(energy: Array) -> Array:
     """Each chain's energy Bayesian fraction of missing information."""
     with np.errstate(all="ignore"):
         centred = energy - energy.mean(axis=1, keepdims=True)

@@ -1,0 +1,172 @@
+"""Simulation-based calibration of gdpar's own fits. Prints the table of docs/calibration.md.
+
+    python benchmarks/calibration.py FOLDER [--trials 200] [--cores 1] [--only SCENARIO ...]
+
+Trials are kept in FOLDER as they end, so the same command resumes a run that was stopped.
+"""
+
+import argparse
+import re
+import sys
+import time
+import zlib
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+import gdpar
+from gdpar.calibration.ranks import ALPHA, holm
+from gdpar.families.registry import FAMILIES
+from gdpar.inference import nuts
+from gdpar.model.likelihood import Likelihood
+
+SAMPLERS = {"independence": "Indep.", "nuts": "NUTS", "nuts, rerun": "Rerun"}
+LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
+QUADRATIC = gdpar.W_basis("polynomial", degree=2)
+# The default priors reach means and dispersions at which Tweedie's series takes seconds to fit.
+SHORT_SERIES = gdpar.gdpar_prior(
+    theta_ref="normal(0.5, 0.5)",
+    sigma_a="normal(0, 0.5)",
+    phi="lognormal(0, 0.5)",
+    priors_by_kind={"power_p": "uniform(1.2, 1.8)"},
+)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """``model`` and ``sampling`` are arguments of `gdpar`.
+
+    With ``merged``, the fit must see fewer rows than the data have. ``careful`` starts NUTS at
+    the settings of its first rerun, which fits otherwise reach too rarely to be tested.
+    """
+
+    formula: object
+    model: dict = field(default_factory=dict)
+    n: int = 60
+    sampling: dict = field(default_factory=dict)
+    merged: bool = False
+    careful: bool = False
+
+
+def of_family(name):
+    if name == "tweedie":
+        return Scenario("y ~ x1 + x2", {"family": name, "prior": SHORT_SERIES}, n=30)
+    trials = {"trials": "m"} if FAMILIES[name].needs_trials else {}
+    return Scenario("y ~ x1 + x2", {"family": name, **trials})
+
+
+GROUPS, NUTS = {"group": "~ g"}, {"sampler": "nuts"}
+POISSON, BERNOULLI = {"family": "poisson"}, {"family": "bernoulli"}
+STRUCTURES = {
+    "groups": Scenario("y ~ x1 + x2", GROUPS),
+    "groups, poisson": Scenario("y ~ x1 + x2", GROUPS | POISSON),
+    "group covariates": Scenario("y ~ x1", GROUPS | {"group_covariates": "~ z"}),
+    "b": Scenario("y ~ a(x1) + b(x2)"),
+    "b with groups": Scenario("y ~ a(x1) + b(x2)", GROUPS),
+    "W": Scenario("y ~ a(x1) + W(x2)", {"W": QUADRATIC}),
+    "W with groups": Scenario("y ~ a(x1) + W(x2)", GROUPS | {"W": QUADRATIC}),
+    "modelled sigma": Scenario(gdpar.gdpar_bf("y ~ a(x1)", "sigma ~ a(x2)")),
+    "modelled pi, zip": Scenario(gdpar.gdpar_bf("y ~ a(x1)", "pi ~ a(x2)"), {"family": "zip"}),
+    "p = 2": Scenario("cbind(y, y2) ~ x1 + x2", {"family": ["gaussian", "poisson"]}),
+    "smooth": Scenario("y ~ x1 + s(x2, k=6)"),
+    "smooth, bernoulli": Scenario("y ~ s(x2, k=6)", BERNOULLI),
+}
+LATENT_FIELDS: dict[str, Scenario] = {}
+SHORTCUTS = {
+    "independence Metropolis": Scenario("y ~ x1 + x2", POISSON, 200, {"sampler": "independence"}),
+    "tuned NUTS": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS),
+    "careful rerun": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS, careful=True),
+    "merged rows": Scenario("y ~ f", GROUPS | BERNOULLI, 400, merged=True),
+    "sufficient statistics": Scenario("y ~ x1 + x2 + offset(x3)", GROUPS, 400, merged=True),
+    "sufficient statistics by group": Scenario("y ~ a(x1) + b(x2)", GROUPS, 400, merged=True),
+}
+SCENARIOS = {name: of_family(name) for name in FAMILIES} | STRUCTURES | LATENT_FIELDS | SHORTCUTS
+
+
+def template(scenario):
+    """Covariates, and the outcomes from which the default priors take their centres and scales."""
+    rng, n = np.random.default_rng(0), scenario.n
+    data = pd.DataFrame(rng.standard_normal((n, 3)), columns=["x1", "x2", "x3"])
+    data["g"], data["m"] = np.arange(n) % 6, rng.integers(1, 9, n)
+    data["z"], data["f"] = rng.standard_normal(6)[data.g], rng.choice(["u", "v", "w"], n)
+    eta = (0.6 + 0.4 * data.x1 - 0.3 * data.x2).to_numpy()
+    names = np.atleast_1d(scenario.model.get("family", "gaussian"))
+    for column, name in zip(("y", "y2"), names, strict=False):
+        family = FAMILIES[name]
+        etas = [eta, *(LATER[slot] for slot in family.slots[1:])]
+        data[column] = family.rng(etas, rng, data.m.to_numpy())
+    return data
+
+
+def calibrate(name, folder, trials, cores):
+    scenario = SCENARIOS[name]
+    with patch.object(nuts, "ATTEMPTS", nuts.ATTEMPTS[1:]) if scenario.careful else nullcontext():
+        result = gdpar.gdpar_sbc(
+            scenario.formula,
+            template(scenario),
+            n_sims=trials,
+            sample_kwargs=scenario.sampling,
+            cores=1 if scenario.careful else cores,  # other processes would not see the patch
+            seed=zlib.crc32(name.encode()),
+            progress_bar=True,
+            output_csv=folder / (re.sub(r"\W+", "_", name) + ".csv"),
+            resume=True,
+            **scenario.model,
+        )
+    problem = result.trials.study.problem
+    assert not scenario.merged or Likelihood(problem.model, problem.rows).size < scenario.n / 2
+    return result
+
+
+def report(results):
+    """Holm's adjustment runs over every quantity of every scenario."""
+    tests = pd.concat({name: result.tests for name, result in results.items()})
+    tests["overall"] = holm(tests["p"].to_numpy())
+    header = ["Scenario", "Quantities", "Smallest p", "For", "Holm, own", "Holm, all"]
+    header += [*SAMPLERS.values(), "Unconverged", "Errors", "Verdict"]
+    lines = [header, ["---"] * len(header)]
+    for name, result in results.items():
+        own, table = tests.loc[name], result.table
+        worst = own["p"].idxmin()
+        shares = dict(result.samplers)
+        if SCENARIOS[name].careful:
+            shares["nuts, rerun"] = shares.pop("nuts", 0) + shares.get("nuts, rerun", 0)
+        unconverged = table[table["warning_code"] % 4 > 0]["trial"].nunique()
+        rates = [*(shares.get(key, 0) for key in SAMPLERS), unconverged / table["trial"].nunique()]
+        verdict = "fail" if own["overall"].min() < ALPHA else "pass"
+        lines.append(
+            [
+                *(name, str(len(own)), f"{own['p'][worst]:.2g}", f"`{worst}`"),
+                *(f"{own[column][worst]:.2g}" for column in ("p_adjusted", "overall")),
+                *(f"{100 * rate:.3g}%" for rate in (*rates, result.failed)),
+                "inconclusive" if result.verdict == "inconclusive" else verdict,
+            ]
+        )
+    print("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+    print(f"\n{len(tests)} quantities; the smallest adjusted p is {tests['overall'].min():.2g}.")
+    return all(cells[-1] == "pass" for cells in lines[2:])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--only", nargs="+", choices=list(SCENARIOS), metavar="SCENARIO")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    results = {}
+    for name in options.only or SCENARIOS:
+        start = time.process_time()
+        result = results[name] = calibrate(name, options.folder, options.trials, options.cores)
+        seconds, p = time.process_time() - start, result.tests["p_adjusted"].min()
+        print(f"{name}: {result.verdict}, adjusted p {p:.2g}, {seconds:.0f} s", file=sys.stderr)
+    return 0 if report(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

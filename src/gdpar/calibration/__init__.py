@@ -1,0 +1,1 @@
+"""Simulation-based calibration: do the true values rank uniformly among the draws?"""

@@ -1,0 +1,99 @@
+"""Calibration of a user's Stan program against the user's generator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gdpar import checks
+from gdpar.arrays import Array
+from gdpar.backends.base import Nuts, Program, build
+from gdpar.calibration.study import LOG_LIK, Sampled, Simulation, UserGenerator, is_under, scalars
+from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.files import as_path
+from gdpar.geometry.arguments import known_keys
+
+_SAMPLING = {
+    "chains": 4,
+    "iter_warmup": 1000,
+    "iter_sampling": 1000,
+    "adapt_delta": 0.8,
+    "max_treedepth": 10,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class StanStudy:
+    """A `Study`. It holds the program's text, since a worker may not see the file."""
+
+    code: str
+    measured: Mapping[str, type]
+    fixed: Mapping[str, Any]
+    nuts: Nuts
+    generator: UserGenerator
+
+    @classmethod
+    def of(
+        cls, path: Any, measured: Any, fixed: Any, sampling: Any, generator: UserGenerator | None
+    ) -> "StanStudy":
+        if generator is None:
+            checks.reject("prior_predictive_fun", None, "given along with `posterior_stan_file`")
+        try:
+            code = as_path(path, "posterior_stan_file").read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise GdparInputError(f"Cannot read `posterior_stan_file`: {error}.") from error
+        kinds = list(measured.values()) if isinstance(measured, Mapping) else []
+        if not kinds or not all(kind is int or kind is float for kind in kinds):
+            checks.reject("measured_data", measured, "a dict such as {'y': float, 'k': int}")
+        if not isinstance(fixed, Mapping | None):
+            checks.reject("additional_posterior_model_data", fixed, "a dict")
+        given = _SAMPLING | known_keys("sample_kwargs", sampling, _SAMPLING)
+        nuts = Nuts(
+            chains=checks.count("chains", given["chains"], high=1000),
+            warmup=checks.count("iter_warmup", given["iter_warmup"], low=0),
+            draws=checks.count("iter_sampling", given["iter_sampling"]),
+            adapt_delta=checks.number("adapt_delta", given["adapt_delta"], 0.5, 0.999),
+            max_treedepth=checks.count("max_treedepth", given["max_treedepth"], high=30),
+        )
+        arrays = {name: np.asarray(value) for name, value in (fixed or {}).items()}
+        return cls(code, dict(measured), arrays, nuts, generator)
+
+    @property
+    def n_draws(self) -> int:
+        return self.nuts.chains * self.nuts.draws
+
+    def _engine(self, data: dict[str, Any]) -> Any:
+        return build("stanli", Program(self.code, {**self.fixed, **data}, {}))
+
+    def simulate(self, seed: int) -> Simulation:
+        """The program's own ``log_lik`` at the true parameters is the truth of that quantity."""
+        given, data = self.generator(seed, self.measured)
+        for name, kind in self.measured.items():
+            typed = data[name].astype(np.int32 if kind is int else float)
+            if (typed != data[name]).any():
+                raise GdparNumericalError(f"The simulated {name!r} does not fit a {kind.__name__}.")
+            data[name] = typed
+        engine = self._engine(data)
+        saved = _with_total(engine.constrain(engine.unconstrain(given)[None]))
+        truth = {label: value for label, value in scalars(given).items() if label in saved}
+        truth = {label: value for label, value in truth.items() if not is_under(label, [LOG_LIK])}
+        if LOG_LIK in saved:
+            truth[LOG_LIK] = float(saved[LOG_LIK][0])
+        return Simulation(truth, data)
+
+    def fit(self, data: dict[str, Any], seed: int, doublings: int) -> Sampled:
+        nuts = replace(self.nuts, draws=self.nuts.draws << doublings, seed=seed)
+        draws, stats = self._engine(data).sample_saved(nuts)
+        return Sampled(_with_total(draws), stats, "nuts", nuts.max_treedepth)
+
+    def prior_sds(self, seed: int) -> dict[str, float]:
+        return self.generator.sds(seed, self.measured)
+
+    def describe(self) -> dict[str, Any]:
+        return {"code": self.code, "data": dict(self.fixed), "sampler": vars(self.nuts)}
+
+
+def _with_total(saved: dict[str, Array]) -> dict[str, Array]:
+    terms = [saved.pop(label) for label in list(saved) if is_under(label, [LOG_LIK])]
+    return saved | ({LOG_LIK: np.sum(terms, axis=0)} if terms else {})
