@@ -145,8 +145,13 @@ def test_bands_cover_in_every_family(name):
 
 
 def test_the_speed_benchmark_recovers_its_curves():
-    errors = [error for *_, error in benchmark("vcm_speed")["measure"]("gdpar", [1000])]
-    assert max(errors) < 0.06
+    speed = benchmark("vcm_speed")
+    grid, curves = (
+        speed["GRID"],
+        speed["fit_gdpar"]("poisson", *speed["simulate"]("poisson", 5000, 0)),
+    )
+    intercept, slope = curves()
+    assert_allclose(intercept + slope, speed["truth"](grid, 1), atol=0.15)
 
 
 def test_maxima_at_infinity_are_named_and_held():

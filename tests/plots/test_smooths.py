@@ -14,5 +14,6 @@ def test_each_smooth_gets_a_panel(path):
     assert_allclose(line.lines[0].get_xydata(), fit.curve("s($x_$)")[["z", "fit"]])
     assert (surface.get_xlabel(), surface.get_ylabel()) == ("x1", "x2")
     assert fit.plot_smooths("te(x1, x2)").get_title() == surface.get_title()
+    assert not any("basis" in t.get_text() for t in fit.plot_coefficients().get_yticklabels())
     with pytest.raises(gdpar.GdparInputError, match="`terms`"):
         fit.plot_smooths([])

@@ -38,6 +38,7 @@ def plot_coefficients(
     """
     if labels is None:
         shared = [p for p in fit.posterior.parameters if "group" not in p.axes and not p.derived]
+        shared = [p for p in shared if not p.is_basis]
         labels = [x for p in [p for p in shared if p.axes] or shared for x in p.labels]
     names, draws = _chosen(fit, labels)
     ax = canvas.forest(ax, names, ends := canvas.intervals(draws, level))

@@ -37,7 +37,8 @@ def summary(fit: Fit) -> pd.DataFrame:
     columns = {name: fit.posterior.mixing[name] for name in SUMMARY_COLUMNS}
     table = NotedFrame(columns, index=fit.posterior.labels)
     if any(parameter.is_basis for parameter in fit.posterior.parameters):
-        table = table[[not p.is_basis for p in fit.posterior.parameters for _ in p.draws]]
+        shown = [not p.is_basis for p in fit.posterior.parameters for _ in p.draws]
+        table = NotedFrame(table[shown])
     if found := notes(fit):
         table.attrs["notes"] = found
     return table
