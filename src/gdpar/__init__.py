@@ -18,6 +18,9 @@ _EXPORTS = {
     "audits.contraction": ["gdpar_contraction_diagnostic"],
     "penalised.fit": ["VcmFit"],
     "calibration.sbc": ["gdpar_sbc"],
+    "composition.sampler": ["gdpar_sampler"],
+    "composition.augmentation": ["draw_latents", "working_response"],
+    "composition.validation": ["validate_composition"],
     "results.fit": ["Fit"],
     "results.refit": ["gdpar_prior_predict"],
     "checking.loo": ["gdpar_loo"],
@@ -58,6 +61,7 @@ _EXPORTS = {
     "dependence.temporal": ["gdpar_dependence_diagnostic"],
     "dependence.spatial": ["gdpar_spatial_dependence_diagnostic"],
     "dependence.robust": ["gdpar_dependence_robust", "gdpar_spatial_dependence_robust"],
+    "validity.report": ["gdpar_validity"],
     "errors": [
         "GdparDiagnosticWarning",
         "GdparError",

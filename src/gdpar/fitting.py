@@ -1,12 +1,13 @@
 """`gdpar`, the function that fits a model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
 from gdpar import checks, limits
 from gdpar.arrays import Seed
 from gdpar.checking.information import information_warnings
+from gdpar.composition.callback import replay
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnsupportedFeatureError, warn
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import sample
@@ -26,6 +27,7 @@ PATH_ARGUMENTS = {
         *("prior", "method", "sampler", "backend", "chains", "iter_sampling", "iter_warmup"),
         *("thin", "adapt_delta", "max_treedepth", "parallel_chains", "refresh", "parametrization"),
         *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref", "aggregation")),
+        "callback",
     ),
     "vcm": ("draws", "unconditional"),
 }
@@ -69,6 +71,7 @@ def gdpar(
     seed: Seed = None,
     refresh: int = 100,
     verbose: bool = True,
+    callback: Callable[[Any], Any] | None = None,
 ) -> Fit:
     """Fit eta = θ[g] + a(x) + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset.
 
@@ -116,12 +119,16 @@ def gdpar(
         seed: A whole number or NumPy generator, to repeat a fit exactly.
         refresh: NUTS iterations between updates of the progress bar; 0 hides the bar.
         verbose: Show progress, and warn of parameters that the data inform only weakly.
+        callback: Called with each draw of the finished run: its ``chain``, ``index``, ``params``
+            and ``train`` (eta). After a true result, the fit keeps the draws up to that index.
     """
     call = dict(locals())
-    del call["data"]
+    del call["data"], call["callback"]  # a fit holds no code, so that it can be saved
+    if callback is not None and not callable(callback):
+        checks.reject("callback", callback, "a function of one draw")
     if checks.choice("path", path, ("bayes", "vcm", "hyper")) == "hyper":
         raise GdparUnsupportedFeatureError(f'path="{path}" is not available; use path="bayes".')
-    _refuse_other_paths(call)
+    _refuse_other_paths(call | {"callback": callback})
     if path == "vcm":
         from gdpar.penalised.fit import fit_vcm
 
@@ -136,6 +143,8 @@ def gdpar(
         )
         posterior = Posterior.of(Likelihood(problem.model, problem.rows))
         sampled = sample(posterior, problem.design, settings, generator)
+        if callback is not None:
+            sampled = replay(sampled, problem.rows, callback)
         found = [
             *map(GdparDiagnosticWarning, sampled.diagnostics.messages),
             *information_warnings(posterior, sampled, settings.verbose),

@@ -9,7 +9,6 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.calibration.study import (
-    DOUBLINGS,
     LOG_LIK,
     PRIOR_DRAWS,
     Sampled,
@@ -28,7 +27,7 @@ from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive
-from gdpar.results.refit import Refitter
+from gdpar.results.refit import redraw
 
 LARGEST_COUNT = 2**31 - 1  # Stan's integers
 RERUN = "nuts, rerun"
@@ -36,32 +35,20 @@ RERUN = "nuts, rerun"
 
 @dataclass(frozen=True, eq=False)
 class ModelStudy:
-    """A `Study`. ``refitters`` has the estimator for each doubling of the draws."""
+    """A `Study` that fits by the route that `gdpar` takes with these ``settings``."""
 
     problem: Problem
     anchor: Any
     settings: Settings
-    refitters: tuple[Refitter, ...]
     generator: UserGenerator | None
 
-    @classmethod
-    def of(
-        cls,
-        problem: Problem,
-        anchor: Any,
-        settings: Settings,
-        estimator: Callable[[Settings], Refitter],
-        generator: UserGenerator | None,
-    ) -> "ModelStudy":
-        if problem.rows.weights is not None and (problem.rows.weights != 1).any():
+    def __post_init__(self) -> None:
+        if (weights := self.problem.rows.weights) is not None and (weights != 1).any():
             raise GdparInputError(
                 "A weighted likelihood describes no way of generating data, so it cannot be "
                 "calibrated. Remove `weights`, and repeat rows instead.",
                 argument="weights",
             )
-        lengths = (settings.draws << times for times in range(DOUBLINGS + 1))
-        refitters = tuple(estimator(replace(settings, draws=length)) for length in lengths)
-        return cls(problem, anchor, settings, refitters, generator)
 
     @property
     def n_draws(self) -> int:
@@ -147,7 +134,8 @@ class ModelStudy:
         learned = calibrate(design.spec, model.families, rows, model.declared, self.anchor)
         start = build_model(design, model.families, rows, model.declared, learned)[0].start
         problem = replace(self.problem, rows=rows, model=replace(model, start=start))
-        draws, _ = self.refitters[doublings](problem, np.random.default_rng(seed))
+        settings = replace(self.settings, draws=self.settings.draws << doublings)
+        draws, _ = redraw(settings, problem, np.random.default_rng(seed))
         run, found = draws.run, self._quantities(draws.values, data)
         return Sampled(
             {label: row.reshape(run.values.shape[1:]) for label, row in found.items()},
@@ -173,7 +161,6 @@ class ModelStudy:
             "model": self.problem.design.spec.to_state(),
             "families": [family.to_state() for family in model.families],
             "priors": model.prior.used,
-            "estimator": getattr(self.refitters[0], "func", self.refitters[0]).__name__,
             "sampler": vars(replace(self.settings, parallel_chains=1)),
             "rows": [[vars(slot) for slot in rows.slots], rows.group, rows.trials],
         }

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -26,7 +25,7 @@ from gdpar.inference.settings import read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import prepare
 from gdpar.results.fit import Fit
-from gdpar.results.refit import MODEL_ARGUMENTS, redraw
+from gdpar.results.refit import MODEL_ARGUMENTS
 from gdpar.spec.resolve import left_side
 from gdpar.threads import single_blas_thread
 
@@ -148,18 +147,22 @@ def _study(call: Mapping[str, Any]) -> Study:
         )
     sampling = known_keys("sample_kwargs", call["sample_kwargs"], SAMPLING)
     own = {name: p.default for name, p in signature(gdpar).parameters.items()}
-    estimator: Any = partial(partial, redraw)
     if not isinstance(formula, Fit):
         own |= model | {"formula": formula}
         problem = prepare(own, _template(own, data))
+    elif type(formula) is not Fit or formula.path != "bayes":
+        raise GdparInputError(
+            "Only a full Bayesian fit has a proper prior for every parameter to draw from. "
+            "Pass the formula and data, to calibrate that fit of the same model."
+        )
     elif data is None and not model:
-        problem, estimator = formula.problem, formula._refitter
+        problem = formula.problem
         reset = SAMPLING if sampling.keys() & {"sampler", "method"} else ()
         own |= {name: value for name, value in formula.call.items() if name not in reset}
     else:
         raise GdparInputError("A fit brings its own model and data. Pass a formula to change them.")
     settings = read_settings(own | {"parallel_chains": 1, "verbose": False} | sampling)
-    return ModelStudy.of(problem, own["anchor"], settings, estimator, generator)
+    return ModelStudy(problem, own["anchor"], settings, generator)
 
 
 def _generator(call: Mapping[str, Any]) -> UserGenerator | None:

@@ -21,7 +21,7 @@ from gdpar.threads import single_blas_thread
 
 _KEYWORDS = [p for p in inspect.signature(gdpar).parameters.values() if p.kind == p.KEYWORD_ONLY]
 _OTHER = {name for names in PATH_ARGUMENTS.values() for name in names} - {*PATH_ARGUMENTS["bayes"]}
-_SHARED = {p.name: p for p in _KEYWORDS if p.name not in ("path", "method", *_OTHER)}
+_SHARED = {p.name: p for p in _KEYWORDS if p.name not in ("path", "method", "callback", *_OTHER)}
 
 
 def gdpar_eb(

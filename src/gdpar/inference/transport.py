@@ -83,6 +83,22 @@ class Transport:
             values[block.span] = value
         return values, log_jacobian
 
+    def invert(self, values: Array) -> Array:
+        """The z that give ``values`` (dim, draws)."""
+        z = np.zeros_like(values)
+        for stage in self.stages:
+            block = stage.block
+            value = (
+                _unbounded(stage, values[block.span]) if stage.is_bounded else values[block.span]
+            )
+            if stage.form == "affine":
+                z[block.span] = (value - stage.centre[:, None]) / stage.spread
+            elif stage.form == "partial":
+                middle, precision = self._partial(stage, z[block.span], values)
+                gap = value - middle if stage.basis is None else stage.basis.T @ (value - middle)
+                z[block.span] = gap * np.sqrt(precision)
+        return self.adopt(z, values)
+
     def _partial(self, stage: Stage, z: Array, values: Array) -> tuple[Array, Array]:
         assert stage.score is not None and stage.cross is not None and stage.curvature is not None
         block, first = stage.block, self.model.n_outer
@@ -147,6 +163,14 @@ def _bounded(stage: Stage, value: Array) -> tuple[Array, Array]:
     if np.isfinite(high - low):
         return low + (high - low) * expit(free), log_expit(free) + log_expit(-free)
     return (low + np.exp(free) if np.isfinite(low) else high - np.exp(free)), free
+
+
+def _unbounded(stage: Stage, value: Array) -> Array:
+    assert stage.block.prior is not None
+    (low, high), (intercept, slope) = stage.block.prior.bounds, stage.squash
+    if np.isfinite(high - low):
+        return (logit((value - low) / (high - low)) - intercept) / slope
+    return (np.log(value - low if np.isfinite(low) else high - value) - intercept) / slope
 
 
 def build_transport(model: Model, centre: Centre) -> Transport:

@@ -1,6 +1,6 @@
 """The log likelihood of the training rows, for many points at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,11 +40,14 @@ class Outcome:
 
 
 class Likelihood:
-    """Built once per set of rows and weights; rows of weight 0 drop out."""
+    """Built once per set of rows and weights; rows of weight 0 drop out.
 
-    def __init__(self, model: Model, rows: Rows) -> None:
+    Without ``merge`` the rows stay as they are, in their order.
+    """
+
+    def __init__(self, model: Model, rows: Rows, merge: bool = True) -> None:
         self.model = model
-        self.outcomes = [_outcome(model, k, rows) for k in range(len(model.families))]
+        self.outcomes = [_outcome(model, k, rows, merge) for k in range(len(model.families))]
         self.size = sum(len(outcome.y) for outcome in self.outcomes)
 
     def __call__(self, values: Array) -> Array:
@@ -66,7 +69,7 @@ class Likelihood:
         return total
 
 
-def _outcome(model: Model, coordinate: int, rows: Rows) -> Outcome:
+def _outcome(model: Model, coordinate: int, rows: Rows, merge: bool) -> Outcome:
     assert rows.y is not None
     family, y, constant = model.families[coordinate], rows.y[coordinate], 0.0
     if family.normal and (transformed := family.transform(y)) is not y:
@@ -76,6 +79,6 @@ def _outcome(model: Model, coordinate: int, rows: Rows) -> Outcome:
         jacobian = family.logpdf(y, etas) - gaussian.logpdf(transformed, etas)
         constant = float(jacobian.sum() if rows.weights is None else jacobian @ rows.weights)
         family, y = gaussian, transformed
-    rows = compress(model, coordinate, rows, y)
+    rows = compress(model, coordinate, rows, y) if merge else replace(rows, y=(y,))
     predictors = tuple(Predictor(model, i, rows) for i in model.slots_of(coordinate))
     return Outcome(family, rows, predictors, constant)
