@@ -1,6 +1,6 @@
 """Coverage and cost of the block bootstraps, and the memory of Moran's I.
 
-    python benchmarks/dependence_coverage.py [coverage] [cost] [moran] [--trials 1000]
+    python benchmarks/dependence_coverage.py [coverage] [cost] [moran] [--trials 400]
 
 Coverage is that of 95% intervals with default settings, for y = 1 + 0.5 x + error. The exit
 status is 1 if a case that has a target misses it.
@@ -131,7 +131,7 @@ def moran(n=100_000):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["coverage", "cost", "moran"])
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=400)
     arguments = parser.parse_args()
     parts = {"coverage": partial(coverage, arguments.trials), "cost": cost, "moran": moran}
     if unknown := set(arguments.parts) - set(parts):

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
+from scipy.spatial.distance import pdist, squareform
 
 import gdpar
 
@@ -15,14 +16,17 @@ def ar1(rng, shape, rho):
 
 @cache
 def series(n=400, rho=0.6, seed=0):
-    """x and the error of ``y`` are AR(1); the error of ``patchy`` is smooth in (east, north)."""
+    """x and the error of ``y`` are AR(1); the error of ``patchy`` is a field, if n <= 400."""
     rng = np.random.default_rng(seed)
     x, error = ar1(rng, (2, n), rho)
     data = pd.DataFrame({"x": x, "y": 1 + 3 * x + error, "t": np.arange(n)})
     data["day"] = pd.date_range("2001-01-01", periods=n)
     data["east"], data["north"] = rng.uniform(0, 20, (2, n))
-    data["patchy"] = x + np.sin(data.east / 2) * np.cos(data.north / 2) + rng.normal(0, 0.5, n)
+    data["patchy"] = x + rng.normal(0, 0.5, n)
     data["count"] = rng.poisson(np.exp(1 + 0.5 * x))
+    if n <= 400:
+        covariance = np.exp(-squareform(pdist(data[["east", "north"]])) / 3)
+        data["patchy"] += np.linalg.cholesky(covariance) @ rng.standard_normal(n)
     return data
 
 

@@ -109,7 +109,9 @@ def test_mcmc_refits_agree_with_modes_on_the_same_resamples():
     modes, means = robust(fit, B=12, seed=1), robust(fit, B=12, seed=1, iter_sampling=1000)
     assert (modes.refit, means.refit) == ("newton", "mcmc")
     assert ((modes.replicates - means.replicates).abs().max() < 0.15 * modes.table.model_se).all()
-    assert means.refit_diagnostics["max_rhat"] < 1.05 < 500 < means.refit_diagnostics["min_ess_bulk"]
+    assert (
+        means.refit_diagnostics["max_rhat"] < 1.05 < 500 < means.refit_diagnostics["min_ess_bulk"]
+    )
     with pytest.warns(gdpar.GdparDiagnosticWarning, match="R-hat above"):
         short = robust(fit, B=3, seed=1, iter_warmup=20, iter_sampling=6, adapt_delta=0.9)
     assert short.B_ok == 3
@@ -143,11 +145,12 @@ def test_other_estimators_and_saved_fits_give_the_same_errors(tmp_path):
         gdpar.gdpar("y ~ x", series(), method="laplace", seed=1),
         gdpar.gdpar_eb("y ~ x", series(), seed=1),
     ]
-    for refit, B, tolerance in (("auto", 199, 0.01), ("mcmc", 5, 0.15)):
-        expected = robust(fitted(), B=B, seed=1, refit=refit).table.robust_se.to_numpy()
-        for fit in others:
-            found = robust(fit, B=B, seed=1, refit=refit).table.robust_se.to_numpy()
-            assert found == pytest.approx(expected, rel=tolerance)
+    errors, few = robust(fitted(), seed=1).table.robust_se, robust(fitted(), B=3, seed=1)
+    for fit in others:
+        assert list(robust(fit, seed=1).table.robust_se) == pytest.approx(list(errors), rel=0.01)
+        means = robust(fit, B=3, seed=1, refit="mcmc").replicates
+        # Four Monte Carlo errors of a mean of 1,000 independent draws.
+        assert ((means - few.replicates).abs().max() < 0.13 * few.table.model_se).all()
 
 
 def test_units_change_only_the_units():

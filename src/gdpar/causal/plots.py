@@ -44,7 +44,7 @@ def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> A
         entries = []
         for chosen, colour, label in ((inside, BLUE, "Overlap"), (~inside, RED, "No overlap")):
             if chosen.any():
-                faint = float(np.clip(60 / n, 0.03, 0.6))
+                faint = float(np.clip(250 / n, 0.03, 0.6))
                 lines = panel.vlines(x[chosen], *ends[chosen, j].T, color=colour, alpha=faint)
                 lines.set(linewidth=1, rasterized=n > 5000)
                 points = panel.scatter(x[chosen], means[chosen, j], color=colour, **dots(4 * n))

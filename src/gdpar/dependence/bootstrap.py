@@ -26,7 +26,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.threads import single_blas_thread
 
 MAX_RESAMPLES = 1_000_000
-MAX_GAP = 0.5  # posterior standard deviations between mode and mean, beyond Monte Carlo error
+MAX_GAP = 0.25  # posterior standard deviations between mode and mean, beyond Monte Carlo error
 FEW_BLOCKS = 10
 
 

@@ -1,0 +1,163 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from scipy.special import expit
+from shaped_fits import SHAPES, quick, table
+from trial_data import arms, bridge, effect, fit_arms, study
+
+import gdpar
+from gdpar import gdpar_causal_bridge as connect
+
+GRID = pd.DataFrame({"x": [-1.0, 0, 1], "z": 0.0, "kind": ["a", "b", "c"]}, index=list("pqr"))
+ANY_OVERLAP = pytest.mark.filterwarnings("ignore:.*lack overlap")
+
+
+def test_a_known_effect_is_recovered_with_the_errors_of_least_squares():
+    found, rows = bridge(), bridge().newdata
+    assert np.sqrt(np.mean((found.cate_mean - effect(rows)) ** 2)) < 0.15
+    sides = [study()[study().arm == arm] for arm in (True, False)]
+    one, other = (smf.ols("y ~ x + z + kind", side).fit().get_prediction(rows) for side in sides)
+    se = np.hypot(one.se_mean, other.se_mean)
+    assert (abs(found.cate_mean - one.predicted_mean + other.predicted_mean) < 0.3 * se).all()
+    # The arms share a seed, so pairing their draws by position would give far less.
+    assert np.diff(found.cate_ci)[:, 0] / 3.92 == pytest.approx(se, rel=0.15)
+
+
+def test_averages_over_all_rows_the_treated_and_the_controls():
+    summary, data = bridge().summary(), study()
+    for name, rows in {"all": data, "treated": data[data.arm], "controls": data[~data.arm]}.items():
+        assert summary.averages.lower[name] < effect(rows).mean() < summary.averages.upper[name]
+    assert summary.averages.lower["treated"] > summary.averages.upper["controls"]
+    draws = bridge().cate_draws
+    assert summary.ate == pytest.approx(draws.mean())
+    assert summary.ate_ci == pytest.approx(np.quantile(draws.mean(axis=1), [0.025, 0.975]))
+    assert bridge().cate_ci == pytest.approx(np.quantile(draws, [0.025, 0.975], axis=0).T)
+    population = bridge().average_draws(population=True)["all"]
+    expected = draws.mean(axis=1).var() + draws.var(axis=1).mean() / (len(data) + 1)
+    assert population.var() == pytest.approx(expected, rel=0.12)
+    elsewhere = connect(*arms(), GRID).summary()
+    assert elsewhere.averages[1:].equals(summary.averages)
+    assert elsewhere.averages.index[0] == "newdata" and elsewhere.ate != summary.ate
+
+
+def test_zero_inflation_can_give_mu_and_the_mean_opposite_effects():
+    fits = fit_arms(gdpar.gdpar_bf("visits ~ a(x)", "pi ~ a(x)"), family="zip")
+    low, high = connect(*fits).summary().ate_ci
+    assert low < -0.4 < high < 0
+    slots = connect(*fits, type="parameters")
+    mu, pi = slots.summary().ate_ci
+    assert 0 < mu[0] < 1 < mu[1] and pi[0] < 0.3 < pi[1]
+    assert slots.cate_draws.shape == (1200, 1200, 2) and slots.cate_ci.shape == (1200, 2, 2)
+    assert (slots.meta["dim_kind"], slots.meta["dim_names"]) == ("K_individual", ["mu", "pi"])
+    assert slots.to_frame().query("slot == 'pi'").cate_mean.tolist() == list(slots.cate_mean[:, 1])
+    low, high = connect(*fits, type="linear_predictor").summary().ate_ci[0]
+    assert low < np.log(4 / 3) < high
+
+
+@ANY_OVERLAP
+@pytest.mark.parametrize("name", SHAPES)
+def test_every_shape_gives_the_difference_of_its_predictions(name):
+    arguments = SHAPES[name]()
+    arguments |= {"trials": 9} if "trials" in arguments else {}
+    fits = [quick(part, **arguments) for part in (table()[:120], table()[120:])]
+    found = connect(*fits)
+    one, other = (fit.predict(table(), "response").mean(axis=0) for fit in fits)
+    assert found.cate_mean == pytest.approx(one - other, abs=1e-9)
+    assert "treated" in found._repr_html_()
+
+
+def test_arms_may_differ_in_estimator_formula_anchor_and_draws():
+    treat = gdpar.gdpar_eb("y ~ s(x) + z + kind", study()[study().arm], seed=2, verbose=False)
+    ctrl = fit_arms("y ~ kind + z + x", method="laplace", anchor="empirical_y")[1]
+    found = connect(treat, ctrl, GRID)
+    assert found.n_draws == 1200
+    assert found.cate_mean == pytest.approx(effect(GRID), abs=0.3)
+
+
+def test_predictions_are_made_afresh_from_any_table():
+    expected = connect(*arms(), GRID, level=0.8)
+    padded = pd.concat([GRID, pd.DataFrame(np.nan, ["s"], GRID.columns)])
+    for rows in (GRID, GRID.to_dict("list"), pl.DataFrame(GRID.to_dict("list")), padded):
+        assert bridge().predict(rows, 0.8, "mean_ci").cate_ci == pytest.approx(expected.cate_ci)
+    assert bridge().predict(GRID, summary="draws") == pytest.approx(expected.cate_draws)
+    assert list(bridge().predict(GRID).to_frame().index) == list("pqr")
+
+
+def test_weights_and_trials_are_kept():
+    found = connect(*fit_arms("hits ~ x", family="binomial", trials="m", weights="w"))
+    rows = found.newdata
+    assert found.cate_mean / rows.m.to_numpy() == pytest.approx(0.2, abs=0.05)
+    assert found.summary().ate == pytest.approx(np.average(found.cate_mean, weights=rows.w))
+    assert found.predict({"x": [0.0]}, trials=100).cate_mean == pytest.approx(20, abs=3)
+
+
+def test_rows_without_overlap_are_flagged():
+    flags, rows = bridge().overlap, bridge().newdata
+    assert flags.overlap.mean() > 0.97
+    assert abs(flags.propensity - expit(0.6 * rows.x)).mean() < 0.05
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="1 of 3 rows lack overlap"):
+        assert list(bridge().predict(GRID.assign(x=[0, 1, 9])).overlap.overlap) == [1, 1, 0]
+    data = study().assign(arm=(study().x + study().z > 0) ^ (study().id < 12))
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="lack overlap"):
+        found = connect(*fit_arms("y ~ x + z", data), {"x": [0, 1.0], "z": [0, 1.0]})
+    assert list(found.overlap.extreme_propensity) == [False, True]
+
+
+def test_a_small_arm_is_no_lack_of_overlap():
+    data = study().assign(arm=study().id < 50)
+    assert not connect(*fit_arms("y ~ x", data)).overlap.extreme_propensity.any()
+
+
+def test_a_group_of_one_arm_alone_is_flagged():
+    data = study()[~(study().arm & (study().site == 0))]
+    with pytest.warns(gdpar.GdparWarning) as caught:
+        found = connect(*fit_arms("y ~ x", data, group="site", method="laplace"))
+    assert gdpar.GdparUnseenGroupWarning in {type(record.message) for record in caught}
+    assert found.overlap.outside_treat[found.newdata.site == 0].all()
+
+
+def test_different_covariates_need_rows():
+    treat, ctrl = arms()[0], arms("y ~ x")[1]
+    with pytest.raises(gdpar.GdparInputError, match="newdata"):
+        connect(treat, ctrl)
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="Only one arm adjusts for kind, z"):
+        assert list(connect(treat, ctrl, GRID).summary().averages.index) == ["newdata"]
+
+
+def test_arms_must_be_separate_samples(tmp_path):
+    treat = arms()[0]
+    treat.save(tmp_path / "fit.npz")
+    for twin in (treat, gdpar.load_fit(tmp_path / "fit.npz")):
+        with pytest.raises(gdpar.GdparInputError, match="same rows"):
+            connect(treat, twin)
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match=f"{study().arm.sum()} rows are in both"):
+        connect(treat, quick(study(), formula="y ~ x + z + kind"))
+
+
+def test_arms_must_predict_one_quantity():
+    counts, normal = arms("visits ~ x", family="poisson")[0], arms("visits ~ x")[1]
+    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="outcomes differ"):
+        connect(counts, arms("y ~ x")[1])
+    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match='type="response"'):
+        connect(counts, normal, type="theta_i")
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="different families"):
+        assert connect(counts, normal).summary().ate < 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"fit_ctrl": None}, "fit_ctrl"),
+        ({"type": "mu"}, "type"),
+        ({"level": 0.9999}, "level"),
+        ({"newdata": GRID[["x", "z"]]}, "fit_treat cannot predict.*'kind'"),
+        ({"newdata": GRID.assign(kind="d")}, "'d'"),
+        ({"newdata": GRID.assign(x=np.nan)}, "missing"),
+        ({"trials": 3}, "trials"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(gdpar.GdparInputError, match=message):
+        connect(**dict(zip(("fit_treat", "fit_ctrl"), arms(), strict=True)) | arguments)
