@@ -7,7 +7,7 @@ from gdpar import GdparDiagnosticWarning, GdparInputError
 from gdpar.parallel import repeat
 
 
-@pytest.mark.parametrize("backend", ["sequential", "loky"])
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
 def test_streams_and_warnings_do_not_depend_on_the_workers(backend):
     def task(item, generator):
         if item % 2:

@@ -1,7 +1,9 @@
 """The runner for repeated work, such as folds, resamples and refits."""
 
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,12 +51,7 @@ def repeat(
     jobs = (delayed(_run)(task, *job) for job in zip(items, root.spawn(len(items)), strict=True))
     results: list[Result] = []
     found: dict[tuple[type, str], Any] = {}
-    # Tasks on threads leave these process-wide settings out of order, so restore them here too.
-    with (
-        warnings.catch_warnings(),
-        single_blas_thread(),
-        progress(len(items), description, checks.flag("verbose", verbose)) as bar,
-    ):
+    with progress(len(items), description, checks.flag("verbose", verbose)) as bar:
         for result, caught in Parallel(n_jobs and int(n_jobs), return_as="generator")(jobs):
             results.append(result)
             if on_result is not None:
@@ -69,6 +66,48 @@ def repeat(
 def _run(
     task: Callable[[Item, np.random.Generator], Result], item: Item, seed: np.random.SeedSequence
 ) -> tuple[Result, list[Any]]:
-    with warnings.catch_warnings(record=True, action="always") as caught, single_blas_thread():
-        result = task(item, np.random.default_rng(seed))
-    return result, [record.message for record in caught or ()]
+    with _PROCESS.task() as caught:
+        return task(item, np.random.default_rng(seed)), caught
+
+
+class _Process:
+    """Warning filters and BLAS threads belong to the process, but a worker runs tasks on threads.
+
+    So the first task to start sets both, the last to end restores them, and each warning goes to
+    the task on whose thread it arose.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.settings = threading.Lock(), ExitStack()
+        self.running: list[tuple[int, list[Any]]] = []
+
+    @contextmanager
+    def task(self) -> Iterator[list[Any]]:
+        caught: list[Any] = []
+        with self.lock:
+            if not self.running:
+                self._take_over()
+            self.running = [(threading.get_ident(), caught), *self.running]
+        try:
+            yield caught
+        finally:
+            with self.lock:
+                self.running = [entry for entry in self.running if entry[1] is not caught]
+                if not self.running:
+                    self.settings.close()
+
+    def _take_over(self) -> None:
+        self.settings.enter_context(warnings.catch_warnings(action="always"))
+        self.settings.enter_context(single_blas_thread())
+        usual = warnings.showwarning
+
+        def route(message: Any, *place: Any, **options: Any) -> None:
+            for thread, caught in self.running:
+                if thread == threading.get_ident():
+                    return caught.append(message)
+            return usual(message, *place, **options)
+
+        warnings.showwarning = route  # type: ignore[assignment]
+
+
+_PROCESS = _Process()
