@@ -63,6 +63,14 @@ def blurred_log_likelihood(
     return total
 
 
+def row_slopes(outcome: Outcome, etas: list[Array]) -> tuple[Array, Array]:
+    """Each row's weighted log density, and its slope (slots, n) in each of any ``etas``."""
+    steps, axes = _steps(outcome, etas), np.eye(len(etas))
+    values = _stencil_values(outcome, etas, steps, np.c_[np.zeros(len(etas)), axes, -axes], None)
+    up, down = np.split(values.T[1:], 2)
+    return values[:, 0], (up - down) / (2 * np.array(np.broadcast_arrays(*steps)))
+
+
 @cache
 def _stencil(slots: int) -> tuple[Array, Array, Array]:
     """Five-point differences along each axis and each sum of two axes, which gives cross terms.

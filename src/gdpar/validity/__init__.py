@@ -1,0 +1,1 @@
+"""Tests of the conditions under which one population reference has a meaning."""

@@ -1,0 +1,122 @@
+"""The three statistics, each with its simulated null."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from gdpar.arrays import Array
+from gdpar.families.base import Family
+from gdpar.validity import mixture
+from gdpar.validity.evidence import Evidence
+
+CELLS = 1 << 16  # simulated values held at a time
+TRIM = 0.15  # the share of the rows, at each end, in which no change is sought
+FEWEST = 10  # extreme rows, or degrees of freedom, that a test needs
+
+
+class Finding(NamedTuple):
+    """A test's result, with what it found. One that was not made has a ``reason`` alone."""
+
+    statistic: float = np.nan
+    p: float = np.nan
+    detail: Any = None
+    reason: str = ""
+
+
+_SATURATED = Finding(reason="The model leaves too few degrees of freedom.")
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """The tests of one fit. Rows are in order of time, if there is any."""
+
+    evidence: Evidence
+    n_sim: int
+
+    @property
+    def n(self) -> int:
+        return len(self.evidence.residual)
+
+    def _p(self, observed: float, simulate: Callable[[int], Array], width: int) -> float:
+        sizes = np.diff([*range(0, self.n_sim, max(1, CELLS // width)), self.n_sim])
+        least = observed - 1e-9 * (1 + observed)  # ties count, whatever the rounding
+        return (1 + sum(int((simulate(size) >= least).sum()) for size in sizes)) / (self.n_sim + 1)
+
+    def homogeneity(
+        self, family: Family, is_binary: bool, index: pd.Index, generator: np.random.Generator
+    ) -> Finding:
+        """The detail is the `Mixture`."""
+        residual, freedom = self.evidence.residual, self.n - self.evidence.edf
+        if is_binary:
+            return Finding(reason="A mixture of binary outcomes is again one binary outcome.")
+        if freedom < FEWEST:
+            return _SATURATED
+        ratio, found = mixture.fit_residuals(residual, index)
+
+        def simulate(size: int) -> Array:
+            return mixture.fit_counts(mixture.null_counts(self.n, size, generator))[0]
+
+        p = self._p(ratio, simulate, len(mixture.GRID) * len(mixture.SPLITS))
+        if not family.has_dispersion:  # then hidden groups show mostly as extra variance
+            p = min(1.0, 2 * min(p, float(chdtrc(freedom, residual @ residual))))
+        return Finding(ratio, p, found)
+
+    def regularity(self, times: Array, block: int, generator: np.random.Generator) -> Finding:
+        """The detail is the first row after the likeliest change."""
+        project, information = self.evidence.projection, self.evidence.information
+        if project.free.sum() < FEWEST:
+            return _SATURATED
+        root, before = np.sqrt(information), np.arange(1, self.n)
+        total = information.cumsum()[:-1]
+        variance = total - project.explained(root)[:-1]
+        inside = (TRIM * self.n <= before) & (before <= (1 - TRIM) * self.n)
+        cuts = np.flatnonzero(inside & (np.diff(times) > 0) & (variance > 1e-6 * total))
+        if not len(cuts):
+            return Finding(reason="No time in the middle 70% of the rows has a change to test.")
+
+        def scan(vectors: Array) -> Array:
+            return (project(vectors) * root).cumsum(axis=1)[:, cuts] ** 2 / variance[cuts]
+
+        score = self.evidence.score[None] / root
+        observed = scan(score)[0]
+        # Projecting shrinks each row by its leverage, and the flipped rows are projected again.
+        restored, blocks = project(score) / np.sqrt(project.free), np.arange(self.n) // block
+
+        def simulate(size: int) -> Array:
+            signs = 2.0 * generator.integers(2, size=(size, blocks[-1] + 1), dtype=np.int8) - 1
+            return scan(restored * signs[:, blocks]).max(axis=1)
+
+        best = int(observed.argmax())
+        return Finding(observed[best], self._p(observed[best], simulate, self.n), cuts[best] + 1)
+
+    def closure(self, tail: float, generator: np.random.Generator) -> Finding:
+        """The detail marks the extreme rows. Rows that tie with the last of them are in too."""
+        project, deviation = self.evidence.projection, self.evidence.deviation
+        size, count = np.abs(deviation), int(tail * self.n + 1e-9)
+        if not size.any():
+            return Finding(reason="The model has no deviations from the reference.")
+        extreme = size >= np.sort(size)[-max(count, 1)] * (1 - 1e-9)
+        if extreme.sum() < FEWEST:
+            return Finding(reason=f"Fewer than {FEWEST} rows are extreme. Raise `tail`.")
+        if extreme.mean() > 0.5 + 1e-9:
+            return Finding(reason="Most rows share the largest deviation.")
+        if project.free.sum() < FEWEST:
+            return _SATURATED
+        sides = np.column_stack([deviation > 0, deviation < 0])[extreme].astype(float)
+        sides /= np.sqrt(np.maximum(sides.sum(axis=0), 1))
+
+        def statistic(vectors: Array) -> Array:
+            rest = project(vectors)
+            own = rest[:, extreme] / np.sqrt(np.square(rest).mean(axis=1, keepdims=True))
+            spread = (own**2 - 1).sum(axis=1) ** 2 / (2 * len(sides))
+            return np.square(own @ sides).sum(axis=1) + spread
+
+        def simulate(size: int) -> Array:
+            return statistic(generator.standard_normal((size, self.n)))
+
+        observed = statistic(self.evidence.residual[None])[0]
+        return Finding(observed, self._p(observed, simulate, self.n), extreme)
