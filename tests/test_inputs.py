@@ -365,7 +365,9 @@ def test_hurdles_on_sparse_data_without_terms(engine):
 def test_sparse_data(case, family):
     fit = fit_of("y ~ 1", SPARSE[case], family=family, group="g")
     assert fit.diagnostics.converged
-    assert fit.predict(type="response").mean() == pytest.approx(SPARSE[case]["y"].mean(), rel=0.1)
+    # A hurdle's zeros say nothing of their group's rate, whose posterior then has a long tail.
+    typical = np.median(fit.predict(type="response").mean(axis=1))
+    assert typical == pytest.approx(SPARSE[case]["y"].mean(), rel=0.1)
 
 
 def test_a_spec_file_saved_on_windows_gives_the_same_fit(data, tmp_path):
