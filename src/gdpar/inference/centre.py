@@ -18,7 +18,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 
 GRID_STEP = 0.05
-GRID = GRID_STEP * np.arange(-40, 41)  # how far a log scale may move in one round
+GRID = np.arange(-40, 41)  # the steps that a log scale may take in one round
 CONFLICT = 4.5  # three standard deviations of a normal prior
 ROUNDS = 80
 SETTLED = 0.01  # squared posterior standard deviations still to go
@@ -136,17 +136,19 @@ def _scale_step(model: Model, block: Block, point: Array, share: float) -> tuple
     current = point[block.scale.start]
     squares = np.square(point[block.span] - model.prior_mean(block, point)).sum()
     estimates = squares * np.exp(-2 * current) / share
-    variance = 1 - share + share * np.exp(2 * GRID)
-    density = block.scale.prior.logpdf(current + GRID)
+    prior = block.scale.prior
+    step = min(GRID_STEP, *(abs(current - bound) / 3 for bound in prior.bounds))
+    grid = step * GRID
+    variance = 1 - share + share * np.exp(2 * grid)
+    density = prior.logpdf(current + grid) + prior.barrier(current + grid)
     density = density - (block.size * np.log(variance) + estimates / variance) / 2
     best = int(density.argmax())
-    if best in (0, len(GRID) - 1):
-        return GRID[best], 1.0
-    left, top, right = density[best - 1 : best + 2]
-    bend = 2 * top - left - right
-    if not 0 < bend < np.inf:  # at a bound of the prior
-        return (GRID[best] + np.sign(right - left) * GRID_STEP), 0.5
-    return GRID[best] + GRID_STEP * (right - left) / (2 * bend), min(GRID_STEP / bend**0.5, 2.0)
+    around = density[max(best - 1, 0) : best + 2]
+    if np.isfinite(around).sum() < 3:  # at the grid's end, or against a bound
+        return grid[best], step
+    left, top, right = around
+    bend = max(2 * top - left - right, (step / 2) ** 2)
+    return grid[best] + step * (right - left) / (2 * bend), step / bend**0.5
 
 
 def _predictor_sd(local: Local, coordinate: int, position: int) -> Array:

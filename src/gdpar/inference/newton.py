@@ -51,9 +51,8 @@ class Newton:
         total = 0.0
         for block in self.penalised:
             total += float(self.model.block_log_prior(block, point))
-            for bound in block.prior.bounds if block.prior else ():
-                if np.isfinite(bound):  # the barrier of `fixed_prior_derivatives`
-                    total += np.log(abs(point[block.start] - bound))
+            if block.prior:
+                total += float(block.prior.barrier(point[block.start]))
         return float(total)
 
     def local(self, point: Array, blurs: list[Array] | None = None) -> Local:

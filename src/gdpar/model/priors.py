@@ -51,6 +51,11 @@ class FixedPrior:
             return self.distribution.logpdf(value)
         return self.distribution.logpdf(self.link.inverse(value)) + self.link.log_jacobian(value)
 
+    def barrier(self, value: Array) -> Array | float:
+        """The log Jacobian of the samplers' map onto a bounded support; it keeps modes inside."""
+        with np.errstate(divide="ignore"):
+            return sum(np.log(abs(value - bound)) for bound in self.bounds if math.isfinite(bound))
+
     def sample(self, generator: np.random.Generator, size: int | tuple[int, ...]) -> Array:
         if self.link is None:
             return self.distribution.sample(generator, size)
