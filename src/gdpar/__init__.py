@@ -61,6 +61,8 @@ _EXPORTS = {
     "dependence.temporal": ["gdpar_dependence_diagnostic"],
     "dependence.spatial": ["gdpar_spatial_dependence_diagnostic"],
     "dependence.robust": ["gdpar_dependence_robust", "gdpar_spatial_dependence_robust"],
+    "hyper.fit": ["HyperFit"],
+    "hyper.comparison": ["gdpar_compare_paths"],
     "validity.report": ["gdpar_validity"],
     "errors": [
         "GdparDiagnosticWarning",

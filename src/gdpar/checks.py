@@ -1,7 +1,7 @@
 """Validators for arguments. Each returns the clean value or raises an input error."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from numbers import Real
 from typing import Any, NoReturn
@@ -52,6 +52,23 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         reject(name, value, f"one of {', '.join(map(repr, options))}")
     return value
+
+
+def settings(name: str, given: Any, defaults: Mapping[str, Any], example: str) -> dict[str, Any]:
+    """``defaults``, updated by the dict ``given``. Its values are still to be checked."""
+    if given is not None and not isinstance(given, Mapping):
+        reject(name, given, f"a dict such as {example}")
+    for key in given or ():
+        if key not in defaults:
+            hint = suggestion(str(key), defaults) or f" It takes {', '.join(defaults)}."
+            raise GdparInputError(f"`{name}` has no setting {key!r}.{hint}", argument=name)
+    return {**defaults, **(given or {})}
+
+
+def above(name: str, value: Any, low: float) -> float:
+    if number(name, value) <= low:
+        reject(name, value, f"a number above {low}")
+    return float(value)
 
 
 def generator(seed: Any, name: str = "seed") -> np.random.Generator:

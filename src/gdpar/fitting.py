@@ -8,7 +8,7 @@ from gdpar import checks, limits
 from gdpar.arrays import Seed
 from gdpar.checking.information import information_warnings
 from gdpar.composition.callback import replay
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnsupportedFeatureError, warn
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import sample
 from gdpar.inference.settings import read_settings
@@ -30,6 +30,7 @@ PATH_ARGUMENTS = {
         "callback",
     ),
     "vcm": ("draws", "unconditional"),
+    "hyper": ("draws", "hyper_control"),
 }
 
 
@@ -52,6 +53,7 @@ def gdpar(
     path: str = "bayes",
     draws: int = 1000,
     unconditional: bool = True,
+    hyper_control: Mapping[str, Any] | None = None,
     method: str = "mcmc",
     sampler: str = "auto",
     backend: str = "stanli",
@@ -92,11 +94,15 @@ def gdpar(
         na_action: ``"raise"``, or ``"drop"`` to leave out incomplete rows.
         skip_id_check: Skip the test for collinear terms.
         id_check_rigor: ``"full"`` or ``"fast"``; see `gdpar_check_identifiability`.
-        path: ``"bayes"``, or ``"vcm"`` for penalised likelihood with smoothing chosen by REML.
-            That takes no ``prior``, and no argument from ``method`` to ``refresh`` but ``seed``.
-        draws: For ``"vcm"``: how many draws to take from the normal approximation.
+        path: ``"bayes"``; ``"vcm"`` for penalised likelihood with smoothing chosen by REML; or
+            ``"hyper"`` for an ensemble of networks. The last two take no ``prior``, and no
+            argument from ``method`` to ``refresh`` but ``seed``.
+        draws: For ``"vcm"`` and ``"hyper"``: how many draws to take from normal approximations.
         unconditional: For ``"vcm"``: let standard errors include the uncertainty of the smoothing
             parameters and of the family's constants.
+        hyper_control: For ``"hyper"``: a dict with any of ``hidden``, ``activation``, ``members``,
+            ``lr``, ``weight_decay``, ``validation``, ``patience``, ``max_steps``, ``shrink`` and
+            ``batch_size``.
         method: ``"mcmc"``, or ``"laplace"`` for an approximation without MCMC.
         sampler: ``"auto"`` uses independence Metropolis where a pilot shows that it is efficient,
             and NUTS otherwise. ``"nuts"`` and ``"independence"`` force one. Both are exact.
@@ -126,9 +132,12 @@ def gdpar(
     del call["data"], call["callback"]  # a fit holds no code, so that it can be saved
     if callback is not None and not callable(callback):
         checks.reject("callback", callback, "a function of one draw")
-    if checks.choice("path", path, ("bayes", "vcm", "hyper")) == "hyper":
-        raise GdparUnsupportedFeatureError(f'path="{path}" is not available; use path="bayes".')
+    checks.choice("path", path, PATH_ARGUMENTS)
     _refuse_other_paths(call | {"callback": callback})
+    if path == "hyper":
+        from gdpar.hyper.fit import fit_hyper
+
+        return fit_hyper(call, data)
     if path == "vcm":
         from gdpar.penalised.fit import fit_vcm
 

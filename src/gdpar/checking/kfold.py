@@ -52,7 +52,7 @@ def gdpar_kfold(
     """
     require_fit("fit", fit)
     generator, rows = checks.generator(seed), fit.problem.rows
-    labels = _deal(fit, K, by, generator) if folds is None else _given(fit, folds, K, by)
+    labels = deal(fit, K, by, generator) if folds is None else _given(fit, folds, K, by)
     counted, codes = row_weights(rows) > 0, pd.factorize(labels)[0]
     held = [np.flatnonzero(counted & (codes == code)) for code in np.unique(codes[counted])]
     if len(held) < 2:
@@ -64,7 +64,7 @@ def gdpar_kfold(
     results = repeat(task, held, seed=generator, n_jobs=n_jobs, description="Refitting")
     held_out, within = np.zeros((2, len(rows)))
     held_out[np.concatenate(held)] = np.concatenate([scores for scores, _ in results])
-    within[counted] = _scores(Predictive.of(fit, rows.take(counted)))
+    within[counted] = log_scores(Predictive.of(fit, rows.take(counted)))
     table = pointwise_table("kfold", held_out, within, row_weights(rows), rows.index)
     messages: tuple[str, ...] = ()
     if failed := [verdict[0] for _, verdict in results if verdict]:
@@ -73,7 +73,7 @@ def gdpar_kfold(
     return KFold("kfold", table.assign(fold=labels), fit.problem, messages)
 
 
-def _deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
+def deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
     rows = fit.problem.rows
     if by is not None and checks.choice("by", by, ("row", "group")) == "group":
         if rows.group is None:
@@ -100,17 +100,24 @@ def _given(fit: Fit, folds: Any, K: int | None, by: str | None) -> Array:
     return labels.to_numpy()
 
 
+def held_out_predictive(
+    problem: Problem, refitter: Refitter, held: Array, generator: np.random.Generator
+) -> tuple[Predictive, tuple[str, ...]]:
+    """A group without rows keeps its anchor, which then follows the population of groups."""
+    rows = problem.rows
+    training = rows.take(np.delete(np.arange(len(rows)), held))
+    draws, messages = refitter(replace(problem, rows=training), generator)
+    model, scored = draws.model, draws.design.complete(rows.take(held))  # networks are learned anew
+    return Predictive(model, scored, draws.values, model.references(draws.values)), messages
+
+
 def _refit(
     problem: Problem, refitter: Refitter, held: Array, generator: np.random.Generator
 ) -> tuple[Array, tuple[str, ...]]:
-    """A group without rows keeps its anchor, which then follows the population of groups."""
-    model, rows = problem.model, problem.rows
-    training = rows.take(np.delete(np.arange(len(rows)), held))
-    draws, messages = refitter(replace(problem, rows=training), generator)
-    predictive = Predictive(model, rows.take(held), draws.values, model.references(draws.values))
-    return _scores(predictive), messages
+    predictive, messages = held_out_predictive(problem, refitter, held, generator)
+    return log_scores(predictive), messages
 
 
-def _scores(predictive: Predictive) -> Array:
+def log_scores(predictive: Predictive) -> Array:
     blocks = (np.sum([p.logpdf() for p in pieces], axis=0) for _, pieces in predictive.blocks())
     return np.concatenate([log_mean_exp(block) for block in blocks])

@@ -95,11 +95,16 @@ def finite_mean(draws: Array) -> Array:
         return draws.sum(axis=1, where=exists) / exists.sum(axis=1)
 
 
-def pearson(y: Array, means: Array, variances: Array) -> Array:
-    """(y − E[y]) / sd[y], by the law of total variance over draws."""
+def predictive_moments(means: Array, variances: Array) -> tuple[Array, Array]:
+    """E[y] and sd[y], by the law of total variance over draws."""
     centre, count = finite_mean(means), means.shape[1]
     between = finite_mean((means - centre[:, None]) ** 2) * count / max(count - 1, 1)
-    spread = np.sqrt(between + finite_mean(variances))
+    return centre, np.sqrt(between + finite_mean(variances))
+
+
+def pearson(y: Array, means: Array, variances: Array) -> Array:
+    """(y − E[y]) / sd[y]."""
+    centre, spread = predictive_moments(means, variances)
     return np.divide(y - centre, spread, out=np.zeros(len(y)), where=spread != 0)
 
 

@@ -1,7 +1,7 @@
 """What was learned from the training rows, ready to be applied to any rows."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from gdpar.design.columns import Layout, Levels
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, available, refuse_gaps
 from gdpar.design.labels import Labels, recode
+from gdpar.design.networks import Network, with_features
 from gdpar.design.request import Request, amount, covariates, formulas, offset_of, predictors
 from gdpar.design.rows import Rows, SlotRows
 from gdpar.design.scaling import Terms
@@ -29,14 +30,29 @@ _REMEDY = "Correct or remove those rows of the new data."
 
 @dataclass(frozen=True)
 class SlotDesign:
-    """The learned terms of one slot. Absent terms have no columns."""
+    """The learned terms of one slot. Absent terms have no columns.
+
+    The features of ``networks`` follow the columns of "a" or "b", or the functions of "W".
+    """
 
     a: Terms
     b: Terms
     x: Terms
+    networks: Mapping[str, tuple[Network, ...]] = field(default_factory=dict)
 
     def parts(self) -> tuple[Terms, Terms, Terms]:
         return self.a, self.b, self.x
+
+    def features(self, role: str) -> int:
+        return sum(network.width for network in self.networks.get(role, ()))
+
+    def complete(self, rows: SlotRows) -> SlotRows:
+        """``rows`` with the features of these networks, in place of any others."""
+        a, b = (
+            with_features(columns[:, : len(terms.names)], self.networks.get(role, ()))
+            for role, terms, columns in (("a", self.a, rows.a), ("b", self.b, rows.b))
+        )
+        return replace(rows, a=a, b=b)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +120,7 @@ class Design:
         evaluator = self._evaluate(request, table)
         codes, unseen = groups.assign(group, evaluator, self.group_levels) if group else (None, ())
         y = zip(outcomes, self.outcome_levels, strict=False)
-        return Rows(
+        plain = Rows(
             index=evaluator.index,
             slots=self._slot_rows(evaluator),
             y=tuple(outcome_values(*pair, evaluator) for pair in y) if outcome else None,
@@ -114,6 +130,11 @@ class Design:
             group_covariates=self._group_rows(table, evaluator.sample.positions, codes),
             unseen_levels=unseen,
         )
+        return self.complete(plain)
+
+    def complete(self, rows: Rows) -> Rows:
+        """Rows of any design with the same terms, with the features of this one's networks."""
+        return replace(rows, slots=tuple(map(SlotDesign.complete, self.slots, rows.slots)))
 
     def inherited(self, argument: str, table: pd.DataFrame) -> Any:
         """The fit's weights or trials, unless they read a column that ``table`` lacks."""
@@ -185,6 +206,11 @@ class Design:
             "dropped": storage.pack_index(self.dropped, arrays),
             "arguments": self.arguments,
         }
+        if any(slot.networks for slot in self.slots):
+            header["networks"] = [
+                {role: [n.to_state(arrays) for n in own] for role, own in slot.networks.items()}
+                for slot in self.slots
+            ]
         return header, arrays
 
     @classmethod
@@ -210,9 +236,13 @@ class Design:
             names, curves = tuple(entry["names"]), map(Curve.from_state, entry.get("curves", ()))
             terms.append(Terms(names, stacked[0], stacked[1:], entry["formula"], tuple(curves)))
         grouped = len(terms) > 3 * len(spec.slots)
+        slots = [SlotDesign(*terms[3 * i : 3 * i + 3]) for i in range(len(spec.slots))]
+        for i, roles in enumerate(header.get("networks", ())):
+            own = {k: tuple(Network.from_state(n, arrays) for n in v) for k, v in roles.items()}
+            slots[i] = replace(slots[i], networks=own)
         design = cls(
             spec=spec,
-            slots=tuple(SlotDesign(*terms[3 * i : 3 * i + 3]) for i in range(len(spec.slots))),
+            slots=tuple(slots),
             group_covariates=terms[-1] if grouped else None,
             group_values=arrays["design.group_values"] if grouped else None,
             group_levels=tuple(header["group_levels"]),

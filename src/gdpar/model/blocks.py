@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gdpar.arrays import Array
+from gdpar.design.networks import Network
 from gdpar.design.smooths import Penalty
 from gdpar.families.base import Family
 from gdpar.model.priors import FixedPrior
@@ -77,6 +78,7 @@ class Slot:
     anchors: Block | None = None
     whitening: Array | None = None
     peers: tuple[int, ...] = ()  # per coordinate, the slot whose θ the basis of W reads
+    networks: tuple[Network, ...] = ()  # of θ, whose features follow the functions of that basis
 
     @property
     def coefficients(self) -> list[Block]:

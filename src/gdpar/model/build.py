@@ -92,6 +92,7 @@ class _Builder:
             "anchor": self.learned["anchor"][i],
             "whitening": None if whitening is None else np.array(whitening),
             "peers": calibration.peers(self.design.spec, i),
+            "networks": self.design.slots[i].networks.get("W", ()),
         }
 
     def _is_noise(self, i: int) -> bool:
@@ -104,7 +105,7 @@ class _Builder:
         sizes: dict[Role, int] = {
             "a": rows.a.shape[1],
             "b": rows.b.shape[1],
-            "W": rows.x.shape[1] * functions,
+            "W": rows.x.shape[1] * (functions + self.design.slots[i].features("W")),
             "anchors": self.groups * spec.modelled,
         }
         return {role: size for role, size in sizes.items() if size}
@@ -119,6 +120,10 @@ class _Builder:
 
     def _members(self, i: int, role: Role) -> dict[Penalty | None, int]:
         """The size of each part of a block: first the unpenalised one, if there is any."""
+        if features := self.design.slots[i].features(role):
+            size = features * (self.rows.slots[i].x.shape[1] if role == "W" else 1)
+            plain = self._sizes(i)[role] - size
+            return {None: plain, Penalty("network", plain, size, None): size}
         if role not in ("a", "b") or not (terms := self._terms(i, role)).curves:
             return {None: self._sizes(i)[role]}
         sizes = [(None, terms.free), *((penalty, penalty.size) for penalty in terms.penalties)]

@@ -28,7 +28,7 @@ class Parameter(NamedTuple):
 
     @property
     def is_basis(self) -> bool:
-        """Whether these are the coefficients of smooths, which mean little one by one."""
+        """Whether these are coefficients of smooths or networks, which mean little one by one."""
         return "function" in self.axes
 
     @property
@@ -77,6 +77,12 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
             name = f"{whole.label.removeprefix(slot.prefix)}_basis"
             functions = own.transform[own.plain :] @ values[whole.span]
             yield Parameter(slot, name, {"function": list(own.names[own.plain :])}, functions)
+    for whole in slot.coefficients:
+        if whole.role in terms.networks:
+            weights = values[whole.members[-1].span]
+            name = f"{whole.label.removeprefix(slot.prefix)}_network"
+            numbers = [str(j + 1) for j in range(len(weights))]
+            yield Parameter(slot, name, {"function": numbers}, weights)
     for block in (*(part for whole in slot.coefficients for part in whole.members), slot.anchors):
         if block and block.scale:
             name = block.scale.label.removeprefix(slot.prefix)
@@ -91,7 +97,8 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
 
 
 def _plain(terms: Terms, values: Array) -> tuple[dict[str, list[str]], Array]:
-    return {"term": list(terms.names[: terms.plain])}, terms.transform[: terms.plain] @ values
+    plain = terms.transform[: terms.plain] @ values[: len(terms.names)]
+    return {"term": list(terms.names[: terms.plain])}, plain
 
 
 def _W(
@@ -99,7 +106,7 @@ def _W(
 ) -> Iterator[Parameter]:
     assert slot.W is not None
     draws = values.shape[1]
-    W = transform @ values[slot.W.span].reshape(-1, transform.shape[1], draws)
+    W = transform @ values[slot.W.members[0].span].reshape(-1, transform.shape[1], draws)
     if slot.anchors is None:
         yield Parameter(slot, "W_slope", {"term": names}, W[0])
         gaps = model.basis_gaps(slot, model.references(values))

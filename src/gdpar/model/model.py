@@ -138,7 +138,11 @@ class Model:
             np.array(slot.spec.basis.values(at, slot.spec.coordinate)) for at in (thetas, anchors)
         )
         gaps = at_theta - at_anchor
-        return gaps if slot.whitening is None else np.tensordot(slot.whitening.T, gaps, axes=1)
+        if slot.whitening is not None:
+            gaps = np.tensordot(slot.whitening.T, gaps, axes=1)
+        theta = thetas[slot.spec.coordinate]
+        features = [network.gaps(theta, slot.anchor, gaps) for network in slot.networks]
+        return np.concatenate([gaps, *features]) if features else gaps
 
 
 def _rounded(distribution: Distribution) -> str:

@@ -96,7 +96,8 @@ def _standard_errors(problem: Problem, root: Array) -> Iterator[tuple[float, str
         for block, terms in zip((slot.a, slot.b, slot.W), design.parts(), strict=True):
             if block and terms.free:
                 transform = terms.transform[: terms.free]
-                raw = transform @ root[block.span].reshape(-1, len(terms.names), root.shape[1])
+                span = (block.members[0] if block.role in design.networks else block).span
+                raw = transform @ root[span].reshape(-1, len(terms.names), root.shape[1])
                 sd = np.linalg.norm(raw, axis=2).max(axis=0) / np.linalg.norm(transform, axis=1)
                 labels = (f"{block.label}[{name}]" for name in terms.names)
                 yield from zip(sd / slot.unit, labels, strict=False)

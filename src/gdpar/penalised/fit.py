@@ -30,7 +30,7 @@ from gdpar.threads import single_blas_thread
 CROWDED = 0.9  # the share of its columns at which a smooth may be too stiff
 
 
-def _needs_priors(fit: Fit) -> NoReturn:
+def needs_priors(fit: Fit) -> NoReturn:
     raise GdparUnsupportedFeatureError(
         f'A fit with path="{fit.path}" has no priors, sampler or Stan program. Use path="bayes".'
     )
@@ -51,8 +51,8 @@ class VcmFit(Fit):
     loglik: float
     at_bound: tuple[str, ...]
 
-    prior = identifiability_post_fit = parametrization = property(_needs_priors)
-    stan_code = stan_data = property(_needs_priors)
+    prior = identifiability_post_fit = parametrization = property(needs_priors)
+    stan_code = stan_data = property(needs_priors)
 
     @property
     def converged(self) -> bool:

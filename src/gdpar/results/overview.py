@@ -68,6 +68,11 @@ def notes(fit: Fit) -> tuple[str, ...]:
     ]
     if fit.sampler.get("approximate"):
         found.append("The posterior is approximate (Laplace), so R-hat does not apply.")
+    if any(slot.networks for slot in design.slots):
+        found.append(
+            "Coefficients are the linear part of what the networks fit. Intervals for a mean can "
+            "cover less than their level where it bends sharply; see conformal() for responses."
+        )
     if degrees := [f"{term.name} {term.edf(fit):.1f}" for term in smooth_terms(fit)]:
         found.append(f"Effective degrees of freedom: {'; '.join(degrees)}. See curve().")
     if not design.group_levels and any(slot.b for slot in design.spec.slots):

@@ -1,0 +1,1 @@
+"""Networks for the deviations from the reference: ``path="hyper"``."""
