@@ -1,6 +1,8 @@
 """Targets with known distributions, inside the suite and outside it, and a test of their draws."""
 
+import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,8 @@ from scipy import special, stats
 import gdpar
 from gdpar.checking.mixing import ess
 
+DATA = Path(__file__).parent / "data"
+R = json.loads((DATA / "r_geometry.json").read_text(encoding="utf-8"))
 SUITE = gdpar.gdpar_geometry_suite()
 PROBABILITIES = (0.025, 0.25, 0.5, 0.75, 0.975)
 
@@ -23,6 +27,33 @@ class Case(NamedTuple):
     target: object
     normalise: Callable
     moments: tuple
+
+
+def small_funnel(exact_hessian=True):
+    """The funnel of R's figures, from functions of one point."""
+
+    def hessian(t):
+        w = np.exp(-t[0])
+        matrix = np.diag([-1 / 9 - w * (t[1:] @ t[1:]) / 2, -w, -w])
+        matrix[0, 1:] = matrix[1:, 0] = w * t[1:]
+        return matrix
+
+    return gdpar.gdpar_geom_target(
+        log_prob=lambda t: -(t[0] ** 2) / 18 - t[0] - np.exp(-t[0]) * (t[1:] @ t[1:]) / 2,
+        grad_log_prob=lambda t: np.r_[
+            -t[0] / 9 - 1 + np.exp(-t[0]) * (t[1:] @ t[1:]) / 2, -np.exp(-t[0]) * t[1:]
+        ],
+        dim=3,
+        hessian=hessian if exact_hessian else None,
+    )
+
+
+def funnel_fisher(t):
+    return np.diag([10 / 9, np.exp(-t[0]), np.exp(-t[0])])
+
+
+def standard_normal(dim=2, **more):
+    return gdpar.gdpar_geom_target(None, lambda t: -t @ t / 2, lambda t: -t, dim, **more)
 
 
 def _gaussian(name, variances):
@@ -101,6 +132,45 @@ def _student(nu, dim):
     return Case(target, lambda t: special.ndtri(special.stdtr(nu, t)), (np.nan, np.nan))
 
 
+def _schools():
+    """Rubin's eight schools, centred. Given log τ the rest is normal, so quadrature is exact."""
+    y, s = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]], float)
+
+    def log_prob(t):
+        u, mu, effects = t[:, 0], t[:, 1], t[:, 2:]
+        squares = np.exp(-2 * u) * ((effects - mu[:, None]) ** 2).sum(1) + mu**2 / 25
+        squares += (((effects - y) / s) ** 2).sum(1)
+        return -squares / 2 - 7 * u - np.logaddexp(0, 2 * (u - np.log(5)))
+
+    def gradient(t):
+        u, gaps = t[:, 0], t[:, 2:] - t[:, 1:2]
+        pull = gaps * np.exp(-2 * u)[:, None]
+        first = np.vecdot(pull, gaps) - 7 - 2 * special.expit(2 * (u - np.log(5)))
+        return np.column_stack([first, pull.sum(1) - t[:, 1] / 25, (y - t[:, 2:]) / s**2 - pull])
+
+    def given(u):
+        weights = 1 / (s**2 + np.exp(2 * u)[..., None])
+        precision = weights.sum(-1) + 1 / 25
+        return weights, precision, weights @ y / precision
+
+    grid = np.linspace(-20, 8, 28_001)
+    weights, precision, mean = given(grid)
+    fit = np.log(weights).sum(1) - np.log(precision) - weights @ y**2 + precision * mean**2
+    mass = special.softmax(fit / 2 + grid - np.log1p(np.exp(2 * grid) / 25))
+
+    def normalise(t):
+        u, mu = t[..., 0], t[..., 1]
+        _, precision, mean = given(u)
+        own = 1 / s**2 + np.exp(-2 * t[..., :1])
+        effects = (t[..., 2:] - (y / s**2 + np.exp(-2 * t[..., :1]) * t[..., 1:2]) / own) * own**0.5
+        first = special.ndtri(np.interp(u, grid, mass.cumsum() - mass / 2))
+        return np.dstack([first, (mu - mean) * precision**0.5, effects])
+
+    rest, centre = [np.nan] * 9, mass @ grid
+    moments = (np.r_[centre, rest], np.r_[mass @ grid**2 - centre**2, rest])
+    return Case(_vectorised(log_prob, gradient, 10), normalise, moments)
+
+
 _FLAT = np.linalg.cholesky(np.ones((2, 2)) + np.eye(2) / 1e4)
 _LOGIT_BETA = (
     np.r_[special.digamma(0.3) - special.digamma(1), 0, 0, 0],
@@ -125,6 +195,7 @@ OUTSIDE = {
     "rotated banana": moved(_banana(1.0, 0.5), [0.01, 100], 5, True),
     "funnel in 2 dimensions": _funnel(2, 3),
     "rotated, shifted funnel": moved(_funnel(6, 3), 10 ** np.linspace(-1, 1, 6), 3, True),
+    "eight schools, centred": _schools(),
     "Cauchy": _student(1, 3),
     "rotated Student t": moved(_student(3, 4), 5, -20, True),
     "unequal modes": _mixture([0.6, 0.3, 0.1], [[0, 0], [12, 5], [-8, 15]], [1, 0.4, 2]),

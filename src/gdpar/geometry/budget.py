@@ -40,6 +40,7 @@ class Criteria:
     ebfmi_low: float = MIN_EFMI
     accept_low: float = 0.5
     accept_high: float = 1.0
+    edge_accept_low: float = 0.35
 
 
 def gdpar_geom_orchestrate_budget() -> dict[str, Any]:
@@ -69,7 +70,7 @@ def gdpar_geom_orchestrate_criteria() -> dict[str, float]:
 
     ``rhat_high`` and ``ess_low`` (bulk and tail) apply to every coordinate, to the log density and
     to the share of each mode. The others bound the kept transitions' divergences, each chain's
-    E-BFMI, and the acceptance rate.
+    E-BFMI, and the acceptance rate: overall, and from the outermost draws of any coordinate.
     """
     return asdict(Criteria())
 

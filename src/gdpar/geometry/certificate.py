@@ -60,6 +60,10 @@ def certify(
             "divergent_rate" in failures,
             ("Map any hard edge of the density to infinity.", "Trajectories diverged."),
         ),
+        (
+            "edge_accept" in failures,
+            ("Widen the neck, as a non-centred form does.", "The chains stalled at one edge."),
+        ),
         (curved and not has_fisher, ("Supply `fisher`.", "It is a better metric than SoftAbs.")),
         (
             bool(failures & {"rhat", "ess_bulk", "ess_tail"}),

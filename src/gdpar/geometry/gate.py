@@ -12,12 +12,15 @@ from gdpar.geometry.hmc import Trace, ebfmi
 from gdpar.geometry.modes import Mixture
 from gdpar.geometry.target import Target
 
+EDGE_DRAWS = 20
+
 
 @dataclass(frozen=True)
 class Gate(Displayed):
     """The worst figures over everything monitored. ``reasons`` names each failed criterion."""
 
     accept: float
+    edge_accept: float
     divergent_rate: float
     ebfmi: float
     rhat: float
@@ -42,6 +45,7 @@ class Gate(Displayed):
         c, h = criteria, 1 + margin
         met = {
             "accept": c.accept_low * h <= self.accept <= c.accept_high,
+            "edge_accept": self.edge_accept >= c.edge_accept_low * h,
             "divergent_rate": self.divergent_rate <= c.divergent_rate_high / h,
             "ebfmi": self.ebfmi >= c.ebfmi_low * h,
             "rhat": self.rhat <= c.rhat_high,
@@ -55,6 +59,20 @@ def occupancy(modes: Mixture, draws: Array) -> Array:
     """Whether each draw belongs to each mode: (modes, chains, draws)."""
     nearest = np.array([modes.nearest(chain) for chain in draws])
     return nearest == np.arange(len(modes.weights))[:, None, None]
+
+
+def edge_acceptance(trace: Trace) -> float:
+    """The lowest mean acceptance of moves from the outermost draws of any coordinate.
+
+    Chains that cannot enter a neck agree with one another and may seldom diverge, but at its
+    entrance nearly every proposal fails.
+    """
+    chance, least = trace["accept_stat"][:, 1:].ravel(), 1.0
+    size = min(max(EDGE_DRAWS, len(chance) // 1000), len(chance) // 2)
+    for series in (trace["lp"], *np.moveaxis(trace["draws"], 2, 0)):
+        order = np.argpartition(series[:, :-1], (size, -size), axis=None)
+        least = min(least, chance[order[:size]].mean(), chance[order[-size:]].mean())
+    return float(least)
 
 
 def measure(target: Target, trace: Trace, modes: Mixture) -> Gate:
@@ -72,5 +90,9 @@ def measure(target: Target, trace: Trace, modes: Mixture) -> Gate:
         float(np.nanmin(np.append(np.nan_to_num(own[name]), others[name])))
         for name in ("ess_bulk", "ess_tail")
     )
-    rates = float(trace["accepted"].mean()), float(trace["divergent"].mean())
+    rates = (
+        float(trace["accepted"].mean()),
+        edge_acceptance(trace),
+        float(trace["divergent"].mean()),
+    )
     return Gate(*rates, ebfmi(trace["energy"]), float(np.nanmax(rhat)), bulk, tail)

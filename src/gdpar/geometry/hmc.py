@@ -24,6 +24,7 @@ from gdpar.threads import single_blas_thread
 
 Tick = Callable[[], None]  # called between transitions; it may raise to stop the work
 Trace = dict[str, Array]  # `draws` and `STATS`, each (chains, draws, ...)
+CANDIDATES = 25
 STATS = ("lp", *Report._fields)
 
 
@@ -68,15 +69,19 @@ def is_possible(point: Point) -> Array:
 
 
 def disperse(target: Target, centre: Array, chains: int, generator: np.random.Generator) -> Point:
-    """Starts within 2 of ``centre``, and nearer for a chain that finds no density there."""
-    theta, pending = np.tile(centre, (chains, 1)), np.ones(chains, dtype=bool)
-    for radius in 2 * 0.5 ** np.maximum(np.arange(80) - 30, 0):
-        theta[pending] = centre + generator.uniform(-radius, radius, theta[pending].shape)
+    """Starts within 2 of ``centre``, or nearer if there is no density there.
+
+    Each is the best of a few. A chain that starts high on a steep wall falls into the narrowest
+    part of the target, and is slow to leave it.
+    """
+    for radius in 2 * 0.5 ** np.maximum(np.arange(50) - 3, 0):
+        shifts = generator.uniform(-radius, radius, (chains, CANDIDATES, target.dim))
         with np.errstate(all="ignore"):
-            point = target.at(theta)
-        pending = ~is_possible(point)
-        if not pending.any():
-            return point
+            found = target.at((centre + shifts).reshape(-1, target.dim))
+        density = np.where(is_possible(found), found.log_prob, -np.inf).reshape(chains, -1)
+        if np.isfinite(density).any(axis=1).all():
+            best = density.argmax(axis=1) + CANDIDATES * np.arange(chains)
+            return Point(*(values[best] for values in found))
     raise NoStartError(
         f"The log density or its gradient is not finite anywhere near {centre.tolist()!s:.80}. "
         "Give a starting point (`init` or `reference`) that has positive density."

@@ -49,7 +49,7 @@ LEVEL_FOR = {
     "flat_direction": "euclidean_dense",
     "funnel": "reparametrised",
     "heavy_tails": "reparametrised",
-    "boundary": "reparametrised",
+    "boundary": "euclidean_dense",
     "multimodal": "tempering",
     "unknown": "euclidean_dense",
 }

@@ -13,6 +13,7 @@ from gdpar.geometry.target import Target
 
 RADII = (1, 3, 10, 30, 100)  # of the starts, in standard deviations of the known mode
 PAIRS = 4  # of opposite starts at each radius
+PASSES = 3
 MIN_WEIGHT = 1e-4
 MIN_BARRIER = 0.5  # a shallower dip in the log density does not separate two modes
 
@@ -85,30 +86,43 @@ def find_modes(
     fewer than two, the mixture is just the normal of ``root`` at the first known point.
     """
     scaled = Flow((Affine(known[0], root),)).pull_back(target)
-    around = np.repeat(RADII, PAIRS)[:, None] * generator.normal(
-        size=(PAIRS * len(RADII), len(root))
-    )
+    size = (PAIRS * len(RADII), len(root))
+    around = np.repeat(RADII, PAIRS)[:, None] * generator.normal(size=size)
     starts = np.vstack([np.linalg.solve(root, (known - known[0]).T).T, around, -around])
-    single = Mixture(known[:1], root[None], np.ones(1)), 0.0
+    peaks: list[Array] = []
+    kept: list[_Mode] = []
     with np.errstate(all="ignore"):
-        peaks: list[Array] = []
-        for start in starts[is_possible(scaled.at(starts))]:
-            tick()
-            peak = ascend(scaled, start, 80, 1e-13)
-            is_level = np.abs(scaled.grad_log_prob(peak)).max() < 0.01
-            if is_level and all(np.linalg.norm(peak - other) > 0.1 for other in peaks):
-                peaks.append(peak)
-        if len(peaks) < 2:
-            return single
-        found = [mode for peak in peaks if (mode := _normal_at(scaled, peak, tick))]
-        kept, barrier = _separated(scaled, sorted(found, key=lambda mode: -mode[0]))
+        for _ in range(PASSES):
+            peaks, count = _more_peaks(scaled, starts, peaks, tick), len(kept)
+            found = [
+                mode
+                for peak in peaks
+                if len(peaks) > 1 and (mode := _normal_at(scaled, peak, tick))
+            ]
+            kept, barrier = _separated(scaled, sorted(found, key=lambda mode: -mode[0]))
+            if len(kept) <= max(count, 1):
+                break
+            # Where there are two modes there may be more, at similar distances.
+            centres = np.array([mode[1] for mode in kept])
+            reach = 1.5 * centres.std(axis=0).max() * generator.random((4 * size[0], 1)) ** 0.5
+            starts = centres.mean(axis=0) + reach * generator.normal(size=(len(reach), len(root)))
     if len(kept) < 2:
-        return single
+        return Mixture(known[:1], root[None], np.ones(1)), 0.0
     masses, centres, roots = map(np.array, zip(*kept, strict=True))
     return Mixture(known[0] + centres @ root.T, root @ roots, softmax(masses)), barrier
 
 
 _Mode = tuple[float, Array, Array]  # log mass, centre and root
+
+
+def _more_peaks(target: Target, starts: Array, peaks: list[Array], tick: Tick) -> list[Array]:
+    for start in starts[is_possible(target.at(starts))]:
+        tick()
+        peak = ascend(target, start, 80, 1e-13)
+        is_level = np.abs(target.grad_log_prob(peak)).max() < 0.01
+        if is_level and all(np.linalg.norm(peak - other) > 0.1 for other in peaks):
+            peaks = [*peaks, peak]
+    return peaks
 
 
 def _normal_at(target: Target, peak: Array, tick: Tick) -> _Mode | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gdpar.arrays import Array
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.geometry.adaptation import ADAPT_DELTA
 from gdpar.geometry.budget import Budget, Criteria
@@ -18,8 +19,9 @@ from gdpar.geometry.modes import Mixture, find_modes
 from gdpar.geometry.riemannian import MetricError
 from gdpar.geometry.signals import covariance_root, thinned
 
-CAREFUL_DELTA = 0.95
-REFITS = 3
+CAREFUL_DELTAS = (0.95, 0.99)
+REFITS = 6
+EASY_STEPS = 5  # a mean trajectory that no further flow would shorten much
 PROBE_DIVERGENT = 0.03  # more than a shorter step is likely to cure
 
 
@@ -102,6 +104,7 @@ class Round:
             rhat_high=max(c.rhat_high, 1.5),
             ess_low=c.ess_low * min(b.probe_iter / max(b.max_iter, b.full_iter), 0.1),
             divergent_rate_high=max(c.divergent_rate_high, PROBE_DIVERGENT),
+            edge_accept_low=0.0,
             ebfmi_low=c.ebfmi_low * 0.75,
         )
 
@@ -110,36 +113,39 @@ class Round:
         if self.known.draws.shape[1] < 2:  # no pilot ran
             self._probe(level)
             self.known = replace(self.known, draws=self.trace["draws"])
-        seen = thinned(self.known.draws).reshape(-1, self.job.target.dim)
-
-        def learn(generator: np.random.Generator, tick: Tick) -> Arrays:
-            return fit_flow(seen, self.job.target.grad_log_prob(seen), tick).to_arrays()
-
-        for done in range(REFITS):
-            flow = Flow.from_arrays(self.journal.step(["flow"], learn, fit=False))
+        for done in range(1, REFITS + 1):
+            self.known = replace(self.known, draws=_settled(self.known.draws))
+            flow = Flow.from_arrays(self.journal.step(["flow"], self._learn, fit=False))
             gate = self._probe(replace(level, flow=flow))
             self.known = replace(self.known, draws=self.trace["draws"])
-            is_easy = not gate.divergent_rate and self.trace["n_leapfrog"].mean() < 5
-            if is_easy or (done and not flow.layers):
+            is_easy = not gate.divergent_rate and self.trace["n_leapfrog"].mean() < EASY_STEPS
+            is_usable = done >= (3 if flow.layers else 2) and gate.against(self._lenient()).passed
+            if gate.rhat < 1.1 and (is_easy or is_usable):
                 break
-            seen = thinned(self.known.draws).reshape(-1, seen.shape[1])
         return gate
+
+    def _learn(self, generator: np.random.Generator, tick: Tick) -> Arrays:
+        seen = thinned(self.known.draws).reshape(-1, self.job.target.dim)
+        return fit_flow(self.job.target, seen, tick).to_arrays()
 
     def _complete(self) -> None:
         """Extend a run that lacks only length; restart one that diverges with a shorter step."""
         assert self.level is not None
         budget, delta = self.budget, ADAPT_DELTA
+        careful = list(CAREFUL_DELTAS) if budget.tune_epsilon else []
         trace = self._run(self.level, self.trace, (budget.full_warmup, budget.full_iter, delta))
         while (gate := self._keep(trace)).reasons:
             self.full_gate, length = gate, trace["draws"].shape[1]
-            if "divergent_rate" in gate.reasons and delta < CAREFUL_DELTA and budget.tune_epsilon:
-                delta, warmup = CAREFUL_DELTA, max(budget.full_warmup, budget.tune_iter)
+            is_rough = not {"divergent_rate", "edge_accept"}.isdisjoint(gate.reasons)
+            is_walled = delta > ADAPT_DELTA and "edge_accept" in gate.reasons
+            if is_rough and careful and not is_walled:
+                delta, warmup = careful.pop(0), max(budget.full_warmup, budget.tune_iter)
                 trace = self._run(self.level, trace, (warmup, budget.full_iter, delta))
                 continue
             growth = self.criteria.ess_low * (1 + budget.hysteresis) / max(gate.ess, 1)
             lacks_length = set(gate.reasons) <= {"rhat", "ess_bulk", "ess_tail"}
             if not lacks_length or length * max(growth / 2, 1) >= budget.max_iter:
-                return
+                break
             extra = min(
                 math.ceil(length * np.clip(1.3 * growth - 1, 0.5, 2)), budget.max_iter - length
             )
@@ -149,9 +155,9 @@ class Round:
         self.full_gate = self.gate = self._confirm(gate)
 
     def _confirm(self, gate: Gate) -> Gate:
-        """Chains that agree may all have missed a mode, so search again from where they are."""
+        """Even chains that agree may have missed a mode, so search again from where they are."""
         before, draws = self.known.modes, self.trace["draws"]
-        self.full_gate = None
+        self.full_gate = None if gate.passed else gate  # in case the budget ends here
 
         def search(generator: np.random.Generator, tick: Tick) -> Arrays:
             starts, root = np.vstack([draws[:, -1], before.centres]), before.roots[0]
@@ -168,3 +174,11 @@ class Round:
         if occupancy(self.known.modes, draws).any(axis=(1, 2)).all():
             return gate
         return replace(gate, reasons=(*gate.reasons, "unvisited_mode"))
+
+
+def _settled(draws: Array) -> Array:
+    """The draws without any chain that is caught in a far narrower region than the widest."""
+    with np.errstate(divide="ignore"):
+        moves = np.linalg.svdvals(np.diff(draws, axis=1) / np.ptp(draws, axis=(0, 1)).clip(1e-300))
+        width = np.log(moves).mean(axis=1)
+    return draws[width >= width.max() - np.log(5)]

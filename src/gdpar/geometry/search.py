@@ -22,7 +22,16 @@ from gdpar.geometry.sources import Bounds, Source
 from gdpar.geometry.target import Target
 from gdpar.progress import progress
 
-FIGURES = ("accept", "divergent_rate", "ebfmi", "rhat", "ess_bulk", "ess_tail", "reasons")
+FIGURES = (
+    "accept",
+    "edge_accept",
+    "divergent_rate",
+    "ebfmi",
+    "rhat",
+    "ess_bulk",
+    "ess_tail",
+    "reasons",
+)
 LEDGER = ("round", "level", "diagnosis", "metric_ok", "probe_passed", "full_passed", "n_iter")
 
 
