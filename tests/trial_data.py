@@ -27,10 +27,10 @@ def study(n=1200):
     return data
 
 
-def fit_arms(formula, data=None, estimator=gdpar.gdpar, **arguments):
+def fit_arms(formula, data=None, **arguments):
     data = study() if data is None else data
     options = {"seed": 1, "iter_sampling": 300, "verbose": False} | arguments
-    return [estimator(formula, data[data.arm == arm], **options) for arm in (True, False)]
+    return [gdpar.gdpar(formula, data[data.arm == arm], **options) for arm in (True, False)]
 
 
 @cache

@@ -104,6 +104,15 @@ def test_intervals_cover_under_serial_dependence():
     assert np.mean(hits) > 0.86
 
 
+def test_intervals_restore_what_block_edges_cut():
+    shocks = np.random.default_rng(0).normal(size=4001)
+    fit = gdpar.gdpar("y ~ 1", {"y": shocks[1:] + shocks[:-1]}, seed=1)
+    found = robust(fit, block_length=2, B=3999, seed=1).table.iloc[0]
+    exact = 2 / np.sqrt(4000)  # blocks of two keep only half of the lag-1 covariance
+    assert found.robust_se == pytest.approx(exact * np.sqrt(3 / 4), rel=0.05)
+    assert (found.ci_upper - found.ci_lower) / 3.92 == pytest.approx(exact, rel=0.06)
+
+
 def test_mcmc_refits_agree_with_modes_on_the_same_resamples():
     fit = fitted("count ~ x", "poisson")
     modes, means = robust(fit, B=12, seed=1), robust(fit, B=12, seed=1, iter_sampling=1000)

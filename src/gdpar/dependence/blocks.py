@@ -19,6 +19,10 @@ class Scheme(Protocol):
     def n_blocks(self) -> float:
         """How many independent blocks of equal size the data are worth."""
 
+    @property
+    def side(self) -> float:
+        """Steps or points along a block's edge; infinite if blocks part no neighbours."""
+
     def counts(self, size: int, generator: np.random.Generator) -> Array:
         """``size`` resamples, as an array (size, rows)."""
 
@@ -48,6 +52,10 @@ class TimeBlocks:
         rows = np.add.reduceat(np.bincount(self.timeline.step), self.timeline.starts)
         repeats = self.timeline.lengths / self._sizes
         return _effective(rows / repeats, repeats)
+
+    @property
+    def side(self) -> float:
+        return self.length if self.length < self.timeline.longest else math.inf
 
     def counts(self, size: int, generator: np.random.Generator) -> Array:
         line, sizes, n = self.timeline, self._sizes, self.timeline.n
@@ -100,6 +108,10 @@ class SpaceBlocks:
     @property
     def n_blocks(self) -> float:
         return _effective(np.bincount(self._tile))
+
+    @property
+    def side(self) -> float:
+        return math.sqrt(len(self.coords) / self.n_blocks)
 
     @cached_property
     def _boxes(self) -> tuple[Array, sparse.csr_array]:

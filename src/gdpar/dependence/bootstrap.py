@@ -144,7 +144,7 @@ class Bootstrap:
         for message in messages:
             warn(GdparDiagnosticWarning(message))
         index = pd.Index(labels, name="parameter")
-        columns = _columns(estimate, model_se, refits.estimates, scheme.n_blocks, self.level)
+        columns = _columns(estimate, model_se, refits.estimates, scheme, self.level)
         return {
             "table": pd.DataFrame(columns, index=index),
             "replicates": pd.DataFrame(refits.estimates.T, columns=index),
@@ -203,15 +203,30 @@ def _few_blocks(n_blocks: float) -> list[str]:
     ]
 
 
+def _widening(robust_se: Array, model_se: Array, scheme: Scheme, tail: float) -> Array:
+    """What makes up for the two ways in which blocks understate the uncertainty.
+
+    The variance rests on few blocks, which Student's t allows for. And block edges part at least
+    one in ``side`` pairs of neighbours, so that share of the variance beyond the model's is lost.
+    """
+    m = scheme.n_blocks
+    few = math.sqrt(m / (m - 1)) * stdtrit(m - 1, tail) / ndtri(tail)
+    excess = (
+        1 - np.divide(model_se, robust_se, np.ones(len(model_se)), where=robust_se > model_se) ** 2
+    )
+    lost = excess / max(scheme.side - 1, 1) if scheme.side > 1 else 0 * excess
+    return few * np.sqrt(1 + lost)
+
+
 def _columns(
-    estimate: Array, model_se: Array, replicates: Array, n_blocks: float, level: float
+    estimate: Array, model_se: Array, replicates: Array, scheme: Scheme, level: float
 ) -> dict[str, Array]:
-    """Percentile intervals, moved onto the estimate and widened as t widens a normal interval."""
+    """The intervals are percentile ones, moved onto the estimate and widened."""
     tail = (1 - level) / 2
     robust_se, ends = np.full(len(estimate), np.nan), np.full((2, len(estimate)), np.nan)
-    if n_blocks >= 2:
+    if scheme.n_blocks >= 2:
         robust_se = replicates.std(axis=1, ddof=1)
-        widening = math.sqrt(n_blocks / (n_blocks - 1)) * stdtrit(n_blocks - 1, tail) / ndtri(tail)
+        widening = _widening(robust_se, model_se, scheme, tail)
         # These quantiles leave (B + 1)·tail resamples outside; NumPy's default leaves more.
         quantiles = np.quantile(replicates, [tail, 1 - tail], axis=1, method="weibull")
         ends = estimate + widening * (quantiles - replicates.mean(axis=1))
