@@ -27,13 +27,15 @@ from gdpar.model.likelihood import Likelihood
 SAMPLERS = {"independence": "Indep.", "nuts": "NUTS", "nuts, rerun": "Rerun"}
 LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
-# The default priors reach means and dispersions at which Tweedie's series takes seconds to fit.
-SHORT_SERIES = gdpar.gdpar_prior(
-    theta_ref="normal(0.5, 0.5)",
-    sigma_a="normal(0, 0.5)",
-    phi="lognormal(0, 0.5)",
-    priors_by_kind={"power_p": "uniform(1.2, 1.8)"},
-)
+# Under the default priors, beta outcomes often round to 0 or 1, and Tweedie fits take seconds.
+NARROWER = {
+    "beta": {"sigma_a": "normal(0, 0.5)", "phi": "lognormal(2.5, 0.5)"},
+    "tweedie": {
+        "sigma_a": "normal(0, 0.5)",
+        "phi": "lognormal(0, 0.5)",
+        "priors_by_kind": {"power_p": "uniform(1.2, 1.8)"},
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,9 @@ class Scenario:
 
 
 def of_family(name):
-    if name == "tweedie":
-        return Scenario("y ~ x1 + x2", {"family": name, "prior": SHORT_SERIES}, n=30)
+    if name in NARROWER:
+        prior = gdpar.gdpar_prior(theta_ref="normal(0.5, 0.5)", **NARROWER[name])
+        return Scenario("y ~ x1 + x2", {"family": name, "prior": prior}, n=30)
     trials = {"trials": "m"} if FAMILIES[name].needs_trials else {}
     return Scenario("y ~ x1 + x2", {"family": name, **trials})
 

@@ -30,6 +30,8 @@ from gdpar.results.predictive import Predictive
 from gdpar.results.refit import redraw
 
 LARGEST_COUNT = 2**31 - 1  # Stan's integers
+# Where a family's generator puts the outcomes that floating point cannot tell from 0 or 1.
+EDGES = (np.finfo(float).tiny, np.nextafter(1, 0))
 RERUN = "nuts, rerun"
 
 
@@ -130,6 +132,8 @@ class ModelStudy:
                 raise GdparNumericalError(fault)
             if family.discrete and y.max() > LARGEST_COUNT:
                 raise GdparNumericalError(f"A simulated count overflows: {y.max():.3g}.")
+            if np.isin(y, EDGES).any():
+                raise GdparNumericalError("A simulated outcome rounds to the edge of its support.")
         # The search starts where a fit of these data would start it.
         learned = calibrate(design.spec, model.families, rows, model.declared, self.anchor)
         start = build_model(design, model.families, rows, model.declared, learned)[0].start

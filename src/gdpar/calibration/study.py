@@ -72,7 +72,8 @@ def scalars(values: Mapping[str, Array], labels: Sequence[str] = ()) -> dict[str
     """An array fills the ``labels`` under its name, in order; any other is labelled as in Stan."""
     found: dict[str, float] = {}
     for name, value in values.items():
-        own = [label for label in labels if is_under(label, [name])]
+        exact = value.size == 1 and name in labels
+        own = [name] if exact else [label for label in labels if is_under(label, [name])]
         if own and len(own) != value.size:
             raise GdparInputError(f"{name!r} needs {len(own)} values; got {value.size}.")
         found |= zip(own or stan_labels(name, value.shape), value.ravel().tolist(), strict=True)

@@ -94,7 +94,8 @@ class Trials:
         except Exception as error:  # whatever fails, the table says so and the run goes on
             cells["error"] = " ".join(f"{type(error).__name__}: {error}".split())
         shape = len(self.labels)
-        return list(zip(*(np.broadcast_to(x, shape).tolist() for x in cells.values()), strict=True))
+        columns = (map(kind, np.broadcast_to(cells[name], shape)) for name, kind in COLUMNS.items())
+        return list(zip(*columns, strict=True))
 
     def _sample(self, simulation: Simulation, seed: int) -> tuple[Sampled, Array, dict[str, Array]]:
         for doublings in range(DOUBLINGS + 1):
