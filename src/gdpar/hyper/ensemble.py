@@ -28,6 +28,9 @@ from gdpar.results.predictive import row_weights
 FEWEST_GROUPS = 5  # that a network of θ needs
 W_FEATURES = 4  # a smooth function of one number has few that matter
 FEWEST_HELD = 5
+# The variance of each row's weight in training. A Bayesian bootstrap has 1, but the last layer,
+# refitted to the rows as they are, undoes part of the members' differences.
+RESAMPLING = 2.0
 
 Site = tuple[int, str]  # a slot's position, and "a", "b" or "W"
 
@@ -133,6 +136,8 @@ def _member(
     rows = problem.rows
     order = generator.permutation(np.flatnonzero(row_weights(rows)))
     held, kept = map(rows.take, np.split(order, [round(control.validation * len(order))]))
+    shape = np.maximum(row_weights(kept), 1) / RESAMPLING
+    kept = replace(kept, weights=row_weights(kept) * generator.gamma(shape, 1 / shape))
     trained = train(problem.model, kept, held, sites, control, generator)
     networks = {}
     for site, layers in trained.layers.items():
