@@ -22,7 +22,9 @@ from geometry_cases import INSIDE, OUTSIDE, z_scores
 
 def main(seeds: str = "10", only: str = "") -> None:
     warnings.simplefilter("ignore", gdpar.GdparDiagnosticWarning)
-    print("| Target | Resolved | Level | CPU s | RMS error | Largest | Pooled |\n" + "|---" * 7 + "|")
+    print(
+        "| Target | Resolved | Level | CPU s | RMS error | Largest | Pooled |\n" + "|---" * 7 + "|"
+    )
     for name, case in (INSIDE | OUTSIDE).items():
         if only not in name:
             continue

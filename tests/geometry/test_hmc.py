@@ -27,7 +27,7 @@ def test_warm_up_finds_the_place_and_the_scales(name, metric):
 def test_jitter_breaks_resonance_and_can_be_turned_off():
     settings = {"epsilon": 2 * np.sin(np.pi / 40), "L": 20, "n_warmup": 0, "seed": 1}
     fixed = gdpar_geom_hmc(NORMAL, n_iter=50, jitter=False, **settings)
-    assert fixed.draws.var(axis=1).max() < 1e-20 and not fixed.diagnostics.converged
+    assert np.abs(fixed.draws).var(axis=1).max() < 1e-20 and not fixed.diagnostics.converged
     assert (fixed.L, fixed.epsilon) == (20, settings["epsilon"])
     assert_allclose(gdpar_geom_hmc(NORMAL, **settings).draws.var(axis=(0, 1)), 1, atol=0.12)
 

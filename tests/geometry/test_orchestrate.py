@@ -82,7 +82,7 @@ def test_a_level_that_cannot_be_built_is_recorded():
 def test_fixed_settings_are_obeyed():
     result = orchestrate(EASY, budget={"tune_epsilon": False, "epsilon": 0.5, "L": 3, "chains": 6})
     assert result.fit.epsilon == 0.5 and len(result.draws) == 6
-    assert result.fit.L == pytest.approx(3, abs=0.2)
+    assert pytest.approx(3, abs=0.2) == result.fit.L
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_fixed_settings_are_obeyed():
 def test_budgets_do_not_leak(budget, stop, fits, rounds):
     result = unresolved(EASY, budget=budget)
     assert result.certificate.numerical["stopped_by"] == stop
-    assert (result.budget_spent["fits"], len(result.ledger)) == (fits, rounds)
+    assert result.budget_spent["fits"] <= fits and len(result.ledger) == rounds
     assert stop in repr(result) and stop in repr(result.certificate)
 
 

@@ -11,8 +11,8 @@ from gdpar.geometry.arguments import known_keys, positive
 
 @dataclass(frozen=True)
 class Budget:
-    max_rounds: int = 8
-    max_levels: int = 7
+    max_rounds: int = 10
+    max_levels: int = 8
     chains: int = 4
     probe_warmup: int = 150
     probe_iter: int = 150

@@ -73,7 +73,8 @@ def conclude(
     if len(ran) > 1:
         slope = float(np.polyfit(np.log(ran["n"]), np.log(ran["condition_number"]), 1)[0])
     grows = bool(slope >= thresholds["nslope_grows"])
-    verdict, pilot, names = Verdict("unknown", 0.0, "no pilot ran"), {}, ()
+    verdict, pilot = Verdict("unknown", 0.0, "no pilot ran"), {}
+    names: tuple[str, ...] = ()
     if len(ran):
         size = int(ran["n"].iloc[-1])
         pilot, names = pilots[size], source.at(size).param_names
@@ -84,9 +85,11 @@ def conclude(
         truth = {name: getattr(source.entry, name) for name in known}
     record = {"seed": seed, "n_grid": tuple(pilots), "controls": asdict(controls)}
     versions = {"gdpar": gdpar.__version__, "numpy": np.__version__}
+    remedy, level = REMEDIES.get(verdict.pathology, (None, None))
     return Diagnosis(
         *verdict,
-        *REMEDIES.get(verdict.pathology, (None, None)),
+        recommended_geometry=remedy,
+        geometry_level=level,
         signals=signals,
         difficulty_curve={"slope": slope, "grows_with_n": grows},
         culprit=_culprits(verdict.pathology, pilot, names, source, thresholds),

@@ -1,7 +1,7 @@
 """Learning a `Flow` from draws and their gradients, one layer at a time.
 
 A layer is found by maximum likelihood and refined by matching gradients. The second fit needs no
-converged chains, and holds at any points, so it also learns the part of a neck that no chain entered.
+converged chains, and holds at any points, so it also learns the neck that no chain entered.
 """
 
 import numpy as np
@@ -27,12 +27,12 @@ SLOPE, KINK, SHIFT, ARC = range(-4, 0)
 FLAT, CONE = (SLOPE, KINK, SHIFT, ARC), (KINK, ARC)
 
 
-def fit_flow(target: Target, theta: Array, tick: Tick) -> Flow:
-    """The flow for draws (n, dim) of ``target``."""
+def fit_flow(target: Target, theta: Array, tick: Tick, bends: bool = True) -> Flow:
+    """The flow for draws (n, dim) of ``target``; without ``bends`` it only lightens the tails."""
     layers: list[Layer] = []
     drivers: list[Array] = []
     with np.errstate(all="ignore"):
-        for _ in range(MAX_BENDS if theta.shape[1] > 1 else 0):
+        for _ in range(MAX_BENDS if bends and theta.shape[1] > 1 else 0):
             if not (found := _next_bend(target, theta, tick)).layers:
                 break
             z = found.inverse(theta)
@@ -69,9 +69,7 @@ def _next_bend(target: Target, theta: Array, tick: Tick) -> Flow:
     mismatch, best = _converge(best, y, h, tick)
     if not mismatch < GAIN * straight:
         return Flow()
-    if mismatch > 1e-4 * EXACT:
-        best = _fit_neck(target, best, y, h, tick)
-    return _as_flow(best, whitening)
+    return _as_flow(_fit_neck(target, best, y, h, tick), whitening)
 
 
 def _fit_neck(target: Target, best: Array, y: Array, h: Array, tick: Tick) -> Array:

@@ -19,7 +19,7 @@ MAX_SITES = 5_000
 def _factor(field: MassField, theta: Array) -> Array:
     """The Cholesky factor, by a route that passes NaN on where ``cholesky`` would raise."""
     values, vectors = field.spectrum(theta)
-    upper = np.linalg.qr(np.sqrt(values)[..., None] * vectors.mT, mode="r")
+    upper: Any = np.linalg.qr(np.sqrt(values)[..., None] * vectors.mT, mode="r")
     return upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
 
 

@@ -36,6 +36,7 @@ from gdpar.geometry.transition import Tuning
 LEVELS = (
     "euclidean_dense",
     "reparametrised",
+    "tail_transform",
     "riemannian",
     "relativistic",
     "sub_riemannian",
@@ -48,11 +49,12 @@ LEVEL_FOR = {
     "quasi_deterministic": "euclidean_dense",
     "flat_direction": "euclidean_dense",
     "funnel": "reparametrised",
-    "heavy_tails": "reparametrised",
+    "heavy_tails": "tail_transform",
     "boundary": "euclidean_dense",
     "multimodal": "tempering",
     "unknown": "euclidean_dense",
 }
+LEARNED = ("reparametrised", "tail_transform")
 IMPLICIT_STEPS = 64
 SOLVER = {"fp_tol": 1e-6, "fp_max": 40}
 SITES = 60
@@ -72,7 +74,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Knowledge:
-    """What earlier runs found: draws (chains, draws, dim), a root of their covariance, and modes."""
+    """From earlier runs: draws (chains, draws, dim), a root of their covariance, and the modes."""
 
     draws: Array
     root: Array
@@ -120,7 +122,7 @@ class Level:
         generator: np.random.Generator,
         tick: Tick,
     ) -> Arrays:
-        """A trace, with its draws in θ, and the next state. ``plan`` is warm-up, draws and delta."""
+        """A trace, with its draws in θ, and the next state. ``plan`` is (warm-up, draws, delta)."""
         (warmup, n_iter, delta), metric = plan, self.metric_at(state)
         cap = (
             min(budget.max_steps, IMPLICIT_STEPS) if metric.position_dependent else budget.max_steps
@@ -149,18 +151,23 @@ class Level:
 
 
 def build_level(name: str, job: Job, known: Knowledge) -> Level:
-    """The reparametrised level starts as the dense one, until it is given a learned flow."""
+    """A `LEARNED` level starts as the dense one, until it is given its flow."""
     target = job.target
     if name.startswith("euclidean"):
         return Level(target, Flow(), "dense" if name == "euclidean_dense" else "diagonal")
     if name == "tempering":
         metric = Euclidean(typical_root(known.modes))
         return Level(target, Flow(), metric=metric, reference=reference_of(known.modes))
-    if name != "sub_riemannian" and target.dim > MAX_CURVED_DIM:
+    if name not in ("sub_riemannian", "tail_transform") and target.dim > MAX_CURVED_DIM:
         raise GdparUnsupportedFeatureError(f"it is limited to {MAX_CURVED_DIM} coordinates")
-    if name == "reparametrised":
+    if name in LEARNED:
         return Level(target, Flow(), "dense")
-    # The other levels run in whitened coordinates, where one alpha and one floor suit any target.
+    return _curved_level(name, job, known)
+
+
+def _curved_level(name: str, job: Job, known: Knowledge) -> Level:
+    """These run in whitened coordinates, where one alpha and one floor suit any target."""
+    target = job.target
     centre = np.median(known.draws, axis=(0, 1))
     flow = Flow((Affine(centre, known.root),))
     whitened, fisher = flow.pull_back(target), None

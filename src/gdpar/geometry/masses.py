@@ -26,7 +26,7 @@ class MassField(Protocol):
 
 def eigen(matrices: Array) -> tuple[Array, Array]:
     """As ``eigh``, but with NaN eigenvalues for a matrix that is not finite."""
-    finite = np.isfinite(matrices).all(axis=(-2, -1))
+    finite = np.asarray(np.isfinite(matrices).all(axis=(-2, -1)))
     if finite.all():
         return np.linalg.eigh(matrices)
     values, vectors = np.linalg.eigh(np.where(finite[..., None, None], matrices, 0))

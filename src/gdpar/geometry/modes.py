@@ -70,7 +70,7 @@ def ascend(target: Target, start: Array, iterations: int, tolerance: float) -> A
     def objective(theta: Array) -> tuple[float, Array]:
         point = target.at(theta)
         if is_possible(point):
-            return -point.log_prob, -point.grad
+            return -float(point.log_prob), -point.grad
         return worst + abs(worst) + 1, np.zeros_like(theta)  # the line search backs away
 
     options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": tolerance, "gtol": 1e-7}

@@ -14,7 +14,7 @@ from gdpar.geometry.flow_fit import fit_flow
 from gdpar.geometry.gate import Gate, measure, occupancy
 from gdpar.geometry.hmc import STATS, Sample, Tick
 from gdpar.geometry.journal import Arrays, Journal, Overrun
-from gdpar.geometry.levels import Job, Knowledge, Level, build_level
+from gdpar.geometry.levels import LEARNED, Job, Knowledge, Level, build_level
 from gdpar.geometry.modes import Mixture, find_modes
 from gdpar.geometry.riemannian import MetricError
 from gdpar.geometry.signals import covariance_root, thinned
@@ -62,9 +62,7 @@ class Round:
             self.reason = str(error)
             return
         try:
-            gate = (
-                self._reparametrise(level) if self.name == "reparametrised" else self._probe(level)
-            )
+            gate = self._reparametrise(level) if self.name in LEARNED else self._probe(level)
             self.probe_gate = gate.against(self._lenient())
             if self.probe_gate.passed:
                 self._complete()
@@ -115,18 +113,21 @@ class Round:
             self.known = replace(self.known, draws=self.trace["draws"])
         for done in range(1, REFITS + 1):
             self.known = replace(self.known, draws=_settled(self.known.draws))
-            flow = Flow.from_arrays(self.journal.step(["flow"], self._learn, fit=False))
+            flow = Flow.from_arrays(self.journal.step(["flow", self.name], self._learn, fit=False))
             gate = self._probe(replace(level, flow=flow))
             self.known = replace(self.known, draws=self.trace["draws"])
             is_easy = not gate.divergent_rate and self.trace["n_leapfrog"].mean() < EASY_STEPS
-            is_usable = done >= (3 if flow.layers else 2) and gate.against(self._lenient()).passed
+            is_usable = (
+                done > (self.name == "reparametrised") + bool(flow.layers)
+                and gate.against(self._lenient()).passed
+            )
             if gate.rhat < 1.1 and (is_easy or is_usable):
                 break
         return gate
 
     def _learn(self, generator: np.random.Generator, tick: Tick) -> Arrays:
         seen = thinned(self.known.draws).reshape(-1, self.job.target.dim)
-        return fit_flow(self.job.target, seen, tick).to_arrays()
+        return fit_flow(self.job.target, seen, tick, self.name == "reparametrised").to_arrays()
 
     def _complete(self) -> None:
         """Extend a run that lacks only length; restart one that diverges with a shorter step."""

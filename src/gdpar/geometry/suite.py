@@ -138,7 +138,7 @@ class SuiteEntry(Displayed):
     def make(
         self, n: int | None = None, difficulty: float | None = None, dim: int | None = None
     ) -> Target:
-        """The target at the data size ``n``, a ``difficulty`` and a dimension; None for defaults."""
+        """The target at the data size ``n``, a ``difficulty`` and a dimension, or its own."""
         n = checks.count("n", self.default_n if n is None else n)
         delta = self.default_difficulty if difficulty is None else difficulty
         delta = positive("difficulty", delta)

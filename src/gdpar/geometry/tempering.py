@@ -34,7 +34,7 @@ def typical_root(modes: Mixture) -> Array:
 def reference_of(modes: Mixture) -> Mixture:
     centre = modes.centres.mean(axis=0)
     pieces = np.vstack([modes.centres - centre, *modes.roots.mT]) / len(modes.weights) ** 0.5
-    broad = BROAD_SCALE * np.linalg.qr(pieces, mode="r").T
+    broad = BROAD_SCALE * np.asarray(np.linalg.qr(pieces, mode="r")).T
     weights = (modes.weights + 1 / len(modes.weights)) / 2 * (1 - BROAD_WEIGHT)
     return Mixture(
         np.vstack([modes.centres, centre]),
@@ -109,8 +109,8 @@ def run_ladder(
         point, report, rejection = ladder.sweep(tuning, generator)
         tick()
         if done > warmup:
-            own = (np.asarray(values)[:chains] for values in report[:-1])
-            history.append((point, Report(*own, report.n_leapfrog)))  # type: ignore[call-arg]
+            own = {name: getattr(report, name)[:chains] for name in Report._fields[:-1]}
+            history.append((point, report._replace(**own)))
             continue
         early += report.divergent[:chains].sum()
         rejections.append(rejection)

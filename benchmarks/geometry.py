@@ -1,0 +1,70 @@
+"""Effective draws per CPU second on the geometry suite, against Stan's NUTS, and what chains cost.
+
+Usage: OMP_NUM_THREADS=1 python benchmarks/geometry.py [seeds]
+
+The effective size is the least bulk or tail ESS over the coordinates. Times include warm-up, and
+for the orchestrator its pilots and searches, but not Stan's compilation. NUTS has Stan's defaults:
+4 chains of 1,000 + 1,000, on stanli. Each cell is the median over the seeds, and in brackets the
+runs that passed R-hat, ESS, divergences and E-BFMI.
+"""
+
+import sys
+import time
+
+import numpy as np
+
+import gdpar
+from gdpar.backends.base import Nuts, Program, build
+from gdpar.checking.convergence import diagnose
+from gdpar.checking.mixing import mixing
+
+
+def timed(function, *arguments, **more):
+    start = time.process_time()
+    return function(*arguments, **more), time.process_time() - start
+
+
+def orchestrator(target, seed):
+    result, seconds = timed(gdpar.gdpar_geom_orchestrate, target, seed=seed)
+    return result.best.fit.diagnostics, seconds
+
+
+def hmc(target, seed):
+    result, seconds = timed(gdpar.gdpar_geom_hmc, target, seed=seed)
+    return result.diagnostics, seconds
+
+
+def nuts(target, seed):
+    engine = build("stanli", Program(target.stan_code, target.stan_data, {"theta": (target.dim,)}))
+    inits = np.random.default_rng(seed).uniform(-2, 2, (4, target.dim))
+    chains, seconds = timed(engine.sample, Nuts(seed=seed), inits, None)
+    columns = mixing(np.moveaxis(chains.points, 2, 0))
+    return diagnose(target.param_names, columns, chains.stats, 10), seconds
+
+
+def cost_of_four_chains(target):
+    """With the same trajectories, so that only the batch differs."""
+    settings = {"epsilon": 0.05, "L": 10, "n_warmup": 0, "seed": 1, "jitter": False}
+    times = [
+        [timed(gdpar.gdpar_geom_hmc, target, chains=chains, **settings)[1] for chains in (4, 1)]
+        for _ in range(3)
+    ]
+    return np.divide(*np.min(times, axis=0))
+
+
+def main(seeds: str = "5") -> None:
+    suite = gdpar.gdpar_geometry_suite()
+    orchestrator(suite["G0_isotropic"].make(), 0)  # loads SciPy's optimiser
+    print("| Target | Orchestrator | `gdpar_geom_hmc` | Stan's NUTS | 4 chains / 1 |")
+    print("|---" * 5 + "|")
+    for name, entry in suite.items():
+        target, cells = entry.make(), []
+        for sampler in (orchestrator, hmc, nuts):
+            runs = [sampler(target, seed) for seed in range(1, int(seeds) + 1)]
+            rate = np.median([min(d.ess_bulk_min, d.ess_tail_min) / seconds for d, seconds in runs])
+            cells.append(f"{rate:,.0f} ({sum(d.converged for d, _ in runs)})")
+        print(f"| {name} | {' | '.join(cells)} | {cost_of_four_chains(target):.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
