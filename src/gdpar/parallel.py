@@ -107,7 +107,7 @@ class _Process:
                     return caught.append(message)
             return usual(message, *place, **options)
 
-        warnings.showwarning = route  # type: ignore[assignment]
+        warnings.showwarning = route
 
 
 _PROCESS = _Process()

@@ -7,7 +7,8 @@ import pytest
 import statsmodels.formula.api as smf
 from dependent_data import ar1, fitted, series
 from shaped_fits import SHAPES, quick, shaped, table
-from shapes import family_data, problem_of
+from shapes import SHAPES as GENERAL
+from shapes import family_data, general_data, problem_of
 
 import gdpar
 from gdpar import gdpar_dependence_robust as robust
@@ -51,10 +52,17 @@ def test_batched_steps_reach_the_modes_of_every_family(name):
         {"formula": "y ~ s(x) + kind", "prior": gdpar.gdpar_prior(sigma_y="uniform(0.1, 3)")},
         SHAPES["two outcomes"](),
         SHAPES["ungrouped"](),
+        SHAPES["user basis"](),
+        {"formula": "y ~ a(x) + b(z) + W(w)", "W": gdpar.W_basis("polynomial"), "group": "site"},
     ],
 )
 def test_batched_steps_reach_the_modes_of_every_shape(arguments):
     assert_batch_matches_separate_fits(problem_of(table(), **arguments))
+
+
+@pytest.mark.parametrize("name", ["coupled coordinates", "two grouped slots"])
+def test_batched_steps_reach_the_modes_where_anchors_multiply(name):
+    assert_batch_matches_separate_fits(problem_of(general_data(960), **GENERAL[name]))
 
 
 def test_on_independent_data_every_ratio_is_near_one():
@@ -160,6 +168,15 @@ def test_other_estimators_and_saved_fits_give_the_same_errors(tmp_path):
         means = robust(fit, B=3, seed=1, refit="mcmc").replicates
         # Four Monte Carlo errors of a mean of 1,000 independent draws.
         assert ((means - few.replicates).abs().max() < 0.13 * few.table.model_se).all()
+
+
+def test_a_penalised_smooth_is_refitted_by_its_own_estimator():
+    fit = gdpar.gdpar("y ~ x + s(east)", series(), path="vcm", seed=1)
+    modes, own = (robust(fit, B=4, seed=1, refit=refit) for refit in ("newton", "mcmc"))
+    assert list(modes.table.index) == ["theta_ref", "a[x]"]
+    assert ((modes.replicates - own.replicates).abs().max() < 0.5 * modes.table.robust_se).all()
+    with pytest.raises(gdpar.GdparInputError, match="no sampler"):
+        robust(fit, chains=2)
 
 
 def test_units_change_only_the_units():

@@ -22,7 +22,7 @@ from gdpar.model.predictor import Jacobian, Predictor
 
 MAX_DIM = 100  # beyond it, dense inverses cost more than separate fits
 ROLES = {"scale", "constant", "reference", "gamma", "a", "b", "W", "anchors"}
-STEPS = 15
+STEPS = 25
 TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard deviations
 
 
@@ -57,9 +57,8 @@ def scores(model: Model, rows: Rows, point: Array) -> Array:
 
 
 def suits(model: Model) -> bool:
-    """Whether the predictors are linear in few parameters, whose priors `Batch` can follow."""
-    known = all(block.role in ROLES for block in model.blocks)
-    return known and model.dim <= MAX_DIM and all(slot.is_linear for slot in model.slots)
+    """Whether the model has few parameters, whose priors `Batch` can follow."""
+    return model.dim <= MAX_DIM and all(block.role in ROLES for block in model.blocks)
 
 
 class Sums(NamedTuple):
@@ -83,6 +82,9 @@ class Batch:
         self.designs = [list(map(self._design, terms.jacobians)) for terms in self.terms]
         self.moving = [block for block in model.blocks if block.role != "scale"]
         self.free = np.concatenate([np.arange(model.dim)[block.span] for block in self.moving])
+        self.units = np.ones(model.dim)
+        for block in self.moving:
+            self.units[block.span] = model.owner[block].unit
         self.prior_curvature = self._prior_curvature()
 
     def _design(self, jacobian: Jacobian) -> list[tuple[slice, Any]]:
@@ -133,10 +135,7 @@ class Batch:
 
     def _prior_curvature(self) -> Array:
         """Differences of the gradient, which is linear in all but the fixed priors."""
-        model, steps = self.model, np.zeros(self.model.dim)
-        for block in self.moving:
-            steps[block.span] = 1e-5 * model.owner[block].unit
-        steps = np.where(steps > 0, (self.mode + steps) - self.mode, 1.0)
+        steps = (self.mode + 1e-5 * self.units) - self.mode
         gradients = self._prior_gradient(self.mode[:, None] + np.c_[np.diag(steps), 0 * steps])
         curvature = (gradients[:, -1:] - gradients[:, :-1]) / steps
         return (curvature + curvature.T) / 2
@@ -168,20 +167,45 @@ class Batch:
 
     def _gradient(self, values: Array, sums: Sums) -> Array:
         gradient, references = self._prior_gradient(values), self.model.references(values)
+        linear = all(slot.is_linear for slot in self.model.slots)
         for outcome, terms, designs in zip(self.outcomes, self.terms, self.designs, strict=True):
-            if noise := outcome.predictors[0].slot.reference.noise:
+            if linear and (noise := outcome.predictors[0].slot.reference.noise):
                 location = np.concatenate([np.arange(s.start, s.stop) for s, _ in designs[0]])
                 _add_normal(gradient, values - self.mode[:, None], sums, location, noise.start)
                 continue
             bound = [predictor.bind(values, references) for predictor in outcome.predictors]
             steps = 1e-3 / np.sqrt(np.abs(np.diagonal(terms.curvature)).mean(axis=0))
+            parts = zip(outcome.predictors, designs, strict=True)
+            pulls = [self._pull(predictor, design, values) for predictor, design in parts]
             for rows in outcome.stretches(values.shape[1]):
                 weights = np.ascontiguousarray(sums.counts[:, rows].T)
-                slopes = _slopes(outcome, rows, [at(rows) for at in bound], steps, weights)
-                for slope, design in zip(slopes, designs, strict=True):
-                    for span, columns in design:
-                        gradient[span] += columns[rows].T @ slope
+                etas = [at(rows) for at in bound]
+                slopes = _slopes(outcome, rows, etas, steps, weights)
+                for slope, eta, pull in zip(slopes, etas, pulls, strict=True):
+                    for span, columns, moved in pull:
+                        pulled = slope if moved is None else slope * (moved(rows) - eta)
+                        gradient[span] += columns[rows].T @ pulled
         return gradient
+
+    def _pull(
+        self, predictor: Predictor, design: list[tuple[slice, Any]], values: Array
+    ) -> list[tuple[slice, Any, Any]]:
+        """The slot's columns. Those that depend on ``values`` are differences of a moved eta."""
+        if predictor.slot.is_linear:
+            return [(span, columns, None) for span, columns in design]
+        (span, shared), *anchors = design
+        fixed, ones = predictor.linear.shape[1], np.ones((len(shared), 1))
+        found: list[tuple[slice, Any, Any]] = [(predictor.span, predictor.linear, None)]
+        varying = [(slice(j, j + 1), ones) for j in range(span.start + fixed, span.stop)]
+        for own, member in anchors:
+            indicator = member.copy()
+            indicator.data[:] = 1
+            varying.append((own, indicator))
+        for own, columns in varying:
+            moved, step = values.copy(), 1e-5 * self.units[own.start]
+            moved[own] += step
+            found.append((own, columns / step, predictor.bind(moved, self.model.references(moved))))
+        return found
 
 
 def _add_normal(gradient: Array, moves: Array, sums: Sums, location: Array, noise: int) -> None:

@@ -59,6 +59,9 @@ def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
             f"{checks.suggestion(unknown[0], SAMPLING)}",
             argument=unknown[0],
         )
+    if given and fit.path != "bayes":
+        name = next(iter(given))
+        checks.reject(name, given[name], f'left out for path="{fit.path}", which has no sampler')
     call = {name: p.default for name, p in inspect.signature(gdpar).parameters.items()}
     if "sampler" not in given:
         call |= {name: fit.call[name] for name in SAMPLING if name in fit.call}
@@ -176,7 +179,7 @@ class Resampler:
             estimate = self._reported(point[:, None])[:, 0]
         else:
             draws, _ = self.estimator(replace(self.problem, rows=rows), generator)
-            estimate = coefficients(self.problem.model, draws.parameters)[1].mean(axis=1)
+            estimate = coefficients(draws.model, draws.parameters)[1].mean(axis=1)
             verdict = draws.diagnostics
             found.append((verdict.rhat_max, verdict.ess_bulk_min, verdict.divergent_count))
         if not np.isfinite(estimate).all():
