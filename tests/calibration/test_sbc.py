@@ -21,7 +21,10 @@ NORMAL = """
 data { int n; array[n] real y; real weight; }
 parameters { vector[2] mu; real<lower=0> s; }
 model { mu ~ std_normal(); s ~ lognormal(0, 0.3); target += weight * normal_lpdf(y | mu[1], s); }
-generated quantities { vector[n] log_lik; for (i in 1:n) log_lik[i] = normal_lpdf(y[i] | mu[1], s); }
+generated quantities {
+  vector[n] log_lik;
+  for (i in 1:n) log_lik[i] = normal_lpdf(y[i] | mu[1], s);
+}
 """
 
 

@@ -53,6 +53,17 @@ def test_outcomes_with_only_zeros_or_none(name):
     assert_matches_numpy(cases, on_stanli(cases))
 
 
+@pytest.mark.parametrize("name", ["student_t", "neg_binomial_2"])
+@pytest.mark.parametrize("modelled", [False, True])
+def test_a_huge_shape_leaves_no_rounding_noise(name, modelled):
+    family = FAMILIES[name]
+    cases = [Case(family, (True, *[modelled] * (len(family.slots) - 1)))]
+    density = on_stanli(cases)
+    for log_shape in (30.0, 36.0, 50.0):
+        q = np.array([0.1, log_shape, log_shape] if name != "student_t" else [0.1, 0, log_shape])
+        assert density(q)[0] == pytest.approx(cases[0].total(q), rel=1e-9)
+
+
 def test_tweedie_moving_window_is_exact_everywhere():
     cases = [Case(FAMILIES["tweedie"], (True, False, False), reach=10)]
     assert "tweedie_moving_window" in program(cases).text()

@@ -196,14 +196,18 @@ class NegativeBinomial(PlainCount):
         y, log_phi = site.vector(code, "y", site.y), site.predictors[1]
         site.add(code, "neg_binomial_2", y=y)
         phi = f"exp({log_phi.expr})"
+
+        def coefficient(counts: str) -> str:
+            """Two lgamma would leave only rounding noise for a huge phi, which can trap a chain."""
+            return f"(-lbeta({counts} + 1, {phi}) - log({counts} + {phi}))"
+
         if log_phi.constant:
             levels, index = np.unique(site.y, return_inverse=True)
             size = code.declare("int<lower=0>", f"n_levels{site.suffix}", len(levels))
             values = code.declare(f"vector[{size}]", f"levels{site.suffix}", levels)
             totals = np.bincount(index, site.row_weights)
             weights = code.declare(f"vector[{size}]", f"level_weight{site.suffix}", totals)
-            rising = f"dot_product({weights}, lgamma({values} + {phi}) - lgamma({phi}))"
+            rising = f"dot_product({weights}, {coefficient(values)})"
         else:
-            rising = site.total(code, f"lgamma({y} + {phi}) - lgamma({phi})")
+            rising = site.total(code, coefficient(y))
         code.model.append(f"target += {rising};")
-        site.add_constant(code, "log_factorials", -special.gammaln(site.y + 1))
