@@ -165,7 +165,7 @@ def test_other_estimators_and_saved_fits_give_the_same_errors(tmp_path):
     errors, few = robust(fitted(), seed=1).table.robust_se, robust(fitted(), B=3, seed=1)
     for fit in others:
         assert list(robust(fit, seed=1).table.robust_se) == pytest.approx(list(errors), rel=0.01)
-        means = robust(fit, B=3, seed=1, refit="mcmc").replicates
+        means = robust(fit, B=3, seed=1, chains=2).replicates
         # Four Monte Carlo errors of a mean of 1,000 independent draws.
         assert ((means - few.replicates).abs().max() < 0.13 * few.table.model_se).all()
 

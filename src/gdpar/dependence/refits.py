@@ -59,7 +59,7 @@ def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
             f"{checks.suggestion(unknown[0], SAMPLING)}",
             argument=unknown[0],
         )
-    if given and fit.path != "bayes":
+    if given and fit.path in ("vcm", "hyper"):
         name = next(iter(given))
         checks.reject(name, given[name], f'left out for path="{fit.path}", which has no sampler')
     call = {name: p.default for name, p in inspect.signature(gdpar).parameters.items()}
