@@ -100,6 +100,43 @@ SHAPES = {
     },
 }
 
+# Eight regions: a path, a triangle and an island. The large graph is a path with far more.
+GRAPH = {0: [1], 1: [0, 2], 2: [1, 3], 3: [2], 4: [5, 6], 5: [4, 6], 6: [4, 5], 7: []}
+LONG_PATH = np.eye(510, k=1) + np.eye(510, k=-1)
+# Kept apart from SHAPES, since only Bayesian fits take them.
+LATENT_SHAPES = {
+    "crossed groupings": {"formula": "y ~ x1 + latent(iid(f)) + latent(iid(m))", "group": "~ g"},
+    "ar1 by series, with weights": {
+        "formula": "k ~ x1 + latent(ar1(m, by=f))",
+        "family": "neg_binomial_2",
+        "weights": "w",
+    },
+    "walks in two slots": {
+        "formula": gdpar.gdpar_bf("y ~ latent(rw2(m))", "sigma ~ latent(rw1(m, cyclic=TRUE))"),
+    },
+    "icar beside b with groups": {
+        "formula": "y ~ b(x2) + latent(map)",
+        "latents": {"map": gdpar.icar("m", np.eye(9, k=1) + np.eye(9, k=-1))},
+        "group": "~ g",
+    },
+    "bym2 for two outcomes": {
+        "formula": "cbind(y, k) ~ x1 + latent(map)",
+        "family": ["gaussian", "poisson"],
+        "latents": {"map": gdpar.bym2("region", GRAPH, sigma_prior="uniform(0, 3)")},
+    },
+    "large fields": {
+        "formula": "y ~ x1 + latent(iid(pair)) + latent(map)",
+        "latents": {"map": gdpar.bym2("row", LONG_PATH)},
+        "group": "~ g",
+        "group_covariates": "~ z",
+    },
+}
+
+
+def latent_data(**arguments):
+    row = np.arange(len(data := general_data(**arguments)))
+    return data.assign(row=row, pair=row // 2, region=row * 8 // len(row))
+
 
 def problem_of(data, **arguments):
     signature = inspect.signature(gdpar.gdpar).parameters

@@ -21,6 +21,8 @@ _EXPORTS = {
     "composition.sampler": ["gdpar_sampler"],
     "composition.augmentation": ["draw_latents", "working_response"],
     "composition.validation": ["validate_composition"],
+    "latent.declare": ["ar1", "bym2", "icar", "iid", "rw1", "rw2"],
+    "latent.custom": ["tgmrf"],
     "results.fit": ["Fit"],
     "results.refit": ["gdpar_prior_predict"],
     "checking.loo": ["gdpar_loo"],

@@ -45,6 +45,7 @@ def gdpar(
     anchor: Any = "prior_mean",
     group: str | None = None,
     group_covariates: str | None = None,
+    latents: Mapping[str, Any] | None = None,
     weights: Any = None,
     trials: Any = None,
     na_action: str = "raise",
@@ -89,6 +90,8 @@ def gdpar(
             linked mean outcome) or ``"prior_mean"`` (that of a prior you wrote, otherwise 0).
         group: Such as ``"~ site"``: each level gets its own reference θ.
         group_covariates: Such as ``"~ area"``: group-level terms for the mean of the references.
+        latents: The fields that ``latent(name)`` terms name, such as ``{"name": gdpar.icar(...)}``.
+            ``latent(iid(site))``, and likewise ``ar1``, ``rw1`` and ``rw2``, need no entry.
         weights: A column name or vector; a weight of 2 counts a row twice.
         trials: A column name, vector or number, for the binomial family.
         na_action: ``"raise"``, or ``"drop"`` to leave out incomplete rows.

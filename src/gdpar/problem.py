@@ -23,7 +23,7 @@ from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior, gdpar_prior
-from gdpar.spec.resolve import left_side, resolve_model
+from gdpar.spec.resolve import latent_terms, left_side, resolve_model
 from gdpar.spec.terms import variables
 from gdpar.spec.tree import Node
 
@@ -49,16 +49,24 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
     left, family, trials = _binomial_forms(call["formula"], call["family"], call["trials"])
     by_row = {key: call[key] for key in ("group", "group_covariates", "weights")}
     by_row["trials"] = trials
+    taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
+    fields = None
+    if (terms := latent_terms(call["formula"])) or call.get("latents") is not None:
+        from gdpar.latent import terms as latent  # other models never load sparse algebra
+
+        fields, table = latent.read_terms(terms, call, table)
+        taken_columns += [c for named in fields.values() for _, own in named for c in own.columns]
     spec = resolve_model(
         call["formula"],
         call["amm"],
         call["W"],
         slots_of=lambda p: [member.slots for member in resolve_families(family, p)],
         columns=table.columns,
-        exclude=[name for given in by_row.values() for name in _columns_named(given, table)],
+        exclude=taken_columns,
         width=lambda name: _width(table, name),
         left=left,
     )
+    spec = latent.attach(spec, fields) if fields else spec
     families = resolve_families(family, len(spec.outcomes))
     design, rows = learn_design(
         spec, table, families, autoscale=prior.autoscale, na_action=call["na_action"], **by_row

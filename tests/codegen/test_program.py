@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from shapes import SHAPES, family_data, general_data, posterior_of
+from shapes import LATENT_SHAPES, SHAPES, family_data, general_data, latent_data, posterior_of
 
 import gdpar
 from gdpar.backends.base import build
@@ -35,6 +35,11 @@ def test_every_shape(shape, form):
     posterior = posterior_of(general_data(), **SHAPES[shape])
     forms = dict.fromkeys(["a", "b", "W", "anchors"], form) if form else {}
     assert_same_density(replace(posterior, transport=posterior.transport.forced(forms)))
+
+
+@pytest.mark.parametrize("shape", LATENT_SHAPES)
+def test_every_latent_shape(shape):
+    assert_same_density(posterior_of(latent_data(), **LATENT_SHAPES[shape]))
 
 
 @pytest.mark.parametrize("modelled", [False, True])

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from shapes import SHAPES, general_data, problem_of
+from shapes import LATENT_SHAPES, SHAPES, general_data, latent_data, problem_of
 
 import gdpar
 from gdpar.model.likelihood import Likelihood
@@ -15,9 +15,9 @@ def near_start(model, draws):
 
 
 @pytest.mark.parametrize("groups", [8, 100])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", SHAPES | LATENT_SHAPES)
 def test_compression_is_exact(shape, groups):
-    problem = problem_of(general_data(groups=groups), **SHAPES[shape])
+    problem = problem_of(latent_data(groups=groups), **(SHAPES | LATENT_SHAPES)[shape])
     model, rows, values = problem.model, problem.rows, near_start(problem.model, 3)
     slots = etas(model, rows, values, model.references(values))(slice(None))
     by_row = sum(

@@ -83,7 +83,7 @@ def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
     """
     model = posterior.model
     slots = [s for s in model.slots if not s.position and s.family.discrete and s.coefficients]
-    if not slots:
+    if not slots or model.fields:
         return ()
     firsts = [slot.coefficients[0].members[0] for slot in slots]
     flat = [*(slot.reference for slot in slots), *(b for b in firsts if not b.penalty)]

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.inference.transport import Stage, Transport
 from gdpar.model.blocks import Block
 from gdpar.model.model import Model
@@ -17,6 +18,11 @@ def variable(block: Block) -> str:
 
 def write_parameters(transport: Transport, code: Code) -> None:
     model, before = transport.model, None
+    if not transport.stages:
+        raise GdparUnsupportedFeatureError(
+            "A tgmrf() field is written in Python, so its model has no Stan program. Use gdpar() "
+            "with its default sampler, or a built-in field."
+        )
     if model.grouped:
         code.declare("int<lower=1>", "n_groups", model.n_groups)
     code.transformed_parameters.append(
@@ -34,6 +40,10 @@ def write_parameters(transport: Transport, code: Code) -> None:
         elif stage.form == "ncp" and block.scale:
             value = f"{_mean(model, block, code)} + {block.scale.name} * {block.name}_z"
             code.model.append(f"target += {_size(block)} * {variable(block.scale)};  // Jacobian")
+        elif stage.form == "field":
+            from gdpar.latent.stan import write_field
+
+            value = write_field(transport, stage, before, _gain(transport, stage, code), code)
         else:
             value = _partial(transport, stage, before, code)
         if stage.is_bounded:
@@ -41,10 +51,11 @@ def write_parameters(transport: Transport, code: Code) -> None:
         code.transformed_parameters.append(f"{_kind(block)} {variable(block)} = {value};")
         if block.role == "scale":
             code.transformed_parameters.append(f"real {block.name} = exp({variable(block)});")
-        _write_prior(model, block, code)
+        if not block.law:
+            _write_prior(model, block, code)
         later = (s for s in transport.stages if s.block.start > block.start)
         if model.n_outer <= block.start < model.n_shared and any(
-            s.form == "partial" for s in later
+            s.form in ("partial", "field") for s in later
         ):
             before = _extend(before, block, model, code)
     for whole in (block for slot in model.slots for block in slot.coefficients if block.parts):

@@ -58,6 +58,10 @@ def _predictor(predictor: Predictor, size: str, group: str, code: Code) -> site.
         parts.append(_modulation(predictor, matrix("X", rows.x), group, code))
     if rows.offset is not None:
         parts.append(code.declare(f"vector[{size}]", f"offset_values{suffix}", rows.offset))
+    for number, nodes in predictor.fields.items():
+        node = code.declare(f"array[{size}] int", f"node{number + 1}", nodes + 1)
+        field = " + ".join(part.name for part in predictor.model.fields[number].parts)
+        parts.append(f"({field})[{node}]")
     intercept = " + ".join(parts)
     linear = [slot.a] * bool(slot.a) if slot.anchors else slot.coefficients
     names = [block.name for block in linear if block]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from gdpar.errors import GdparInputError
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node
+
+if TYPE_CHECKING:
+    from gdpar.latent.nodes import Nodes
 
 FORMAT = 1
 _REMEDY = "Correct or remove those rows of the new data."
@@ -78,6 +81,7 @@ class Design:
     kept: Array = field(repr=False)
     dropped: pd.Index = field(repr=False)
     arguments: dict[str, Any]
+    nodes: tuple["Nodes", ...] = field(default=(), repr=False)  # of each of `ModelSpec.fields`
 
     @property
     def _group(self) -> Node | None:
@@ -130,7 +134,14 @@ class Design:
             group_covariates=self._group_rows(table, evaluator.sample.positions, codes),
             unseen_levels=unseen,
         )
-        return self.complete(plain)
+        return self.complete(self.located(plain, evaluator))
+
+    def located(self, rows: Rows, evaluator: Evaluator) -> Rows:
+        """``rows`` with their nodes in every latent field."""
+        pairs = zip(self.nodes, self.spec.fields, strict=True)
+        found = [nodes.locate(declared, evaluator) for nodes, (_, _, declared) in pairs]
+        nodes, unseen = zip(*found, strict=True) if found else ((), ())
+        return replace(rows, nodes=nodes, unseen_nodes=unseen)
 
     def complete(self, rows: Rows) -> Rows:
         """Rows of any design with the same terms, with the features of this one's networks."""
@@ -206,6 +217,8 @@ class Design:
             "dropped": storage.pack_index(self.dropped, arrays),
             "arguments": self.arguments,
         }
+        if self.nodes:
+            header["nodes"] = list(map(asdict, self.nodes))
         if any(slot.networks for slot in self.slots):
             header["networks"] = [
                 {role: [n.to_state(arrays) for n in own] for role, own in slot.networks.items()}
@@ -254,6 +267,10 @@ class Design:
             dropped=storage.unpack_index(header["dropped"], arrays),
             arguments=dict(header["arguments"]),
         )
+        if spec.fields:
+            from gdpar.latent.nodes import Nodes
+
+            design = replace(design, nodes=tuple(map(Nodes.from_state, header["nodes"])))
         stored = [tuple(terms.formula for terms in slot.parts()) for slot in design.slots]
         if stored != [formulas(slot) for slot in spec.slots]:
             raise ValueError("its terms are not those of its model")

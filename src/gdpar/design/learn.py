@@ -82,8 +82,17 @@ def learn_design(
         kept=evaluator.sample.positions,
         dropped=dropped,
         arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
+        nodes=_learn_nodes(spec, evaluator, codes),
     )
-    return design, Rows(design.data.index, slot_rows, y, w, m, codes, z)
+    return design, design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
+
+
+def _learn_nodes(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple:
+    if not spec.fields:
+        return ()
+    from gdpar.latent.nodes import learn_fields
+
+    return learn_fields(spec, evaluator, group)
 
 
 def _check_weights(weights: Array) -> None:

@@ -44,7 +44,8 @@ def slot_terms(slot: SlotSpec) -> list[Node]:
 
 def predictors(spec: ModelSpec) -> list[Node]:
     """Every expression that the linear predictors read."""
-    return [node for slot in spec.slots for node in (*slot_terms(slot), *offsets(slot))]
+    nodes = [node for slot in spec.slots for node in (*slot_terms(slot), *offsets(slot))]
+    return nodes + [column(name) for _, _, field in spec.fields for name in field.columns]
 
 
 def amount(text: str, columns: Container[str]) -> Node:

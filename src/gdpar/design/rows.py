@@ -23,6 +23,7 @@ class Rows:
 
     ``group`` counts from 0 through the training levels and then ``unseen_levels``.
     ``group_covariates`` has one row for each of all those levels, centred and scaled.
+    ``nodes`` and ``unseen_nodes`` do likewise for each of ``ModelSpec.fields``.
     """
 
     index: pd.Index
@@ -33,6 +34,8 @@ class Rows:
     group: Array | None = None
     group_covariates: Array | None = None
     unseen_levels: tuple[str, ...] = ()
+    nodes: tuple[Array, ...] = ()
+    unseen_nodes: tuple[tuple, ...] = ()
 
     def __len__(self) -> int:
         return len(self.index)
@@ -54,4 +57,5 @@ class Rows:
             weights=pick(self.weights),
             trials=pick(self.trials),
             group=pick(self.group),
+            nodes=tuple(nodes[positions] for nodes in self.nodes),
         )

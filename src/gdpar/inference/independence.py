@@ -66,6 +66,8 @@ def objection(posterior: Posterior) -> str | None:
     """Why this posterior could hold mass that no proposal would reach, if it could."""
     if not all(family.native for family in posterior.model.families):
         return "the shape of a custom likelihood is unknown"
+    if posterior.model.fields:
+        return "the weights of latent fields can have heavy tails"
     for name, spread in posterior.centre.vagueness.items():
         if spread > MOST_VAGUE:
             return f"the data say too little about {name}"

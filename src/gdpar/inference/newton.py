@@ -10,6 +10,7 @@ from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.curvature import Expansion, blurred_log_likelihood
 from gdpar.inference.quadratic import Factor, Quadratic
+from gdpar.latent.declare import unsupported
 from gdpar.model.blocks import Block
 from gdpar.model.likelihood import Likelihood
 
@@ -39,6 +40,8 @@ class Newton:
         self, likelihood: Likelihood, fixed: Collection[Block] = (), flat: Collection[Block] = ()
     ) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
+        if self.model.fields:
+            raise unsupported("An estimator that maximises a likelihood")
         moving = [b for b in self.model.blocks if b.role != "scale" and b not in fixed]
         self.penalised = [block for block in moving if block not in flat]
         free = np.zeros(self.model.dim, dtype=bool)

@@ -20,6 +20,10 @@ class Posterior:
 
     @classmethod
     def of(cls, likelihood: Likelihood) -> "Posterior":
+        if likelihood.model.fields:
+            from gdpar.latent.transport import field_posterior
+
+            return field_posterior(likelihood)
         centre = find_centre(likelihood)
         model = likelihood.model
         return cls(model, likelihood, centre, build_transport(model, centre))

@@ -79,7 +79,7 @@ def sample(
     attempts: list[str] = []
     # So few draws cannot pass the rules on mixing, however good the sampler.
     is_short = settings.chains * settings.draws < 4 * MIN_ESS
-    for run in _runs(Proposal.of(posterior), settings, generator, attempts):
+    for run in _runs(posterior, settings, generator, attempts):
         draws = Draws(posterior.model, design, run, tuple(attempts))
         verdict = draws.diagnostics
         sound = run.passed and verdict.divergent_relative <= MAX_DIVERGENT
@@ -90,8 +90,15 @@ def sample(
 
 
 def _runs(
-    proposal: Proposal, settings: Settings, generator: np.random.Generator, attempts: list[str]
+    posterior: Posterior, settings: Settings, generator: np.random.Generator, attempts: list[str]
 ) -> Iterator[Run]:
+    if posterior.model.fields:
+        from gdpar.latent.engines import sparse_runs
+
+        if runs := sparse_runs(posterior, settings, generator):
+            yield from runs
+            return
+    proposal = Proposal.of(posterior)
     if settings.sampler == "laplace":
         yield run_laplace(proposal, settings, generator)
         return

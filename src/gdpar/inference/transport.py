@@ -24,7 +24,7 @@ from gdpar.model.model import Model
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """How one block is built. ``form`` is "partial", "affine" (no data terms) or "ncp"."""
+    """How a block is built: ``form`` is "partial", "affine" (no data terms), "ncp" or "field"."""
 
     block: Block
     form: str
@@ -74,6 +74,9 @@ class Transport:
                 log_scale = values[block.scale.start]
                 value = self.model.prior_mean(block, values) + np.exp(log_scale) * own
                 log_jacobian += block.size * log_scale
+            elif stage.form == "field":
+                value, change = stage.build(self, own, values)  # type: ignore[attr-defined]
+                log_jacobian += change
             else:
                 value, precision = self._partial(stage, own, values)
                 log_jacobian -= np.log(precision).sum(axis=0) / 2
@@ -105,7 +108,7 @@ class Transport:
         pull = stage.score[:, None] - np.dot(stage.cross, values[first:][: stage.cross.shape[1]])
         for earlier, weight in stage.local:
             pull -= weight[:, None] * values[earlier.span]
-        gain = self._gain(stage, values)
+        gain = self.gain(stage, values)
         pull *= gain
         precision = stage.curvature[:, None] * gain
         if block.scale is None:
@@ -121,7 +124,7 @@ class Transport:
         pull /= precision
         return pull if stage.basis is None else np.dot(stage.basis, pull), precision
 
-    def _gain(self, stage: Stage, values: Array) -> Array | float:
+    def gain(self, stage: Stage, values: Array) -> Array | float:
         """How much more the data weigh than at the centre, given this draw's σ and τ."""
         gain: Array | float = 1.0
         if noise := stage.block.noise:
@@ -183,10 +186,10 @@ def build_transport(model: Model, centre: Centre) -> Transport:
         elif block.role == "anchors":
             stages[block] = _anchor_stage(model, block, rest, point)
         else:
-            stage = _shared_stage(model, block, rest, point)
+            stage = shared_stage(model, block, rest, point)
             anchors = model.owner[block].anchors
             if anchors and block.scale is None:
-                stage = replace(stage, pooling=_pooling(stages[anchors], point))
+                stage = replace(stage, pooling=pooling(stages[anchors], point))
             stages[block] = stage
     return Transport(model, point, tuple(stages[block] for block in model.blocks), centre.reach)
 
@@ -211,7 +214,7 @@ def _anchor_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> 
     return Stage(block, "partial", point[block.span], 1.0, None, curvature, score, cross, local)
 
 
-def _shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> Stage:
+def shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> Stage:
     own, before = block.span, slice(model.n_outer, block.start)
     curvature, basis = np.linalg.eigh(rest.shared[own, own])
     basis *= np.where(basis[0] < 0, -1, 1)
@@ -239,7 +242,7 @@ def _shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> 
     return stage
 
 
-def _pooling(anchors: Stage, point: Array) -> tuple[Block, float]:
+def pooling(anchors: Stage, point: Array) -> tuple[Block, float]:
     """The one sampling variance that, in every group, gives the anchors' mean its precision."""
     assert anchors.block.scale is not None and anchors.curvature is not None
     variance = np.exp(2 * point[anchors.block.scale.start])

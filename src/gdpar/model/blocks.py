@@ -6,7 +6,9 @@ Batches of values are arrays of shape (dim, draws).
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
+
+import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.design.networks import Network
@@ -15,7 +17,17 @@ from gdpar.families.base import Family
 from gdpar.model.priors import FixedPrior
 from gdpar.spec.model import SlotSpec
 
-Role = Literal["scale", "constant", "reference", "gamma", "a", "b", "W", "anchors"]
+Role = Literal[
+    "scale", "constant", "reference", "gamma", "a", "b", "W", "anchors", "hyper", "field", "nodes"
+]
+
+
+class Law(Protocol):
+    """A joint prior for a block's ``own`` values, given the earlier ones among ``values``."""
+
+    def log_density(self, own: Array, values: Array) -> Array: ...
+
+    def sample(self, generator: np.random.Generator, values: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +44,7 @@ class Block:
     noise: "Block | None" = None  # the constant σ of a normal outcome, which sets the curvature
     parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
     penalty: Penalty | None = None  # if it is the penalised part of a smooth, or that part's scale
+    law: Law | None = None  # in place of ``prior`` and ``scale``, for a latent field
 
     @property
     def members(self) -> tuple["Block", ...]:
@@ -50,7 +63,7 @@ class Block:
 
     @property
     def is_scalar(self) -> bool:
-        return self.role in ("scale", "constant", "reference")
+        return self.role in ("scale", "constant", "reference", "hyper")
 
 
 @dataclass(frozen=True, eq=False)

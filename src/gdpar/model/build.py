@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,19 @@ class _Builder:
             for penalty in self._members(i, role)
             if self._has_scale(role, penalty)
         }
+        latents = self._latents()
         noise = {self.specs[i].coordinate: self._reference(i) for i in order if self._is_noise(i)}
         n_outer = len(self.start)
+        for latent in latents:
+            latent.add_parts(True, noise.get(self.specs[latent.slot].coordinate))
         for i in order:
             if not self._is_noise(i):
                 self._shared(i, scales, noise.get(self.specs[i].coordinate))
         for i in order:
             if "anchors" in self._sizes(i):
                 self._learned(i, "anchors", scales, noise.get(self.specs[i].coordinate))
+        for latent in latents:
+            latent.add_parts(False, noise.get(self.specs[latent.slot].coordinate))
         model = Model(
             self.families,
             tuple(Slot(**fields) for fields in self.fields),
@@ -71,8 +77,28 @@ class _Builder:
             np.array(self.start),
             self.chooser.prior,
             self.learned,
+            tuple(latent.field() for latent in latents),
         )
         return model, self.chooser.taken
+
+    def _latents(self) -> list[Any]:
+        """A builder for each latent field, whose hyperparameters are now in place."""
+        builders = []
+        for number, (i, name, declared) in enumerate(self.design.spec.fields):
+            from gdpar.latent.fields import FieldBuilder
+
+            add, unit = partial(self._add_latent, i), self.fields[i]["unit"]
+            builders.append(FieldBuilder(number, i, name, declared, self.design.nodes[number], add))
+            builders[-1].add_hypers(unit, self._prior_unit(unit))
+        return builders
+
+    def _add_latent(
+        self, i: int, name: str, label: str, role: Role, start: Sequence[float], **links: Any
+    ) -> Block:
+        label = self.fields[i]["prefix"] + label
+        self.blocks.append(Block(name, label, role, len(self.start), len(start), **links))
+        self.start += [_inside(value, links.get("prior")) for value in start]
+        return self.blocks[-1]
 
     def _describe(self, i: int) -> dict[str, Any]:
         spec = self.specs[i]

@@ -16,6 +16,9 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     own = [rows.slots[i] for i in indices]
     weights = np.ones(len(y)) if rows.weights is None else rows.weights
     group = np.zeros(len(y), dtype=np.intp) if rows.group is None else rows.group
+    cells = None
+    if rows.nodes:  # rows merge only within a cell: one group, and one node of each field
+        cells, group = _cells([group, *rows.nodes])
     summable = model.slots[indices[0]].reference.noise is not None
     if summable and own[0].offset is not None:
         y, own[0] = y - own[0].offset, SlotRows(own[0].a, own[0].b, own[0].x)
@@ -32,6 +35,7 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     by_outcome = not model.families[coordinate].normal
     table, group, weights = _merged(table, group, weights, by_outcome)
 
+    group, *nodes = [group] if cells is None else cells[:, group]
     columns = iter(_split(table, parts))
     empty = np.empty((len(table), 0))
     slots = [
@@ -47,7 +51,16 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
         weights=None if (weights == 1).all() else weights,
         trials=next(columns),
         group=None if rows.group is None else group,
+        nodes=tuple(nodes),
     )
+
+
+def _cells(codes: list[Array]) -> tuple[Array, Array]:
+    """The distinct combinations of ``codes``, as columns, and each row's among them."""
+    cell = codes[0]
+    for code in codes[1:]:
+        _, first, cell = np.unique(cell * (code.max() + 1) + code, True, True)
+    return np.array(codes)[:, first], cell
 
 
 def _split(table: Array, parts: list[Array | None]) -> list[Array | None]:

@@ -16,7 +16,7 @@ from gdpar.model.model import Model
 class Parameter(NamedTuple):
     """A scalar, vector or table of one slot, such as ``a`` or ``W``.
 
-    ``axes`` maps "group", "basis", "term" or "function" to its labels; the last axis runs fastest.
+    ``axes`` maps "group", "basis", "term", "function" or "node" to its labels; the last runs fastest.
     A ``derived`` parameter is a function of others that may have no mean.
     """
 
@@ -30,6 +30,11 @@ class Parameter(NamedTuple):
     def is_basis(self) -> bool:
         """Whether these are coefficients of smooths or networks, which mean little one by one."""
         return "function" in self.axes
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it has a value for each group, or for each node of a field."""
+        return "group" in self.axes or "node" in self.axes
 
     @property
     def stem(self) -> str:
@@ -87,6 +92,10 @@ def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Par
         if block and block.scale:
             name = block.scale.label.removeprefix(slot.prefix)
             yield Parameter(slot, name, {}, np.exp(values[block.scale.span]))
+    for field in (field for field in model.fields if field.slot == index):
+        for name, draws in field.hyperparameters(values):
+            yield Parameter(slot, f"{field.stem}.{name}", {}, draws[None])
+        yield Parameter(slot, field.stem, {"node": field.labels}, field.at_nodes(values))
     if slot.anchors:
         groups, theta = {"group": list(design.group_levels)}, values[slot.anchors.span]
         yield Parameter(slot, "theta_ref", groups, theta)

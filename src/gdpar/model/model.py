@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from gdpar.model.blocks import Block, Slot
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 
+if TYPE_CHECKING:
+    from gdpar.latent.fields import Field
+
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -21,7 +25,7 @@ class Model:
     """Blocks lie in the order in which a sampler builds them, each given the earlier ones.
 
     The first ``n_outer`` values are the scales and each normal outcome's constant σ. The
-    group anchors come last, from ``n_shared`` on.
+    group anchors come from ``n_shared`` on, and last the large fields, whose role is "nodes".
     """
 
     families: tuple[Family, ...]
@@ -32,6 +36,7 @@ class Model:
     start: Array  # a rough point from which to search
     declared: Prior
     calibration: dict[str, list]  # what was learned from the outcome; see `build_model`
+    fields: tuple["Field", ...] = ()
 
     @property
     def dim(self) -> int:
@@ -47,9 +52,9 @@ class Model:
         owners = {slot.anchors: slot for slot in self.slots}
         return tuple(owners[block] for block in self.blocks if block.role == "anchors")
 
-    @property
+    @cached_property
     def n_shared(self) -> int:
-        return self.dim - self.n_groups * len(self.grouped)
+        return self.dim - sum(b.size for b in self.blocks if b.role in ("anchors", "nodes"))
 
     @cached_property
     def owner(self) -> dict[Block, Slot]:
@@ -59,6 +64,8 @@ class Model:
             for block in (slot.reference, slot.gamma, slot.anchors, *slot.coefficients):
                 for member in (block, *block.parts) if block else ():
                     owners[member] = owners[member.scale or member] = slot
+        for field in self.fields:
+            owners |= dict.fromkeys((*field.hypers, *field.parts), self.slots[field.slot])
         return owners
 
     @property
@@ -86,6 +93,8 @@ class Model:
         return np.dot(self.group_means, values[self.owner[block].mean_span])
 
     def block_log_prior(self, block: Block, values: Array) -> Array:
+        if block.law:
+            return block.law.log_density(values[block.span], values)
         if block.scale is None:
             assert block.prior is not None
             return block.prior.logpdf(values[block.span]).sum(axis=0)
@@ -100,7 +109,9 @@ class Model:
     def sample_prior(self, generator: np.random.Generator, draws: int) -> Array:
         values = np.empty((self.dim, draws))
         for block in self.blocks:
-            if block.scale is None:
+            if block.law:
+                values[block.span] = block.law.sample(generator, values)
+            elif block.scale is None:
                 assert block.prior is not None
                 values[block.span] = block.prior.sample(generator, (block.size, draws))
             else:
@@ -112,11 +123,18 @@ class Model:
     def references(
         self, values: Array, rows: Rows | None = None, generator: np.random.Generator | None = None
     ) -> list[Array]:
-        """Each slot's θ: one row per group, or a single row.
+        """Each slot's θ: one row per group, or a single row. Then each field's nodes.
 
-        Groups of ``rows`` that the fit has not seen get one draw from their prior for each draw.
+        Groups of ``rows`` that the fit has not seen get one draw from their prior for each draw,
+        and new nodes one given the known ones.
         """
         thetas = [values[(slot.anchors or slot.reference).span] for slot in self.slots]
+        for number, field in enumerate(self.fields):
+            if rows is not None and (new := rows.unseen_nodes[number]):
+                assert generator is not None
+                thetas.append(field.extended(values, new, generator))
+            else:
+                thetas.append(field.at_nodes(values))
         if rows is None or not rows.unseen_levels:
             return thetas
         assert generator is not None

@@ -19,7 +19,7 @@ class Jacobian(NamedTuple):
 
 
 class Predictor:
-    """eta = θ[g] + a(x) + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset."""
+    """eta = θ[g] + a(x) + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset + latent fields."""
 
     def __init__(self, model: Model, index: int, rows: Rows) -> None:
         self.model, self.index, self.slot = model, index, model.slots[index]
@@ -31,7 +31,9 @@ class Predictor:
         else:
             self.linear = own.a
         self.span = slice(first, first + self.linear.shape[1])
-        self.is_constant = self.linear.shape[1] == 1 and not slot.anchors and own.offset is None
+        self.fields = {k: rows.nodes[k] for k, f in enumerate(model.fields) if f.slot == index}
+        varies = slot.anchors or self.fields or own.offset is not None
+        self.is_constant = self.linear.shape[1] == 1 and not varies
 
     def bind(self, values: Array, references: list[Array]) -> Callable[[slice], Array]:
         """A function from a stretch of rows to eta (rows, draws); one row if it is constant."""
@@ -61,6 +63,8 @@ class Predictor:
                 eta = np.dot(self.linear[rows], coefficients)
             if own.offset is not None:
                 eta += own.offset[rows, None]
+            for number, nodes in self.fields.items():
+                eta += references[len(self.model.slots) + number].take(nodes[rows], axis=0)
             return eta
 
         return at

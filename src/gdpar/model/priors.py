@@ -51,6 +51,11 @@ class FixedPrior:
             return self.distribution.logpdf(value)
         return self.distribution.logpdf(self.link.inverse(value)) + self.link.log_jacobian(value)
 
+    @property
+    def log_mass(self) -> float:
+        """The constant of truncation that `logpdf` leaves out."""
+        return math.log(self.distribution.mass(*self.link.bounds)) if self.link else 0.0
+
     def barrier(self, value: Array) -> Array | float:
         """The log Jacobian of the samplers' map onto a bounded support; it keeps modes inside."""
         with np.errstate(divide="ignore"):

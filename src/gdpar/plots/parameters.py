@@ -37,7 +37,7 @@ def plot_coefficients(
         ax: Axes to draw on.
     """
     if labels is None:
-        shared = [p for p in fit.posterior.parameters if "group" not in p.axes and not p.derived]
+        shared = [p for p in fit.posterior.parameters if not p.is_local and not p.derived]
         shared = [p for p in shared if not p.is_basis]
         labels = [x for p in [p for p in shared if p.axes] or shared for x in p.labels]
     names, draws = _chosen(fit, labels)

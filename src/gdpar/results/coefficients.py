@@ -10,6 +10,7 @@ import pandas as pd
 
 from gdpar import checks
 from gdpar.display import Displayed, View
+from gdpar.model.labels import Parameter
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -113,6 +114,10 @@ class Coefficients(Displayed):
         return View("Coefficients", {"p": self.p, "groups": self.J_groups}, tables)
 
 
+def _is_left_out(parameter: Parameter) -> bool:
+    return parameter.is_basis or "node" in parameter.axes
+
+
 def coef(fit: Fit) -> Any:
     """The `Coefficients`; if several slots are modelled, a dict with those of each slot."""
     keys, owners = [], []
@@ -135,7 +140,7 @@ def coef(fit: Fit) -> Any:
     table = table.loc[pd.DataFrame(order).sort_values(list(order), kind="stable").index]
     levels = fit.design.group_levels or None
     table = table[
-        ~table["component"].isin([p.name for p in fit.posterior.parameters if p.is_basis])
+        ~table["component"].isin([p.name for p in fit.posterior.parameters if _is_left_out(p)])
     ]
     if fit.K == 1:
         return Coefficients(table.reset_index(drop=True), fit.p, levels)

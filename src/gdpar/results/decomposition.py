@@ -34,7 +34,7 @@ def decompose(
 
     The columns are (part, statistic). The parts are ``theta_ref``; those of ``a``, ``b`` (which
     is b(x)·θ_ref), ``W`` (which is (W(θ_ref) − W(anchor))·x) and ``offset`` that the slot has;
-    and their sum, ``theta_i``. The statistics are mean, sd and three quantiles.
+    its latent fields; and their sum, ``theta_i``. The statistics are mean, sd and three quantiles.
 
     Args:
         newdata: The rows to explain; the training rows by default.
@@ -49,7 +49,9 @@ def decompose(
     predictive = Predictive.of(fit, rows, seed)
     terms = predictive.model.slots[index].coefficients
     offset = rows.slots[index].offset
-    parts = [block.role for block in terms] + ["offset"] * (offset is not None)
+    parts = [block.role for block in terms]
+    parts += [field.stem for field in predictive.model.fields if field.slot == index]
+    parts += ["offset"] * (offset is not None)
     with single_blas_thread():
         blocks = _parts(predictive, index)
         return statistics.by_row(blocks, ["theta_ref", *parts, "theta_i"], rows.index)
@@ -61,6 +63,8 @@ def _parts(predictive: Predictive, index: int) -> Iterator[tuple[slice, list[Arr
     terms, offset = model.slots[index].coefficients, rows.slots[index].offset
     bare = replace(rows, slots=tuple(replace(slot, offset=None) for slot in rows.slots))
     predictor = Predictor(model, index, bare)
+    fields, predictor.fields = predictor.fields, {}
+    nodes = predictive.references[len(model.slots) :]
 
     def keeping(kept: Block | None) -> Callable[[slice], Array]:
         values = predictive.values[: model.n_shared].copy()
@@ -73,7 +77,8 @@ def _parts(predictive: Predictive, index: int) -> Iterator[tuple[slice, list[Arr
     for stretch in predictive.stretches():
         theta = reference(stretch)
         parts = [theta, *(at(stretch) - theta for at in alone)]
+        parts += [nodes[number][at[stretch]] for number, at in fields.items()]
+        total = sum(parts, 0.0 if offset is None else offset[stretch, None])
         if offset is not None:
             parts.append(np.repeat(offset[stretch, None], 2, axis=1))
-        total = sum(parts[: 1 + len(terms)], 0.0 if offset is None else offset[stretch, None])
         yield stretch, [*parts, np.asarray(total)]

@@ -27,10 +27,12 @@ from gdpar.plots import parameters as parameter_plots
 from gdpar.plots import predictive as predictive_plots
 from gdpar.plots.decomposition import plot_decomposition
 from gdpar.plots.effects import plot_conditional_effects
+from gdpar.plots.fields import plot_latent
 from gdpar.plots.smooths import plot_smooths
 from gdpar.problem import Problem
 from gdpar.results import coefficients, decomposition, effects, export, overview, prediction, refit
 from gdpar.results.curves import Normal, curve, smooths
+from gdpar.results.fields import latent
 from gdpar.spec.prior import Prior
 
 
@@ -144,6 +146,7 @@ class Fit(Displayed):
     contrasts = effects.contrasts
     conditional_effects = effects.conditional_effects
     curve = curve
+    latent = latent
     smooths = property(smooths)
     update = refit.update
     amm = property(overview.amm)
@@ -177,6 +180,7 @@ class Fit(Displayed):
     plot_decomposition = plot_decomposition
     plot_conditional_effects = plot_conditional_effects
     plot_smooths = plot_smooths
+    plot_latent = plot_latent
     plot_coefficients = parameter_plots.plot_coefficients
     plot_anchors = parameter_plots.plot_anchors
     plot_W = parameter_plots.plot_W

@@ -84,11 +84,10 @@ def notes(fit: Fit) -> tuple[str, ...]:
 
 def view(fit: Fit) -> View:
     parameters = [p for p in fit.posterior.parameters if not p.is_basis]
-    by_group = np.repeat(
-        ["group" in p.axes for p in parameters], [len(p.draws) for p in parameters]
-    )
+    by_group = np.repeat([p.is_local for p in parameters], [len(p.draws) for p in parameters])
     table = summary(fit).drop(columns=["q50", "mcse"])[~by_group]
-    hidden = [f"summary() also has {by_group.sum():,} rows for groups."] if by_group.any() else []
+    units = "groups and nodes" if fit.design.nodes else "groups"
+    hidden = [f"summary() also has {by_group.sum():,} rows for {units}."] if by_group.any() else []
     return View("gdpar fit", _fields(fit), {"": table}, [*hidden, *notes(fit), *fit.warnings])
 
 
@@ -118,11 +117,17 @@ def _fields(fit: Fit) -> dict[str, Any]:
     if fit.sampler["name"] == "laplace":
         fields["sampler"] = f"none: {chains * draws:,} draws from a Laplace approximation"
         fields["converged"] = False
-        fields["Pareto k"] = "{pareto_k:.2f} (efficiency {efficiency:.0%})".format(**fit.sampler)
+        if "log_evidence" in fit.sampler:
+            fields["log evidence"] = f"{fit.sampler['log_evidence']:.2f}"
+        else:
+            fields["Pareto k"] = "{pareto_k:.2f} (efficiency {efficiency:.0%})".format(
+                **fit.sampler
+            )
     return {name: value for name, value in fields.items() if value is not False}
 
 
 def _formula(name: str, slot: SlotSpec) -> str:
     parts = zip("abW", (slot.a, slot.b, slot.x), strict=True)
     terms = [f"{part}({text.lstrip('~ ')})" for part, text in parts if text]
+    terms += [f"latent({field})" for field, _ in slot.latents]
     return f"{name} ~ {' + '.join([*terms, *map('offset({})'.format, slot.offsets)]) or 1}"

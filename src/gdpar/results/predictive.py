@@ -86,6 +86,18 @@ class Predictive:
                     unseen_levels=unseen,
                 )
             )
+        for field, new in zip(model.fields, rows.unseen_nodes, strict=True):
+            cells, remedy = len(new) * values.shape[1], "Predict fewer new levels or times at once."
+            limits.check_result_size(cells, f"The new nodes of {field.name!r}", remedy)
+            if new and field.declared.kind == "iid":
+                warn(
+                    GdparUnseenGroupWarning(
+                        f"The fit has not seen these levels of {field.declared.index!r}: "
+                        f"{listing(new, len(new))}. Their effects are drawn from the prior.",
+                        variable=field.declared.index,
+                        unseen_levels=new,
+                    )
+                )
         return cls(model, rows, values, model.references(values, rows, generator))
 
     @property

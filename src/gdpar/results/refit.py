@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MODEL_ARGUMENTS = (
     *("family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights", "trials"),
-    *("na_action", "skip_id_check", "id_check_rigor"),
+    *("na_action", "skip_id_check", "id_check_rigor", "latents"),
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from gdpar.design.design import Design
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.groups import group_expression
 from gdpar.design.request import Request, covariates
+from gdpar.errors import GdparInputError
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.spec.terms import names_in, parse_expression
 
@@ -27,6 +29,10 @@ def group_columns(design: Design) -> list[str]:
     return names_in(filter(None, [node]), design.data.columns)
 
 
+def field_columns(design: Design) -> list[str]:
+    return [name for _, _, declared in design.spec.fields for name in declared.columns]
+
+
 def group_covariate_columns(design: Design) -> list[str]:
     terms = design.group_covariates
     return names_in(covariates(terms.formula), design.data.columns) if terms else []
@@ -35,7 +41,7 @@ def group_covariate_columns(design: Design) -> list[str]:
 def is_categorical(design: Design, name: str) -> bool:
     """Whether the model knows the column only at the values that it has seen."""
     column = design.data[name]
-    if column.dtype.kind not in "iuf" or name in group_columns(design):
+    if column.dtype.kind not in "iuf" or name in (*group_columns(design), *field_columns(design)):
         return True
     return any(
         names_in([parse_expression(text)], design.data.columns) == [name]
@@ -63,6 +69,14 @@ def changed(
     """
     design = fit.design
     rows = read_rows(design, fit.problem.rows, table, counted=counted)
+    if name in field_columns(design):
+        if any(rows.unseen_nodes) or rows.unseen_levels:
+            raise GdparInputError(
+                f"A contrast in {name!r} compares levels and times that the fit has seen. For "
+                "others, use predict().",
+                argument="values",
+            )
+        return replace(base, rows=rows)
     if name in group_columns(design):
         if rows.unseen_levels:
             checks.reject("values", list(rows.unseen_levels), f"levels of {name!r} in the fit")
@@ -95,6 +109,15 @@ def in_typical_group(base: Predictive) -> Predictive:
     """Every group's reference at its mean, given the group's covariates."""
     references: list[Array] = [
         np.asarray(base.model.prior_mean(slot.anchors, base.values)) if slot.anchors else theta
-        for slot, theta in zip(base.model.slots, base.references, strict=True)
+        for slot, theta in zip(base.model.slots, base.references, strict=False)
     ]
+    return replace(base, references=references + base.references[len(references) :])
+
+
+def at_typical_nodes(base: Predictive, named: Collection[str]) -> Predictive:
+    """Every field at 0, unless one of its columns is ``named``."""
+    references = list(base.references)
+    for at, field in enumerate(base.model.fields, start=len(base.model.slots)):
+        if not set(field.declared.columns) & set(named):
+            references[at] = np.zeros_like(references[at])
     return replace(base, references=references)

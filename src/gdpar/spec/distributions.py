@@ -217,6 +217,13 @@ class Distribution:
         # The formulas give inf - inf at those ends of the support where the density vanishes.
         return np.where((x < low) | (x > high) | (np.isnan(density) & ~np.isnan(x)), -_INF, density)
 
+    def mass(self, low: float, high: float) -> float:
+        """The probability between ``low`` and ``high``."""
+        from scipy import stats
+
+        name, *args = _LAWS[self.name].scipy(*self.args)
+        return float(-np.diff(getattr(stats, name).sf([low, high], *args))[0])
+
     def sample(
         self,
         generator: np.random.Generator,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gdpar.latent.declare import Latent
 from gdpar.spec.basis import WBasis
 
 
@@ -29,6 +30,7 @@ class SlotSpec:
     x: str | None = None
     basis: WBasis | None = None
     offsets: tuple[str, ...] = ()
+    latents: tuple[tuple[str, Latent], ...] = ()  # each field's name and declaration
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,20 @@ class ModelSpec:
         """The highest AMM level of any slot."""
         return amm_level((s.a for s in self.slots), (s.b or s.x for s in self.slots))
 
+    @property
+    def fields(self) -> list[tuple[int, str, Latent]]:
+        """Every latent field: the position of its slot, its name and its declaration."""
+        return [(i, *named) for i, slot in enumerate(self.slots) for named in slot.latents]
+
     def to_state(self) -> dict[str, Any]:
         """The specification as JSON values."""
         slots = [
             {**vars(s), "basis": s.basis and s.basis.to_state(), "offsets": list(s.offsets)}
             for s in self.slots
         ]
+        for state in slots:
+            if named := state.pop("latents"):
+                state["latents"] = [[name, block.to_state()] for name, block in named]
         return {"outcomes": list(self.outcomes), "slots": slots}
 
     @classmethod
@@ -57,5 +67,7 @@ class ModelSpec:
         slots = []
         for s in state["slots"]:
             basis = s["basis"] and WBasis.from_state(s["basis"])
-            slots.append(SlotSpec(**{**s, "basis": basis, "offsets": tuple(s["offsets"])}))
+            latents = tuple((name, Latent.from_state(own)) for name, own in s.get("latents", ()))
+            parts = {"basis": basis, "offsets": tuple(s["offsets"]), "latents": latents}
+            slots.append(SlotSpec(**{**s, **parts}))
         return cls(tuple(state["outcomes"]), tuple(slots))

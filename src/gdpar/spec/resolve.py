@@ -110,6 +110,11 @@ def left_side(formula: Any) -> list[Node]:
     return outcomes(next(iter(_formulas(formula).values())).left)
 
 
+def latent_terms(formula: Any) -> dict[str | None, tuple[str, ...]]:
+    """The arguments of latent() by slot name; None stands for each family's first slot."""
+    return {slot: parsed.latents for slot, parsed in _formulas(formula).items() if parsed.latents}
+
+
 def _formulas(formula: Any) -> dict[str | None, SlotFormula]:
     if isinstance(formula, FormulaSet):
         return {slot: parse_formula(text, slot) for slot, text in formula.formulas.items()}

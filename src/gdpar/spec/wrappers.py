@@ -34,6 +34,7 @@ class SlotFormula:
     W: bool = False
     x: str | None = None
     offsets: tuple[str, ...] = ()
+    latents: tuple[str, ...] = ()  # the arguments of its latent() terms
 
     @property
     def wrapped(self) -> bool:
@@ -66,7 +67,7 @@ def _summands(tree: Node) -> Iterable[tuple[str, Node]]:
 def _terms(tree: Node) -> str:
     """The checked one-sided formula of the contents of a wrapper."""
     for node in tree.walk():
-        if node.kind == "call" and node.value in (*WRAPPERS, "offset"):
+        if node.kind == "call" and node.value in (*WRAPPERS, "offset", "latent"):
             refuse(
                 tree.text,
                 f"{node.value}() must be a term of its own in the model's formula, added with +, "
@@ -80,7 +81,7 @@ def _terms(tree: Node) -> str:
 
 def _argument(call: Node) -> Node:
     if call.keywords != ("",):
-        example = "log(t)" if call.value == "offset" else "x1 + x2"
+        example = {"offset": "log(t)", "latent": "iid(site)"}.get(call.value, "x1 + x2")
         refuse(call.text, f"it takes one argument, as in {call.value}({example}).")
     return call.args[0]
 
@@ -111,11 +112,13 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
     """Split a formula, with or without a left-hand side, into its components."""
     left, right = _sides(name, text, "y ~ x1 + x2")
     found: dict[str, str | None] = {}
-    plain, offsets = [], []
+    plain, offsets, latents = [], [], []
     for sign, term in _summands(right):
         function = term.value if (sign, term.kind) == ("+", "call") else None
         if function == "offset":
             offsets.append(parse_expression(_argument(term).text).text)
+        elif function == "latent":
+            latents.append(_argument(term).text)
         elif function in found:
             refuse(right.text, f"{function}() appears twice. Write {function}(x1 + x2).")
         elif function in WRAPPERS:
@@ -127,7 +130,7 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
         refuse(right.text, f"{bare[1:]} is outside a(), b() and W(). Put it inside one of them.")
     a, b, x = map(found.get, WRAPPERS)
     whole = f"{left} ~ {_formula(right.text)[1:]}" if left else _formula(right.text)
-    return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets))
+    return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets), tuple(latents))
 
 
 def sum_of(names: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ from gdpar.families.base import Family
 from gdpar.families.links import LINKS
 from gdpar.families.resolve import MultiFamily, family_from_state
 from gdpar.families.slots import ParamSpec
+from gdpar.latent.declare import Latent
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.basis import WBasis
 from gdpar.spec.formula_set import FormulaSet
@@ -41,6 +42,7 @@ STATES: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "family": (Family, family_from_state),
     "prior": (Prior, Prior.from_state),
     "basis": (WBasis, WBasis.from_state),
+    "latent": (Latent, Latent.from_state),
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 

@@ -1,0 +1,1 @@
+"""Latent Gaussian fields: groupings, time series, maps, and precisions that users write."""

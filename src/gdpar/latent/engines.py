@@ -1,0 +1,31 @@
+"""Which models with fields are sampled with sparse algebra, and not by NUTS."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gdpar.errors import GdparUnsupportedFeatureError
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.settings import Run, Settings
+from gdpar.latent.nested import run_nested
+from gdpar.latent.sweeps import sweep_runs
+from gdpar.latent.transport import FieldPosterior
+
+
+def sparse_runs(
+    posterior: Posterior, settings: Settings, generator: np.random.Generator
+) -> Iterable[Run] | None:
+    """The runs to try in turn, or None if the transport serves this model."""
+    assert isinstance(posterior, FieldPosterior)
+    if settings.sampler == "laplace":
+        return [run_nested(posterior, settings, generator)]
+    if not posterior.transport.stages and settings.sampler != "auto":
+        raise GdparUnsupportedFeatureError(
+            "A tgmrf() field has a sampler of its own, which tunes itself. Remove `sampler`, "
+            "`backend`, `iter_warmup`, `adapt_delta`, `max_treedepth` and any parametrization."
+        )
+    # Node by node, NUTS is slow to move a large field whose nodes depend on each other.
+    large = (f for f in posterior.model.fields if f.parts[0].role == "nodes")
+    if settings.sampler == "auto" and any(field.declared.kind != "iid" for field in large):
+        return sweep_runs(posterior, settings, generator)
+    return None

@@ -1,0 +1,199 @@
+"""The nodes of a field, learned from the training rows, and the node of any other row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar import limits
+from gdpar.arrays import Array
+from gdpar.design import groups
+from gdpar.design.evaluate import Evaluator
+from gdpar.design.labels import Labels, label, parse_levels, recode, rows_phrase
+from gdpar.errors import GdparIdentifiabilityError, GdparInputError
+from gdpar.latent.custom import Tgmrf
+from gdpar.latent.declare import IN_TIME, ON_GRAPH, Latent
+from gdpar.spec.model import ModelSpec
+from gdpar.spec.tree import column
+
+MOST_NODES = 1_000_000
+MOST_RW2_NODES = 2_000  # its precision's condition number grows as the fourth power
+OFF_GRID = 1e-3  # of a step
+_SECOND = pd.Timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """``levels`` are those of an `iid` field, or the series of a field in time.
+
+    Series k has ``lengths[k]`` nodes, from ``firsts[k]`` steps after ``origin``. Time is counted
+    in the ``unit`` "number", "second" or "month".
+    """
+
+    levels: tuple[str, ...] = ()
+    firsts: tuple[int, ...] = ()
+    lengths: tuple[int, ...] = ()
+    origin: float = 0.0
+    step: float = 1.0
+    unit: str = "number"
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Nodes":
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in state.items()
+        }
+        return cls(**fields)
+
+    @cached_property
+    def starts(self) -> Array:
+        """The first node of each series, and then the number of nodes."""
+        return np.r_[0, np.cumsum(self.lengths)].astype(np.intp)
+
+    def size(self, block: Latent) -> int:
+        if isinstance(block, Tgmrf):
+            return block.n_latent
+        return sum(self.lengths) or len(block.regions or self.levels)
+
+    def times(self) -> Any:
+        """The number or date of every node."""
+        spans = zip(self.firsts, self.lengths, strict=True)
+        steps = np.concatenate([np.arange(first, first + length) for first, length in spans])
+        at = self.origin + self.step * steps
+        if self.unit == "number":
+            return at.round(9 - int(np.floor(np.log10(self.step))))
+        return at.round().astype(int).astype(f"datetime64[{'M' if self.unit == 'month' else 's'}]")
+
+    def labels(self, block: Latent) -> list[str]:
+        if block.kind not in IN_TIME:
+            return list(block.regions or self.levels or map(str, range(self.size(block))))
+        times = self.times()
+        names = list(map(str, times) if self.unit == "month" else map(label, times.tolist()))
+        if block.by is None:
+            return names
+        series = np.repeat(self.levels, self.lengths)
+        return [f"{level},{name}" for level, name in zip(series, names, strict=True)]
+
+    def locate(self, block: Latent, evaluator: Evaluator) -> tuple[Array, tuple[Any, ...]]:
+        """Each row's node. New nodes follow the known ones, and are described too.
+
+        They are levels, or sorted pairs of a series and a step.
+        """
+        node = column(str(block.index))
+        if block.kind == "iid":
+            return groups.assign(node, evaluator, self.levels)
+        if block.kind not in IN_TIME:
+            known = self.labels(block)
+            return recode(node.label, evaluator.labels(node), known, evaluator.index), ()
+        steps = self.steps(node.label, _clock(block, evaluator, self.unit)[0], evaluator.index)
+        series = np.zeros(len(steps), dtype=np.intp)
+        if block.by is not None:
+            series = groups.assign(column(block.by), evaluator, self.levels)[0]
+        if block.cyclic:
+            steps %= self.lengths[0]
+        seen = np.minimum(series, len(self.lengths) - 1)
+        place = steps - np.take(self.firsts, seen)
+        is_new = (series != seen) | (place < 0) | (place >= np.take(self.lengths, seen))
+        found = self.starts[seen] + place
+        new, codes = np.unique(np.c_[series, steps][is_new], axis=0, return_inverse=True)
+        found[is_new] = self.starts[-1] + codes.ravel()
+        return found, tuple(map(tuple, new.tolist()))
+
+    def steps(self, name: str, times: Array, index: pd.Index) -> Array:
+        steps = (times - self.origin) / self.step
+        if (off := (np.abs(steps - steps.round()) > OFF_GRID) | (np.abs(steps) > 1e15)).any():
+            unit = "" if self.unit == "number" else f" {self.unit}s"
+            raise GdparInputError(
+                f"A field needs {name!r} on a regular grid, here with steps of {self.step:g}{unit}, "
+                f"but it is off the grid in {rows_phrase(index, off)}. Round it to a grid, or use "
+                "a smooth, s().",
+                column=name,
+            )
+        return steps.round().astype(np.intp)
+
+
+def _clock(block: Latent, evaluator: Evaluator, unit: str | None) -> tuple[Array, str]:
+    """Times as numbers in ``unit``. Unless it is given, dates a month apart count in months."""
+    node = column(str(block.index))
+    values = evaluator.value(node)
+    is_dated = isinstance(values, Labels) and np.isnan(parse_levels(values)[values.codes]).any()
+    if unit == "number" or (unit is None and not is_dated):
+        return evaluator.per_row(node), "number"
+    values = evaluator.labels(node)
+    levels = values.used()
+    dates = pd.to_datetime(pd.Index(levels), format="ISO8601", errors="coerce", utc=True)
+    if not is_dated or dates.hasnans:
+        raise GdparInputError(
+            f"{node.label!r} must hold {'dates' if unit else 'numbers or dates'} such as "
+            f"2024-03-31, but has {levels[int(dates.isna().argmax())]!r}. Convert it with "
+            "pd.to_datetime, or number the times.",
+            column=node.label,
+        )
+    local = pd.to_datetime(pd.Index([level[:19] for level in levels]), format="ISO8601")
+    if (local == local.normalize()).all():  # a day is a day, even when the clocks change
+        dates = local.tz_localize("UTC")
+    months = np.asarray((dates.year - 1970) * 12 + dates.month - 1, dtype=float)
+    aligned = dates.is_month_end.all() or dates.day.nunique() == 1
+    if unit == "month" or (unit is None and aligned and len(set(months)) == len(months)):
+        return months[values.codes_in(levels)], "month"
+    seconds = np.asarray((dates - pd.Timestamp(0, tz="UTC")) / _SECOND)
+    return seconds[values.codes_in(levels)], "second"
+
+
+def learn_fields(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple[Nodes, ...]:
+    """The nodes of every field. Two groupings of a slot may not split its rows in the same way."""
+    seen: dict[tuple[int, bytes], str] = {}
+    if group is not None:
+        seen = {(i, pd.factorize(group)[0].tobytes()): "`group`" for i in range(len(spec.slots))}
+    for i, name, block in spec.fields:
+        if block.kind == "iid":
+            codes = evaluator.labels(column(str(block.index))).codes
+            if (twin := seen.setdefault((i, pd.factorize(codes)[0].tobytes()), name)) != name:
+                raise GdparIdentifiabilityError(
+                    f"The field {name!r} groups the rows just as {twin} does, so the data cannot "
+                    "tell their scales apart. Remove one of the two.",
+                    report=None,
+                )
+    return tuple(_learn_nodes(name, block, evaluator) for _, name, block in spec.fields)
+
+
+def _learn_nodes(name: str, block: Latent, evaluator: Evaluator) -> Nodes:
+    nodes = Nodes()
+    if block.kind == "iid":
+        nodes = Nodes(groups.assign(column(str(block.index)), evaluator, ())[1])
+    elif block.kind in IN_TIME:
+        nodes = _learn_times(block, evaluator)
+    size, least = nodes.size(block), 3 if block.kind == "rw2" or block.cyclic else 2
+    most = MOST_RW2_NODES if block.kind == "rw2" else MOST_NODES
+    remedy = "Merge regions." if block.kind in ON_GRAPH else f"Round or merge {block.index!r}."
+    limits.check_limit(size, most, f"The field {name!r}", "nodes", remedy)
+    if size < least and block.kind != "tgmrf":
+        raise GdparInputError(
+            f"The field {name!r} needs at least {least} values of {block.index!r}; the data have "
+            f"{size}. Remove the term.",
+            column=block.index,
+        )
+    return nodes
+
+
+def _learn_times(block: Latent, evaluator: Evaluator) -> Nodes:
+    times, unit = _clock(block, evaluator, None)
+    distinct, step = np.unique(times), 1.0
+    gaps = np.diff(distinct)
+    gaps = gaps[gaps > 1e-12 * np.ptp(distinct)]
+    if len(gaps) and not (gaps % 1).any() and gaps.max() < 2**53:
+        step = float(np.gcd.reduce(gaps.astype(np.int64)))
+    elif len(gaps):  # averaged over the whole span, against rounding in the data
+        step = float(np.ptp(distinct) / np.round(gaps / gaps.min()).sum())
+    origin = float(distinct[0])
+    steps = Nodes(origin=origin, step=step, unit=unit).steps(
+        str(block.index), times, evaluator.index
+    )
+    series, levels = np.zeros(len(steps), dtype=np.intp), ()
+    if block.by is not None:
+        series, levels = groups.assign(column(block.by), evaluator, ())  # type: ignore[assignment]
+    span = pd.Series(steps).groupby(series).agg(["min", "max"])
+    firsts, lengths = span["min"].tolist(), (span["max"] - span["min"] + 1).tolist()
+    return Nodes(levels, tuple(firsts), tuple(lengths), origin, step, unit)
