@@ -148,7 +148,7 @@ def test_the_speed_benchmark_recovers_its_curves():
     speed = benchmark("vcm_speed")
     grid, curves = (
         speed["GRID"],
-        speed["fit_gdpar"]("poisson", *speed["simulate"]("poisson", 5000, 0)),
+        speed["fit_gdpar"]("poisson", 20, *speed["simulate"]("poisson", 5000, 0)),
     )
     intercept, slope = curves()
     assert_allclose(intercept + slope, speed["truth"](grid, 1), atol=0.15)

@@ -74,7 +74,7 @@ def _search(likelihood: Likelihood, point: Array) -> Centre:
     model = likelihood.model
     newton = Newton(likelihood)
     learned = [block for block in model.blocks if block.scale]
-    blurs = None
+    blurs, shifts = None, dict.fromkeys(learned, 0.0)
     for _ in range(ROUNDS):
         local = newton.local(point, blurs)
         moved = newton.advance(local, blurs) if local.decrement > SETTLED / 10 else None
@@ -86,6 +86,8 @@ def _search(likelihood: Likelihood, point: Array) -> Centre:
             assert block.scale is not None
             shift, sd = _scale_step(model, block, point, shrinkage[block])
             spread[block.scale.start] = sd
+            if block.penalty:  # its precisions are far from equal, so full steps overshoot twofold
+                shift = shifts[block] = shift / (2 if shift * shifts[block] < 0 else 1)
             if remaining < 10 * model.dim:  # earlier, the coefficients say little about a scale
                 point[block.scale.start] += shift
             remaining += (shift / sd) ** 2
