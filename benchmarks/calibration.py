@@ -78,7 +78,13 @@ STRUCTURES = {
     "smooth": Scenario("y ~ x1 + s(x2, k=6)"),
     "smooth, bernoulli": Scenario("y ~ s(x2, k=6)", BERNOULLI),
 }
-LATENT_FIELDS: dict[str, Scenario] = {}
+RING = {"latents": {"map": gdpar.bym2("r", {k: [(k - 1) % 12, (k + 1) % 12] for k in range(12)})}}
+LATENT_FIELDS = {
+    "iid, crossed with groups": Scenario("y ~ x1 + latent(iid(m))", GROUPS),
+    "ar1, poisson": Scenario("y ~ x1 + latent(ar1(r))", POISSON),
+    "rw2": Scenario("y ~ latent(rw2(r))"),
+    "bym2, bernoulli": Scenario("y ~ x1 + latent(map)", RING | BERNOULLI),
+}
 SHORTCUTS = {
     "independence Metropolis": Scenario("y ~ x1 + x2", POISSON, 200, {"sampler": "independence"}),
     "tuned NUTS": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS),
@@ -96,6 +102,7 @@ def template(scenario):
     data = pd.DataFrame(rng.standard_normal((n, 3)), columns=["x1", "x2", "x3"])
     data["g"], data["m"] = np.arange(n) % 6, rng.integers(1, 9, n)
     data["z"], data["f"] = rng.standard_normal(6)[data.g], rng.choice(["u", "v", "w"], n)
+    data["r"] = np.arange(n) * 12 // n
     eta = (0.6 + 0.4 * data.x1 - 0.3 * data.x2).to_numpy()
     names = np.atleast_1d(scenario.model.get("family", "gaussian"))
     for column, name in zip(("y", "y2"), names, strict=False):

@@ -77,7 +77,10 @@ def gdpar_bvm_check(
     """
     require_fit("fit", fit)
     level, verbose = checks.level(level), checks.flag("verbose", verbose)
-    if any(b.penalty or (b.scale and b.role not in PARAMETRIC) for b in fit.problem.model.blocks):
+    model = fit.problem.model
+    if model.fields or any(
+        b.penalty or (b.scale and b.role not in PARAMETRIC) for b in model.blocks
+    ):
         raise GdparUnsupportedFeatureError(
             "The Bernstein-von Mises theorem needs a fixed number of parameters, which groups, "
             "smooths and latent fields do not have. Use gdpar_contraction_diagnostic()."

@@ -65,7 +65,8 @@ class Identified:
             owners = {int(at): self.owners[at] for at in self.available}
             owners = {at: parameter for at, parameter in owners.items() if not parameter.is_basis}
             upper = ("mu_theta_ref", "gamma")
-            shared = [i for i, p in owners.items() if p.name not in upper and "group" not in p.axes]
+            shared = [i for i, p in owners.items() if p.name not in upper and not p.is_local]
+            shared = [i for i in shared if not owners[i].name.startswith("latent.")]
             return shared or [i for i, p in owners.items() if p.name not in upper]
         given = [given] if isinstance(given, str) else given
         if not np.iterable(given) or not (given := list(given)):

@@ -166,7 +166,7 @@ class ModelStudy:
             "families": [family.to_state() for family in model.families],
             "priors": model.prior.used,
             "sampler": vars(replace(self.settings, parallel_chains=1)),
-            "rows": [[vars(slot) for slot in rows.slots], rows.group, rows.trials],
+            "rows": [[vars(slot) for slot in rows.slots], rows.group, rows.trials, *rows.nodes],
         }
 
 
@@ -176,6 +176,8 @@ def _is_free(parameter: Parameter) -> bool:
 
 def _has_variance(model: Model, block: Block) -> bool:
     slot = model.owner[block]
+    if block.law:
+        return all(_has_variance(model, parent) for parent in getattr(block.law, "hypers", ()))
     if block.prior is None:
         parents = [block.scale, slot.reference if block.role == "anchors" else None]
         return all(_has_variance(model, parent) for parent in parents if parent)

@@ -19,6 +19,7 @@ from gdpar.fitting import gdpar
 from gdpar.geometry.arguments import function, known_keys, optional
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
+from gdpar.latent.declare import unsupported
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
 from gdpar.problem import Problem, prepare
@@ -257,6 +258,8 @@ def gdpar_sampler(
     generator = np.random.default_rng(checks.generator(seed).integers(1 << 63, size=2))
     with single_blas_thread():
         problem = prepare(call, data)
+        if problem.model.fields:
+            raise unsupported("gdpar_sampler()")
         inputs = Inputs(problem, problem.rows, problem.design.data, {})
         if offset is not None:
             inputs = inputs.with_offset(offset, 0)

@@ -21,6 +21,7 @@ from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.inference.newton import Newton
 from gdpar.inference.settings import Settings
+from gdpar.latent.declare import unsupported
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.threads import single_blas_thread
@@ -85,6 +86,9 @@ class Bootstrap:
     def read(cls, call: Mapping[str, Any]) -> "Bootstrap":
         """From the arguments of either public function."""
         source = Source.of(call["object"], call["data"])
+        if source.fit.design.nodes:
+            remedy = "Their intervals already allow for the dependence; or fit without them."
+            raise unsupported("A block bootstrap", remedy)
         given = {name: call[name] for name in ("iter_warmup", "iter_sampling", "chains")}
         given = {name: v for name, v in (given | call["sampling"]).items() if v is not None}
         settings = sampler_settings(source.fit, given)

@@ -111,6 +111,8 @@ class Design:
         Weights matter only with an outcome, so they are not looked for without one.
         """
         table = as_table(newdata, "newdata")
+        for _, _, declared in self.spec.fields:
+            declared.require_nodes(table)
         if weights is None and outcome:
             weights = self.inherited("weights", table)
         per_row = {

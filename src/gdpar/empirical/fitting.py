@@ -15,6 +15,7 @@ from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fitting import PATH_ARGUMENTS, gdpar
 from gdpar.inference.settings import read_settings
+from gdpar.latent.declare import unsupported
 from gdpar.problem import prepare
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.threads import single_blas_thread
@@ -59,6 +60,8 @@ def gdpar_eb(
     with single_blas_thread():
         problem = prepare(call, data)
         model = problem.model
+        if model.fields:
+            raise unsupported("gdpar_eb()")
         limits.check_result_size(
             model.dim * settings.chains * settings.draws * (1 + correct),
             "The draws",

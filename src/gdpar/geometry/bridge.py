@@ -36,7 +36,7 @@ from gdpar.threads import single_blas_thread
 
 MODEL_ARGUMENTS = (
     *("formula", "family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights"),
-    *("trials", "na_action", "skip_id_check", "id_check_rigor", "parametrization"),
+    *("trials", "na_action", "skip_id_check", "id_check_rigor", "latents", "parametrization"),
     *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref")),
 )
 SMALLEST_PILOT = 30

@@ -15,6 +15,7 @@ from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.hyper.fit import STABLE, HyperFit
 from gdpar.inference.settings import read_settings
+from gdpar.latent.declare import unsupported
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit
@@ -87,6 +88,8 @@ def gdpar_compare_paths(
     require_fit("simple", simple)
     if not isinstance(hyper, HyperFit):
         checks.reject("hyper", hyper, 'a fit with path="hyper"')
+    if simple.design.nodes:
+        raise unsupported("gdpar_compare_paths()", "Compare the two fits with gdpar_kfold().")
     _check_alike(simple, hyper)
     generator, counted = checks.generator(seed), np.flatnonzero(row_weights(hyper.problem.rows))
     labels = deal(hyper, checks.count("folds", folds, 2, len(counted)), None, generator)[counted]

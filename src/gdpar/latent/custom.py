@@ -77,6 +77,14 @@ class Tgmrf(Latent):
             table = table.assign(**{column: nodes})
         return replace(self, index=column), table
 
+    def require_nodes(self, table: pd.DataFrame) -> None:
+        if str(self.index).startswith("(node of ") and self.index not in table.columns:
+            raise GdparInputError(
+                f"The nodes of new rows are unknown. Give them the column {self.index!r}, or fit "
+                "with `obs_idx` as the name of a column.",
+                column=self.index,
+            )
+
     @cached_property
     def orthonormal(self) -> Array | None:
         return None if self.constraints is None else np.linalg.qr(self.constraints.T)[0].T
@@ -168,7 +176,10 @@ def tgmrf(
     size = matrix.shape[0]
     block = Tgmrf(
         *("tgmrf", obs_idx if isinstance(obs_idx, str) else None),
-        **{"Q": Q, "prior": prior, "mu": mu, "name": name},  # type: ignore[arg-type]
+        Q=Q,
+        prior=prior,
+        mu=mu,
+        name=name,
         init=start,
         theta_names=names,
         n_latent=size,

@@ -16,6 +16,7 @@ from gdpar.spec.tree import read, refuse
 
 IN_TIME = ("ar1", "rw1", "rw2")
 ON_GRAPH = ("icar", "bym2")
+_BAYES = 'Remove them, or use gdpar() with path="bayes", by MCMC or method="laplace".'
 _GRAPH = "a dict from each region to its neighbours, or a symmetric matrix of 0 and 1"
 
 
@@ -34,6 +35,9 @@ class Latent(Displayed):
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.index, self.by) if name is not None]
+
+    def require_nodes(self, table: pd.DataFrame) -> None:
+        """Explain a missing column that the user never named. Built-in fields have none."""
 
     def to_state(self) -> dict[str, Any]:
         """The declaration as JSON values."""
@@ -54,11 +58,10 @@ class Latent(Displayed):
         return View("Latent field", {name: value for name, value in shown.items() if value})
 
 
-def unsupported(what: str) -> GdparUnsupportedFeatureError:
+def unsupported(what: str, remedy: str = _BAYES) -> GdparUnsupportedFeatureError:
     """The error of an estimator or analysis that would have to leave the fields out."""
     return GdparUnsupportedFeatureError(
-        f"{what} does not take a model with latent() fields. Fit such a model with gdpar() and "
-        'path="bayes", by MCMC or method="laplace"; or remove the fields.'
+        f"{what} does not take a model with latent() fields. {remedy}"
     )
 
 

@@ -17,7 +17,7 @@ from gdpar.progress import progress
 
 MOST_OUTER = 6
 GRID_STEP, GRID_DROP, MOST_GRID = 0.75, 8.0, 3000
-PILOT, POINTS, FEWEST_EFFECTIVE = 100, 400, 60
+PILOT, POINTS, FEWEST_EFFECTIVE = 128, 512, 60
 WITHIN = 1e-3  # the decrement at which a point's density is accurate enough to be a weight
 SKEW_DRAWS, SKEW_BLUR = 40, 0.2
 MOST_ERROR = 0.5  # the spread, over the outer posterior, of the log density's next term
@@ -98,15 +98,16 @@ def _grid(marginal: Marginal, peak: Peak) -> Points:
 
 def _sample(marginal: Marginal, peak: Peak, generator: np.random.Generator) -> Points:
     """Importance sampling, where a grid would need thousands of points."""
-    proposal, proposals, x, density = Student(peak.x, 1.2 * peak.root), [], [], []
-    for size in (PILOT, PILOT, POINTS):
+    proposal, proposals, x, density = Student(peak.x, 1.3 * peak.root), [], [], []
+    for size in (PILOT, POINTS):
         proposals.append((proposal, size))
-        x += [proposal.draw(generator) for _ in range(size)]
+        x += list(proposal.spread(generator, size))
         density += [marginal.at(point, WITHIN)[0] for point in x[-size:]]
         # Every round's points count, as draws from the mixture of the proposals so far.
         mixture = [[np.log(n) + used.log_density(point) for point in x] for used, n in proposals]
         log_mass = np.array(density) - logsumexp(mixture, axis=0)
-        proposal = Student.matching(np.array(x), softmax(log_mass), proposal)
+        matched = Student.matching(np.array(x), softmax(log_mass), proposal)
+        proposal = Student(matched.centre, 1.15 * matched.root)
     effective = 1 / np.square(softmax(log_mass)).sum()
     doubt = f"only {effective:.0f} points stand for the hyperparameters' posterior"
     cell = np.zeros_like(peak.root)

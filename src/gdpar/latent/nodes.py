@@ -106,7 +106,7 @@ class Nodes:
         if (off := (np.abs(steps - steps.round()) > OFF_GRID) | (np.abs(steps) > 1e15)).any():
             unit = "" if self.unit == "number" else f" {self.unit}s"
             raise GdparInputError(
-                f"A field needs {name!r} on a regular grid, here with steps of {self.step:g}{unit}, "
+                f"A field needs {name!r} on a grid, here with steps of {self.step:g}{unit}, "
                 f"but it is off the grid in {rows_phrase(index, off)}. Round it to a grid, or use "
                 "a smooth, s().",
                 column=name,

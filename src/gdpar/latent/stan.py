@@ -54,8 +54,8 @@ def write_field(
     lines.append(f"vector[{size}] {name}_whole = {value};")
     lines.append(f"vector[{count}] {name}_spare = {name}_constraints * {name}_whole;")
     code.model.append(
-        f"target += 0.5 * ({count} * log({name}_weight1) - {name}_weight1 * dot_self({name}_spare));"
-        "  // what the constraints remove"
+        f"target += 0.5 * {count} * log({name}_weight1)"
+        f" - 0.5 * {name}_weight1 * dot_self({name}_spare);  // what the constraints remove"
     )
     return f"{name}_whole - {name}_null * {name}_spare"
 

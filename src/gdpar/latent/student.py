@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import chdtri, gammaln, ndtri
 
 from gdpar.arrays import Array
 
@@ -28,6 +28,14 @@ class Student:
     def draw(self, generator: np.random.Generator) -> Array:
         stretch = np.sqrt(DEGREES / generator.chisquare(DEGREES))
         return self.centre + stretch * self.root @ generator.standard_normal(len(self.centre))
+
+    def spread(self, generator: np.random.Generator, size: int) -> Array:
+        """Draws (size, dim) that cover it far more evenly than independent ones."""
+        from scipy.stats import qmc
+
+        cube = qmc.Sobol(len(self.centre) + 1, seed=generator).random(size).clip(1e-12)
+        stretch = np.sqrt(DEGREES / chdtri(DEGREES, cube[:, :1]))
+        return self.centre + stretch * ndtri(cube[:, 1:]) @ self.root.T
 
     def log_density(self, x: Array) -> float:
         dim, white = len(x), np.linalg.solve(self.root, x - self.centre)

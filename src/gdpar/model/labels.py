@@ -16,7 +16,7 @@ from gdpar.model.model import Model
 class Parameter(NamedTuple):
     """A scalar, vector or table of one slot, such as ``a`` or ``W``.
 
-    ``axes`` maps "group", "basis", "term", "function" or "node" to its labels; the last runs fastest.
+    ``axes`` maps "group", "basis", "term", "function" or "node" to labels; the last runs fastest.
     A ``derived`` parameter is a function of others that may have no mean.
     """
 

@@ -12,6 +12,7 @@ from gdpar.arrays import Array, Seed
 from gdpar.dependence.inputs import Source
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
+from gdpar.latent.declare import unsupported
 from gdpar.results.fit import Fit
 from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import coordinate, row_weights
@@ -95,6 +96,8 @@ def gdpar_validity(
         coord: With several outcomes, the one to test, by name or counted from 1.
     """
     require_fit("fit", fit)
+    if fit.design.nodes:
+        raise unsupported("gdpar_validity()", "Its tests cannot allow for them; fit without them.")
     k, alpha = coordinate(fit, coord), checks.level(alpha, "alpha")
     if checks.level(tail, "tail") > 0.5:
         checks.reject("tail", tail, "a share of at most 0.5")
