@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from dependent_data import ar1, fitted, series
+from scipy.special import softmax
 from shaped_fits import SHAPES, quick, shaped, table
 from shapes import SHAPES as GENERAL
 from shapes import family_data, general_data, problem_of
@@ -63,6 +64,19 @@ def test_batched_steps_reach_the_modes_of_every_shape(arguments):
 @pytest.mark.parametrize("name", ["coupled coordinates", "two grouped slots"])
 def test_batched_steps_reach_the_modes_where_anchors_multiply(name):
     assert_batch_matches_separate_fits(problem_of(general_data(960), **GENERAL[name]))
+
+
+def test_lopsided_resamples_reach_their_modes_or_are_handed_on():
+    problem, rng = fitted("patchy ~ x").problem, np.random.default_rng(0)
+    model, rows = problem.model, problem.rows
+    mode = Newton(Likelihood(model, rows)).maximise(model.start).point
+    tilt = np.outer(rng.uniform(0, 1.5, 300), fitted("patchy ~ x").residuals())
+    counts = 400 * softmax(tilt, axis=1) * rng.poisson(1, tilt.shape)
+    found = batch.Batch(model, rows, mode).modes(counts)
+    settled = ~np.isnan(found[0])
+    assert settled.sum() > 30
+    for own, point in zip(counts[settled], found.T[settled], strict=True):
+        assert Newton(Likelihood(model, replace(rows, weights=own))).local(point).decrement < 0.01
 
 
 def test_on_independent_data_every_ratio_is_near_one():

@@ -106,16 +106,20 @@ class Batch:
             active, inverse = _inverses((sums.curvature + self.prior_curvature)[:, free][..., free])
             sums, values = sums.take(active), self.mode[:, None].repeat(len(active), axis=1)
             gradient = (sums.gradient.T + self._prior_gradient(self.mode[:, None]))[free]
+            first = inverse
             for _ in range(STEPS):
                 step = np.einsum("bij,jb->ib", inverse, gradient)
                 decrement = np.einsum("ib,ib->b", step, gradient)
                 values[free] += step
-                settled = decrement < TOLERANCE
+                # After a wild step the corrected curvature can make any gradient look small.
+                plain = np.vecdot(np.einsum("bij,jb->bi", first, gradient), gradient.T)
+                settled = (np.abs(decrement) < TOLERANCE) & (plain < 10 * TOLERANCE)
                 found[:, active[settled]] = values[:, settled]
                 going = np.flatnonzero(~settled & np.isfinite(decrement))
                 if not len(going):
                     break
                 active, values, sums = active[going], values[:, going], sums.take(going)
+                first = first[going]
                 before, gradient = gradient[:, going], self._gradient(values, sums)[free]
                 inverse = _corrected(inverse[going], step[:, going].T, (before - gradient).T)
         return found
