@@ -57,8 +57,7 @@ def test_validation_tells_a_right_scheme_from_wrong_ones(fault):
     scheme = recipe("offset_block").Scheme(np.random.default_rng(2))
     if fault:
         scheme.step = lambda state, rng: fault(scheme, state, rng)
-    result = scheme.validate(seed=2)
-    print(result)
+    result = scheme.validate(n_burn=0, n_draws=9, n_thin=3, seed=2)
     assert result.verdict == ("fail" if fault else "pass")
 
 
