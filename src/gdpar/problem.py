@@ -19,8 +19,10 @@ from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.resolve import gdpar_family, resolve_families
+from gdpar.inference.settings import FORMS
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
+from gdpar.model.labels import check_labels
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior, gdpar_prior
 from gdpar.spec.resolve import latent_terms, left_side, resolve_model
@@ -76,6 +78,7 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
         learned["unpenalised"] = []  # a mark: plain terms get no learned scale
     model, taken = build_model(design, families, rows, prior, learned)
     limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped))
+    check_labels(model, design)
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
     if unused := [name for name in prior.given if name not in taken]:
         warn(
@@ -84,7 +87,16 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
                 "`fit.prior` shows the priors that were used."
             )
         )
+    _warn_of_unused_forms(call, model)
     return Problem(design, rows, model, report)
+
+
+def _warn_of_unused_forms(call: Mapping[str, Any], model: Model) -> None:
+    roles = {block.role for block in model.blocks}
+    for role, name in FORMS.items():
+        if call.get(f"parametrization_{name}") is not None and role not in roles:
+            lack = "groups" if role == "anchors" else f"{name}(...) term"
+            warn(GdparWarning(f"`parametrization_{name}` has no effect: the model has no {lack}."))
 
 
 def _binomial_forms(formula: Any, family: Any, trials: Any) -> tuple[list[Node], Any, Any]:

@@ -1,5 +1,6 @@
 """The parameters as users see them: labelled, and in the units of the data."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.design.design import Design
 from gdpar.design.scaling import Terms
+from gdpar.errors import GdparInputError
 from gdpar.model.blocks import Slot
 from gdpar.model.model import Model
 
@@ -52,6 +54,19 @@ def parameters(model: Model, design: Design, values: Array) -> list[Parameter]:
     """Every reported parameter of draws ``values`` (dim, draws), slot by slot."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return [found for i in range(len(model.slots)) for found in _of(model, design, values, i)]
+
+
+def check_labels(model: Model, design: Design) -> None:
+    """Refuse names that spell one label twice, as the outcomes y and y.sigma do."""
+    found = parameters(model, design, model.start[:, None])
+    # Labels of different stems differ, and so do those along a single axis.
+    joined = (label for p in found if len(p.axes) > 1 for label in p.labels)
+    counts = Counter([*(p.stem + "[...]" * bool(p.axes) for p in found), *joined])
+    if repeated := [label for label, count in counts.items() if count > 1]:
+        raise GdparInputError(
+            f"Two parameters would have the label {repeated[0]!r}. Rename the outcome, column or "
+            "level whose name makes up part of it."
+        )
 
 
 def _of(model: Model, design: Design, values: Array, index: int) -> Iterator[Parameter]:

@@ -42,6 +42,13 @@ class Predictor:
             return lambda rows: theta
         coefficients = values[self.span]
         by_group: list[tuple[Array, Array, Array]] = []
+        codes = self.group
+        if slot.anchors and slot.W and codes is not None and len(codes) < len(theta):
+            # The basis is wanted only at each row's own group.
+            references = [
+                found[codes] if i in slot.peers else found for i, found in enumerate(references)
+            ]
+            theta, codes = references[self.index], np.arange(len(codes))
         if slot.anchors and slot.b:
             by_group.append((theta, own.b, values[slot.b.span]))
         if slot.anchors and slot.W:
@@ -50,8 +57,8 @@ class Predictor:
             by_group += [(gap, own.x, slope) for gap, slope in zip(gaps, slopes, strict=True)]
 
         def at(rows: slice) -> Array:
-            if slot.anchors and self.group is not None:
-                group = self.group[rows]
+            if slot.anchors and codes is not None:
+                group = codes[rows]
                 eta = theta.take(group, axis=0)
                 if len(coefficients):
                     eta += np.dot(self.linear[rows], coefficients)

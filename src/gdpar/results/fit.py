@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -48,6 +49,12 @@ class Fit(Displayed):
     posterior: Draws
     shrinkage: dict[str, float]  # per block with a learned scale, the share that the data decide
     warnings: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        # The caller may go on to change a vector of weights or a list of families.
+        mutable = (list, dict, np.ndarray, pd.Series)
+        call = {k: v.copy() if isinstance(v, mutable) else v for k, v in self.call.items()}
+        object.__setattr__(self, "call", call)
 
     @property
     def design(self) -> Design:
@@ -132,7 +139,7 @@ class Fit(Displayed):
     @property
     def stan_data(self) -> dict[str, Any]:
         """The data of `stan_code`."""
-        return self._program.data
+        return deepcopy(self._program.data)
 
     summary = overview.summary
     coef = coefficients.coef

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,6 +67,7 @@ def notes(fit: Fit) -> tuple[str, ...]:
         for name, levels in zip(design.outcome_names, design.outcome_levels, strict=True)
         if levels
     ]
+    found += _cautions(fit)
     if fit.sampler.get("approximate"):
         found.append("The posterior is approximate (Laplace), so R-hat does not apply.")
     if any(slot.networks for slot in design.slots):
@@ -80,6 +82,20 @@ def notes(fit: Fit) -> tuple[str, ...]:
     if not design.group_levels and any(slot.x for slot in design.spec.slots):
         found.append("The shape of W needs groups. Without them the data see only W_slope.")
     return tuple(found)
+
+
+def _cautions(fit: Fit) -> Iterator[str]:
+    """What the user chose that the results do not show."""
+    slots = fit.problem.model.slots
+    if fit.call["skip_id_check"]:
+        yield "The test for collinear terms was skipped (skip_id_check=True)."
+    for family in {slot.family.name: slot.family for slot in slots}.values():
+        if any(spec.did_status == "user_responsible" for spec in family.identifiability):
+            yield f"The family {family.name} is not declared identifiable."
+    anchor = fit.call["anchor"]
+    is_default = isinstance(anchor, str) and anchor == "prior_mean"
+    if not is_default and not any(slot.W for slot in slots):
+        yield "`anchor` has no effect: it says where W is zero, and the model has no W."
 
 
 def view(fit: Fit) -> View:

@@ -7,6 +7,8 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
@@ -53,7 +55,8 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     Args:
         formula: A new formula.
         data: New data. A fit keeps only the rows and columns that it used, so a formula that
-            reads other columns needs this.
+            reads other columns needs this. Weights or trials that were a plain vector must then
+            be given again.
         changes: Any other arguments of the function that made the fit.
     """
     estimator = fit._estimator()
@@ -63,6 +66,14 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     if formula is not None:
         call["formula"] = formula
     if data is not None:
+        for name in ("weights", "trials"):
+            given = call[name]
+            if name not in changes and is_list_like(given) and not isinstance(given, pd.Series):
+                raise GdparInputError(
+                    f"The fit's `{name}` were a vector in the order of its own rows, which may not "
+                    f"be that of `data`. Pass `{name}` again, as a vector or a column name.",
+                    argument=name,
+                )
         return estimator(data=data, **call | changes)
     data, outcomes = fit.design.data, list(fit.design.outcome_names)
     stem = outcomes[0].removesuffix("[1]")

@@ -6,6 +6,7 @@ under its name, and its further fields go through `gdpar.storage.values`.
 
 import os
 from dataclasses import fields
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,16 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         if any(table.shape != values.shape[1:] for table in run.stats.values()):
             raise ValueError("the sampler's record does not match the draws")
         draws = Draws(problem.model, problem.design, run, tuple(content["attempts"]))
-        return cls(problem=problem, posterior=draws, **decode_fields(content["fields"], arrays))
+        own = decode_fields(content["fields"], arrays)
+        own["call"] = _completed(own["call"], cls)
+        return cls(problem=problem, posterior=draws, **own)
+
+
+def _completed(call: dict[str, Any], cls: type[Fit]) -> dict[str, Any]:
+    """Arguments that are newer than the file take their defaults."""
+    known = {**signature(gdpar.gdpar).parameters, **signature(cls._estimator()).parameters}
+    absent = [name for name in known if name not in (*call, "formula", "data", "callback")]
+    return call | {name: known[name].default for name in absent}
 
 
 def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:
