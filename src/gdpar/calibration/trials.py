@@ -125,7 +125,7 @@ class Trials:
         divergent = np.sum(stats.get("divergent", 0))
         saturated = np.sum(stats.get("treedepth", 0) >= sampled.max_treedepth)
         poor = np.sum(efmi(stats["energy"]) < MIN_EFMI) if "energy" in stats else 0
-        flags = [summary["ess_bulk"] < self.L, summary["rhat"] > MAX_RHAT]
+        flags: list[Any] = [summary["ess_bulk"] < self.L, summary["rhat"] > MAX_RHAT]
         flags += [divergent > 0, saturated > 0, poor > 0]
         prior_sds = np.array([self.prior_sds.get(label, np.nan) for label in self.labels])
         return {
