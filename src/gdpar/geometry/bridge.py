@@ -253,24 +253,51 @@ class GeometryFit(Displayed):
         return (self.fit or self.orchestration)._view()
 
 
-def gdpar_geom_fit(formula: Any, data: Any, **arguments: Any) -> GeometryFit:
+def gdpar_geom_fit(
+    formula: Any,
+    data: Any,
+    *,
+    family: Any = "gaussian",
+    amm: Any = None,
+    W: Any = None,
+    prior: Any = None,
+    anchor: Any = "prior_mean",
+    skip_id_check: bool = False,
+    parametrization: str = "auto",
+    parametrization_a: str | None = None,
+    parametrization_W: str | None = None,
+    id_check_rigor: str = "full",
+    group: str | None = None,
+    fisher: Callable[[Array], Any] | None = None,
+    budget: Mapping[str, Any] | None = None,
+    criteria: Mapping[str, float] | None = None,
+    entry_level: str | None = None,
+    level_map: Mapping[str, str] | None = None,
+    reference: Any = None,
+    speed: float = 10.0,
+    rest_mass: float = 1.0,
+    laplace_fallback: bool = False,
+    laplace_draws: int = 0,
+    n_grid: Any = None,
+    seed: Seed = 20260603,
+    verbose: bool = True,
+    **more: Any,
+) -> GeometryFit:
     """Build a model as `gdpar` does, and sample it with `gdpar_geom_orchestrate`.
 
+    The arguments up to ``group`` are those of `gdpar`, and the rest those of the orchestrator.
+
     Args:
-        formula: As for `gdpar`.
-        data: As for `gdpar`.
-        arguments: The model arguments of `gdpar` (``family``, ``amm``, ``W``, ``prior``,
-            ``anchor``, ``group``, ``weights``, ``parametrization``, ...) and any arguments of
-            `gdpar_geom_orchestrate` (``budget``, ``criteria``, ``entry_level``, ``fisher``,
-            ``seed``, ``checkpoint_dir``, ...). The Fisher information is derived unless given.
+        fisher: z → the Fisher information; by default it is derived from the family.
+        more: Other model arguments of `gdpar`, such as ``weights`` and ``trials``; the
+            orchestrator's ``checkpoint_dir`` and ``alpha``; and the settings of its pilots.
     """
-    engine = [*inspect.signature(gdpar_geom_orchestrate).parameters][2:-1]
-    known_keys(
-        "gdpar_geom_fit()", arguments, [*MODEL_ARGUMENTS, *engine, *Controls.__annotations__]
-    )
-    model = {name: arguments.pop(name) for name in MODEL_ARGUMENTS if name in arguments}
-    call = _full_call({**model, "formula": formula, "verbose": arguments.get("verbose", True)})
+    given = {name: value for name, value in locals().items() if name not in ("data", "more")}
+    allowed = [*MODEL_ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]
+    given |= known_keys("gdpar_geom_fit()", more, allowed)
+    model = {name: given.pop(name) for name in MODEL_ARGUMENTS if name in given}
+    call = _full_call(model | {"verbose": verbose})
     with single_blas_thread():
         bridge = _bridge(call, prepare(call, data), 1)
-        result = gdpar_geom_orchestrate(bridge.target, **arguments)
+        result = gdpar_geom_orchestrate(bridge.target, **given)
         return GeometryFit(bridge.to_fit(result) if result.fit else None, result, bridge)
