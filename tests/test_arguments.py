@@ -85,3 +85,9 @@ def test_predicting_few_rows_costs_nothing_for_the_other_groups():
     tracemalloc.stop()
     np.testing.assert_allclose(few, everywhere[:, [7, 1, 407]], rtol=1e-12)
     assert peak < fit.posterior.values.nbytes / 2
+
+
+def test_a_vector_of_weights_never_replaces_a_covariate():
+    data = table().rename(columns={"x": "(weights)"})
+    with pytest.raises(GdparInputError, match="Rename that column"):
+        gdpar.gdpar("y ~ `(weights)`", data, weights=data["wt"].to_numpy())

@@ -84,6 +84,12 @@ class Request:
         vectors = {}
         for argument, given in self.per_row.items():
             if not isinstance(given, str | None):
+                if f"({argument})" in names:
+                    raise GdparInputError(
+                        f"The name '({argument})' is kept for the vector `{argument}`. Rename "
+                        "that column.",
+                        argument=argument,
+                    )
                 vectors[f"({argument})"] = read_vector(argument, given, table.index)
         widths = {node.label: len(self.outcomes) for node in self.outcomes}
         return read_sample(table, names, vectors, widths)

@@ -49,7 +49,7 @@ def decompose(
     predictive = Predictive.of(fit, rows, seed)
     terms = predictive.model.slots[index].coefficients
     offset = rows.slots[index].offset
-    parts = [block.role for block in terms]
+    parts: list[str] = [block.role for block in terms]
     parts += [field.stem for field in predictive.model.fields if field.slot == index]
     parts += ["offset"] * (offset is not None)
     with single_blas_thread():

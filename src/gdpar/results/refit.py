@@ -12,6 +12,7 @@ from pandas.api.types import is_list_like
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
+from gdpar.design.intake import as_table
 from gdpar.errors import GdparInputError
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws, sample
@@ -20,6 +21,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem, prepare
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive, read_rows
+from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -49,14 +51,34 @@ def _check_names(given: Mapping[str, Any], known: Collection[str], function: str
             raise GdparInputError(f"{function} has no argument {name!r}.{hint}", argument=name)
 
 
+def _check_vectors(fit: Fit, data: Any, changes: Mapping[str, Any]) -> None:
+    """A plain vector is matched by position, so it passes only to the same outcomes in order."""
+    design = fit.design
+    for name in ("weights", "trials"):
+        given = fit.call[name]
+        if name in changes or not is_list_like(given) or isinstance(given, pd.Series):
+            continue
+        table = as_table(data)
+        outcomes = names_in(map(parse_expression, design.spec.outcomes), design.data.columns)
+        if len(table) != len(given) or not all(
+            column in table and list(table[column].iloc[design.kept]) == list(design.data[column])
+            for column in outcomes
+        ):
+            raise GdparInputError(
+                f"The fit's `{name}` were a vector in the order of its own rows, and `data` has "
+                f"other outcomes. Pass `{name}` again, as a vector or a column name.",
+                argument=name,
+            )
+
+
 def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> Fit:
     """Fit again with some arguments changed. This fit stays as it is.
 
     Args:
         formula: A new formula.
         data: New data. A fit keeps only the rows and columns that it used, so a formula that
-            reads other columns needs this. Weights or trials that were a plain vector must then
-            be given again.
+            reads other columns needs this. With other rows, give again any weights or trials
+            that were a plain vector.
         changes: Any other arguments of the function that made the fit.
     """
     estimator = fit._estimator()
@@ -66,14 +88,7 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     if formula is not None:
         call["formula"] = formula
     if data is not None:
-        for name in ("weights", "trials"):
-            given = call[name]
-            if name not in changes and is_list_like(given) and not isinstance(given, pd.Series):
-                raise GdparInputError(
-                    f"The fit's `{name}` were a vector in the order of its own rows, which may not "
-                    f"be that of `data`. Pass `{name}` again, as a vector or a column name.",
-                    argument=name,
-                )
+        _check_vectors(fit, data, changes)
         return estimator(data=data, **call | changes)
     data, outcomes = fit.design.data, list(fit.design.outcome_names)
     stem = outcomes[0].removesuffix("[1]")
