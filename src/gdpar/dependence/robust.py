@@ -139,14 +139,14 @@ def gdpar_spatial_dependence_robust(
 ) -> SpatialDependenceRobust:
     """Bootstrap a fit's coefficients by blocks of nearby points. The estimates stay.
 
-    The arguments not listed here are those of `gdpar_dependence_robust`.
-
     Args:
         coords: Planar coordinates: two column names, or two columns of numbers.
         block_size: Cells per axis, so more means smaller blocks: n^(1/4) by default, or
             ``"auto"`` to compare several on the rows' scores.
         scheme: ``"tiled"`` draws the cells of a grid, and ``"moving"`` overlapping boxes.
         random_origin: Shift the grid of tiles at random in each resample.
+        object, data, residual_type, randomize_seed, B, level: As for `gdpar_dependence_robust`.
+        seed, iter_warmup, iter_sampling, chains, verbose, refit, n_jobs, sampling: Likewise.
     """
     call = dict(locals())
     bootstrap = Bootstrap.read(call)

@@ -109,9 +109,11 @@ def gdpar_geom_reservoir(
     init: Any = None,
     seed: Seed = None,
 ) -> Array:
-    """``n_sites`` different positions (rows), thinned from four chains of `gdpar_geom_hmc`.
+    """Different positions (rows), thinned from four chains of `gdpar_geom_hmc`.
 
-    The other arguments are those of that function.
+    Args:
+        n_sites: How many.
+        target, metric, epsilon, L, n_warmup, init, seed: As for `gdpar_geom_hmc`.
     """
     n_sites = checks.count("n_sites", n_sites, high=MAX_SITES)
     n_iter = THINNING * math.ceil(n_sites / CHAINS)
@@ -161,8 +163,6 @@ def gdpar_geom_rmhmc_adaptive(
 ) -> AdaptiveSample:
     """Learn a `gdpar_geom_metric_gp_fisher` where the chains go, then freeze it and sample.
 
-    Arguments not listed are those of that function and of `gdpar_geom_hmc`.
-
     Args:
         fisher: θ → the Fisher information; by default simulated from ``n_sim`` data sets.
         n_sites_init: The size of the first reservoir.
@@ -171,6 +171,8 @@ def gdpar_geom_rmhmc_adaptive(
         n_add: Sites added in the first round; each later round adds ``decay`` times as many.
         novelty_tol: Learning ends when no draw of a round is this novel.
         warmup_metric: The metric for the first reservoir; by default a learned diagonal one.
+        target, epsilon, L, n_iter, n_warmup, init, seed: As for `gdpar_geom_hmc`.
+        alpha, nugget, lengthscale: As for `gdpar_geom_metric_gp_fisher`.
     """
     target, generator = as_target(target), checks.generator(seed)
     n_sim, n_iter = checks.count("n_sim", n_sim), checks.count("n_iter", n_iter)

@@ -206,9 +206,10 @@ def gdpar_geom_metric_relativistic(
     floor: float = 1e-8,
     fd_step: float = 1e-4,
 ) -> Relativistic:
-    """The metric of `gdpar_geom_metric_riemannian`, with its arguments, and a limit on speed.
+    """The metric of `gdpar_geom_metric_riemannian`, with a limit on speed.
 
     Args:
+        target, curvature, fisher, dfisher, alpha, floor, fd_step: As for that function.
         speed: The limit, in the metric's units. As it grows the mass tends to ``rest_mass``·M.
         rest_mass: The mass of a slow chain, relative to M.
     """

@@ -58,10 +58,12 @@ class Fit(Displayed):
 
     @property
     def design(self) -> Design:
+        """The levels, knots, centres and scales learned from the training rows."""
         return self.problem.design
 
     @property
     def path(self) -> str:
+        """The estimator: ``"bayes"``, ``"eb"``, ``"vcm"`` or ``"hyper"``."""
         return self.call["path"]
 
     @property
@@ -108,6 +110,7 @@ class Fit(Displayed):
 
     @property
     def identifiability_report(self) -> IdentifiabilityReport:
+        """The test for collinear terms that was made before fitting."""
         return self.problem.identifiability
 
     @property
@@ -117,6 +120,7 @@ class Fit(Displayed):
 
     @property
     def diagnostics(self) -> Diagnostics:
+        """Convergence over every parameter; ``converged`` is the verdict."""
         return self.posterior.diagnostics
 
     @property
@@ -159,7 +163,7 @@ class Fit(Displayed):
     amm = property(overview.amm)
 
     def draws(self, label: str) -> Array:
-        """The draws of one row of the summary, as an array (chain, draw)."""
+        """The draws of the summary's row ``label``, as an array (chain, draw)."""
         labels = self.posterior.labels
         if not isinstance(label, str) or label not in labels:
             hint = checks.suggestion(str(label), labels)
