@@ -190,7 +190,7 @@ class NegativeBinomial(PlainCount):
     def _stan_log_zero(self, site: Site) -> str:
         log_phi = site.predictors[1]
         times = "*" if log_phi.constant else ".*"
-        return f"-exp({log_phi.expr}) {times} log1p_exp({site.by_row(0)} - {log_phi.expr})"
+        return f"-exp({log_phi.expr}) {times} log1p(exp({site.by_row(0)} - {log_phi.expr}))"
 
     def _stan(self, site: Site, code: Code) -> None:
         y, log_phi = site.vector(code, "y", site.y), site.predictors[1]
