@@ -153,7 +153,12 @@ def gdpar(
             "The draws",
             "Lower `iter_sampling` or `chains`.",
         )
-        posterior = Posterior.of(Likelihood(problem.model, problem.rows))
+        likelihood = Likelihood(problem.model, problem.rows)
+        if problem.model.fields:
+            from gdpar.latent.engines import check_settings
+
+            check_settings(likelihood, settings)
+        posterior = Posterior.of(likelihood)
         sampled = sample(posterior, problem.design, settings, generator)
         if callback is not None:
             sampled = replay(sampled, problem.rows, callback)

@@ -56,8 +56,9 @@ def test_the_predictor_is_the_equation():
 
 def test_effects_hold_the_field_at_zero_unless_it_is_named():
     fit = count_fit()
-    curve = fit.conditional_effects("x", values=[counts().x.mean()], type="theta_i")
-    assert curve["mean"].item() == pytest.approx(fit.draws("theta_ref").mean())
+    curve = fit.conditional_effects("x", type="theta_i")
+    centre = np.interp(counts().x.mean(), curve["x"], curve["mean"])
+    assert centre == pytest.approx(fit.draws("theta_ref").mean())
     contrast = fit.contrasts("t", values=[3, 9], type="theta_i")
     assert contrast["mean"].item() == pytest.approx(np.diff(fit.latent()["mean"][[3, 9]]).item())
     assert fit.slopes(type="theta_i")["mean"].item() == pytest.approx(fit.draws("a[x]").mean())

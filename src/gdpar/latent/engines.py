@@ -7,9 +7,24 @@ import numpy as np
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.settings import Run, Settings
-from gdpar.latent.nested import run_nested
+from gdpar.latent.joint import Joint
+from gdpar.latent.nested import require_latent_gaussian, run_nested
 from gdpar.latent.sweeps import sweep_runs
 from gdpar.latent.transport import FieldPosterior
+from gdpar.model.likelihood import Likelihood
+
+
+def check_settings(likelihood: Likelihood, settings: Settings) -> None:
+    """Refuse a sampler that cannot serve the model's fields, before any long work."""
+    if settings.sampler == "laplace":
+        require_latent_gaussian(Joint(likelihood))
+    elif settings.sampler != "auto" and any(
+        field.declared.kind == "tgmrf" for field in likelihood.model.fields
+    ):
+        raise GdparUnsupportedFeatureError(
+            "A tgmrf() field has a sampler of its own, which tunes itself. Remove `sampler`, "
+            "`backend`, `iter_warmup`, `adapt_delta`, `max_treedepth` and any parametrization."
+        )
 
 
 def sparse_runs(
@@ -17,13 +32,9 @@ def sparse_runs(
 ) -> Iterable[Run] | None:
     """The runs to try in turn, or None if the transport serves this model."""
     assert isinstance(posterior, FieldPosterior)
+    check_settings(posterior.likelihood, settings)
     if settings.sampler == "laplace":
         return [run_nested(posterior, settings, generator)]
-    if not posterior.transport.stages and settings.sampler != "auto":
-        raise GdparUnsupportedFeatureError(
-            "A tgmrf() field has a sampler of its own, which tunes itself. Remove `sampler`, "
-            "`backend`, `iter_warmup`, `adapt_delta`, `max_treedepth` and any parametrization."
-        )
     # Node by node, NUTS is slow to move a large field whose nodes depend on each other.
     large = (f for f in posterior.model.fields if f.parts[0].role == "nodes")
     if settings.sampler == "auto" and any(field.declared.kind != "iid" for field in large):

@@ -195,7 +195,8 @@ class Joint:
         """Damped Newton steps, until the decrement is ``within``. May raise `LinAlgError`."""
         for _ in range(NEWTON_STEPS):
             found = self.expand(point, blurs)
-            if self.is_exact or found.decrement < within:
+            # Where b or W meet groups the steps are Gauss-Newton's, whose last digits come slowly.
+            if self.is_exact or found.decrement < (within if self.is_linear else 1e-4):
                 break
             value = found.data.value + self._log_prior(point)
             for length in 0.5 ** np.arange(30):

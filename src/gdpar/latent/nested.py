@@ -10,14 +10,14 @@ from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.inference.curvature import Expansion
 from gdpar.inference.settings import Run, Settings
 from gdpar.latent.joint import Gaussian, Joint
+from gdpar.latent.mixture import adapt
 from gdpar.latent.outer import Marginal, Peak, find_peak
-from gdpar.latent.student import Student
 from gdpar.latent.transport import FieldPosterior
 from gdpar.progress import progress
 
 MOST_OUTER = 6
 GRID_STEP, GRID_DROP, MOST_GRID = 0.75, 8.0, 3000
-PILOT, POINTS, FEWEST_EFFECTIVE = 128, 512, 60
+EFFECTIVE, FEWEST_EFFECTIVE = 400, 100  # points of an importance sample
 WITHIN = 1e-3  # the decrement at which a point's density is accurate enough to be a weight
 SKEW_DRAWS, SKEW_BLUR = 40, 0.2
 MOST_ERROR = 0.5  # the spread, over the outer posterior, of the log density's next term
@@ -36,7 +36,6 @@ def run_nested(
     posterior: FieldPosterior, settings: Settings, generator: np.random.Generator
 ) -> Run:
     joint, model = posterior.joint, posterior.model
-    _require_latent_gaussian(joint)
     with np.errstate(all="ignore"):
         marginal = Marginal(joint, posterior.peak.inner.mean, limited=True)
         peak = find_peak(marginal)
@@ -67,7 +66,8 @@ def run_nested(
     return Run("laplace", values.reshape(model.dim, settings.chains, -1), {}, details, not doubt)
 
 
-def _require_latent_gaussian(joint: Joint) -> None:
+def require_latent_gaussian(joint: Joint) -> None:
+    """Refuse a model that nested Laplace does not suit."""
     reason = None
     if not joint.is_linear:
         reason = "a predictor that is linear in its parameters, which b or W with groups is not"
@@ -98,20 +98,11 @@ def _grid(marginal: Marginal, peak: Peak) -> Points:
 
 def _sample(marginal: Marginal, peak: Peak, generator: np.random.Generator) -> Points:
     """Importance sampling, where a grid would need thousands of points."""
-    proposal, proposals, x, density = Student(peak.x, 1.3 * peak.root), [], [], []
-    for size in (PILOT, POINTS):
-        proposals.append((proposal, size))
-        x += list(proposal.spread(generator, size))
-        density += [marginal.at(point, WITHIN)[0] for point in x[-size:]]
-        # Every round's points count, as draws from the mixture of the proposals so far.
-        mixture = [[np.log(n) + used.log_density(point) for point in x] for used, n in proposals]
-        log_mass = np.array(density) - logsumexp(mixture, axis=0)
-        matched = Student.matching(np.array(x), softmax(log_mass), proposal)
-        proposal = Student(matched.centre, 1.15 * matched.root)
-    effective = 1 / np.square(softmax(log_mass)).sum()
-    doubt = f"only {effective:.0f} points stand for the hyperparameters' posterior"
-    cell = np.zeros_like(peak.root)
-    return Points(np.array(x), log_mass, cell, doubt if effective < FEWEST_EFFECTIVE else None)
+    found = adapt(lambda x: marginal.at(x, WITHIN)[0], peak.x, peak.root, EFFECTIVE, generator)
+    doubt = None
+    if found.effective < FEWEST_EFFECTIVE:
+        doubt = f"only {found.effective:.0f} points stand for the hyperparameters' posterior"
+    return Points(found.x, found.log_mass, np.zeros_like(peak.root), doubt)
 
 
 def _draw(

@@ -8,21 +8,20 @@ rotation, and then x by Metropolis with u held.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.inference.settings import Run, Settings
 from gdpar.latent.joint import Gaussian, unusable
+from gdpar.latent.mixture import WIDTH, adapt
 from gdpar.latent.outer import Marginal
-from gdpar.latent.student import Student
 from gdpar.latent.transport import FieldPosterior
 from gdpar.progress import Progress, progress
 
 STRIDES = (1, 3)  # sweeps per kept draw, for each attempt in turn
-TUNING = (50, 100, 200)  # sweeps in each round of the warm-up
-BURN_IN = 20
+TUNING, BURN_IN = 100, 20  # sweeps that tune the steps, and that start each chain
 ACCEPTANCE, MOST_STEPS = 0.8, 64
 
 
@@ -39,14 +38,20 @@ class State:
 
 
 class Sweeper:
-    def __init__(self, posterior: FieldPosterior) -> None:
+    def __init__(self, posterior: FieldPosterior, generator: np.random.Generator) -> None:
         self.joint, self.blurs = posterior.joint, posterior.blurs
         self.marginal = Marginal(self.joint, posterior.centre.point)
-        self.proposal = Student(posterior.peak.x, posterior.peak.root)
         self.step, self.walk = math.pi / 4, 1.5 / math.sqrt(len(posterior.peak.x))
         self._data = None
         if all(block.role != "constant" for block in self.joint.outer_blocks):
             self._data = self.joint.expand(self.marginal.point, self.blurs).data
+        u, peak = generator.standard_normal(posterior.model.dim), posterior.peak
+
+        def density(x: Array) -> float:
+            return state.log_weight if (state := self.state(x, u)) else -math.inf
+
+        self.proposal = adapt(density, peak.x, peak.root, 20 * len(peak.x) ** 2, generator).mixture
+        self._mode = peak.x
 
     def state(self, x: Array, u: Array, q: Gaussian | None = None) -> State | None:
         """None where the posterior has no density."""
@@ -69,11 +74,12 @@ class Sweeper:
         weight = density + change + (squares - q.factor.log_det) / 2
         return State(x, q, u, point, density, weight) if math.isfinite(weight) else None
 
+    def _propose(self, generator: np.random.Generator) -> Array:
+        return self.proposal.place(generator.random((1, len(self._mode) + 2)))[0]
+
     def start(self, generator: np.random.Generator) -> State:
         for spread in 0.8 ** np.arange(50):
-            x = self.proposal.centre + spread * (
-                self.proposal.draw(generator) - self.proposal.centre
-            )
+            x = self._mode + spread * (self._propose(generator) - self._mode)
             if state := self.state(x, spread * generator.standard_normal(self.joint.model.dim)):
                 return state
         raise unusable()
@@ -104,27 +110,21 @@ class Sweeper:
     def sweep(self, state: State, generator: np.random.Generator) -> tuple[State, Array]:
         """The next state, and the acceptance probabilities of its three moves."""
         state, inner = self._move_inner(state, generator)
-        proposal = self.proposal
-        x = proposal.draw(generator)
-        odds = proposal.log_density(state.x) - proposal.log_density(x)
+        x, root = self._propose(generator), self.proposal.roots[0] / WIDTH
+        odds = self.proposal.log_density(np.array([state.x, x])) @ [1, -1]
         state, jump = _metropolis(state, self.state(x, state.u), odds, generator)
-        x = state.x + self.walk * proposal.root @ generator.standard_normal(len(x))
+        x = state.x + self.walk * root @ generator.standard_normal(len(x))
         state, walk = _metropolis(state, self.state(x, state.u), 0.0, generator)
         return state, np.array([inner, jump, walk])
 
     def tune(self, generator: np.random.Generator, bar: Progress) -> None:
-        state, visited = self.start(generator), []
-        for length in TUNING:
-            for done in range(length):
-                state, (inner, _, walk) = self.sweep(state, generator)
-                visited.append(state.x)
-                rate = 1 / math.sqrt(done + len(visited) + 5)
-                self.step *= math.exp(rate * (inner - ACCEPTANCE))
-                self.step = min(max(self.step, 1e-3), math.pi / 2)
-                self.walk *= math.exp(rate * (walk - 0.3))
-                bar.update(1)
-            matched = Student.matching(np.array(visited), np.ones(len(visited)), self.proposal)
-            self.proposal = replace(matched, root=1.05 * matched.root)
+        state = self.start(generator)
+        for done in range(TUNING):
+            state, (inner, _, walk) = self.sweep(state, generator)
+            rate = 1 / math.sqrt(done + 5)
+            self.step = min(self.step * math.exp(rate * (inner - ACCEPTANCE)), math.pi / 2)
+            self.walk *= math.exp(rate * (walk - 0.3))
+            bar.update(1)
 
 
 def _metropolis(
@@ -140,10 +140,11 @@ def sweep_runs(
     posterior: FieldPosterior, settings: Settings, generator: np.random.Generator
 ) -> Iterator[Run]:
     """Ever longer runs, each made only when asked for."""
-    sweeper, shape = Sweeper(posterior), (settings.chains, settings.draws)
+    with np.errstate(all="ignore"):
+        sweeper, shape = Sweeper(posterior, generator), (settings.chains, settings.draws)
     for stride in [settings.thin] if settings.thin else STRIDES:
         values, stats = np.empty((posterior.model.dim, *shape)), np.empty((4, *shape))
-        work = sum(TUNING) + settings.chains * (BURN_IN + settings.draws) * stride
+        work = TUNING + settings.chains * (BURN_IN + settings.draws) * stride
         with np.errstate(all="ignore"), progress(work, "Sampling", settings.show_progress) as bar:
             sweeper.tune(generator, bar)
             for chain, stream in enumerate(generator.spawn(settings.chains)):
