@@ -53,7 +53,7 @@ def main():
     parser.add_argument("--null", type=int, default=500, help="correct data sets")
     parser.add_argument("--sets", type=int, default=100, help="data sets for each violation")
     parser.add_argument("--paths", nargs="+", default=["bayes", "vcm", "hyper"])
-    parser.add_argument("--members", type=int, default=5, help='for path="hyper"')
+    parser.add_argument("--members", type=int, default=10, help='for path="hyper"')
     options, missed = parser.parse_args(), []
     warnings.simplefilter("ignore", gdpar.GdparWarning)
     print("| Path | Family | Violated | HOM | REG | CLOS |\n|---|---|---|---|---|---|")

@@ -105,7 +105,7 @@ def gdpar_compare_paths(
     (gain, se), by_fold = total(elpd["difference"].to_numpy(), weights), elpd.groupby("fold").sum()
     win = bool(gain > 2 * se and (by_fold["difference"] > 0).mean() >= WINNING_FOLDS)
     coverage = _coverage(found[:, 1:], weights)
-    calibrated = {name: bool((abs(coverage[name] - LEVELS) <= SLACK).all()) for name in NAMES}
+    calibrated = (coverage.sub(coverage.index, axis=0).abs() <= SLACK).all().to_dict()
     messages = tuple(dict.fromkeys(message for _, own in results for message in own))
     for message in messages:
         warn(GdparDiagnosticWarning(message))

@@ -17,7 +17,7 @@ MAX_MEMBERS = 100
 class Control:
     hidden: tuple[int, ...] = (32, 32)
     activation: str = "gelu"
-    members: int = 5
+    members: int = 10
     lr: float = 0.01
     weight_decay: float = 0.1
     validation: float = 0.2
@@ -28,7 +28,7 @@ class Control:
 
 
 def read_control(given: Any) -> Control:
-    values = checks.settings("hyper_control", given, asdict(Control()), '{"members": 10}')
+    values = checks.settings("hyper_control", given, asdict(Control()), '{"members": 20}')
 
     def read(key: str, check: Any, *bounds: Any) -> None:
         values[key] = check(f"hyper_control[{key!r}]", values[key], *bounds)

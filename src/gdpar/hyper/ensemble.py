@@ -71,7 +71,7 @@ def check_size(problem: Problem, control: Control, draws: int) -> None:
         for i, role in network_sites(problem)
     )
     remedy = "Lower `members` or the last of `hidden` in `hyper_control`."
-    limits.check_limit(features, limits.DESIGN_COLUMNS, "The networks", "features", remedy)
+    limits.check_limit(features, limits.SHARED_PARAMETERS, "The networks", "features", remedy)
     limits.check_limit(features * len(rows), limits.DESIGN_CELLS, "The design", "cells", remedy)
     limits.check_model_size(model.n_shared + features, model.n_groups, len(model.grouped))
     limits.check_result_size((model.dim + features) * draws, "The draws", "Lower `draws`.")

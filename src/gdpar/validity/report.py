@@ -33,6 +33,10 @@ CAVEATS = (
     "A wrong family, missing curvature or serial dependence can also trigger these tests.",
     "A normally distributed hidden effect in a Gaussian model is invisible to them.",
 )
+FLEXIBLE = (
+    "Smooths and networks bend to the extreme rows, so CLOS sees little but their spread. To test "
+    "their level, use a fit with plain terms."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,7 @@ class Validity(Displayed):
     extremes: pd.DataFrame | None
     n: int
     alpha: float
+    caveats: tuple[str, ...]
 
     def to_frame(self) -> pd.DataFrame:
         """The condition, statistic, p, verdict and advice of each test."""
@@ -64,7 +69,7 @@ class Validity(Displayed):
             fields["change point"] = self.change_point
         advice = [f"{name}: {text}" for name, text in table["advice"].items() if text]
         tables = {"": table.drop(columns="advice")}
-        return View("Validity of the reference", fields, tables, [*advice, *CAVEATS])
+        return View("Validity of the reference", fields, tables, [*advice, *self.caveats])
 
 
 def gdpar_validity(
@@ -131,6 +136,7 @@ def gdpar_validity(
         None if clos.reason else pd.DataFrame(deviations, rows.index).iloc[once[clos.detail[once]]],
         len(order),
         alpha,
+        CAVEATS + (FLEXIBLE,) * any(block.penalty for block in fit.problem.model.blocks),
     )
 
 
