@@ -43,10 +43,12 @@ nav:
   - Fit it:
       - How fitting works: fitting.md
       - Empirical Bayes and Laplace: empirical-bayes.md
+      - Hard posteriors: geometry.md
       - Composing samplers: composition.md
   - Check it:
       - Residuals and cross-validation: checking.md
       - Dependent data: dependence.md
+      - Calibration: calibration.md
   - Use it:
       - Working with a fit: results.md
       - Plots: plots.md

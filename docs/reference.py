@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from typing import NoReturn
 
 import gdpar
 
@@ -9,10 +10,11 @@ MARK = re.compile(r"^<!-- (names in|members of) (.+) -->$", re.MULTILINE)
 
 
 def members(cls):
-    """The public methods and properties that ``cls`` itself has, with their functions."""
+    """The public methods and properties that ``cls`` itself offers, with their functions."""
     for name, member in vars(cls).items():
         function = member.fget if isinstance(member, property) else getattr(member, "func", member)
-        if not name.startswith("_") and inspect.isfunction(function):
+        public = not name.startswith("_") and inspect.isfunction(function)
+        if public and function.__annotations__.get("return") is not NoReturn:
             yield name, function
 
 
