@@ -43,12 +43,10 @@ def reading_train(scheme, state, rng):
 
 
 def stale_offset(scheme, state, rng):
-    """The offset is installed for the first sweep and never again."""
-    if "begun" not in state:
-        scheme.amm.set_offset(state["alpha"] * scheme.w)
+    """The sampler keeps the offset that it was built with."""
     scheme.amm.run()
     residual = state["y"] - scheme.amm.fits_without_offset()
-    return state | {"alpha": rng.normal(*scheme.conditional(residual)), "begun": True}
+    return state | {"alpha": rng.normal(*scheme.conditional(residual))}
 
 
 @pytest.mark.slow
