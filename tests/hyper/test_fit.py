@@ -189,6 +189,14 @@ def test_checks_bootstraps_and_the_bridge_work(fit):
         _ = fit.stan_code
 
 
+def test_validity_sees_a_change_with_fewer_rows_than_features():
+    data = DATA[:250].assign(y=DATA.y[:250] + 0.6 * (np.arange(250) >= 150))
+    fit = fitted("y ~ x1 + x2 + x3 + x4", data, hyper_control=None)
+    found = gdpar.gdpar_validity(fit, np.arange(250), seed=1)
+    assert found.table.verdict[1] == "fail" and abs(found.change_point - 150) < 15
+    assert "bend to the extreme rows" in repr(found)
+
+
 def test_refits_never_see_the_rows_that_they_leave_out(fit):
     refit, found = fit._refitter(read_settings(fit.call)), []
     for other in (fit, fitted(data=DATA.assign(y=np.r_[DATA.y[:400], DATA.y[:399:-1]]))):

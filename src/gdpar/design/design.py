@@ -251,7 +251,7 @@ class Design:
             names, curves = tuple(entry["names"]), map(Curve.from_state, entry.get("curves", ()))
             terms.append(Terms(names, stacked[0], stacked[1:], entry["formula"], tuple(curves)))
         grouped = len(terms) > 3 * len(spec.slots)
-        slots = [SlotDesign(*terms[3 * i : 3 * i + 3]) for i in range(len(spec.slots))]
+        slots = list(map(SlotDesign, terms[::3], terms[1::3], terms[2::3]))
         for i, roles in enumerate(header.get("networks", ())):
             own = {k: tuple(Network.from_state(n, arrays) for n in v) for k, v in roles.items()}
             slots[i] = replace(slots[i], networks=own)

@@ -18,6 +18,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 BLOCK = 4096  # rows at a time, so that the hidden units stay in cache
 
+Site = tuple[int, str]  # of a network: a slot's position, and "a", "b" or "W"
+
 
 @dataclass(frozen=True, eq=False)
 class Network:

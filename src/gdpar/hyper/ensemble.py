@@ -13,7 +13,7 @@ import numpy as np
 
 from gdpar import limits
 from gdpar.arrays import Array
-from gdpar.design.networks import Network
+from gdpar.design.networks import Network, Site
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.hyper.control import Control
@@ -31,8 +31,6 @@ FEWEST_HELD = 5
 # The variance of each row's weight in training. A Bayesian bootstrap has 1, but the last layer,
 # refitted to the rows as they are, undoes part of the members' differences.
 RESAMPLING = 2.0
-
-Site = tuple[int, str]  # a slot's position, and "a", "b" or "W"
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,6 +197,6 @@ def _pool(problem: Problem, members: list[Member]) -> Ensemble:
             shares = [member.estimate.shrinkage[block.label] for member in members]
             shrinkage[block.label] = float(np.mean(shares)) * own.size / block.size
     faults = list(dict.fromkeys(fault for run in runs for fault in run.run.details["faults"]))
-    run = Run("normal", values, {}, {"approximate": True, "faults": faults}, not faults)
-    posterior = Draws(pooled.model, pooled.design, run)
+    together = Run("normal", values, {}, {"approximate": True, "faults": faults}, not faults)
+    posterior = Draws(pooled.model, pooled.design, together)
     return Ensemble(pooled, posterior, shrinkage, [member.record for member in members])

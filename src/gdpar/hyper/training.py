@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from gdpar.arrays import Array
 from gdpar.dependence.batch import RowLikelihood
+from gdpar.design.networks import Site
 from gdpar.design.rows import Rows
 from gdpar.hyper.control import Control
 from gdpar.inference.centre import find_centre
@@ -24,8 +25,6 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
-
-Site = tuple[int, str]  # a slot's position, and "a", "b" or "W"
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +100,7 @@ class _Batch:
 
     def likelihood(self, etas: Sequence[Tensor]) -> tuple[float, list[Tensor]]:
         """The mean negative log likelihood, and its gradient in each eta."""
-        total, gradients = 0.0, []
+        total, gradients = 0.0, list[Tensor]()
         for outcome in self.outcomes:
             own = [etas[predictor.index].detach().numpy() for predictor in outcome.predictors]
             with np.errstate(all="ignore"):
@@ -135,14 +134,14 @@ class _Member:
         self.networks = {}
         for i, role in sites:
             width = getattr(rows.slots[i], "x" if role == "W" else role).shape[1]
-            shape = (1, width) if role == "W" else (width, 1)
-            self.networks[i, role] = _Perceptron(*shape, control, generator)
+            inputs, outputs = (1, width) if role == "W" else (width, 1)
+            self.networks[i, role] = _Perceptron(inputs, outputs, control, generator)
 
     def optimiser(self, control: Control) -> torch.optim.Optimizer:
         networks = self.networks.values()
         bodies = [part for network in networks for layer in network.body for part in layer]
         others = [*(network.head for network in networks), *self.shifts, *self.means, *self.anchors]
-        groups = [{"params": bodies}, {"params": others, "weight_decay": 0.0}]
+        groups: list[dict] = [{"params": bodies}, {"params": others, "weight_decay": 0.0}]
         return torch.optim.AdamW(groups, control.lr, weight_decay=control.weight_decay, fused=True)
 
     def _moves(self) -> tuple[list[Tensor], Tensor]:
@@ -225,12 +224,10 @@ def _one_thread() -> Iterator[None]:
 def _batches(
     member: _Member, rows: Rows, size: int | None, generator: np.random.Generator
 ) -> Iterator[_Batch]:
-    whole = _Batch(member, rows) if size is None else None
-    while True:
-        if whole:
-            yield whole
-            continue
-        for part in np.array_split(generator.permutation(len(rows)), len(rows) // (size or 1)):
+    if size is None:
+        yield from repeat(_Batch(member, rows))
+    while size:
+        for part in np.array_split(generator.permutation(len(rows)), len(rows) // size):
             yield _Batch(member, rows.take(part))
 
 

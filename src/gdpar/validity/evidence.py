@@ -1,5 +1,6 @@
 """What the responses say at a fit's point estimate, and how to take the fit's own pull out."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,11 +13,13 @@ from gdpar.dependence.batch import RowLikelihood
 from gdpar.design.rows import Rows
 from gdpar.inference.curvature import row_slopes
 from gdpar.model.likelihood import Outcome
+from gdpar.model.predictor import Jacobian, Predictor
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece
 
 REPLICATES = 40  # outcomes simulated for each row's information
 NEGLIGIBLE = 1e-8  # a share of a variance that is rounding error
+DIRECTIONS = 3  # taken out for each degree of freedom of an ensemble, whose members differ
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +95,28 @@ class Evidence:
             row_slopes(outcome, etas)[1][0],
             information,
             (deviation - (0.0 if offset is None else offset)) * bool(slot.coefficients),
-            Projection.of(jacobian.shared * root[:, None], rates * root, group),
+            Projection.of(_fitted_columns(fit, predictor, jacobian, root), rates * root, group),
             sum(block.size * fit.shrinkage.get(block.label, 1.0) for block in blocks),
         )
+
+
+def _fitted_columns(fit: Fit, predictor: Predictor, jacobian: Jacobian, root: Array) -> Array:
+    """The weighted Jacobian. Of networks it keeps only the directions that their draws use most.
+
+    All of an ensemble's features together can outnumber the rows.
+    """
+    columns, pieces, at = jacobian.shared * root[:, None], [], 0
+    for whole in predictor.slot.coefficients:
+        if whole.role in fit.design.slots[predictor.index].networks:
+            block = whole.members[-1]
+            start = block.start - jacobian.span.start
+            draws = np.linalg.qr(fit.posterior.values[block.span].T, mode="r")
+            effects = columns[:, start : start + block.size] @ np.asarray(draws).T
+            count = math.ceil(DIRECTIONS * block.size * fit.shrinkage[block.label])
+            main = np.linalg.eigh(effects.T @ effects)[1][:, -count:]
+            pieces += [columns[:, at:start], effects @ main]
+            at = start + block.size
+    return np.hstack([*pieces, columns[:, at:]])
 
 
 def _information(outcome: Outcome, etas: list[Array], generator: np.random.Generator) -> Array:
