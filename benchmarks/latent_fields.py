@@ -82,7 +82,7 @@ def _covered(bits, replicate, method):
     return shares
 
 
-def coverage(replicates=10, method="mcmc"):
+def coverage(replicates=10, method="laplace"):
     warnings.simplefilter("ignore", gdpar.GdparWarning)  # short runs, and bs() beyond its knots
     found = []
     for replicate, bits in product(range(replicates), product((0, 1), repeat=4)):

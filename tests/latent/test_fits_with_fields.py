@@ -71,6 +71,9 @@ def test_checks_see_the_field():
     within = [gdpar.gdpar_loo(own).pointwise.iloc[:, 0].sum() for own in (fit, plain)]
     assert within[0] > within[1] + 20
     assert np.std(fit.residuals(type="pearson")) < np.std(plain.residuals(type="pearson")) / 1.5
+    assert "+  ar1(t)" in [
+        panel.get_title() for panel in fit.plot_decomposition(ax=Figure().subplots(4))
+    ]
     assert fit.update().summary().equals(fit.summary())
     assert "latent.ar1(t).rho" in set(fit.coef().scales["component"])
 

@@ -66,7 +66,7 @@ def plot_decomposition(
     ends = table[deviations].to_numpy().reshape(-1, 5)[:, 2:]
     reach = np.array([ends.min(initial=0), ends.max(initial=0)])
     for part, panel in zip(parts[-len(axes) :], axes, strict=True):
-        title, colour = PARTS[part]
+        title, colour = _look(part)
         mean, _, low, _, high = table[part].to_numpy().T
         panel.hlines(y, low, high, color=colour, linewidth=1.5, zorder=3)
         panel.plot(mean, y, "o", color=colour, markersize=4, zorder=4)
@@ -83,6 +83,11 @@ def plot_decomposition(
     axes[0].set_ylabel(label)
     axes[-1].set_xlabel(f"{plain(name)}{link_note(own)}: mean, {canvas.percent(level)} interval")
     return canvas.returned(axes)
+
+
+def _look(part: str) -> tuple[str, str]:
+    """The title and colour of a part. Any that is not listed is a latent field."""
+    return PARTS.get(part) or (plain(part.removeprefix("latent.")), COLOURS[4])
 
 
 def _some_rows(
@@ -118,8 +123,8 @@ def _stack(ax: Axes, y: Array, table: pd.DataFrame, parts: list[str], with_legen
     for part in parts:
         size = table[part, "mean"].to_numpy()
         start = np.where(size > 0, above, below)
-        bars = ax.barh(y, size, 0.6, left=start, color=PARTS[part][1], alpha=0.7, linewidth=0)
+        bars = ax.barh(y, size, 0.6, left=start, color=_look(part)[1], alpha=0.7, linewidth=0)
         above, below = above + size.clip(min=0), below + size.clip(max=0)
-        entries.append((bars, {"b": "b·θ_ref", "W": "W·x"}.get(part, part)))
+        entries.append((bars, {"b": "b·θ_ref", "W": "W·x"}.get(part, plain(part))))
     if with_legend:
         canvas.legend(ax, [*entries, (ax.lines[-1], "θ_i")])
