@@ -136,7 +136,7 @@ def report(results):
     """Holm's adjustment runs over every quantity of every scenario."""
     tests = pd.concat({name: result.tests for name, result in results.items()})
     tests["overall"] = holm(tests["p"].to_numpy())
-    header = ["Scenario", "Quantities", "Smallest p", "For", "Holm, own", "Holm, all"]
+    header = ["Scenario", "Trials", "Quantities", "Smallest p", "For", "Holm, own", "Holm, all"]
     header += [*SAMPLERS.values(), "Unconverged", "Errors", "Verdict"]
     lines = [header, ["---"] * len(header)]
     for name, result in results.items():
@@ -150,7 +150,8 @@ def report(results):
         verdict = "fail" if own["overall"].min() < ALPHA else "pass"
         lines.append(
             [
-                *(name, str(len(own)), f"{own['p'][worst]:.2g}", f"`{worst}`"),
+                *(name, str(table["trial"].nunique()), str(len(own))),
+                *(f"{own['p'][worst]:.2g}", f"`{worst}`"),
                 *(f"{own[column][worst]:.2g}" for column in ("p_adjusted", "overall")),
                 *(f"{100 * rate:.3g}%" for rate in (*rates, result.failed)),
                 "inconclusive" if result.verdict == "inconclusive" else verdict,
