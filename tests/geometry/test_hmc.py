@@ -139,3 +139,9 @@ def test_an_error_in_a_function_is_raised(error):
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises(gdpar.GdparInputError, match=message):
         gdpar_geom_hmc(standard_normal(), **arguments)
+
+
+@pytest.mark.parametrize("setting", [{"fp_tol": 1e-3}, {"fp_max": 5}])
+def test_an_explicit_integrator_refuses_the_settings_of_an_implicit_one(setting):
+    with pytest.raises(gdpar.GdparInputError, match="need a Riemannian"):
+        gdpar.gdpar_geom_hmc(SUITE["G0_isotropic"].make(), **setting)

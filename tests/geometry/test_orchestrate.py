@@ -158,3 +158,7 @@ def test_the_stored_format_is_still_read():
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(gdpar.GdparInputError, match=message):
         orchestrate(EASY, **arguments)
+
+
+def test_a_call_has_a_time_limit():
+    assert orchestrate(EASY).reproducibility["budget"]["max_seconds"] == 3600

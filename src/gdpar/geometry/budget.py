@@ -24,7 +24,7 @@ class Budget:
     max_steps: int = 256
     tune_epsilon: bool = True
     tune_iter: int = 60
-    max_seconds: float = math.inf
+    max_seconds: float = 3600.0
     max_seconds_per_fit: float = math.inf
     max_fits: int = 60
     n_rediagnose: int = 1

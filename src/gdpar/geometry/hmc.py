@@ -25,6 +25,7 @@ from gdpar.threads import single_blas_thread
 Tick = Callable[[], None]  # called between transitions; it may raise to stop the work
 Trace = dict[str, Array]  # `draws` and `STATS`, each (chains, draws, ...)
 CANDIDATES = 25
+FP_TOL, FP_MAX = 1e-9, 100
 STATS = ("lp", *Report._fields)
 
 
@@ -194,8 +195,8 @@ def gdpar_geom_hmc(
     n_warmup: int = 500,
     init: Any = None,
     seed: Seed = None,
-    fp_tol: float = 1e-9,
-    fp_max: int = 100,
+    fp_tol: float = FP_TOL,
+    fp_max: int = FP_MAX,
     *,
     chains: int = 4,
     jitter: bool = True,
@@ -235,6 +236,8 @@ def gdpar_geom_hmc(
     fixed, mass = _read_metric(metric, epsilon, target.dim)
     if isinstance(fixed, Riemannian):
         fixed = replace(fixed, **solver)  # type: ignore[arg-type]
+    elif solver != {"fp_tol": FP_TOL, "fp_max": FP_MAX}:
+        raise GdparInputError("`fp_tol` and `fp_max` need a Riemannian or relativistic `metric`.")
     tuning = Tuning(fixed, epsilon or 1.0, n_steps=L, jitter=checks.flag("jitter", jitter))
     adaptation = Adaptation(n_warmup, mass, None if epsilon else delta or ADAPT_DELTA)
     with single_blas_thread(), progress(n_warmup + n_iter, "Sampling") as bar:

@@ -171,7 +171,7 @@ def gdpar_geom_laplace(
             checks.reject("reference", theta.tolist(), "a point of finite log density and gradient")
         theta = _climb(target, theta, steps) if climb else theta
         local = _Curvature(target, theta, floor)
-        modes, _ = find_modes(target, theta[None], local.root, generator, lambda: None)
+        modes, *_ = find_modes(target, theta[None], local.root, generator, lambda: None)
         share = modes.weights[modes.nearest(theta[None])[0]]
         if climb and modes.weights[0] > 1.01 * share:
             theta, share = _climb(target, modes.centres[0], steps), modes.weights[0]

@@ -79,21 +79,24 @@ def ascend(target: Target, start: Array, iterations: int, tolerance: float) -> A
 
 def find_modes(
     target: Target, known: Array, root: Array, generator: np.random.Generator, tick: Tick
-) -> tuple[Mixture, float]:
+) -> tuple[Mixture, float, Array]:
     """Climb from the ``known`` points and from far around the first, in the units of ``root``.
 
-    Returns the modes that hold mass, and the deepest dip in log density between them. With
-    fewer than two, the mixture is just the normal of ``root`` at the first known point.
+    Returns the modes that hold mass, the deepest dip in log density between them, and where each
+    climb ended. With fewer than two modes, the mixture is the normal of ``root`` at ``known[0]``.
     """
     scaled = Flow((Affine(known[0], root),)).pull_back(target)
     size = (PAIRS * len(RADII), len(root))
     around = np.repeat(RADII, PAIRS)[:, None] * generator.normal(size=size)
     starts = np.vstack([np.linalg.solve(root, (known - known[0]).T).T, around, -around])
-    peaks: list[Array] = []
+    ends = [np.zeros(len(root))]
     kept: list[_Mode] = []
     with np.errstate(all="ignore"):
         for _ in range(PASSES):
-            peaks, count = _more_peaks(scaled, starts, peaks, tick), len(kept)
+            for start in starts[is_possible(scaled.at(starts))]:
+                tick()
+                ends.append(ascend(scaled, start, 80, 1e-13))
+            peaks, count = _peaks(scaled, np.array(ends[1:] or ends)), len(kept)
             found = [
                 mode
                 for peak in peaks
@@ -106,22 +109,21 @@ def find_modes(
             centres = np.array([mode[1] for mode in kept])
             reach = 1.5 * centres.std(axis=0).max() * generator.random((4 * size[0], 1)) ** 0.5
             starts = centres.mean(axis=0) + reach * generator.normal(size=(len(reach), len(root)))
+    stalls = known[0] + np.array(ends) @ root.T
     if len(kept) < 2:
-        return Mixture(known[:1], root[None], np.ones(1)), 0.0
+        return Mixture(known[:1], root[None], np.ones(1)), 0.0, stalls
     masses, centres, roots = map(np.array, zip(*kept, strict=True))
-    return Mixture(known[0] + centres @ root.T, root @ roots, softmax(masses)), barrier
+    return Mixture(known[0] + centres @ root.T, root @ roots, softmax(masses)), barrier, stalls
 
 
 _Mode = tuple[float, Array, Array]  # log mass, centre and root
 
 
-def _more_peaks(target: Target, starts: Array, peaks: list[Array], tick: Tick) -> list[Array]:
-    for start in starts[is_possible(target.at(starts))]:
-        tick()
-        peak = ascend(target, start, 80, 1e-13)
-        is_level = np.abs(target.grad_log_prob(peak)).max() < 0.01
-        if is_level and all(np.linalg.norm(peak - other) > 0.1 for other in peaks):
-            peaks = [*peaks, peak]
+def _peaks(target: Target, ends: Array) -> list[Array]:
+    peaks: list[Array] = []
+    for end in ends[np.abs(target.grad_log_prob(ends)).max(axis=1) < 0.01]:
+        if all(np.linalg.norm(end - other) > 0.1 for other in peaks):
+            peaks.append(end)
     return peaks
 
 

@@ -88,7 +88,7 @@ def run_pilot(
         return {}
     with np.errstate(all="ignore"):
         found = shape_signals(target, draws, tuning.metric.root, generator) | sampler_signals(trace)
-    modes, barrier = find_modes(target, draws[:, -1], found["root"], generator, tick)
+    modes, barrier, _ = find_modes(target, draws[:, -1], found["root"], generator, tick)
     shares = boundary_shares(target, draws, bounds, controls.thresholds["boundary_eps"])
     more = {
         "treedepth_sat_rate": max(0.0, 1 - cap / tuning.longest),

@@ -18,6 +18,7 @@ from gdpar.geometry.levels import LEARNED, Job, Knowledge, Level, build_level
 from gdpar.geometry.modes import Mixture, find_modes
 from gdpar.geometry.riemannian import MetricError
 from gdpar.geometry.signals import covariance_root, thinned
+from gdpar.geometry.unseen import with_unseen
 
 CAREFUL_DELTAS = (0.95, 0.99)
 REFITS = 6
@@ -71,8 +72,13 @@ class Round:
 
     def _run(self, level: Level, state: Arrays, plan: tuple[int, int, float]) -> Arrays:
         b = self.budget
+        # A saved run is of no use once the density has changed where the chains go.
+        visited = np.vstack([self.known.draws[:, -1], self.known.modes.centres])
+        with np.errstate(all="ignore"):
+            density = [f"{value:.11e}" for value in self.job.target.log_prob(visited)]
         settings = [
             self.name,
+            density,
             *plan,
             b.chains,
             b.epsilon,
@@ -164,15 +170,22 @@ class Round:
             starts, root = np.vstack([draws[:, -1], before.centres]), before.roots[0]
             if len(before.weights) == 1:
                 root = covariance_root(self.job.target, draws, self.known.root)
-            return find_modes(self.job.target, starts, root, generator, tick)[0].to_arrays()
+            found, _, stalls = find_modes(self.job.target, starts, root, generator, tick)
+            more = None
+            if gate.passed and len(found.weights) <= len(before.weights):
+                seen = found if len(before.weights) == 1 else before
+                with np.errstate(all="ignore"):
+                    more = with_unseen(self.job.target, seen, draws, stalls, generator, tick)
+            return (more or found).to_arrays() | {"unseen": np.array(more is not None)}
 
-        modes = Mixture.from_arrays(self.journal.step(["modes"], search, fit=False))
+        result = self.journal.step(["modes", gate.passed], search, fit=False)
+        modes = Mixture.from_arrays(result)
         if len(modes.weights) > len(before.weights):
             self.known = replace(self.known, modes=modes)
             gate = self._keep(self.trace)
         elif self.name == "tempering":
             return gate  # it proposed every known mode, so one never visited has no mass
-        if occupancy(self.known.modes, draws).any(axis=(1, 2)).all():
+        if not result["unseen"] and occupancy(self.known.modes, draws).any(axis=(1, 2)).all():
             return gate
         return replace(gate, reasons=(*gate.reasons, "unvisited_mode"))
 

@@ -166,8 +166,8 @@ class Search:
 
 def fingerprint(target: Target, reference: Array) -> list[str]:
     """The density at fixed points, which tells one problem's checkpoints from another's."""
-    radii = np.array([0, 0.01, 1, 1, 1, 3, 10])[:, None]
+    radii = np.array([0, 0.01, 1, 1, 1, 3, 10, 30, 100])[:, None]
     with np.errstate(all="ignore"):
         shifts = radii * np.random.default_rng(0).uniform(-1, 1, (len(radii), target.dim))
-        point = target.at(reference + shifts)
+        point = target.at(reference + np.vstack([shifts, -shifts[-3:]]))
     return [f"{value:.11e}" for value in (*reference, *point.log_prob, *point.grad.sum(axis=1))]
