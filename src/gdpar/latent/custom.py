@@ -194,7 +194,8 @@ def tgmrf(
 
 
 def _check_start(block: Tgmrf, first: Entries) -> None:
-    parts = {"Q": first.values, "prior": block.log_prior(block.init), "mu": block.mean(block.init)}
+    prior = np.array(block.log_prior(block.init))
+    parts = {"Q": first.values, "prior": prior, "mu": block.mean(block.init)}
     for argument, values in parts.items():
         if not np.isfinite(values).all():
             raise GdparInputError(f"`{argument}` is not finite at `init`.", argument=argument)

@@ -84,6 +84,7 @@ class Joint:
         columns = [np.broadcast_to(np.arange(span.start, span.stop), shared.shape)]
         rates = [shared, *local.values()]
         for q in local:
+            assert predictor.group is not None
             columns.append(self.model.n_shared + q * self.model.n_groups + predictor.group)
         for number, nodes in predictor.fields.items():
             for part in self.model.fields[number].parts:

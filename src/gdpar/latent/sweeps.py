@@ -111,7 +111,7 @@ class Sweeper:
         """The next state, and the acceptance probabilities of its three moves."""
         state, inner = self._move_inner(state, generator)
         x, root = self._propose(generator), self.proposal.roots[0] / WIDTH
-        odds = self.proposal.log_density(np.array([state.x, x])) @ [1, -1]
+        odds = float(self.proposal.log_density(np.array([state.x, x])) @ [1, -1])
         state, jump = _metropolis(state, self.state(x, state.u), odds, generator)
         x = state.x + self.walk * root @ generator.standard_normal(len(x))
         state, walk = _metropolis(state, self.state(x, state.u), 0.0, generator)
