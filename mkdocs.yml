@@ -40,6 +40,8 @@ nav:
       - Data and terms: data.md
       - Families: families.md
       - Smooths: smooths.md
+      - Latent fields: latent-fields.md
+      - Hypernetworks: hypernetworks.md
   - Fit it:
       - How fitting works: fitting.md
       - Empirical Bayes and Laplace: empirical-bayes.md
@@ -48,6 +50,7 @@ nav:
   - Check it:
       - Residuals and cross-validation: checking.md
       - Dependent data: dependence.md
+      - Validity of the reference: validity.md
       - Calibration: calibration.md
   - Use it:
       - Working with a fit: results.md
