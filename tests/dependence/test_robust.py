@@ -16,7 +16,7 @@ from gdpar import gdpar_dependence_robust as robust
 from gdpar import gdpar_spatial_dependence_robust as spatial
 from gdpar.dependence import batch, refits
 from gdpar.families.registry import FAMILIES
-from gdpar.inference.centre import find_centre
+from gdpar.inference.modes import find_centre
 from gdpar.inference.newton import Newton
 from gdpar.model.likelihood import Likelihood
 
@@ -272,3 +272,9 @@ def test_a_single_block_gives_no_error_estimate():
 def test_bad_input(function, arguments, message):
     with pytest.raises(gdpar.GdparInputError, match=message):
         function(**{"object": fitted()} | arguments)
+
+
+def test_refits_of_a_penalised_fit_are_not_called_mcmc():
+    fit = gdpar.gdpar("y ~ x", series(), path="vcm", seed=1)
+    found = gdpar.gdpar_dependence_robust(fit, refit="mcmc", B=5, seed=1)
+    assert found.B_ok == 5 and "MCMC" not in str(found)

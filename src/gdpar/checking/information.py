@@ -14,6 +14,7 @@ from gdpar.model.blocks import Slot
 
 UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance
 OUTSIDE_KNOTS = 0.05
+RIVAL_SHARE = 0.01
 
 
 def contraction(draws: Draws) -> pd.DataFrame:
@@ -52,12 +53,16 @@ def information_warnings(
         if len(weak):
             message = " ".join([*weak["message"], "The prior matters here, so check `fit.prior`."])
             yield GdparInformationWarning(message, report=report, slots=tuple(weak["slot"]))
-    if posterior.centre.rival > 0.001:
-        yield GdparInformationWarning(
-            "The prior of theta_ref disagrees with the data, which gives the posterior two modes. "
-            f"The draws may miss the smaller one (about {posterior.centre.rival:.1%} of the mass). "
-            "Widen that prior or centre it on the outcome's scale."
-        )
+    if (rival := posterior.centre.rival) and rival.share > RIVAL_SHARE:
+        values, centre = draws.values[rival.position], posterior.centre.point[rival.position]
+        if np.mean(abs(values - rival.value) < abs(values - centre)) < rival.share / 4:
+            label = next(b.label for b in model.blocks if b.span.stop > rival.position)
+            yield GdparInformationWarning(
+                f"The posterior has two modes that differ in {label}, and the draws miss the "
+                f"smaller one (about {rival.share:.1%} of the mass). Either the prior of theta_ref "
+                "disagrees with the data, so widen it; or the groups' references are too alike "
+                "to fix the sign of b or W, so move those terms to a."
+            )
     if columns := _separating(posterior, draws):
         yield GdparInformationWarning(
             f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "

@@ -10,8 +10,9 @@ from gdpar.composition.inputs import Inputs, sigma_slot
 from gdpar.composition.live import LiveProgram
 from gdpar.errors import GdparNumericalError
 from gdpar.geometry.target import Point, Target, indexed
-from gdpar.inference.centre import Centre, find_centre
+from gdpar.inference.centre import Centre
 from gdpar.inference.curvature import Expansion
+from gdpar.inference.modes import find_centre
 from gdpar.inference.transport import Stage, Transport, build_transport
 from gdpar.model.build import build_model
 from gdpar.model.likelihood import Likelihood

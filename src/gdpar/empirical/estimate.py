@@ -12,7 +12,7 @@ from gdpar.empirical.conditional import corrected, pinned, with_references
 from gdpar.empirical.control import Control
 from gdpar.empirical.marginal import Marginal, has_prior
 from gdpar.empirical.optimise import Peak, Search
-from gdpar.inference.centre import find_centre
+from gdpar.inference.modes import find_centre
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws, sample
 from gdpar.inference.settings import Settings

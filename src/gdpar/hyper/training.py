@@ -19,8 +19,8 @@ from gdpar.dependence.batch import RowLikelihood
 from gdpar.design.networks import Site
 from gdpar.design.rows import Rows
 from gdpar.hyper.control import Control
-from gdpar.inference.centre import find_centre
 from gdpar.inference.curvature import row_slopes
+from gdpar.inference.modes import find_centre
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor

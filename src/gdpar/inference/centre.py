@@ -1,12 +1,12 @@
 """Find the middle of the posterior: Newton steps, alternating with updates of the scales.
 
-Samplers stay exact whatever is found here; a better centre only makes them quicker.
+Within one mode, samplers stay exact whatever is found here; a better centre makes them quicker.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
@@ -14,22 +14,27 @@ from gdpar.inference.curvature import blurred_log_likelihood
 from gdpar.inference.newton import Local, Newton
 from gdpar.inference.quadratic import Factor, Quadratic, fixed_prior_derivatives
 from gdpar.model.blocks import Block, Slot
-from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 
 GRID_STEP = 0.05
 GRID = np.arange(-40, 41)  # the steps that a log scale may take in one round
-CONFLICT = 4.5  # three standard deviations of a normal prior
 ROUNDS = 80
 SETTLED = 0.01  # squared posterior standard deviations still to go
+
+
+class Rival(NamedTuple):
+    """A second mode: its share of the mass, and its value where it differs most from the first."""
+
+    share: float
+    position: int
+    value: float
 
 
 @dataclass(frozen=True, eq=False)
 class Centre:
     """A point, the likelihood's quadratic there, and the spread of the shared values.
 
-    ``log_mass`` is Laplace's estimate of the mass around the point, up to a constant, and
-    ``rival`` the share that a second mode holds, if one was found.
+    ``log_mass`` is Laplace's estimate of the mass around the point, up to a constant.
     """
 
     point: Array
@@ -39,40 +44,12 @@ class Centre:
     vagueness: dict[str, float]
     reach: float  # how far any later slot's predictor could plausibly move, on its link scale
     log_mass: float
-    rival: float = 0.0
+    rival: Rival | None = None
 
 
-def find_centre(likelihood: Likelihood) -> Centre:
-    """Search from the data's estimate and, if a prior disputes that, from the prior's too.
-
-    Such a conflict can make two modes, one of which explains the gap by a huge dispersion.
-    """
-    model = likelihood.model
-    centre, start = _search(likelihood, model.start), model.start.copy()
-    for slot in model.slots:
-        prior, at = slot.reference.prior, slot.reference.start
-        if prior and not slot.position:
-            median = prior.distribution.median
-            if prior.logpdf(np.array(median)) - prior.logpdf(start[at]) > CONFLICT:
-                start[at] = median
-                if slot.anchors:
-                    start[slot.anchors.span] = median
-    if (start == model.start).all():
-        return centre
-    try:
-        references = [slot.reference for slot in model.slots if not slot.position]
-        other = _search(likelihood, Newton(likelihood, references).maximise(start, 1.0).point)
-    except GdparNumericalError:  # the prior's side is too far from the data to hold any mass
-        return centre
-    worse, best = sorted([centre, other], key=lambda found: found.log_mass)
-    gap = (best.point - worse.point)[: model.n_shared] / best.spread
-    share = float(expit(worse.log_mass - best.log_mass))
-    return replace(best, rival=share) if np.abs(gap).max() > 4 else best
-
-
-def _search(likelihood: Likelihood, point: Array) -> Centre:
-    model = likelihood.model
-    newton = Newton(likelihood)
+def search(newton: Newton, point: Array) -> Centre:
+    """The centre that is reached by climbing from ``point``."""
+    likelihood, model = newton.likelihood, newton.model
     learned = [block for block in model.blocks if block.scale]
     blurs, shifts = None, dict.fromkeys(learned, 0.0)
     for _ in range(ROUNDS):

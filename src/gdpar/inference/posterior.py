@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.inference.centre import Centre, find_centre
+from gdpar.inference.centre import Centre
+from gdpar.inference.modes import find_centre
 from gdpar.inference.transport import Transport, build_transport
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model

@@ -12,7 +12,8 @@ from gdpar.arrays import Array
 from gdpar.empirical.marginal import State, bounded
 from gdpar.empirical.optimise import Peak
 from gdpar.errors import GdparNumericalError
-from gdpar.inference.centre import data_shares, find_centre
+from gdpar.inference.centre import data_shares
+from gdpar.inference.modes import find_centre
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
 from gdpar.model.likelihood import Likelihood
