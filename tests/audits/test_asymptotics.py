@@ -110,6 +110,14 @@ def test_smooths_are_outside_both_checks():
     assert list(report.slopes.index) == ["theta_ref", "a[x1]", "sigma"]
 
 
+@pytest.mark.parametrize("given", [{"adapt_delta": 0.9}, {"chains": 3}, {"iter_sampling": 50}])
+def test_a_fit_without_a_sampler_refuses_its_arguments(given):
+    fit = gdpar.gdpar("y ~ x", linear(400), path="vcm", seed=1)
+    assert gdpar.gdpar_contraction_diagnostic(fit, seed=1).verdict == "consistent"
+    with pytest.raises(gdpar.GdparInputError, match=f"`{next(iter(given))}`.*no sampler"):
+        gdpar.gdpar_contraction_diagnostic(fit, **given)
+
+
 def test_failed_refits_are_left_out_with_a_warning():
     data = {"y": (np.arange(400) < 8).astype(int)}
     fit = gdpar.gdpar_eb(

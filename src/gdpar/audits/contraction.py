@@ -23,11 +23,12 @@ from gdpar.plots import audits as plots
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit
 from gdpar.results.prediction import require_fit
-from gdpar.results.refit import Refitter
+from gdpar.results.refit import Refitter, require_sampler
 
 PARAMETRIC = (-0.6, -0.4)
 VAGUEST = 0.25  # a longer half-interval cannot tell the rate n^(-1/2) from n^(-1/4)
 FEWEST_SIZES = 3
+RUN = {"iter_warmup": None, "iter_sampling": 500, "chains": 2}  # the defaults
 SAMPLER_ARGUMENTS = (
     *("sampler", "backend", "thin", "adapt_delta", "max_treedepth", "parallel_chains"),
     *("parametrization", *(f"parametrization_{name}" for name in FORMS.values())),
@@ -107,6 +108,7 @@ def gdpar_contraction_diagnostic(
         hint = checks.suggestion(name, SAMPLER_ARGUMENTS)
         raise GdparInputError(f"`{name}` is not an argument of the sampler.{hint}", argument=name)
     sampler |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
+    require_sampler(fit, {name: v for name, v in sampler.items() if v != RUN.get(name)})
     settings = read_settings(fit.call | sampler | {"verbose": False})
     level, replicates = checks.level(level), checks.count("replicates", replicates, 1, 1000)
     if data is not None:

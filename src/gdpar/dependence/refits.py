@@ -25,7 +25,7 @@ from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import row_weights
-from gdpar.results.refit import Refitter
+from gdpar.results.refit import Refitter, require_sampler
 
 CELLS = 1 << 18  # rows × resamples drawn at a time
 RHAT = 1.05
@@ -59,9 +59,7 @@ def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
             f"{checks.suggestion(unknown[0], SAMPLING)}",
             argument=unknown[0],
         )
-    if given and fit.path in ("vcm", "hyper"):
-        name = next(iter(given))
-        checks.reject(name, given[name], f'left out for path="{fit.path}", which has no sampler')
+    require_sampler(fit, given)
     call = {name: p.default for name, p in inspect.signature(gdpar).parameters.items()}
     if "sampler" not in given:
         call |= {name: fit.call[name] for name in SAMPLING if name in fit.call}

@@ -44,6 +44,13 @@ def redraw(
     return draws, draws.diagnostics.messages
 
 
+def require_sampler(fit: Fit, given: Mapping[str, Any]) -> None:
+    """Refuse sampler arguments ``given`` for refits that would not use them."""
+    if given and fit.path in ("vcm", "hyper"):
+        name = next(iter(given))
+        checks.reject(name, given[name], f'left out for path="{fit.path}", which has no sampler')
+
+
 def _check_names(given: Mapping[str, Any], known: Collection[str], function: str) -> None:
     for name in given:
         if name not in known:
