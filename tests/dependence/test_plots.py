@@ -35,3 +35,17 @@ def test_the_robust_intervals_are_drawn_on_given_axes():
     assert found.plot(ax=ax) is ax
     ends = np.array(ax.collections[1].get_segments())[:, :, 0]
     assert np.array_equal(ends, found.table[["ci_lower", "ci_upper"]])
+
+
+def test_the_robust_intervals_are_chosen_by_label_or_stem():
+    found = gdpar.gdpar_dependence_robust(fitted(), seed=1)
+    slopes = [name for name in found.table.index if name.startswith("a[")]
+    for labels, expected in [
+        ("a", slopes),
+        (["theta_ref"], ["theta_ref"]),
+        (slopes[0], slopes[:1]),
+    ]:
+        ends = np.array(found.plot(labels).collections[1].get_segments())[:, :, 0]
+        assert np.array_equal(ends, found.table.loc[expected, ["ci_lower", "ci_upper"]])
+    with pytest.raises(gdpar.GdparInputError, match="labels"):
+        found.plot("sigma")

@@ -98,3 +98,18 @@ def test_a_bad_request_is_named_and_leaves_no_figure(call, message):
     with pytest.raises(gdpar.GdparInputError, match=message):
         call(shaped("plain"))
     assert not plt.get_fignums()
+
+
+def test_W_is_not_called_the_slope_where_a_adds_to_it():
+    rng, group = np.random.default_rng(1), np.arange(200) % 8
+    x, w, noise = rng.normal(size=(3, 200))
+    data = {"x": x, "w": w, "g": group, "y": group * (1 + 0.2 * x + 0.1 * w) + x + noise}
+    fit = gdpar.gdpar(
+        "y ~ a(x) + W(x + w)",
+        data,
+        W=gdpar.W_basis(degree=1),
+        group="~ g",
+        method="laplace",
+        seed=1,
+    )
+    assert [ax.get_ylabel() for ax in fit.plot_W()] == ["W's part of the slope of x", "Slope of w"]

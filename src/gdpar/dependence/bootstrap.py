@@ -62,7 +62,7 @@ class Robust(Displayed):
         fields = {
             "blocks": f"{blocks}; {self.n_blocks:.0f} effective",
             "resamples": f"{self.B_ok} of {self.B}",
-            "refits": "MCMC" if self.refit == "mcmc" else "weighted Newton",
+            "refits": "by the fit's estimator" if self.refit == "mcmc" else "weighted Newton",
             "level": self.level,
         }
         return View(title, fields, {"": self.table}, self.warnings)

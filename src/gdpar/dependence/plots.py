@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
+from gdpar import checks
 from gdpar.errors import GdparInputError
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, GREY, RED
+from gdpar.plots.parameters import Labels, listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,9 +70,19 @@ def residual_map(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None)
     return ax
 
 
-def intervals(result: Robust, *, ax: Axes | None = None) -> Axes:
-    """Each coefficient's robust interval, under the normal one that the model's error gives."""
-    table, count = result.table, len(result.table)
+def intervals(result: Robust, labels: Labels = None, *, ax: Axes | None = None) -> Axes:
+    """Each coefficient's robust interval, under the normal one that the model's error gives.
+
+    Args:
+        labels: Rows of the table, or stems such as ``"a"``; all by default.
+        ax: Axes to draw on.
+    """
+    names = result.table.index
+    stems = names.map(lambda name: name.partition("[")[0])
+    known = [*dict.fromkeys([*stems, *names])]
+    chosen = [checks.choice("labels", label, known) for label in listed("labels", labels)]
+    table = result.table[names.isin(chosen) | stems.isin(chosen)] if chosen else result.table
+    count = len(table)
     ax, y = canvas.panel(ax, 1.4 + 0.3 * min(count, 30)), np.arange(count)
     estimate, reach = table["estimate"], ndtri((1 + result.level) / 2) * table["model_se"]
     model = ax.hlines(y - 0.15, estimate - reach, estimate + reach, color=GREY, linewidth=2)

@@ -101,7 +101,7 @@ def plot_W(
         raise GdparInputError("This slot has no W. Add W(x) to its formula.", argument="slot")
     index = model.slots.index(own)
     x = fit.design.slots[index].x
-    names = [checks.choice("terms", t, x.names) for t in _listed("terms", terms, x.names)]
+    names = [checks.choice("terms", t, x.names) for t in listed("terms", terms, x.names)]
     W = x.transform @ values[own.W.span].reshape(-1, x.transform.shape[1], values.shape[1])
     thetas = canvas.intervals(values[(own.anchors or own.reference).span], level)
     grid = np.linspace(thetas[1].min(), thetas[3].max(), 101)
@@ -116,7 +116,9 @@ def plot_W(
         else:
             _cross(panel, thetas[:, 0], canvas.intervals(slopes, level)[:, 0])
         panel.axhline(0, color=GREY, linewidth=0.8, zorder=0)
-        panel.set(xlabel=_theta(own), ylabel=f"Slope of {plain(name)}")
+        shared = any(name in terms.names for terms in fit.design.slots[index].parts()[:2])
+        what = "W's part of the slope" if shared else "Slope"
+        panel.set(xlabel=_theta(own), ylabel=f"{what} of {plain(name)}")
     return canvas.returned(axes)
 
 
@@ -191,7 +193,7 @@ def _chain_panels(fit: Fit, labels: Labels, ax: Any) -> list[tuple[Axes, Array]]
     return list(zip(axes, draws.reshape(-1, *fit.posterior.run.values.shape[1:]), strict=True))
 
 
-def _listed(name: str, given: Any, default: Sequence[str] = ()) -> list[str]:
+def listed(name: str, given: Any, default: Sequence[str] = ()) -> list[str]:
     if given is None:
         return list(default)
     items = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
@@ -207,7 +209,7 @@ def _chosen(fit: Fit, labels: Labels) -> tuple[list[str], Array]:
     for parameter in fit.posterior.parameters:
         stems[parameter.stem] = parameter.labels
         rows.update(zip(parameter.labels, parameter.draws, strict=True))
-    names = [name for label in _listed("labels", labels) for name in stems.get(label, [label])]
+    names = [name for label in listed("labels", labels) for name in stems.get(label, [label])]
     if unknown := [name for name in names if name not in rows]:
         hint = checks.suggestion(unknown[0], [*stems, *rows])
         raise GdparInputError(f"The fit has no parameter {unknown[0]!r}.{hint}", argument="labels")
