@@ -160,18 +160,19 @@ def test_literal_priors_find_the_mode_that_r_finds():
     assert_near(fit, {"theta_ref": 0.8, "a[height]": 0.16, "sigma": 131}, 0.15)
 
 
-def test_two_modes_of_like_mass_are_reported():
-    y = np.random.default_rng(0).standard_normal(20)
-    y = (y - y.mean()) / y.std() + 9.3
-    theta, sigma = np.linspace(-5, 12, 341)[:, None], np.geomspace(0.3, 50, 300)
-    mass = sigma**-19 * np.exp(-10 * (1 + (theta - 9.3) ** 2) / sigma**2 - theta**2 / 2)
+def test_a_second_mode_is_sampled_or_reported():
+    y = np.random.default_rng(0).standard_normal(60)
+    theta, sigma = np.linspace(-5, 22, 541)[:, None], np.geomspace(0.3, 60, 300)
+    mass = sigma**-59 * np.exp(-30 * (1 + (theta - 18.2) ** 2) / sigma**2 - theta**2 / 2)
     mass /= 1 + (sigma / 5) ** 2
-    share = mass[:, sigma < 3].sum() / mass.sum()
+    share = mass[:, sigma > 3].sum() / mass.sum()
     prior = gdpar.gdpar_prior(theta_ref="normal(0, 1)", sigma_y="cauchy(0, 5)")
-    with pytest.warns(gdpar.GdparWarning) as caught:
-        gdpar.gdpar("y ~ 1", {"y": y}, prior=prior, seed=1)
-    said = re.search(r"two modes.*about ([\d.]+)%", str([str(w.message) for w in caught]))
-    assert float(said[1]) / 100 == pytest.approx(min(share, 1 - share), rel=0.3)
+    fit = gdpar.gdpar("y ~ 1", {"y": (y - y.mean()) / y.std() + 18.2}, prior=prior, seed=1)
+    assert (fit.draws("sigma") > 3).mean() == pytest.approx(share, abs=0.025)
+    with pytest.warns(gdpar.GdparInformationWarning, match="two modes") as caught:
+        fit.update(sampler="nuts")
+    said = re.search(r"about ([0-9.]+)%", str(caught[0].message))
+    assert float(said[1]) / 100 == pytest.approx(share, rel=0.3)
 
 
 def test_a_very_narrow_prior_holds_a_scale():

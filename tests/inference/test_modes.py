@@ -1,0 +1,22 @@
+import numpy as np
+from shapes import covariates, posterior_of
+
+from gdpar.inference.centre import search
+from gdpar.inference.newton import Newton
+
+
+def test_the_mode_with_the_right_sign_of_b_is_found():
+    """Slopes fix only θ·b, so a search from b = 0 can end with both signs flipped."""
+    gains = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        data = covariates(60, 6, rng)
+        theta = 0.6 * rng.standard_normal(6)[data.g]
+        noise = 0.5 * rng.standard_normal(60)
+        data["y"] = theta * (1 - 9 * (data.x2 - data.x2.mean())) + noise
+        posterior = posterior_of(data, formula="y ~ b(x2)", group="~ g")
+        model = posterior.model
+        assert posterior.centre.point[model.slots[0].b.start] < 0
+        plain = search(Newton(posterior.likelihood), model.start)
+        gains.append(posterior.centre.log_mass - plain.log_mass)
+    assert max(gains) > 5
