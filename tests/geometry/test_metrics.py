@@ -131,6 +131,7 @@ def test_relativistic_momentum_has_the_radius_of_r(case):
         ("euclidean", {"M": [1, 1], "dim": 3}, "2 rows"),
         ("riemannian", {}, "needs the function"),
         ("riemannian", {"curvature": "softabs", "alpha": 0}, "`alpha`"),
+        ("riemannian", {"fisher": np.diag, "alpha": 5}, "`alpha` needs"),
         ("riemannian", {"curvature": "softabs", "fisher": abs}, "curvature="),
         ("relativistic", {"curvature": "softabs", "speed": -1}, "`speed`"),
         ("subriemannian", {"fisher": lambda t: np.eye(2)}, r"shape \(3, 3\)"),

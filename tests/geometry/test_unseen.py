@@ -5,6 +5,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import gdpar
+from gdpar.geometry.modes import Mixture, visits_all
 
 
 def mixture(dim, shift=0.0, scale=1.0, share=0.5, power=2):
@@ -32,14 +33,24 @@ def mixture(dim, shift=0.0, scale=1.0, share=0.5, power=2):
         ({"dim": 12, "scale": 0.04, "share": 0.3}, 0.5),
         ({"dim": 24, "scale": 8, "share": 0.7}, 14),
         ({"dim": 2, "shift": 50, "share": 0.7, "power": 1}, 25),
+        ({"dim": 3, "shift": 16, "share": 0.7, "power": 4}, 8),
     ],
-    ids=["spike", "slab", "kinked mode"],
+    ids=["spike", "slab", "kinked mode", "flat tops"],
 )
 def test_mass_without_a_smooth_peak_is_found(settings, radius):
     result = gdpar.gdpar_geom_orchestrate(mixture(**settings))
     assert result.level == "tempering"
     # Four standard errors at 400 effective draws.
     assert (np.linalg.norm(result.draws, axis=2) > radius).mean() == pytest.approx(0.7, abs=0.09)
+
+
+def test_draws_behind_a_barrier_do_not_visit_a_mode():
+    centres, draws = np.array([[0.0], [12]]), np.random.default_rng(0).normal(size=(4, 200, 1))
+    wide = Mixture(centres, np.array([[[1.0]], [[9.0]]]), np.full(2, 0.5))
+    assert wide.nearest(draws.reshape(-1, 1)).any()
+    assert not visits_all(mixture(1, shift=12), wide, draws)
+    draws[0] += 12
+    assert visits_all(mixture(1, shift=12), wide, draws)
 
 
 def test_checkpoints_are_not_used_once_a_far_mode_has_changed(tmp_path):

@@ -121,6 +121,8 @@ def read_mass(
             'curvature="fisher" needs the function `fisher`. Give it, or use curvature="softabs".',
             argument="fisher",
         )
+    if alpha != 1:
+        raise GdparInputError('`alpha` needs curvature="softabs".', argument="alpha")
     if dfisher is not None:
         dfisher = UserField("dfisher", function("dfisher", dfisher), dim, (dim, dim, dim))
     return FisherMass(matrix_field("fisher", fisher, dim), dfisher, floor, fd_step)

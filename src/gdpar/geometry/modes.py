@@ -136,17 +136,44 @@ def _normal_at(target: Target, peak: Array, tick: Tick) -> _Mode | None:
     # Far out in a heavy tail the slope is small too, but the curvature is not that of a peak.
     if values[0] <= 0 or (np.square(target.grad_log_prob(peak) @ vectors) / values).sum() > 0.01:
         return None
-    return float(target.log_prob(peak) - np.log(values).sum() / 2), peak, vectors / np.sqrt(values)
+    height, widths = float(target.log_prob(peak)), values**-0.5
+    # The curvature of a flat top overstates its width, so narrow each axis to fit the walls.
+    axes, reach = (vectors * widths).T, np.ones(len(peak))
+    for share in 0.5 ** np.arange(12):  # every share, since a long step may land on another mode
+        is_wide = target.log_prob(peak + share * np.array([axes, -axes])).max(axis=0) < height - 1
+        reach[is_wide] = share / 2
+    widths = widths * reach
+    return height + float(np.log(widths).sum()), peak, vectors * widths
+
+
+def _dip(target: Target, start: Array, ends: Array) -> float:
+    """The least fall in log density below both ends, on the lines from ``start`` to ``ends``."""
+    lines = target.log_prob(start + np.linspace(0, 1, 33)[:, None] * (ends - start)[:, None])
+    lines = np.where(np.isnan(lines), -np.inf, lines)
+    return float((lines[:, [0, -1]].min(axis=1) - lines.min(axis=1)).min())
+
+
+def visits_all(target: Target, modes: Mixture, draws: Array) -> bool:
+    """Whether each mode has draws of its own, and no barrier before the nearest of them."""
+    if len(modes.weights) == 1:
+        return True
+    points = draws.reshape(-1, target.dim)
+    owners = modes.nearest(points)
+    for index, (centre, root) in enumerate(zip(modes.centres, modes.roots, strict=True)):
+        own = points[owners == index]
+        distance = np.linalg.norm(np.linalg.solve(root, (own - centre).T), axis=0)
+        with np.errstate(all="ignore"):
+            if not len(own) or _dip(target, centre, own[np.argsort(distance)[:8]]) > MIN_BARRIER:
+                return False
+    return True
 
 
 def _separated(target: Target, modes: list[_Mode]) -> tuple[list[_Mode], float]:
-    kept, deepest, way = modes[:1], 0.0, np.linspace(0, 1, 33)[:, None]
+    kept, deepest = modes[:1], 0.0
     for mode in modes[1:]:
         if mode[0] < modes[0][0] + np.log(MIN_WEIGHT):
             break
-        lines = target.log_prob(np.array([mode[1] + way * (other[1] - mode[1]) for other in kept]))
-        lines = np.where(np.isnan(lines), -np.inf, lines)
-        dip = float((lines[:, [0, -1]].min(axis=1) - lines.min(axis=1)).min())
+        dip = _dip(target, mode[1], np.array([other[1] for other in kept]))
         if dip > MIN_BARRIER:
             kept, deepest = [*kept, mode], max(deepest, dip)
     return kept, deepest

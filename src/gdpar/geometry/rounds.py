@@ -11,11 +11,11 @@ from gdpar.geometry.adaptation import ADAPT_DELTA
 from gdpar.geometry.budget import Budget, Criteria
 from gdpar.geometry.flow import Flow
 from gdpar.geometry.flow_fit import fit_flow
-from gdpar.geometry.gate import Gate, measure, occupancy
+from gdpar.geometry.gate import Gate, measure
 from gdpar.geometry.hmc import STATS, Sample, Tick
 from gdpar.geometry.journal import Arrays, Journal, Overrun
 from gdpar.geometry.levels import LEARNED, Job, Knowledge, Level, build_level
-from gdpar.geometry.modes import Mixture, find_modes
+from gdpar.geometry.modes import Mixture, find_modes, visits_all
 from gdpar.geometry.riemannian import MetricError
 from gdpar.geometry.signals import covariance_root, thinned
 from gdpar.geometry.unseen import with_unseen
@@ -185,7 +185,7 @@ class Round:
             gate = self._keep(self.trace)
         elif self.name == "tempering":
             return gate  # it proposed every known mode, so one never visited has no mass
-        if not result["unseen"] and occupancy(self.known.modes, draws).any(axis=(1, 2)).all():
+        if not result["unseen"] and visits_all(self.job.target, self.known.modes, draws):
             return gate
         return replace(gate, reasons=(*gate.reasons, "unvisited_mode"))
 
