@@ -33,15 +33,23 @@ def repeat(
     Each item has its own random stream, so the results do not depend on where the tasks run.
     Each distinct warning of the tasks is given once, in the caller.
 
-    Args:
-        task: A function that joblib can send to a worker.
-        items: Its first arguments.
-        seed: The root of the streams.
-        n_jobs: How many tasks run at once; -1 uses every core. ``None`` is one at a time,
-            unless ``joblib.parallel_config`` says otherwise, as it does for a Dask cluster.
-        description: The label of the progress bar.
-        verbose: Whether to show that bar.
-        on_result: Called in the caller with each result, as soon as those before it are in.
+    Parameters
+    ----------
+    task
+        A function that joblib can send to a worker.
+    items
+        Its first arguments.
+    seed
+        The root of the streams.
+    n_jobs
+        How many tasks run at once; -1 uses every core. ``None`` is one at a time, unless
+        ``joblib.parallel_config`` says otherwise, as it does for a Dask cluster.
+    description
+        The label of the progress bar.
+    verbose
+        Whether to show that bar.
+    on_result
+        Called in the caller with each result, as soon as those before it are in.
     """
     from joblib import Parallel, delayed
 

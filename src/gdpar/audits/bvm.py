@@ -68,12 +68,17 @@ def gdpar_bvm_check(
     A parameter is flagged if the widths differ by a factor of 2, or the centres by a standard
     error. Then the prior still matters, or the sample is too small for normal theory.
 
-    Args:
-        fit: A fitted model.
-        parameters: Labels, or stems such as ``"a"``; by default every reference, coefficient and
-            dispersion. A covariate in both a and W has one total slope.
-        level: The probability of the intervals.
-        verbose: Warn of flagged parameters. The report lists them either way.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    parameters
+        Labels, or stems such as ``"a"``; by default every reference, coefficient and dispersion. A
+        covariate in both a and W has one total slope.
+    level
+        The probability of the intervals.
+    verbose
+        Warn of flagged parameters. The report lists them either way.
     """
     require_fit("fit", fit)
     level, verbose = checks.level(level), checks.flag("verbose", verbose)

@@ -76,11 +76,16 @@ def gdpar_compare_eb_fb(
 ) -> EBFBComparison:
     """Compare estimates, marginal distributions and the widths of intervals.
 
-    Args:
-        eb_fit: The result of `gdpar_eb`.
-        fb_fit: The result of `gdpar` for the same model and data.
-        level: The probability of the intervals.
-        tv_bins: How many bins the total variation distance uses; at least 5.
+    Parameters
+    ----------
+    eb_fit
+        The result of `gdpar_eb`.
+    fb_fit
+        The result of `gdpar` for the same model and data.
+    level
+        The probability of the intervals.
+    tv_bins
+        How many bins the total variation distance uses; at least 5.
     """
     level, bins = checks.level(level), checks.count("tv_bins", tv_bins, 5, 10_000)
     notes = require_pair(eb_fit, fb_fit)

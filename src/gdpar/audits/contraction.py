@@ -89,19 +89,31 @@ def gdpar_contraction_diagnostic(
     Refits keep the fit's estimator, columns and priors, and each group keeps its share of the
     rows. Wrong models also contract like 1/√n, so passing does not validate a model.
 
-    Args:
-        fit: A fitted model.
-        data: The data of the fit. It is only checked, since the fit holds them.
-        sizes: At least three numbers of rows; by default five, from n/8 (at least 20) to n.
-        replicates: Refits for each size.
-        parameters: Labels, or stems such as ``"a"``; by default every reference, coefficient and
-            dispersion that all rows inform.
-        level: The probability of the intervals whose width is measured.
-        iter_warmup: As for `gdpar`, for each refit; likewise ``iter_sampling`` and ``chains``.
-        verbose: Show progress.
-        seed: A whole number or NumPy generator, to repeat the subsamples and refits.
-        n_jobs: How many refits run at once; -1 uses every core.
-        **sampler: Other arguments of `gdpar` for the sampler, such as ``adapt_delta``.
+    Parameters
+    ----------
+    fit
+        A fitted model.
+    data
+        The data of the fit. It is only checked, since the fit holds them.
+    sizes
+        At least three numbers of rows; by default five, from n/8 (at least 20) to n.
+    replicates
+        Refits for each size.
+    parameters
+        Labels, or stems such as ``"a"``; by default every reference, coefficient and dispersion
+        that all rows inform.
+    level
+        The probability of the intervals whose width is measured.
+    iter_warmup
+        As for `gdpar`, for each refit; likewise ``iter_sampling`` and ``chains``.
+    verbose
+        Show progress.
+    seed
+        A whole number or NumPy generator, to repeat the subsamples and refits.
+    n_jobs
+        How many refits run at once; -1 uses every core.
+    **sampler
+        Other arguments of `gdpar` for the sampler, such as ``adapt_delta``.
     """
     require_fit("fit", fit)
     for name in sampler.keys() - SAMPLER_ARGUMENTS:

@@ -128,17 +128,25 @@ def gdpar_ksd_joint(
 
     The target is the normal with the mean and covariance of the full-Bayes draws.
 
-    Args:
-        eb_fit: The result of `gdpar_eb`.
-        fb_fit: The result of `gdpar` for the same model and data.
-        kernel: ``"imq"`` (inverse multiquadric) or ``"rbf"``.
-        bandwidth: ``"median"`` for the median squared distance between full-Bayes draws, or
-            ``"fixed"``.
-        bandwidth_value: The fixed bandwidth; 1 unless given.
-        beta: The exponent of the ``"imq"`` kernel, between −1 and 0.
-        ess_weighted: Subsample both fits to the smallest effective size for ``ksd_value``. The
-            whitened statistic is always thinned.
-        seed: A whole number or NumPy generator, to repeat the subsamples.
+    Parameters
+    ----------
+    eb_fit
+        The result of `gdpar_eb`.
+    fb_fit
+        The result of `gdpar` for the same model and data.
+    kernel
+        ``"imq"`` (inverse multiquadric) or ``"rbf"``.
+    bandwidth
+        ``"median"`` for the median squared distance between full-Bayes draws, or ``"fixed"``.
+    bandwidth_value
+        The fixed bandwidth; 1 unless given.
+    beta
+        The exponent of the ``"imq"`` kernel, between −1 and 0.
+    ess_weighted
+        Subsample both fits to the smallest effective size for ``ksd_value``. The whitened statistic
+        is always thinned.
+    seed
+        A whole number or NumPy generator, to repeat the subsamples.
     """
     fixed = _check_kernel(kernel, bandwidth, bandwidth_value, beta)
     weighted, generator = checks.flag("ess_weighted", ess_weighted), checks.generator(seed)

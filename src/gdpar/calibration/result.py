@@ -96,10 +96,14 @@ class Calibration(Displayed):
     def plot_ecdf(self, var_names: Any = None, *, level: float = 0.99, ax: Any = None) -> Any:
         """The ranks' distribution function less the uniform one, inside a simultaneous band.
 
-        Args:
-            var_names: Root names or labels; by default the 12 quantities with the smallest p.
-            level: The chance that one correct quantity's whole curve lies in the band.
-            ax: Matplotlib axes, one set for each quantity.
+        Parameters
+        ----------
+        var_names
+            Root names or labels; by default the 12 quantities with the smallest p.
+        level
+            The chance that one correct quantity's whole curve lies in the band.
+        ax
+            Matplotlib axes, one set for each quantity.
         """
         labels, L = self._chosen(var_names), self.trials.L
         N, share = len(self._ranks[labels[0]]), np.arange(1, L + 1) / (L + 1)
@@ -117,9 +121,12 @@ class Calibration(Displayed):
     def plot_shrinkage(self, var_names: Any = None, *, ax: Any = None) -> Any:
         """Each trial's z-score against its shrinkage. Trials with a warning are red.
 
-        Args:
-            var_names: As for `plot_ecdf`. Quantities without a prior variance are left out.
-            ax: Matplotlib axes, one set for each quantity shown.
+        Parameters
+        ----------
+        var_names
+            As for `plot_ecdf`. Quantities without a prior variance are left out.
+        ax
+            Matplotlib axes, one set for each quantity shown.
         """
         table = self.table[self.table["parameter"].isin(self._chosen(var_names))]
         groups = table.dropna(subset="shrinkage").groupby("parameter", sort=False)

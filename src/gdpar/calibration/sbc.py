@@ -63,34 +63,56 @@ def gdpar_sbc(
 ) -> Calibration:
     """Draw parameters from the prior, simulate data, fit them, and rank the truth among the draws.
 
-    Args:
-        formula: As for `gdpar`; or a fit, whose model, data and sampler are then used.
-        data: The covariates. Its outcome only sets the default priors and the anchor, once,
-            and may be absent under ``gdpar_prior(autoscale=False)``.
-        n_sims: The number of trials.
-        n_ranks: L, the number of evenly spaced draws among which the truth is ranked.
-        sample_kwargs: Arguments of `gdpar` for the sampler, such as ``{"sampler": "nuts"}``.
-        var_names: Root names to rank, such as ``"a"``; all by default. The total log likelihood
-            and the functionals are always ranked.
-        ignored_var_names: Root names to leave out.
-        functionals: (draw, y) → a dict of more numbers to rank. ``draw`` is a dict by label,
-            and ``y`` the outcome, or a dict of them if there are several.
-        prior_predictive_fun: Replaces the model's generator. It is called with ``seed=``, must
-            draw from that seed alone, and returns a dict of all parameters and outcomes.
-        prior_predictive_kwargs: Its other arguments.
-        prior_sds_fun: Returns prior standard deviations by label, for the shrinkage. Otherwise
-            they come from 4,000 prior draws.
-        posterior_stan_file: A Stan program to calibrate, in place of a formula.
-        measured_data: Its simulated data, with their types: ``{"y": float}``.
-        additional_posterior_model_data: Its other data.
-        cores: How many trials run at once; -1 for every core. ``None`` is one at a time, unless
-            ``joblib.parallel_config`` says otherwise, as it does for a Dask cluster.
-        seed: A whole number or NumPy generator. A resumed run takes its file's by default.
-        progress_bar: Show one in a terminal or notebook.
-        output_csv: A file to which each trial's rows are added as it ends.
-        overwrite: Replace that file if it exists.
-        resume: Keep the trials in that file, and run only the missing ones.
-        model: The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
+    Parameters
+    ----------
+    formula
+        As for `gdpar`; or a fit, whose model, data and sampler are then used.
+    data
+        The covariates. Its outcome only sets the default priors and the anchor, once, and may be
+        absent under ``gdpar_prior(autoscale=False)``.
+    n_sims
+        The number of trials.
+    n_ranks
+        L, the number of evenly spaced draws among which the truth is ranked.
+    sample_kwargs
+        Arguments of `gdpar` for the sampler, such as ``{"sampler": "nuts"}``.
+    var_names
+        Root names to rank, such as ``"a"``; all by default. The total log likelihood and the
+        functionals are always ranked.
+    ignored_var_names
+        Root names to leave out.
+    functionals
+        (draw, y) → a dict of more numbers to rank. ``draw`` is a dict by label, and ``y`` the
+        outcome, or a dict of them if there are several.
+    prior_predictive_fun
+        Replaces the model's generator. It is called with ``seed=``, must draw from that seed alone,
+        and returns a dict of all parameters and outcomes.
+    prior_predictive_kwargs
+        Its other arguments.
+    prior_sds_fun
+        Returns prior standard deviations by label, for the shrinkage. Otherwise they come from
+        4,000 prior draws.
+    posterior_stan_file
+        A Stan program to calibrate, in place of a formula.
+    measured_data
+        Its simulated data, with their types: ``{"y": float}``.
+    additional_posterior_model_data
+        Its other data.
+    cores
+        How many trials run at once; -1 for every core. ``None`` is one at a time, unless
+        ``joblib.parallel_config`` says otherwise, as it does for a Dask cluster.
+    seed
+        A whole number or NumPy generator. A resumed run takes its file's by default.
+    progress_bar
+        Show one in a terminal or notebook.
+    output_csv
+        A file to which each trial's rows are added as it ends.
+    overwrite
+        Replace that file if it exists.
+    resume
+        Keep the trials in that file, and run only the missing ones.
+    model
+        The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
     """
     call = dict(locals())
     n_sims, L = checks.count("n_sims", n_sims), checks.count("n_ranks", n_ranks)

@@ -92,18 +92,26 @@ def gdpar_meta_learner_adapter(
 ) -> Adapter:
     """Wrap a learner for `gdpar_compare_meta_learners`.
 
-    Args:
-        name: Its label.
-        fit_predict_fun: Called by keyword with the covariates ``X``, the outcome ``Y``, the 0/1
-            treatment ``T``, ``X_newdata``, ``level`` and ``seed_run``; if the rows are weighted,
-            also with ``sample_weight``. It returns a dict with ``cate_mean`` (one number for each
-            new row) and any of ``cate_ci`` (n, 2), ``ate_ci`` (2,), ``state`` and ``notes``.
-        predict_fun: Called with ``state``, ``X_newdata`` and ``level``, and returns the like.
-            Without it, predicting refits the learner.
-        requires_r: R packages that must be installed.
-        requires_py: Python packages that must be installed, by their import names.
-        native_ci: Whether the learner supplies intervals.
-        description: A line about it.
+    Parameters
+    ----------
+    name
+        Its label.
+    fit_predict_fun
+        Called by keyword with the covariates ``X``, the outcome ``Y``, the 0/1 treatment ``T``,
+        ``X_newdata``, ``level`` and ``seed_run``; if the rows are weighted, also with
+        ``sample_weight``. It returns a dict with ``cate_mean`` (one number for each new row) and
+        any of ``cate_ci`` (n, 2), ``ate_ci`` (2,), ``state`` and ``notes``.
+    predict_fun
+        Called with ``state``, ``X_newdata`` and ``level``, and returns the like. Without it,
+        predicting refits the learner.
+    requires_r
+        R packages that must be installed.
+    requires_py
+        Python packages that must be installed, by their import names.
+    native_ci
+        Whether the learner supplies intervals.
+    description
+        A line about it.
     """
     if not isinstance(name, str) or not name.strip():
         checks.reject("name", name, "a non-empty string")

@@ -175,8 +175,10 @@ class CausalBridge(Effects):
 
         The fits' weights apply to those rows. Rows given as ``newdata`` are averaged too.
 
-        Args:
-            population: Treat the rows as a sample, by giving them Dirichlet weights in each draw.
+        Parameters
+        ----------
+        population
+            Treat the rows as a sample, by giving them Dirichlet weights in each draw.
         """
         draws, names = self.average_draws(population), self.contrast.names
         index = pd.MultiIndex.from_product([list(draws), names], names=["rows", "slot"])
@@ -207,12 +209,17 @@ class CausalBridge(Effects):
     ) -> Any:
         """The effects at other rows.
 
-        Args:
-            newdata: The rows.
-            level: The probability of the intervals; the bridge's by default.
-            summary: ``"all"`` for a bridge at those rows, ``"mean_ci"`` for its ``cate_mean`` and
-                ``cate_ci`` alone, or ``"draws"`` for its ``cate_draws``.
-            trials: For a binomial outcome: a column name, vector or number.
+        Parameters
+        ----------
+        newdata
+            The rows.
+        level
+            The probability of the intervals; the bridge's by default.
+        summary
+            ``"all"`` for a bridge at those rows, ``"mean_ci"`` for its ``cate_mean`` and
+            ``cate_ci`` alone, or ``"draws"`` for its ``cate_draws``.
+        trials
+            For a binomial outcome: a column name, vector or number.
         """
         checks.choice("summary", summary, ("all", "draws", "mean_ci"))
         if summary == "draws" and level is not None:
@@ -283,15 +290,23 @@ def gdpar_causal_bridge(
 
     It is causal only if the covariates account for all confounding.
 
-    Args:
-        fit_treat: A fit of any kind to the treated rows.
-        fit_ctrl: A fit of the same outcome to the controls. Its formula may differ.
-        newdata: Where to evaluate the effect; by default the treated rows, then the controls.
-        type: ``"response"`` for the effect on E[y]; ``"parameters"`` for that on each slot; or
-            ``"theta_i"`` or ``"linear_predictor"`` for that on each modelled slot's link scale.
-        level: The probability of the intervals.
-        trials: For a binomial outcome in ``newdata``: a column name, vector or number.
-        seed: Fixes the random pairing of the arms' draws, and the references of unseen groups.
+    Parameters
+    ----------
+    fit_treat
+        A fit of any kind to the treated rows.
+    fit_ctrl
+        A fit of the same outcome to the controls. Its formula may differ.
+    newdata
+        Where to evaluate the effect; by default the treated rows, then the controls.
+    type
+        ``"response"`` for the effect on E[y]; ``"parameters"`` for that on each slot; or
+        ``"theta_i"`` or ``"linear_predictor"`` for that on each modelled slot's link scale.
+    level
+        The probability of the intervals.
+    trials
+        For a binomial outcome in ``newdata``: a column name, vector or number.
+    seed
+        Fixes the random pairing of the arms' draws, and the references of unseen groups.
     """
     require_fit("fit_treat", fit_treat)
     require_fit("fit_ctrl", fit_ctrl)

@@ -159,12 +159,18 @@ class Comparison(Displayed):
     ) -> "Comparison":
         """The comparison at other rows. Learners without a ``predict_fun`` are refitted.
 
-        Args:
-            newdata: The rows.
-            level: The probability of the intervals; this comparison's by default.
-            bridge: A bridge to use in place of this comparison's.
-            data: A dict of ``X``, ``T`` and ``Y`` on which to refit every learner.
-            trials: For a binomial outcome: a column name, vector or number.
+        Parameters
+        ----------
+        newdata
+            The rows.
+        level
+            The probability of the intervals; this comparison's by default.
+        bridge
+            A bridge to use in place of this comparison's.
+        data
+            A dict of ``X``, ``T`` and ``Y`` on which to refit every learner.
+        trials
+            For a binomial outcome: a column name, vector or number.
         """
         training = self.training if data is None else Training.read(data)
         table = _evaluation_rows(as_table(newdata, "newdata"), data)
@@ -209,16 +215,24 @@ def gdpar_compare_meta_learners(
 ) -> Comparison:
     """Describe how far other learners agree with a bridge, always on the effect on E[y].
 
-    Args:
-        bridge: The result of `gdpar_causal_bridge`, which also sets the level.
-        methods: A list of adapters, or a dict of them by label.
-        newdata: Where to compare; the bridge's rows by default.
-        data: What the learners train on: a dict of ``X``, ``T`` and ``Y``, and any of
-            ``sample_weight`` and ``X_newdata`` (which stands for ``newdata``). By default the
-            arms' rows, with the models' covariates.
-        seed: Handed to every learner.
-        coord: The outcome, by name or counted from 1, if there are several.
-        trials: For a binomial outcome in ``newdata``: a column name, vector or number.
+    Parameters
+    ----------
+    bridge
+        The result of `gdpar_causal_bridge`, which also sets the level.
+    methods
+        A list of adapters, or a dict of them by label.
+    newdata
+        Where to compare; the bridge's rows by default.
+    data
+        What the learners train on: a dict of ``X``, ``T`` and ``Y``, and any of ``sample_weight``
+        and ``X_newdata`` (which stands for ``newdata``). By default the arms' rows, with the
+        models' covariates.
+    seed
+        Handed to every learner.
+    coord
+        The outcome, by name or counted from 1, if there are several.
+    trials
+        For a binomial outcome in ``newdata``: a column name, vector or number.
     """
     arms, adapters, seed = (
         _require_bridge(bridge).contrast.arms,

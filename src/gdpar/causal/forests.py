@@ -38,12 +38,18 @@ def gdpar_adapter_econml(
 ) -> Adapter:
     """EconML's ``CausalForestDML``, told that the treatment is binary.
 
-    Args:
-        estimator: ``"CausalForestDML"``. Wrap others with `gdpar_meta_learner_adapter`.
-        n_estimators: The number of trees, a multiple of 4.
-        model_y: A scikit-learn regressor for the outcome; EconML's choice by default.
-        model_t: A scikit-learn classifier for the treatment; EconML's choice by default.
-        seed: Repeats the forest, unless the comparison has a seed of its own.
+    Parameters
+    ----------
+    estimator
+        ``"CausalForestDML"``. Wrap others with `gdpar_meta_learner_adapter`.
+    n_estimators
+        The number of trees, a multiple of 4.
+    model_y
+        A scikit-learn regressor for the outcome; EconML's choice by default.
+    model_t
+        A scikit-learn classifier for the treatment; EconML's choice by default.
+    seed
+        Repeats the forest, unless the comparison has a seed of its own.
     """
     if estimator != "CausalForestDML":
         raise GdparUnsupportedFeatureError(
@@ -79,12 +85,18 @@ def gdpar_adapter_grf(
 
     This is the method of R's ``grf::causal_forest``, run by ``econml.grf``.
 
-    Args:
-        num_trees: The number of trees, rounded up to an even one.
-        sample_fraction: The share of the rows that each tree sees, at most 0.5.
-        mtry: Columns tried at each split; by default 20 more than the root of their number.
-        honesty: Split on one half of a tree's rows and estimate on the other.
-        seed: Repeats the forest, unless the comparison has a seed of its own.
+    Parameters
+    ----------
+    num_trees
+        The number of trees, rounded up to an even one.
+    sample_fraction
+        The share of the rows that each tree sees, at most 0.5.
+    mtry
+        Columns tried at each split; by default 20 more than the root of their number.
+    honesty
+        Split on one half of a tree's rows and estimate on the other.
+    seed
+        Repeats the forest, unless the comparison has a seed of its own.
     """
     settings = {
         "n_estimators": 2 * math.ceil(checks.count("num_trees", num_trees, 4, MAX_TREES) / 2),

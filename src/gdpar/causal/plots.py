@@ -30,9 +30,12 @@ def _effect_label(bridge: CausalBridge, name: str) -> str:
 def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> Any:
     """Each row's effect and interval, in a panel for each slot. Rows without overlap are red.
 
-    Args:
-        by: A column of the bridge's rows to plot against; by default they are sorted by effect.
-        ax: Axes to draw on, one for each slot.
+    Parameters
+    ----------
+    by
+        A column of the bridge's rows to plot against; by default they are sorted by effect.
+    ax
+        Axes to draw on, one for each slot.
     """
     names, n = bridge.contrast.names, bridge.n_obs
     means, ends = bridge.cate_mean.reshape(n, -1), bridge.cate_ci.reshape(n, -1, 2)
@@ -72,9 +75,12 @@ def _positions(bridge: CausalBridge, by: str) -> tuple[Array, list[str]]:
 def averages(bridge: CausalBridge, *, population: bool = False, ax: Any = None) -> Any:
     """The average effects of `summary`: medians, with thick 50% intervals and thin wider ones.
 
-    Args:
-        population: As for `summary`.
-        ax: Axes to draw on, one for each slot.
+    Parameters
+    ----------
+    population
+        As for `summary`.
+    ax
+        Axes to draw on, one for each slot.
     """
     draws, names = bridge.average_draws(population), bridge.contrast.names
     axes = canvas.panels(ax, len(names), (4.0, 2.2))

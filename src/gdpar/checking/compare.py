@@ -29,9 +29,11 @@ def gdpar_compare(models: Any) -> pd.DataFrame:
     If the models transform the outcome differently, as ``y`` and ``log(y)`` do, all densities
     are put on the scale of the data's column.
 
-    Args:
-        models: A dict from names to fits, or to results of `gdpar_loo` or `gdpar_kfold`; or a
-            list of them, named ``model1``, ``model2`` and so on. Fits are scored by LOO.
+    Parameters
+    ----------
+    models
+        A dict from names to fits, or to results of `gdpar_loo` or `gdpar_kfold`; or a list of them,
+        named ``model1``, ``model2`` and so on. Fits are scored by LOO.
     """
     if isinstance(models, list | tuple):
         models = {f"model{i}": model for i, model in enumerate(models, start=1)}

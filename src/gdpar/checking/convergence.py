@@ -51,12 +51,17 @@ def diagnose(
 ) -> Diagnostics:
     """Judge a run, without warning. Constant parameters are skipped, unless all are constant.
 
-    Args:
-        labels: The parameters' names.
-        mixing: Their columns from ``gdpar.checking.mixing.mixing``.
-        stats: The sampler's arrays of shape (chains, draws). ``divergent``, ``treedepth`` and
-            ``energy`` are judged where present.
-        max_treedepth: The depth at which NUTS had to stop.
+    Parameters
+    ----------
+    labels
+        The parameters' names.
+    mixing
+        Their columns from ``gdpar.checking.mixing.mixing``.
+    stats
+        The sampler's arrays of shape (chains, draws). ``divergent``, ``treedepth`` and ``energy``
+        are judged where present.
+    max_treedepth
+        The depth at which NUTS had to stop.
     """
     absent = np.zeros(1)
     divergent = stats.get("divergent", absent) > 0

@@ -66,11 +66,16 @@ def gdpar_dharma_object(
     uniform, and its tail probability is averaged over the draws. A row appears as many times
     as its weight, a fraction being rounded at random.
 
-    Args:
-        object: A fit.
-        coord: If there are several outcomes, one of them, by name or counted from 1.
-        ndraws: The number of posterior draws to use.
-        seed: Repeats the simulation.
+    Parameters
+    ----------
+    object
+        A fit.
+    coord
+        If there are several outcomes, one of them, by name or counted from 1.
+    ndraws
+        The number of posterior draws to use.
+    seed
+        Repeats the simulation.
     """
     require_fit("object", object)
     k, generator = coordinate(object, coord), checks.generator(seed)

@@ -23,11 +23,16 @@ def bayes_r2(
 
     In each draw it is the variance of E[y] over the rows, divided by that plus the mean of Var[y].
 
-    Args:
-        newdata: The rows over which to take it; by default the training rows, with their weights.
-        level: The probability between the outer quantiles.
-        trials: For the binomial family: a column name, vector or number; the fit's by default.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    newdata
+        The rows over which to take it; by default the training rows, with their weights.
+    level
+        The probability between the outer quantiles.
+    trials
+        For the binomial family: a column name, vector or number; the fit's by default.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     statistics = Statistics(checks.level(level))
     rows = read_rows(fit.design, fit.problem.rows, newdata, trials=trials, weighted=True)

@@ -63,16 +63,21 @@ def gdpar_golden_compare(
 ) -> GoldenComparison:
     """Test whether a fit still gives the stored answer.
 
-    Args:
-        observed: The `gdpar_snapshot_fit` of the new fit.
-        golden: The snapshot to compare it with.
-        k_sigma: How many Monte Carlo errors a posterior mean or spread may move. The errors of
-            two independent runs are combined; a run that repeats the golden's sampler path
-            adds none.
-        sanity_floor: Other limits for ``rhat_max`` (1.05), ``ess_bulk_min`` (100),
-            ``ess_tail_min`` (100), ``divergent_pct`` (0.01) or ``ebfmi_min`` (0.3).
-        discrete: Whether the sampler must take the very same path. By default it must, unless
-            the fits have different seeds or none.
+    Parameters
+    ----------
+    observed
+        The `gdpar_snapshot_fit` of the new fit.
+    golden
+        The snapshot to compare it with.
+    k_sigma
+        How many Monte Carlo errors a posterior mean or spread may move. The errors of two
+        independent runs are combined; a run that repeats the golden's sampler path adds none.
+    sanity_floor
+        Other limits for ``rhat_max`` (1.05), ``ess_bulk_min`` (100), ``ess_tail_min`` (100),
+        ``divergent_pct`` (0.01) or ``ebfmi_min`` (0.3).
+    discrete
+        Whether the sampler must take the very same path. By default it must, unless the fits have
+        different seeds or none.
     """
     new, old = as_snapshot("observed", observed), as_snapshot("golden", golden)
     k_sigma, floors = checks.number("k_sigma", k_sigma, low=0), _floors(sanity_floor)

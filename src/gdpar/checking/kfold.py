@@ -41,14 +41,21 @@ def gdpar_kfold(
     The refits keep the fit's design, priors and sampler settings. A row leaves with its whole
     weight.
 
-    Args:
-        fit: A fit.
-        K: The number of folds: 10 by default, or fewer if there are fewer rows or groups.
-        by: ``"row"`` (the default) deals out rows, each group's evenly; ``"group"`` deals out
-            whole groups, which tests prediction for new groups.
-        folds: In place of ``K`` and ``by``, a fold label for each of the fit's rows.
-        n_jobs: How many refits run at once; -1 uses every core. The result does not depend on it.
-        seed: Repeats the folds and the refits. Give models that you compare the same folds.
+    Parameters
+    ----------
+    fit
+        A fit.
+    K
+        The number of folds: 10 by default, or fewer if there are fewer rows or groups.
+    by
+        ``"row"`` (the default) deals out rows, each group's evenly; ``"group"`` deals out whole
+        groups, which tests prediction for new groups.
+    folds
+        In place of ``K`` and ``by``, a fold label for each of the fit's rows.
+    n_jobs
+        How many refits run at once; -1 uses every core. The result does not depend on it.
+    seed
+        Repeats the folds and the refits. Give models that you compare the same folds.
     """
     require_fit("fit", fit)
     generator, rows = checks.generator(seed), fit.problem.rows

@@ -32,13 +32,18 @@ def gdpar_loo(fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: 
     With groups it is a new row of a known group; see `gdpar_kfold` for new groups. A row of
     weight 2 counts as two rows, left out one at a time.
 
-    Args:
-        fit: A fit.
-        aggregation: With several outcomes, ``"subject"`` leaves out whole rows and ``"cell"``
-            one outcome of one row.
-        r_eff: The relative efficiency of the draws: a number, or one for each observation. By
-            default it is estimated from the chains.
-        cores: The number of processes.
+    Parameters
+    ----------
+    fit
+        A fit.
+    aggregation
+        With several outcomes, ``"subject"`` leaves out whole rows and ``"cell"`` one outcome of one
+        row.
+    r_eff
+        The relative efficiency of the draws: a number, or one for each observation. By default it
+        is estimated from the chains.
+    cores
+        The number of processes.
     """
     require_fit("fit", fit)
     cells = checks.choice("aggregation", aggregation, ("subject", "cell")) == "cell"

@@ -31,15 +31,22 @@ def residuals(
 ) -> pd.Series | pd.DataFrame:
     """One residual for each row, whatever its weight; a column for each outcome if p > 1.
 
-    Args:
-        type: ``"quantile"`` (standard normal under a correct model), ``"response"`` (y − E[y]),
-            ``"pearson"`` (that over the predictive sd) or ``"deviance"`` (at the posterior mean
-            of each predictor, with the fitted dispersion).
-        coord: One outcome, by name or counted from 1.
-        randomize_seed: Repeats the randomisation at discrete values, and any unseen groups.
-        newdata: Rows with their outcomes; the training rows by default.
-        ndraws: Use at most this many draws, spread evenly over the chains.
-        trials: For the binomial family: a column name, vector or number; the fit's by default.
+    Parameters
+    ----------
+    type
+        ``"quantile"`` (standard normal under a correct model), ``"response"`` (y − E[y]),
+        ``"pearson"`` (that over the predictive sd) or ``"deviance"`` (at the posterior mean of each
+        predictor, with the fitted dispersion).
+    coord
+        One outcome, by name or counted from 1.
+    randomize_seed
+        Repeats the randomisation at discrete values, and any unseen groups.
+    newdata
+        Rows with their outcomes; the training rows by default.
+    ndraws
+        Use at most this many draws, spread evenly over the chains.
+    trials
+        For the binomial family: a column name, vector or number; the fit's by default.
     """
     checks.choice("type", type, TYPES)
     chosen = list(range(fit.p)) if coord is None else [coordinate(fit, coord)]

@@ -23,13 +23,19 @@ def _checked(name: str, values: Any, y: Any, offset: Any) -> tuple[Array, Array,
 def draw_latents(kind: str, fit: Any, y: Any, offset: Any = 0, rng: Seed = None) -> Array:
     """Each row's latent variable, given its outcome and its predictor ``fit + offset``.
 
-    Args:
-        kind: ``"probit"`` for a truncated normal z (Albert and Chib, 1993), or ``"logit"`` for a
-            Pólya-Gamma ω (Polson, Scott and Windle, 2013), which needs ``polyagamma``.
-        fit: The predictor without the offset, as from `Sampler.fits_without_offset`.
-        y: The outcomes, 0 or 1.
-        offset: The rest of the predictor.
-        rng: A NumPy generator. Pass the same one in every sweep, not a fixed number.
+    Parameters
+    ----------
+    kind
+        ``"probit"`` for a truncated normal z (Albert and Chib, 1993), or ``"logit"`` for a
+        Pólya-Gamma ω (Polson, Scott and Windle, 2013), which needs ``polyagamma``.
+    fit
+        The predictor without the offset, as from `Sampler.fits_without_offset`.
+    y
+        The outcomes, 0 or 1.
+    offset
+        The rest of the predictor.
+    rng
+        A NumPy generator. Pass the same one in every sweep, not a fixed number.
     """
     checks.choice("kind", kind, KINDS)
     (fit, y, offset), generator = _checked("fit", fit, y, offset), checks.generator(rng, "rng")
@@ -49,11 +55,16 @@ def draw_latents(kind: str, fit: Any, y: Any, offset: Any = 0, rng: Seed = None)
 def working_response(kind: str, latents: Any, y: Any, offset: Any = 0) -> tuple[Array, Array]:
     """The response and weights for a Gaussian sampler built with ``sigma=1``.
 
-    Args:
-        kind: ``"probit"`` or ``"logit"``.
-        latents: The result of `draw_latents`.
-        y: The outcomes, 0 or 1.
-        offset: Subtracted from the response, so do not install it in the sampler as well.
+    Parameters
+    ----------
+    kind
+        ``"probit"`` or ``"logit"``.
+    latents
+        The result of `draw_latents`.
+    y
+        The outcomes, 0 or 1.
+    offset
+        Subtracted from the response, so do not install it in the sampler as well.
     """
     checks.choice("kind", kind, KINDS)
     latents, y, offset = _checked("latents", latents, y, offset)

@@ -85,11 +85,16 @@ class Sampler(Displayed):
     ) -> Sweeps:
         """Advance the chain, by one Hamiltonian transition in each sweep.
 
-        Args:
-            n_burn: Sweeps to discard first.
-            n_draws: Sweeps to report.
-            callback: Called with each reported `Draw`. A true result ends the run.
-            keep: ``False`` returns the last sweep alone, so that memory does not grow.
+        Parameters
+        ----------
+        n_burn
+            Sweeps to discard first.
+        n_draws
+            Sweeps to report.
+        callback
+            Called with each reported `Draw`. A true result ends the run.
+        keep
+            ``False`` returns the last sweep alone, so that memory does not grow.
         """
         n_burn, n_draws = checks.count("n_burn", n_burn, 0), checks.count("n_draws", n_draws, 0)
         optional(function, "callback", callback)
@@ -144,10 +149,14 @@ class Sampler(Displayed):
     def set_predictor(self, name: str, x: Any, rows: Any = None) -> Array:
         """Replace a column's values, and return which of ``x`` were installed: all of them.
 
-        Args:
-            name: A column that the formula reads.
-            x: One value for each of ``rows``.
-            rows: A mask, or positions from 0; every row by default.
+        Parameters
+        ----------
+        name
+            A column that the formula reads.
+        x
+            One value for each of ``rows``.
+        rows
+            A mask, or positions from 0; every row by default.
         """
         chosen = self._inputs.positions(rows)
         self._chain.write(self._inputs.with_predictor(name, x, chosen), live=name in self._live)
@@ -241,16 +250,25 @@ def gdpar_sampler(
 
     Priors, anchor, knots and centring are learned here, once; no later write changes them.
 
-    Args:
-        formula: As for `gdpar`.
-        data: As for `gdpar`. The outcome sets the default priors and the chain's start.
-        offset: The first offset of the first slot: a number for each row, or one for all.
-        weights: For a Gaussian outcome, row i has the variance σ² / weights[i].
-        sigma: Fix the standard deviation, so that only `Sampler.set_sigma` changes it.
-        live_predictors: Columns that `Sampler.set_predictor` will often write. Writing any other
-            builds the Stan model again.
-        seed: A whole number or NumPy generator, to repeat the chain.
-        model: The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
+    Parameters
+    ----------
+    formula
+        As for `gdpar`.
+    data
+        As for `gdpar`. The outcome sets the default priors and the chain's start.
+    offset
+        The first offset of the first slot: a number for each row, or one for all.
+    weights
+        For a Gaussian outcome, row i has the variance σ² / weights[i].
+    sigma
+        Fix the standard deviation, so that only `Sampler.set_sigma` changes it.
+    live_predictors
+        Columns that `Sampler.set_predictor` will often write. Writing any other builds the Stan
+        model again.
+    seed
+        A whole number or NumPy generator, to repeat the chain.
+    model
+        The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
     """
     call = {name: p.default for name, p in signature(gdpar).parameters.items()}
     call |= known_keys("gdpar_sampler()", model, _MODEL) | {"formula": formula}

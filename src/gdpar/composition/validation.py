@@ -58,17 +58,28 @@ def validate_composition(
 ) -> Validation:
     """Start a scheme at the truth, and test that the truth ranks uniformly among its draws.
 
-    Args:
-        draw_prior: generator → θ₀, a draw from the prior of every block.
-        simulate_data: (θ₀, generator) → data.
-        init_state: (θ₀, data, generator) → the scheme's state, placed at θ₀.
-        step: (state, generator) → the state after one sweep of every block.
-        functionals: state → a dict of the numbers to rank.
-        n_replications: The number of data sets.
-        n_draws: Draws kept in each.
-        n_thin: Sweeps for each kept draw.
-        n_burn: Sweeps discarded before those.
-        seed: A whole number or NumPy generator, from which the functions' generators derive.
+    Parameters
+    ----------
+    draw_prior
+        generator → θ₀, a draw from the prior of every block.
+    simulate_data
+        (θ₀, generator) → data.
+    init_state
+        (θ₀, data, generator) → the scheme's state, placed at θ₀.
+    step
+        (state, generator) → the state after one sweep of every block.
+    functionals
+        state → a dict of the numbers to rank.
+    n_replications
+        The number of data sets.
+    n_draws
+        Draws kept in each.
+    n_thin
+        Sweeps for each kept draw.
+    n_burn
+        Sweeps discarded before those.
+    seed
+        A whole number or NumPy generator, from which the functions' generators derive.
     """
     call = dict(locals())
     for name in ("draw_prior", "simulate_data", "init_state", "step", "functionals"):

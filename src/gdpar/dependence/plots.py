@@ -73,9 +73,12 @@ def residual_map(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None)
 def intervals(result: Robust, labels: Labels = None, *, ax: Axes | None = None) -> Axes:
     """Each coefficient's robust interval, under the normal one that the model's error gives.
 
-    Args:
-        labels: Rows of the table, or stems such as ``"a"``; all by default.
-        ax: Axes to draw on.
+    Parameters
+    ----------
+    labels
+        Rows of the table, or stems such as ``"a"``; all by default.
+    ax
+        Axes to draw on.
     """
     names = result.table.index
     stems = names.map(lambda name: name.partition("[")[0])

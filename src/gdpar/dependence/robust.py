@@ -72,28 +72,47 @@ def gdpar_dependence_robust(
 ) -> DependenceRobust:
     """Bootstrap a fit's coefficients by blocks of consecutive times. The estimates stay.
 
-    Args:
-        object: A fit.
-        data: The fit's table, needed only to look up columns that the model does not use.
-        index: Each row's time, as numbers, dates or a column name; the row order by default.
-            Rows of one series that share a time are resampled together.
-        block_length: Times in a block: n^(1/3) by default, or ``"auto"`` for the rule of Politis
-            and White on the rows' scores.
-        residual_type: Makes ``"auto"`` read these residuals in place of the scores.
-        randomize_seed: Repeats those residuals for a discrete outcome.
-        type: ``"moving"``, or ``"circular"`` for blocks that wrap round the end of a series.
-        B: The number of resamples.
-        level: The probability of the intervals.
-        seed: A whole number or NumPy generator, to repeat the result on any workers.
-        iter_warmup: For MCMC refits. Giving any sampler argument selects them.
-        iter_sampling: Draws per chain in MCMC refits; 500 unless given.
-        chains: Chains in MCMC refits; 2 unless given.
-        verbose: Show a progress bar for long work.
-        series: For a panel, each row's series, or a column name. No block crosses series.
-        refit: ``"newton"`` finds each resample's mode, and ``"mcmc"`` its posterior mean.
-            ``"auto"`` uses modes unless they disagree with the means on the full data.
-        n_jobs: How many processes share the resamples; -1 uses every core.
-        sampling: Other sampler arguments of `gdpar`, such as ``adapt_delta``.
+    Parameters
+    ----------
+    object
+        A fit.
+    data
+        The fit's table, needed only to look up columns that the model does not use.
+    index
+        Each row's time, as numbers, dates or a column name; the row order by default. Rows of one
+        series that share a time are resampled together.
+    block_length
+        Times in a block: n^(1/3) by default, or ``"auto"`` for the rule of Politis and White on the
+        rows' scores.
+    residual_type
+        Makes ``"auto"`` read these residuals in place of the scores.
+    randomize_seed
+        Repeats those residuals for a discrete outcome.
+    type
+        ``"moving"``, or ``"circular"`` for blocks that wrap round the end of a series.
+    B
+        The number of resamples.
+    level
+        The probability of the intervals.
+    seed
+        A whole number or NumPy generator, to repeat the result on any workers.
+    iter_warmup
+        For MCMC refits. Giving any sampler argument selects them.
+    iter_sampling
+        Draws per chain in MCMC refits; 500 unless given.
+    chains
+        Chains in MCMC refits; 2 unless given.
+    verbose
+        Show a progress bar for long work.
+    series
+        For a panel, each row's series, or a column name. No block crosses series.
+    refit
+        ``"newton"`` finds each resample's mode, and ``"mcmc"`` its posterior mean. ``"auto"`` uses
+        modes unless they disagree with the means on the full data.
+    n_jobs
+        How many processes share the resamples; -1 uses every core.
+    sampling
+        Other sampler arguments of `gdpar`, such as ``adapt_delta``.
     """
     call = dict(locals())
     bootstrap = Bootstrap.read(call)
@@ -139,14 +158,21 @@ def gdpar_spatial_dependence_robust(
 ) -> SpatialDependenceRobust:
     """Bootstrap a fit's coefficients by blocks of nearby points. The estimates stay.
 
-    Args:
-        coords: Planar coordinates: two column names, or two columns of numbers.
-        block_size: Cells per axis, so more means smaller blocks: n^(1/4) by default, or
-            ``"auto"`` to compare several on the rows' scores.
-        scheme: ``"tiled"`` draws the cells of a grid, and ``"moving"`` overlapping boxes.
-        random_origin: Shift the grid of tiles at random in each resample.
-        object, data, residual_type, randomize_seed, B, level: As for `gdpar_dependence_robust`.
-        seed, iter_warmup, iter_sampling, chains, verbose, refit, n_jobs, sampling: Likewise.
+    Parameters
+    ----------
+    coords
+        Planar coordinates: two column names, or two columns of numbers.
+    block_size
+        Cells per axis, so more means smaller blocks: n^(1/4) by default, or ``"auto"`` to compare
+        several on the rows' scores.
+    scheme
+        ``"tiled"`` draws the cells of a grid, and ``"moving"`` overlapping boxes.
+    random_origin
+        Shift the grid of tiles at random in each resample.
+    object, data, residual_type, randomize_seed, B, level
+        As for `gdpar_dependence_robust`.
+    seed, iter_warmup, iter_sampling, chains, verbose, refit, n_jobs, sampling
+        Likewise.
     """
     call = dict(locals())
     bootstrap = Bootstrap.read(call)

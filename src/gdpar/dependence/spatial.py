@@ -97,21 +97,35 @@ def gdpar_spatial_dependence_diagnostic(
 ) -> SpatialDependenceDiagnostic:
     """Moran's I of a fit's residuals, with row-standardised weights.
 
-    Args:
-        object: A fit.
-        coords: Planar coordinates: two column names, or two columns of numbers. Project
-            longitude and latitude first. With ``W`` they serve only the map.
-        W: Your own dense or sparse weights, in place of ``weights`` and ``k``.
-        weights: ``"knn"``, or ``"distance"`` for the narrowest band that isolates no point.
-        k: The number of nearest neighbours; about log(n), and at least 4, by default.
-        residual_type: ``"quantile"``, ``"response"``, ``"pearson"`` or ``"deviance"``.
-        test: ``"permutation"``, or ``"analytic"`` for the normal approximation.
-        n_perm: The number of permutations.
-        level: Dependence is declared when the two-sided p-value is below 1 − level.
-        randomize_seed: Repeats the quantile residuals of a discrete outcome.
-        seed: Repeats the permutations and, without ``randomize_seed``, those residuals.
-        coord: The outcome, by name or counted from 1, if there are several.
-        data: The fit's table, needed only to look up columns that the model does not use.
+    Parameters
+    ----------
+    object
+        A fit.
+    coords
+        Planar coordinates: two column names, or two columns of numbers. Project longitude and
+        latitude first. With ``W`` they serve only the map.
+    W
+        Your own dense or sparse weights, in place of ``weights`` and ``k``.
+    weights
+        ``"knn"``, or ``"distance"`` for the narrowest band that isolates no point.
+    k
+        The number of nearest neighbours; about log(n), and at least 4, by default.
+    residual_type
+        ``"quantile"``, ``"response"``, ``"pearson"`` or ``"deviance"``.
+    test
+        ``"permutation"``, or ``"analytic"`` for the normal approximation.
+    n_perm
+        The number of permutations.
+    level
+        Dependence is declared when the two-sided p-value is below 1 − level.
+    randomize_seed
+        Repeats the quantile residuals of a discrete outcome.
+    seed
+        Repeats the permutations and, without ``randomize_seed``, those residuals.
+    coord
+        The outcome, by name or counted from 1, if there are several.
+    data
+        The fit's table, needed only to look up columns that the model does not use.
     """
     source, level, generator = Source.of(object, data), checks.level(level), checks.generator(seed)
     n_perm = checks.count("n_perm", n_perm, high=MAX_PERMUTATIONS)

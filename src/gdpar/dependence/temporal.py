@@ -81,17 +81,27 @@ def gdpar_dependence_diagnostic(
 ) -> DependenceDiagnostic:
     """Lag-1, Durbin-Watson and Ljung-Box statistics of a fit's residuals.
 
-    Args:
-        object: A fit.
-        index: Each row's time, as numbers, dates or a column name; the row order by default.
-            Rows of one series that share a time are pooled into one step.
-        residual_type: ``"quantile"``, ``"response"``, ``"pearson"`` or ``"deviance"``.
-        max_lag: The lags in the Ljung-Box test; 10·log10(n) by default.
-        level: Dependence is declared when the Ljung-Box p-value is below 1 − level.
-        randomize_seed: Repeats the quantile residuals of a discrete outcome.
-        series: For a panel, each row's series, or a column name. No lag crosses series.
-        coord: The outcome, by name or counted from 1, if there are several.
-        data: The fit's table, needed only to look up columns that the model does not use.
+    Parameters
+    ----------
+    object
+        A fit.
+    index
+        Each row's time, as numbers, dates or a column name; the row order by default. Rows of one
+        series that share a time are pooled into one step.
+    residual_type
+        ``"quantile"``, ``"response"``, ``"pearson"`` or ``"deviance"``.
+    max_lag
+        The lags in the Ljung-Box test; 10·log10(n) by default.
+    level
+        Dependence is declared when the Ljung-Box p-value is below 1 − level.
+    randomize_seed
+        Repeats the quantile residuals of a discrete outcome.
+    series
+        For a panel, each row's series, or a column name. No lag crosses series.
+    coord
+        The outcome, by name or counted from 1, if there are several.
+    data
+        The fit's table, needed only to look up columns that the model does not use.
     """
     source, level = Source.of(object, data), checks.level(level)
     timeline = Timeline.read(source, index, series)

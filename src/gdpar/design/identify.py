@@ -374,15 +374,23 @@ def gdpar_check_identifiability(
 ) -> IdentifiabilityReport:
     """Report whether the columns of a, θ·b and W are linearly independent, without groups.
 
-    Args:
-        amm: A specification made by :func:`amm_spec`.
-        data: A table with the covariates.
-        theta_ref_init: The reference to test at: one number, or one for each coordinate.
-            By default 1 where there is a b, and 0 otherwise.
-        formula_rhs: A one-sided formula with the covariates of W, if ``amm`` has no ``x_vars``.
-        family: If given, its parameters must also be declared identifiable (``did_pre_fit``).
-        tol: The least ratio of the smallest eigenvalue to the largest that passes.
-        rigor: With several coordinates, "fast" only warns of a column that a and W share.
+    Parameters
+    ----------
+    amm
+        A specification made by :func:`amm_spec`.
+    data
+        A table with the covariates.
+    theta_ref_init
+        The reference to test at: one number, or one for each coordinate. By default 1 where there
+        is a b, and 0 otherwise.
+    formula_rhs
+        A one-sided formula with the covariates of W, if ``amm`` has no ``x_vars``.
+    family
+        If given, its parameters must also be declared identifiable (``did_pre_fit``).
+    tol
+        The least ratio of the smallest eigenvalue to the largest that passes.
+    rigor
+        With several coordinates, "fast" only warns of a column that a and W share.
     """
     tol, rigor = checks.number("tol", tol, 0, 1), checks.choice("rigor", rigor, _RIGORS)
     spec = _as_model(amm, formula_rhs)

@@ -37,17 +37,23 @@ def gdpar_eb(
 
     With groups θ is the anchors' mean. It has no prior unless you write one.
 
-    Args:
-        formula: As for `gdpar`.
-        data: As for `gdpar`.
-        eb_correction: Carry the uncertainty of θ into every draw. Without it, intervals for
-            coefficients and predictions are too narrow.
-        laplace_control: Any of ``multi_start_M`` (5 starts), ``optim_algorithm`` (``"lbfgs"``,
-            ``"bfgs"`` or ``"newton"``), ``kappa_threshold`` (the largest condition number of the
-            Hessian, 1e10), ``epsilon_lm`` (the eigenvalue below which a Newton step is damped,
-            1.49e-8), ``ridge_init`` (1e-6), ``ridge_grow_factor`` (10), ``ridge_max_iter`` (10)
-            and ``laplace_draws`` (1000, which measure the error of the Laplace marginal).
-        **arguments: Any argument of `gdpar` for the model or the sampler.
+    Parameters
+    ----------
+    formula
+        As for `gdpar`.
+    data
+        As for `gdpar`.
+    eb_correction
+        Carry the uncertainty of θ into every draw. Without it, intervals for coefficients and
+        predictions are too narrow.
+    laplace_control
+        Any of ``multi_start_M`` (5 starts), ``optim_algorithm`` (``"lbfgs"``, ``"bfgs"`` or
+        ``"newton"``), ``kappa_threshold`` (the largest condition number of the Hessian, 1e10),
+        ``epsilon_lm`` (the eigenvalue below which a Newton step is damped, 1.49e-8), ``ridge_init``
+        (1e-6), ``ridge_grow_factor`` (10), ``ridge_max_iter`` (10) and ``laplace_draws`` (1000,
+        which measure the error of the Laplace marginal).
+    **arguments
+        Any argument of `gdpar` for the model or the sampler.
     """
     for name in arguments:
         if name not in _SHARED:

@@ -206,16 +206,26 @@ def gdpar_family_custom(
     outcome as ``y_real[i]`` or ``y_int[i]``. A density that reads ``sigma_y[1]`` or ``phi[1]`` gets
     a positive slot ``sigma`` or ``phi``.
 
-    Args:
-        name: A name that no built-in family has.
-        link: ``"identity"``, ``"log"`` or ``"logit"``: the scale that ``eta[i]`` is on.
-        did_holds: Whether different values of ``mu`` give different distributions.
-        did_condition: The condition under which they do, or None.
-        stan_loglik_block: Adds the row's log density to ``target``.
-        stan_log_lik_block: Sets ``log_lik[i]`` to the same density, with all its constants.
-        stan_y_pred_block: Sets ``y_pred[i]`` to a random outcome.
-        y_type: ``"real"`` or ``"integer"``.
-        did_reference: Where the claim of identifiability is argued, or None.
+    Parameters
+    ----------
+    name
+        A name that no built-in family has.
+    link
+        ``"identity"``, ``"log"`` or ``"logit"``: the scale that ``eta[i]`` is on.
+    did_holds
+        Whether different values of ``mu`` give different distributions.
+    did_condition
+        The condition under which they do, or None.
+    stan_loglik_block
+        Adds the row's log density to ``target``.
+    stan_log_lik_block
+        Sets ``log_lik[i]`` to the same density, with all its constants.
+    stan_y_pred_block
+        Sets ``y_pred[i]`` to a random outcome.
+    y_type
+        ``"real"`` or ``"integer"``.
+    did_reference
+        Where the claim of identifiability is argued, or None.
     """
     y_type = "int" if checks.choice("y_type", y_type, ("real", "integer")) == "integer" else "real"
     declared = _declared(did_holds, did_condition, did_reference)
@@ -234,12 +244,18 @@ def gdpar_family_custom_K(
 ) -> Family:
     """A two-parameter family from a registered pattern, under a name of your choice.
 
-    Args:
-        name: A name that no built-in family has.
-        stan_lpdf_id: ``"lognormal_loc_scale"``, in which log y is Normal(mu, sigma).
-        did_holds: Whether different values of the parameters give different distributions.
-        did_condition: The condition under which they do, or None.
-        did_reference: Where the claim of identifiability is argued, or None.
+    Parameters
+    ----------
+    name
+        A name that no built-in family has.
+    stan_lpdf_id
+        ``"lognormal_loc_scale"``, in which log y is Normal(mu, sigma).
+    did_holds
+        Whether different values of the parameters give different distributions.
+    did_condition
+        The condition under which they do, or None.
+    did_reference
+        Where the claim of identifiability is argued, or None.
     """
     family = FAMILIES[_PATTERNS[checks.choice("stan_lpdf_id", stan_lpdf_id, _PATTERNS)]]
     declared = (_declared(did_holds, did_condition, did_reference),) * len(family.slots)

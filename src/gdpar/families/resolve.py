@@ -33,14 +33,18 @@ def gdpar_family(
 ) -> Family:
     """A built-in family.
 
-    Args:
-        name: ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"beta"``,
-            ``"tweedie"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``,
-            ``"zip"``, ``"zinb"``, ``"hurdle_poisson"`` or ``"hurdle_neg_binomial_2"``.
-        link: The link of ``mu``, if not the usual one: any of ``"identity"``, ``"log"``,
-            ``"softplus"``, ``"logit"``, ``"probit"`` and ``"cloglog"`` that suits its support.
-        did_override: ``{slot: {field: value}}`` for the fields ``did_status``, ``did_condition``
-            and ``did_reference``. It changes what is reported on identifiability, not the model.
+    Parameters
+    ----------
+    name
+        ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"beta"``, ``"tweedie"``,
+        ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``, ``"zip"``, ``"zinb"``,
+        ``"hurdle_poisson"`` or ``"hurdle_neg_binomial_2"``.
+    link
+        The link of ``mu``, if not the usual one: any of ``"identity"``, ``"log"``, ``"softplus"``,
+        ``"logit"``, ``"probit"`` and ``"cloglog"`` that suits its support.
+    did_override
+        ``{slot: {field: value}}`` for the fields ``did_status``, ``did_condition`` and
+        ``did_reference``. It changes what is reported on identifiability, not the model.
     """
     family = _built_in("name", name)
     if link is not None:
@@ -134,10 +138,14 @@ class MultiFamily:
 def gdpar_family_multi(family: Any, p: int, link: str | None = None) -> MultiFamily:
     """Families for an outcome of several coordinates, independent given their parameters.
 
-    Args:
-        family: A name or a family for all coordinates, or a list with one for each.
-        p: The number of coordinates.
-        link: The link of ``mu``, when the families are given by name.
+    Parameters
+    ----------
+    family
+        A name or a family for all coordinates, or a list with one for each.
+    p
+        The number of coordinates.
+    link
+        The link of ``mu``, when the families are given by name.
     """
     p = checks.count("p", p, high=100_000)
     if link is not None:

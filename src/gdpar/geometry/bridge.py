@@ -190,12 +190,18 @@ def gdpar_geom_bridge(
 ) -> Bridge:
     """The posterior of a fit as the inputs of `gdpar_geom_orchestrate`.
 
-    Args:
-        object: A fit from `gdpar`, of any shape.
-        fisher: z → the Fisher information; by default it is derived from the family.
-        reference: Where chains start; by default the origin, which is the posterior's centre.
-        hessian: Give the target a ``hessian``, from differences of Stan's gradient.
-        methods_seed: Seeds the subsets of rows for pilots, and the derived Fisher information.
+    Parameters
+    ----------
+    object
+        A fit from `gdpar`, of any shape.
+    fisher
+        z → the Fisher information; by default it is derived from the family.
+    reference
+        Where chains start; by default the origin, which is the posterior's centre.
+    hessian
+        Give the target a ``hessian``, from differences of Stan's gradient.
+    methods_seed
+        Seeds the subsets of rows for pilots, and the derived Fisher information.
     """
     if type(object) is not Fit or object.path != "bayes":
         checks.reject("object", object, 'a fit from gdpar() with path="bayes"')
@@ -287,10 +293,13 @@ def gdpar_geom_fit(
 
     The arguments up to ``group`` are those of `gdpar`, and the rest those of the orchestrator.
 
-    Args:
-        fisher: z → the Fisher information; by default it is derived from the family.
-        more: Other model arguments of `gdpar`, such as ``weights`` and ``trials``; the
-            orchestrator's ``checkpoint_dir`` and ``alpha``; and the settings of its pilots.
+    Parameters
+    ----------
+    fisher
+        z → the Fisher information; by default it is derived from the family.
+    more
+        Other model arguments of `gdpar`, such as ``weights`` and ``trials``; the orchestrator's
+        ``checkpoint_dir`` and ``alpha``; and the settings of its pilots.
     """
     given = {name: value for name, value in locals().items() if name not in ("data", "more")}
     allowed = [*MODEL_ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]

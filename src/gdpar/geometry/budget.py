@@ -46,21 +46,20 @@ class Criteria:
 def gdpar_geom_orchestrate_budget() -> dict[str, Any]:
     """The default budget of `gdpar_geom_orchestrate`, which also takes any few of its entries.
 
-    Entries:
-        max_rounds, max_levels: The most rounds, each of which tries one level, and levels.
-        chains: At least 4.
-        probe_warmup, probe_iter: The short run that every level gets first.
-        full_warmup, full_iter: The run that follows a promising probe.
-        max_iter: A healthy run is extended to at most this many draws a chain.
-        epsilon: The first step size; with ``tune_epsilon=False`` the only one.
-        L: A fixed mean number of steps, or None to learn it, up to ``max_steps``.
-        tune_iter: The last transitions of a warm-up, which tune only the step.
-        max_seconds, max_seconds_per_fit: Wall time in all, and for any one run.
-        max_fits: The most runs, pilots included.
-        n_rediagnose: Groups of a failed run's chains that must agree on a new diagnosis for it
-            to choose the next level; 0 keeps to the fixed order.
-        stall_limit: Stop after this many rounds in a row that beat no earlier one.
-        hysteresis: The final gate tightens every criterion but R-hat by this share.
+    - ``max_rounds``, ``max_levels``: The most rounds, each of which tries one level, and levels.
+    - ``chains``: At least 4.
+    - ``probe_warmup``, ``probe_iter``: The short run that every level gets first.
+    - ``full_warmup``, ``full_iter``: The run that follows a promising probe.
+    - ``max_iter``: A healthy run is extended to at most this many draws a chain.
+    - ``epsilon``: The first step size; with ``tune_epsilon=False`` the only one.
+    - ``L``: A fixed mean number of steps, or None to learn it, up to ``max_steps``.
+    - ``tune_iter``: The last transitions of a warm-up, which tune only the step.
+    - ``max_seconds``, ``max_seconds_per_fit``: Wall time in all, and for any one run.
+    - ``max_fits``: The most runs, pilots included.
+    - ``n_rediagnose``: Groups of a failed run's chains that must agree on a new diagnosis for it
+      to choose the next level; 0 keeps to the fixed order.
+    - ``stall_limit``: Stop after this many rounds in a row that beat no earlier one.
+    - ``hysteresis``: The final gate tightens every criterion but R-hat by this share.
     """
     return asdict(Budget())
 

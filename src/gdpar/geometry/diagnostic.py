@@ -157,20 +157,32 @@ def gdpar_geometry_diagnostic(
 ) -> Diagnosis:
     """Classify the geometry of a posterior from short pilot runs, and name the culprits.
 
-    Args:
-        target: A suite entry; a `gdpar_geom_target`; a bridge's ``target``; a dict with
-            ``stan_code`` and ``stan_data``, and optionally ``bounds`` (name → low, high) and
-            ``data_n_fn`` (n → data); or a dict with ``type="gdpar"``, ``formula`` and ``data``.
-        n_grid: Sizes of the data, each with a pilot, to see whether the difficulty grows.
-        difficulty: Of a suite entry.
-        pilot_warmup: Warm-up transitions of a pilot.
-        pilot_sampling: Draws from each of its ``chains``.
-        adapt_delta: The acceptance that its step is tuned for.
-        max_treedepth: A trajectory has at most 2 to this power steps.
-        seed: A whole number or NumPy generator.
-        thresholds: Changes to `gdpar_geometry_thresholds`.
-        verbose: Show progress.
-        model_arguments: For ``type="gdpar"``, model arguments of `gdpar` such as ``family``.
+    Parameters
+    ----------
+    target
+        A suite entry; a `gdpar_geom_target`; a bridge's ``target``; a dict with ``stan_code`` and
+        ``stan_data``, and optionally ``bounds`` (name → low, high) and ``data_n_fn`` (n → data); or
+        a dict with ``type="gdpar"``, ``formula`` and ``data``.
+    n_grid
+        Sizes of the data, each with a pilot, to see whether the difficulty grows.
+    difficulty
+        Of a suite entry.
+    pilot_warmup
+        Warm-up transitions of a pilot.
+    pilot_sampling
+        Draws from each of its ``chains``.
+    adapt_delta
+        The acceptance that its step is tuned for.
+    max_treedepth
+        A trajectory has at most 2 to this power steps.
+    seed
+        A whole number or NumPy generator.
+    thresholds
+        Changes to `gdpar_geometry_thresholds`.
+    verbose
+        Show progress.
+    model_arguments
+        For ``type="gdpar"``, model arguments of `gdpar` such as ``family``.
     """
     controls, seed = Controls.read(locals()), whole_seed(seed)
     verbose, pilots = checks.flag("verbose", verbose), {}

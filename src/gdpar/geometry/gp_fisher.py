@@ -92,15 +92,23 @@ def gdpar_geom_metric_gp_fisher(
 ) -> GpFisher:
     """A Riemannian metric that matches ``fisher`` at ``sites`` and is SoftAbs far from them.
 
-    Args:
-        target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
-        fisher: θ → the Fisher information; called once for each site.
-        sites: At least two positions, as rows; see `gdpar_geom_reservoir`.
-        weights: How far to trust each site.
-        lengthscale: Of the kernel, in standard deviations of the sites; by default the median
-            distance between them.
-        nugget: The variance of the noise in ``fisher``.
-        alpha: As for `gdpar_geom_metric_riemannian`; likewise ``floor`` and ``fd_step``.
+    Parameters
+    ----------
+    target
+        The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+    fisher
+        θ → the Fisher information; called once for each site.
+    sites
+        At least two positions, as rows; see `gdpar_geom_reservoir`.
+    weights
+        How far to trust each site.
+    lengthscale
+        Of the kernel, in standard deviations of the sites; by default the median distance between
+        them.
+    nugget
+        The variance of the noise in ``fisher``.
+    alpha
+        As for `gdpar_geom_metric_riemannian`; likewise ``floor`` and ``fd_step``.
     """
     from scipy.spatial.distance import pdist, squareform
 

@@ -204,23 +204,37 @@ def gdpar_geom_hmc(
 ) -> Sample:
     """Hamiltonian Monte Carlo with any metric. Warm-up learns whatever is not given.
 
-    Args:
-        target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
-        metric: A fixed metric from a ``gdpar_geom_metric_*`` function, or ``"diagonal"`` or
-            ``"dense"`` to learn a constant one. The default is ``"diagonal"``, or the identity
-            if ``epsilon`` is given.
-        epsilon: A fixed step size.
-        L: A fixed mean number of steps.
-        n_iter: Draws kept from each chain.
-        n_warmup: Transitions before those.
-        init: One starting point, or one for each chain; by default random within 2 of the origin.
-        seed: A whole number or NumPy generator.
-        fp_tol: The tolerance of an implicit step, in the metric's own units.
-        fp_max: The iterations after which an implicit step has failed.
-        chains: The number of chains, which advance together.
-        jitter: Randomise each trajectory's length and step. Without it a length near a period of
-            the target returns the chain to where it was.
-        adapt_delta: The acceptance that the step is tuned for; 0.85 unless given.
+    Parameters
+    ----------
+    target
+        The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+    metric
+        A fixed metric from a ``gdpar_geom_metric_*`` function, or ``"diagonal"`` or ``"dense"`` to
+        learn a constant one. The default is ``"diagonal"``, or the identity if ``epsilon`` is
+        given.
+    epsilon
+        A fixed step size.
+    L
+        A fixed mean number of steps.
+    n_iter
+        Draws kept from each chain.
+    n_warmup
+        Transitions before those.
+    init
+        One starting point, or one for each chain; by default random within 2 of the origin.
+    seed
+        A whole number or NumPy generator.
+    fp_tol
+        The tolerance of an implicit step, in the metric's own units.
+    fp_max
+        The iterations after which an implicit step has failed.
+    chains
+        The number of chains, which advance together.
+    jitter
+        Randomise each trajectory's length and step. Without it a length near a period of the target
+        returns the chain to where it was.
+    adapt_delta
+        The acceptance that the step is tuned for; 0.85 unless given.
     """
     target, generator = as_target(target), checks.generator(seed)
     epsilon, L = optional(positive, "epsilon", epsilon), optional(checks.count, "L", L)

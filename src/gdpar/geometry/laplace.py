@@ -147,17 +147,26 @@ def gdpar_geom_laplace(
 ) -> Laplace:
     """Approximate a target by a normal at its heaviest mode, and grade the approximation.
 
-    Args:
-        geom_target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
-        reference: Where the climb starts; the origin by default.
-        draws: How many draws of the approximation to return.
-        climb: False takes ``reference`` for the mode.
-        seed: A whole number or NumPy generator; None gives the same result each time.
-        fit_quality_draws: Draws with which to compare the approximation with the target.
-        eigen_floor_rel: The least eigenvalue of the curvature at unit diagonal, as a share of the
-            largest.
-        climb_steps: The most Newton steps after L-BFGS.
-        cond_warn: Warn if the condition number of the curvature is above this.
+    Parameters
+    ----------
+    geom_target
+        The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+    reference
+        Where the climb starts; the origin by default.
+    draws
+        How many draws of the approximation to return.
+    climb
+        False takes ``reference`` for the mode.
+    seed
+        A whole number or NumPy generator; None gives the same result each time.
+    fit_quality_draws
+        Draws with which to compare the approximation with the target.
+    eigen_floor_rel
+        The least eigenvalue of the curvature at unit diagonal, as a share of the largest.
+    climb_steps
+        The most Newton steps after L-BFGS.
+    cond_warn
+        Warn if the condition number of the curvature is above this.
     """
     target = as_target(geom_target, "geom_target")
     theta, kept = position("reference", reference, target.dim), checks.count("draws", draws, low=0)

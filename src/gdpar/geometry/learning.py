@@ -72,13 +72,19 @@ def gdpar_geom_fisher_simulator(
 ) -> SimulatedFisher:
     """A function θ → the mean outer product of the scores of data simulated at θ.
 
-    Args:
-        target: A target with ``simulate`` and ``score``.
-        n_sim: Data sets for each estimate; take several times the dimension.
-        seed: Every θ uses the same random numbers, from this seed.
-        floor: The least eigenvalue.
-        prior_curvature: θ → minus the Hessian of the log prior, to add. Without it, directions
-            that the data do not see take the target's own curvature.
+    Parameters
+    ----------
+    target
+        A target with ``simulate`` and ``score``.
+    n_sim
+        Data sets for each estimate; take several times the dimension.
+    seed
+        Every θ uses the same random numbers, from this seed.
+    floor
+        The least eigenvalue.
+    prior_curvature
+        θ → minus the Hessian of the log prior, to add. Without it, directions that the data do not
+        see take the target's own curvature.
     """
     target = as_target(target)
     if target.simulate is None or target.score is None:
@@ -111,9 +117,12 @@ def gdpar_geom_reservoir(
 ) -> Array:
     """Different positions (rows), thinned from four chains of `gdpar_geom_hmc`.
 
-    Args:
-        n_sites: How many.
-        target, metric, epsilon, L, n_warmup, init, seed: As for `gdpar_geom_hmc`.
+    Parameters
+    ----------
+    n_sites
+        How many.
+    target, metric, epsilon, L, n_warmup, init, seed
+        As for `gdpar_geom_hmc`.
     """
     n_sites = checks.count("n_sites", n_sites, high=MAX_SITES)
     n_iter = THINNING * math.ceil(n_sites / CHAINS)
@@ -163,16 +172,26 @@ def gdpar_geom_rmhmc_adaptive(
 ) -> AdaptiveSample:
     """Learn a `gdpar_geom_metric_gp_fisher` where the chains go, then freeze it and sample.
 
-    Args:
-        fisher: θ → the Fisher information; by default simulated from ``n_sim`` data sets.
-        n_sites_init: The size of the first reservoir.
-        max_rounds: The most rounds of exploring and adding sites.
-        batch: Draws from each chain in a round.
-        n_add: Sites added in the first round; each later round adds ``decay`` times as many.
-        novelty_tol: Learning ends when no draw of a round is this novel.
-        warmup_metric: The metric for the first reservoir; by default a learned diagonal one.
-        target, epsilon, L, n_iter, n_warmup, init, seed: As for `gdpar_geom_hmc`.
-        alpha, nugget, lengthscale: As for `gdpar_geom_metric_gp_fisher`.
+    Parameters
+    ----------
+    fisher
+        θ → the Fisher information; by default simulated from ``n_sim`` data sets.
+    n_sites_init
+        The size of the first reservoir.
+    max_rounds
+        The most rounds of exploring and adding sites.
+    batch
+        Draws from each chain in a round.
+    n_add
+        Sites added in the first round; each later round adds ``decay`` times as many.
+    novelty_tol
+        Learning ends when no draw of a round is this novel.
+    warmup_metric
+        The metric for the first reservoir; by default a learned diagonal one.
+    target, epsilon, L, n_iter, n_warmup, init, seed
+        As for `gdpar_geom_hmc`.
+    alpha, nugget, lengthscale
+        As for `gdpar_geom_metric_gp_fisher`.
     """
     target, generator = as_target(target), checks.generator(seed)
     n_sim, n_iter = checks.count("n_sim", n_sim), checks.count("n_iter", n_iter)

@@ -122,9 +122,12 @@ def _times(rows: Array, factor: Array) -> Array:
 def gdpar_geom_metric_euclidean(dim: int | None = None, M: Any = None) -> Euclidean:
     """A constant mass matrix. The best one is near the inverse of the target's covariance.
 
-    Args:
-        dim: The dimension, for the identity.
-        M: A symmetric positive-definite mass matrix, or a positive vector for its diagonal.
+    Parameters
+    ----------
+    dim
+        The dimension, for the identity.
+    M
+        A symmetric positive-definite mass matrix, or a positive vector for its diagonal.
     """
     if M is None:
         return Euclidean(np.ones(checks.count("dim", dim, high=MAX_DIM)))

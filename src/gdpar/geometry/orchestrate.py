@@ -100,24 +100,40 @@ def gdpar_geom_orchestrate(
 ) -> Orchestration:
     """Diagnose a target, then try samplers until one's draws meet the criteria.
 
-    Args:
-        target: Anything that `gdpar_geometry_diagnostic` takes.
-        geom_target: The target to sample, if it is not ``target`` at its full size.
-        fisher: θ → the Fisher information, for the curved levels. Otherwise they use SoftAbs.
-        reference: The chains start near this point; by default the origin.
-        level_map: Pathology → the level to try for it, in place of the usual one.
-        entry_level: The first level, whatever the diagnosis.
-        budget: Changes to `gdpar_geom_orchestrate_budget`.
-        criteria: Changes to `gdpar_geom_orchestrate_criteria`.
-        speed: Of the relativistic level; likewise ``rest_mass``.
-        n_grid: Sizes of the data for the pilots.
-        checkpoint_dir: Every finished run is saved here, and the same call resumes from them.
-        laplace_fallback: If no level resolves, attach a `gdpar_geom_laplace` with
-            ``laplace_draws`` draws.
-        seed: A whole number or NumPy generator.
-        verbose: Show progress.
-        alpha: Of SoftAbs, in whitened coordinates.
-        diagnostic: Further arguments of `gdpar_geometry_diagnostic`.
+    Parameters
+    ----------
+    target
+        Anything that `gdpar_geometry_diagnostic` takes.
+    geom_target
+        The target to sample, if it is not ``target`` at its full size.
+    fisher
+        θ → the Fisher information, for the curved levels. Otherwise they use SoftAbs.
+    reference
+        The chains start near this point; by default the origin.
+    level_map
+        Pathology → the level to try for it, in place of the usual one.
+    entry_level
+        The first level, whatever the diagnosis.
+    budget
+        Changes to `gdpar_geom_orchestrate_budget`.
+    criteria
+        Changes to `gdpar_geom_orchestrate_criteria`.
+    speed
+        Of the relativistic level; likewise ``rest_mass``.
+    n_grid
+        Sizes of the data for the pilots.
+    checkpoint_dir
+        Every finished run is saved here, and the same call resumes from them.
+    laplace_fallback
+        If no level resolves, attach a `gdpar_geom_laplace` with ``laplace_draws`` draws.
+    seed
+        A whole number or NumPy generator.
+    verbose
+        Show progress.
+    alpha
+        Of SoftAbs, in whitened coordinates.
+    diagnostic
+        Further arguments of `gdpar_geometry_diagnostic`.
     """
     call = dict(locals())
     fallback, verbose = (

@@ -180,15 +180,23 @@ def gdpar_geom_metric_riemannian(
 ) -> Riemannian:
     """A mass matrix that follows the local curvature, as a funnel needs.
 
-    Args:
-        target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
-        curvature: ``"fisher"``, or ``"softabs"`` for the smoothed absolute value of the Hessian.
-        fisher: θ → the Fisher information plus the prior's curvature.
-        dfisher: θ → its derivative in each coordinate. Otherwise differences are used.
-        alpha: SoftAbs never gives a mass below 1/alpha. The default suits coordinates of unit
-            scale; a large value walls the chain in wherever a curvature changes sign.
-        floor: The least eigenvalue of the mass.
-        fd_step: The step of finite differences.
+    Parameters
+    ----------
+    target
+        The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+    curvature
+        ``"fisher"``, or ``"softabs"`` for the smoothed absolute value of the Hessian.
+    fisher
+        θ → the Fisher information plus the prior's curvature.
+    dfisher
+        θ → its derivative in each coordinate. Otherwise differences are used.
+    alpha
+        SoftAbs never gives a mass below 1/alpha. The default suits coordinates of unit scale; a
+        large value walls the chain in wherever a curvature changes sign.
+    floor
+        The least eigenvalue of the mass.
+    fd_step
+        The step of finite differences.
     """
     target = as_target(target)
     field = read_mass(target, curvature, fisher, dfisher, alpha, floor, fd_step)
@@ -208,10 +216,14 @@ def gdpar_geom_metric_relativistic(
 ) -> Relativistic:
     """The metric of `gdpar_geom_metric_riemannian`, with a limit on speed.
 
-    Args:
-        target, curvature, fisher, dfisher, alpha, floor, fd_step: As for that function.
-        speed: The limit, in the metric's units. As it grows the mass tends to ``rest_mass``·M.
-        rest_mass: The mass of a slow chain, relative to M.
+    Parameters
+    ----------
+    target, curvature, fisher, dfisher, alpha, floor, fd_step
+        As for that function.
+    speed
+        The limit, in the metric's units. As it grows the mass tends to ``rest_mass``·M.
+    rest_mass
+        The mass of a slow chain, relative to M.
     """
     target = as_target(target)
     field = read_mass(target, curvature, fisher, dfisher, alpha, floor, fd_step)

@@ -70,13 +70,20 @@ def gdpar_geom_metric_subriemannian(
 ) -> SubRiemannian:
     """An integrator whose step is not limited by the stiff walls of a straight canyon.
 
-    Args:
-        target: The result of `gdpar_geom_target`, or an ``object`` that it accepts.
-        fisher: θ → the Fisher information. It is evaluated once, at ``reference``.
-        reference: A point on the canyon's floor, such as the mode; the origin by default.
-        tau: The eigenvalue above which a direction is a wall; by default the smallest.
-        softness: The width of that threshold, on the log scale.
-        floor: The least eigenvalue.
+    Parameters
+    ----------
+    target
+        The result of `gdpar_geom_target`, or an ``object`` that it accepts.
+    fisher
+        θ → the Fisher information. It is evaluated once, at ``reference``.
+    reference
+        A point on the canyon's floor, such as the mode; the origin by default.
+    tau
+        The eigenvalue above which a direction is a wall; by default the smallest.
+    softness
+        The width of that threshold, on the log scale.
+    floor
+        The least eigenvalue.
     """
     dim = as_target(target).dim
     centre, tau = position("reference", reference, dim), optional(positive, "tau", tau)

@@ -158,8 +158,10 @@ class SuiteEntry(Displayed):
 def gdpar_geometry_suite(which: str | Sequence[str] | None = None) -> dict[str, SuiteEntry]:
     """Targets whose geometry is known, by id.
 
-    Args:
-        which: The ids wanted, such as ``"G2_funnel"``; all eight by default.
+    Parameters
+    ----------
+    which
+        The ids wanted, such as ``"G2_funnel"``; all eight by default.
     """
     entries = [
         SuiteEntry("G0_isotropic", "Standard normal", _isotropic, None, 5),

@@ -140,19 +140,30 @@ def gdpar_geom_target(
 ) -> Target:
     """Wrap a log density on unconstrained coordinates θ for the geometric samplers.
 
-    Args:
-        object: Stan source text, a target such as a suite entry's ``make()``, or a dict that
-            holds the arguments below.
-        log_prob: θ → the log density, up to a constant; -inf where θ is impossible.
-        grad_log_prob: θ → its gradient.
-        dim: The length of θ.
-        hessian: θ → its matrix of second derivatives. Otherwise differences are used.
-        param_names: One name for each coordinate.
-        data: The data of the Stan program.
-        simulate: (θ, generator) → one data set, drawn with that NumPy generator.
-        score: (θ, data set) → the gradient of its log likelihood.
-        vectorized: The first three functions take points (n, dim) and return n results, so that
-            all chains advance in one call.
+    Parameters
+    ----------
+    object
+        Stan source text, a target such as a suite entry's ``make()``, or a dict that holds the
+        arguments below.
+    log_prob
+        θ → the log density, up to a constant; -inf where θ is impossible.
+    grad_log_prob
+        θ → its gradient.
+    dim
+        The length of θ.
+    hessian
+        θ → its matrix of second derivatives. Otherwise differences are used.
+    param_names
+        One name for each coordinate.
+    data
+        The data of the Stan program.
+    simulate
+        (θ, generator) → one data set, drawn with that NumPy generator.
+    score
+        (θ, data set) → the gradient of its log likelihood.
+    vectorized
+        The first three functions take points (n, dim) and return n results, so that all chains
+        advance in one call.
     """
     given = {name: value for name, value in locals().items() if value is not None}
     if isinstance(object, Mapping):

@@ -78,12 +78,18 @@ def gdpar_compare_paths(
 
     Both models are refitted without each fold, the networks from scratch.
 
-    Args:
-        simple: A fit with ``path="bayes"`` or ``"vcm"``.
-        hyper: A fit with ``path="hyper"``, of the same family and rows.
-        folds: The number of folds.
-        n_jobs: How many refits run at once; -1 uses every core. The result does not depend on it.
-        seed: A whole number or NumPy generator, to repeat the folds and the refits.
+    Parameters
+    ----------
+    simple
+        A fit with ``path="bayes"`` or ``"vcm"``.
+    hyper
+        A fit with ``path="hyper"``, of the same family and rows.
+    folds
+        The number of folds.
+    n_jobs
+        How many refits run at once; -1 uses every core. The result does not depend on it.
+    seed
+        A whole number or NumPy generator, to repeat the folds and the refits.
     """
     require_fit("simple", simple)
     if not isinstance(hyper, HyperFit):

@@ -36,12 +36,18 @@ def conformal(
     If the new rows are exchangeable with those of ``calibration``, a response lies inside with
     a probability of at least ``level``, on average over rows and calibration sets.
 
-    Args:
-        calibration: Rows with their outcomes that the fit has not seen.
-        newdata: The rows to predict.
-        level: The probability of the intervals. Each tail gets half of the rest.
-        coord: With several outcomes, the one to predict, by name or counted from 1.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    calibration
+        Rows with their outcomes that the fit has not seen.
+    newdata
+        The rows to predict.
+    level
+        The probability of the intervals. Each tail gets half of the rest.
+    coord
+        With several outcomes, the one to predict, by name or counted from 1.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     k, level, generator = coordinate(fit, coord), checks.level(level), checks.generator(seed)
     known = observed_rows(fit, as_table(calibration, "calibration"))

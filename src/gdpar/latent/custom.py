@@ -154,17 +154,27 @@ def tgmrf(
 ) -> Tgmrf:
     """A field z ~ N(mu(θ), Q(θ)⁻¹), for ``latents=``. θ is an array of unconstrained numbers.
 
-    Args:
-        Q: From θ to a sparse, symmetric precision. Where it is indefinite, θ has no density.
-        prior: From θ to its log density.
-        init: A starting θ: a sequence, or a dict that also names the elements.
-        mu: From θ to the mean; 0 by default.
-        graph: A sparse matrix with every cell that Q can fill, if some are 0 at ``init``.
-        bounds: ``(lower, upper)``, each like θ. They limit ``method="laplace"``, but not MCMC.
-        obs_idx: Each row's node, counted from 0: a column name, which new data can then have too,
-            or a vector. By default the rows are the nodes, in order.
-        name: Shown when the field is printed.
-        constraints: A matrix C of full row rank, for Cz = 0.
+    Parameters
+    ----------
+    Q
+        From θ to a sparse, symmetric precision. Where it is indefinite, θ has no density.
+    prior
+        From θ to its log density.
+    init
+        A starting θ: a sequence, or a dict that also names the elements.
+    mu
+        From θ to the mean; 0 by default.
+    graph
+        A sparse matrix with every cell that Q can fill, if some are 0 at ``init``.
+    bounds
+        ``(lower, upper)``, each like θ. They limit ``method="laplace"``, but not MCMC.
+    obs_idx
+        Each row's node, counted from 0: a column name, which new data can then have too, or a
+        vector. By default the rows are the nodes, in order.
+    name
+        Shown when the field is printed.
+    constraints
+        A matrix C of full row rank, for Cz = 0.
     """
     for argument, function in {"Q": Q, "prior": prior, "mu": Q if mu is None else mu}.items():
         if not callable(function):

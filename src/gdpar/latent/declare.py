@@ -76,10 +76,13 @@ def _declared(kind: str, index: Any, sigma_prior: Any, **options: Any) -> Latent
 def iid(index: str, *, sigma_prior: str | None = None) -> Latent:
     """Independent effects N(0, σ²): a second, nested or crossed grouping.
 
-    Args:
-        index: The column of levels.
-        sigma_prior: Such as ``"normal(0, 2)"``, taken literally. The default is
-            ``student_t(3, 0, 1)``, in units of the outcome's spread.
+    Parameters
+    ----------
+    index
+        The column of levels.
+    sigma_prior
+        Such as ``"normal(0, 2)"``, taken literally. The default is ``student_t(3, 0, 1)``, in units
+        of the outcome's spread.
     """
     return _declared("iid", index, sigma_prior)
 
@@ -87,10 +90,14 @@ def iid(index: str, *, sigma_prior: str | None = None) -> Latent:
 def ar1(time: str, by: str | None = None, *, sigma_prior: str | None = None) -> Latent:
     """A stationary autoregression with standard deviation σ and lag-one correlation ρ.
 
-    Args:
-        time: A column of numbers or dates on a regular grid. Gaps become unobserved nodes.
-        by: A column whose levels are independent series with the same σ and ρ.
-        sigma_prior: As for `iid`.
+    Parameters
+    ----------
+    time
+        A column of numbers or dates on a regular grid. Gaps become unobserved nodes.
+    by
+        A column whose levels are independent series with the same σ and ρ.
+    sigma_prior
+        As for `iid`.
     """
     if not isinstance(by, str | None):
         checks.reject("by", by, "the name of a column")
@@ -100,10 +107,14 @@ def ar1(time: str, by: str | None = None, *, sigma_prior: str | None = None) -> 
 def rw1(index: str, cyclic: bool = False, *, sigma_prior: str | None = None) -> Latent:
     """A random walk that sums to 0, scaled so that σ is a node's typical standard deviation.
 
-    Args:
-        index: A column of numbers or dates on a regular grid. Gaps become unobserved nodes.
-        cyclic: Let the first node follow the last.
-        sigma_prior: As for `iid`.
+    Parameters
+    ----------
+    index
+        A column of numbers or dates on a regular grid. Gaps become unobserved nodes.
+    cyclic
+        Let the first node follow the last.
+    sigma_prior
+        As for `iid`.
     """
     return _declared("rw1", index, sigma_prior, cyclic=checks.flag("cyclic", cyclic))
 
@@ -111,11 +122,15 @@ def rw1(index: str, cyclic: bool = False, *, sigma_prior: str | None = None) -> 
 def rw2(index: str, cyclic: bool = False, *, sigma_prior: str | None = None) -> Latent:
     """A smooth curve whose slope is a random walk, scaled like `rw1`.
 
-    Args:
-        index: A column of numbers on a regular grid. Unless ``cyclic``, the field has no linear
-            trend, and this column is added to the terms of a.
-        cyclic: Let the first node follow the last.
-        sigma_prior: As for `iid`.
+    Parameters
+    ----------
+    index
+        A column of numbers on a regular grid. Unless ``cyclic``, the field has no linear trend, and
+        this column is added to the terms of a.
+    cyclic
+        Let the first node follow the last.
+    sigma_prior
+        As for `iid`.
     """
     return _declared("rw2", index, sigma_prior, cyclic=checks.flag("cyclic", cyclic))
 
@@ -123,11 +138,15 @@ def rw2(index: str, cyclic: bool = False, *, sigma_prior: str | None = None) -> 
 def icar(index: str, graph: Any, *, sigma_prior: str | None = None) -> Latent:
     """Regions that resemble their neighbours. Each connected part sums to 0; islands are `iid`.
 
-    Args:
-        index: The column of regions.
-        graph: A dict from each region to its neighbours; or a symmetric matrix of 0 and 1, either
-            a data frame labelled by region or a dense or sparse array for regions counted from 0.
-        sigma_prior: As for `iid`.
+    Parameters
+    ----------
+    index
+        The column of regions.
+    graph
+        A dict from each region to its neighbours; or a symmetric matrix of 0 and 1, either a data
+        frame labelled by region or a dense or sparse array for regions counted from 0.
+    sigma_prior
+        As for `iid`.
     """
     return _declared("icar", index, sigma_prior, **_read_graph(graph))
 
@@ -135,10 +154,14 @@ def icar(index: str, graph: Any, *, sigma_prior: str | None = None) -> Latent:
 def bym2(index: str, graph: Any, *, sigma_prior: str | None = None) -> Latent:
     """The sum of an `icar` field, with the share φ of the variance σ², and an `iid` field.
 
-    Args:
-        index: The column of regions.
-        graph: As for `icar`.
-        sigma_prior: As for `iid`.
+    Parameters
+    ----------
+    index
+        The column of regions.
+    graph
+        As for `icar`.
+    sigma_prior
+        As for `iid`.
     """
     return _declared("bym2", index, sigma_prior, **_read_graph(graph))
 

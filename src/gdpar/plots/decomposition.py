@@ -45,13 +45,19 @@ def plot_decomposition(
 
     In the last panel the deviations are stacked from the reference, each to its own side.
 
-    Args:
-        newdata: The rows to explain; the training rows by default. Of more than 25, those
-            drawn are spread evenly over the ranks of θ_i.
-        slot: One of ``fit.prediction_names()``; the first by default.
-        level: The probability of the intervals.
-        seed: Repeats the references drawn for groups that the fit has not seen.
-        ax: Axes for each part of `decompose`, or a single one for the last panel alone.
+    Parameters
+    ----------
+    newdata
+        The rows to explain; the training rows by default. Of more than 25, those drawn are spread
+        evenly over the ranks of θ_i.
+    slot
+        One of ``fit.prediction_names()``; the first by default.
+    level
+        The probability of the intervals.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
+    ax
+        Axes for each part of `decompose`, or a single one for the last panel alone.
     """
     name, own = slot_named(fit, slot)
     data = fit.design.data if newdata is None else as_table(newdata, "newdata")

@@ -33,13 +33,20 @@ def plot_conditional_effects(
 ) -> Any:
     """The medians and intervals of `conditional_effects`, in a panel for each outcome or slot.
 
-    Args:
-        variable: The column on the horizontal axis.
-        by: A column whose values get a colour each. Of more than eight, only medians are drawn.
-        at: Other values: a list for ``variable`` or ``by``, one value for any other column.
-        type: What to predict, as in `predict`.
-        level: The probability of the intervals.
-        ax: Axes to draw on, one for each of ``fit.prediction_names(type)``.
+    Parameters
+    ----------
+    variable
+        The column on the horizontal axis.
+    by
+        A column whose values get a colour each. Of more than eight, only medians are drawn.
+    at
+        Other values: a list for ``variable`` or ``by``, one value for any other column.
+    type
+        What to predict, as in `predict`.
+    level
+        The probability of the intervals.
+    ax
+        Axes to draw on, one for each of ``fit.prediction_names(type)``.
     """
     table = conditional_effects(fit, variable, by, at=at, type=type, level=level)
     names = fit.prediction_names(type)

@@ -22,10 +22,14 @@ if TYPE_CHECKING:
 def plot_latent(fit: Fit, name: str | None = None, *, level: float = LEVEL, ax: Any = None) -> Any:
     """Each field in a panel: a band through time, or its nodes' intervals in order of their median.
 
-    Args:
-        name: One field, as for `latent`; all by default.
-        level: The probability of the bands and intervals.
-        ax: Axes to draw on, one for each field.
+    Parameters
+    ----------
+    name
+        One field, as for `latent`; all by default.
+    level
+        The probability of the bands and intervals.
+    ax
+        Axes to draw on, one for each field.
     """
     fields = named_fields(fit, name)
     tables = [latent(fit, key, level=level).iloc[:, -3:] for key in fields]

@@ -30,11 +30,15 @@ def plot_coefficients(
 ) -> Axes:
     """Posterior medians, with thick 50% intervals and thin ones of ``level``.
 
-    Args:
-        labels: Rows of the summary, or stems such as ``"a"``. By default the coefficients of
-            every term, or all parameters if the model has no terms.
-        level: The probability of the thin intervals.
-        ax: Axes to draw on.
+    Parameters
+    ----------
+    labels
+        Rows of the summary, or stems such as ``"a"``. By default the coefficients of every term, or
+        all parameters if the model has no terms.
+    level
+        The probability of the thin intervals.
+    ax
+        Axes to draw on.
     """
     if labels is None:
         shared = [p for p in fit.posterior.parameters if not p.is_local and not p.derived]
@@ -57,10 +61,14 @@ def plot_anchors(
 ) -> Axes:
     """Each group's reference θ, sorted, against the mean of the references.
 
-    Args:
-        slot: One of ``fit.prediction_names()``; the first by default.
-        level: The probability of the intervals.
-        ax: Axes to draw on.
+    Parameters
+    ----------
+    slot
+        One of ``fit.prediction_names()``; the first by default.
+    level
+        The probability of the intervals.
+    ax
+        Axes to draw on.
     """
     own, values = slot_named(fit, slot)[1], fit.posterior.values
     if own.anchors is None:
@@ -90,11 +98,16 @@ def plot_W(
     Without groups the data show the slope at one θ only, so that point alone is drawn. A basis
     that couples coordinates holds the others at their mean reference.
 
-    Args:
-        terms: Covariates of W; by default all.
-        slot: One of ``fit.prediction_names()``; the first by default.
-        level: The probability of the band.
-        ax: Axes to draw on, one for each covariate.
+    Parameters
+    ----------
+    terms
+        Covariates of W; by default all.
+    slot
+        One of ``fit.prediction_names()``; the first by default.
+    level
+        The probability of the band.
+    ax
+        Axes to draw on, one for each covariate.
     """
     own, model, values = slot_named(fit, slot)[1], fit.problem.model, fit.posterior.values
     if own.W is None:
@@ -141,10 +154,13 @@ def _cross(ax: Axes, theta: Array, slope: Array) -> None:
 def plot_trace(fit: Fit, labels: Labels = None, *, ax: Any = None) -> Any:
     """Each chain's draws in order, with any divergences marked in red.
 
-    Args:
-        labels: Rows of the summary, or stems such as ``"a"``. By default all, or of many the
-            twelve with the fewest effective draws.
-        ax: Axes to draw on, one for each parameter.
+    Parameters
+    ----------
+    labels
+        Rows of the summary, or stems such as ``"a"``. By default all, or of many the twelve with
+        the fewest effective draws.
+    ax
+        Axes to draw on, one for each parameter.
     """
     divergent = fit.posterior.run.stats.get("divergent", np.zeros((1, 1))).any(axis=0)
     drawn = _chain_panels(fit, labels, ax)
@@ -161,9 +177,12 @@ def plot_trace(fit: Fit, labels: Labels = None, *, ax: Any = None) -> Any:
 def plot_rank(fit: Fit, labels: Labels = None, *, ax: Any = None) -> Any:
     """Each chain's histogram of ranks among all draws. Chains that agree give flat ones.
 
-    Args:
-        labels: As for `plot_trace`.
-        ax: Axes to draw on, one for each parameter.
+    Parameters
+    ----------
+    labels
+        As for `plot_trace`.
+    ax
+        Axes to draw on, one for each parameter.
     """
     drawn = _chain_panels(fit, labels, ax)
     for panel, chains in drawn:

@@ -76,15 +76,22 @@ def pp_check(
 ) -> Axes:
     """Plot the outcome against replicates from the posterior. Rows count by their weights.
 
-    Args:
-        type: ``"dens_overlay"``, ``"ecdf_overlay"``, ``"hist"``, ``"stat"``, or ``"intervals"``,
-            which shows up to 100 rows across the range of predictions, or bins of 0/1 rows.
-        coord: An outcome, by name or counted from 1; needed when there are several.
-        ndraws: The number of replicates: by default 50 for an overlay, otherwise up to 500.
-        stat: For ``"stat"``: ``"mean"`` (the default), ``"sd"``, ``"median"``, ``"min"``,
-            ``"max"``, ``"zeros"`` (their share), or a function of the unweighted outcome vector.
-        seed: A whole number or NumPy generator, for the replicates.
-        ax: Axes to draw on.
+    Parameters
+    ----------
+    type
+        ``"dens_overlay"``, ``"ecdf_overlay"``, ``"hist"``, ``"stat"``, or ``"intervals"``, which
+        shows up to 100 rows across the range of predictions, or bins of 0/1 rows.
+    coord
+        An outcome, by name or counted from 1; needed when there are several.
+    ndraws
+        The number of replicates: by default 50 for an overlay, otherwise up to 500.
+    stat
+        For ``"stat"``: ``"mean"`` (the default), ``"sd"``, ``"median"``, ``"min"``, ``"max"``,
+        ``"zeros"`` (their share), or a function of the unweighted outcome vector.
+    seed
+        A whole number or NumPy generator, for the replicates.
+    ax
+        Axes to draw on.
     """
     checks.choice("type", type, [*_PLOTS, "stat"])
     if stat is not None and type != "stat":

@@ -25,8 +25,10 @@ def plot_dharma(dharma: Dharma, *, ax: Any = None) -> Any:
 
     Under a correct model the first follows the diagonal and the quartiles in the second are flat.
 
-    Args:
-        ax: Two axes to draw on.
+    Parameters
+    ----------
+    ax
+        Two axes to draw on.
     """
     left, right = axes = canvas.panels(ax, 2, (4.6, 4.2))
     residuals = dharma.scaled_residuals.to_numpy()

@@ -30,11 +30,16 @@ def plot_smooths(
 ) -> Any:
     """Each smooth's `curve` and band in a panel; for ``te``, a map hatched where the band holds 0.
 
-    Args:
-        terms: A name in ``fit.smooths``, or several; all by default.
-        level: The probability of the bands.
-        simultaneous: Draw bands that hold the whole curve.
-        ax: Axes to draw on, one for each term.
+    Parameters
+    ----------
+    terms
+        A name in ``fit.smooths``, or several; all by default.
+    level
+        The probability of the bands.
+    simultaneous
+        Draw bands that hold the whole curve.
+    ax
+        Axes to draw on, one for each term.
     """
     if terms is None:
         terms = list(smooths(fit).index) or ""

@@ -93,10 +93,13 @@ class Coefficients(Displayed):
     def format(self, level: str = "global", digits: int = 4) -> str:
         """The coefficients as text.
 
-        Args:
-            level: ``"global"`` shows the references, ``"coord"`` adds the mean of every other
-                coefficient, and ``"full"`` their quantiles too.
-            digits: Significant digits.
+        Parameters
+        ----------
+        level
+            ``"global"`` shows the references, ``"coord"`` adds the mean of every other coefficient,
+            and ``"full"`` their quantiles too.
+        digits
+            Significant digits.
         """
         return self._view(level, digits).text()
 

@@ -113,16 +113,23 @@ def curve(
 
     With a numeric ``by`` it is that variable's coefficient; otherwise it averages 0 over its rows.
 
-    Args:
-        term: A name in ``fit.smooths``, such as ``"s(z)"`` or ``"sigma.s(z, by=x)"``.
-        grid: Values of the smooth's variable, or for ``te`` a table with two columns. By
-            default, even steps across the range.
-        level: The probability of the band.
-        simultaneous: Widen the band until it holds the whole curve with that probability.
-        relative_to: ``"at_mean"`` or a value of the variable (a pair for ``te``), to subtract the
-            curve's height there.
-        intercept: Add the predictor's value where the other columns of a are 0. That makes
-            ``s(z)`` the β₀(z) of the model β₀(z) + β₁(z)·x.
+    Parameters
+    ----------
+    term
+        A name in ``fit.smooths``, such as ``"s(z)"`` or ``"sigma.s(z, by=x)"``.
+    grid
+        Values of the smooth's variable, or for ``te`` a table with two columns. By default, even
+        steps across the range.
+    level
+        The probability of the band.
+    simultaneous
+        Widen the band until it holds the whole curve with that probability.
+    relative_to
+        ``"at_mean"`` or a value of the variable (a pair for ``te``), to subtract the curve's height
+        there.
+    intercept
+        Add the predictor's value where the other columns of a are 0. That makes ``s(z)`` the β₀(z)
+        of the model β₀(z) + β₁(z)·x.
     """
     found, level = find_term(fit, term), checks.level(level)
     simultaneous = checks.flag("simultaneous", simultaneous)

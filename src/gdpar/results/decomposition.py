@@ -36,11 +36,16 @@ def decompose(
     is b(x)·θ_ref), ``W`` (which is (W(θ_ref) − W(anchor))·x) and ``offset`` that the slot has;
     its latent fields; and their sum, ``theta_i``. The statistics are mean, sd and three quantiles.
 
-    Args:
-        newdata: The rows to explain; the training rows by default.
-        slot: One of ``fit.prediction_names()``; the first by default.
-        level: The probability between the outer quantiles.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    newdata
+        The rows to explain; the training rows by default.
+    slot
+        One of ``fit.prediction_names()``; the first by default.
+    level
+        The probability between the outer quantiles.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     names, statistics = prediction_names(fit), Statistics(checks.level(level))
     chosen = 0 if slot is None else names.index(checks.choice("slot", slot, names))

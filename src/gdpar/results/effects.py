@@ -95,13 +95,20 @@ def slopes(
 ) -> pd.DataFrame:
     """The change of E[y] per unit of a numeric column, averaged over the rows with their weights.
 
-    Args:
-        variables: A column or a list of them; by default every numeric one in the model.
-        newdata: The rows to average over; the training rows by default.
-        by: A column within whose values to average separately.
-        type: What changes, as in `predict`.
-        level: The probability between the outer quantiles.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    variables
+        A column or a list of them; by default every numeric one in the model.
+    newdata
+        The rows to average over; the training rows by default.
+    by
+        A column within whose values to average separately.
+    type
+        What changes, as in `predict`.
+    level
+        The probability between the outer quantiles.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     design, statistics = fit.design, Statistics(checks.level(level))
     numeric = [name for name in design.variables if not scenarios.is_categorical(design, name)]
@@ -146,15 +153,23 @@ def contrasts(
 ) -> pd.DataFrame:
     """The average change of E[y] when every row's ``variable`` goes from one value to another.
 
-    Args:
-        variable: A column of the model.
-        values: The baseline, then the values to compare with it. By default the levels of a
-            factor, the two values of a binary column, or the quartiles of another number.
-        newdata: The rows to average over, with their weights; the training rows by default.
-        by: A column within whose values to average separately.
-        type: What changes, as in `predict`.
-        level: The probability between the outer quantiles.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    variable
+        A column of the model.
+    values
+        The baseline, then the values to compare with it. By default the levels of a factor, the two
+        values of a binary column, or the quartiles of another number.
+    newdata
+        The rows to average over, with their weights; the training rows by default.
+    by
+        A column within whose values to average separately.
+    type
+        What changes, as in `predict`.
+    level
+        The probability between the outer quantiles.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     design, statistics = fit.design, Statistics(checks.level(level))
     checks.choice("variable", variable, design.variables)
@@ -205,12 +220,18 @@ def conditional_effects(
     reference is the mean of the references. The result has a column for ``variable``, one for
     ``by``, ``output`` if several things are predicted, then mean, sd and three quantiles.
 
-    Args:
-        variable: A column of the model: its levels, or 50 points over its range.
-        by: A second column: its levels, or its 10%, 50% and 90% quantiles.
-        at: Other values: a list for ``variable`` or ``by``, one value for any other column.
-        type: What to predict, as in `predict`.
-        level: The probability between the outer quantiles.
+    Parameters
+    ----------
+    variable
+        A column of the model: its levels, or 50 points over its range.
+    by
+        A second column: its levels, or its 10%, 50% and 90% quantiles.
+    at
+        Other values: a list for ``variable`` or ``by``, one value for any other column.
+    type
+        What to predict, as in `predict`.
+    level
+        The probability between the outer quantiles.
     """
     design, statistics = fit.design, Statistics(checks.level(level))
     names, compute = prediction_names(fit, type), quantity(fit, type)

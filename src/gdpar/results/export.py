@@ -30,10 +30,14 @@ def to_arviz(
 ) -> Any:
     """The fit as an ``InferenceData`` (ArviZ 0.x) or an ``xarray.DataTree`` (ArviZ 1.x).
 
-    Args:
-        log_likelihood: Add each row's log likelihood in each draw, which ``az.loo`` needs.
-        posterior_predictive: Add a replicate of the outcome for each draw.
-        seed: A whole number or NumPy generator, for the replicates.
+    Parameters
+    ----------
+    log_likelihood
+        Add each row's log likelihood in each draw, which ``az.loo`` needs.
+    posterior_predictive
+        Add a replicate of the outcome for each draw.
+    seed
+        A whole number or NumPy generator, for the replicates.
     """
     wants_density = checks.flag("log_likelihood", log_likelihood)
     wants_replicates = checks.flag("posterior_predictive", posterior_predictive)

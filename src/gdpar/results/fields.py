@@ -29,9 +29,12 @@ def named_fields(fit: Fit, name: str | None) -> dict[str, Field]:
 def latent(fit: Fit, name: str | None = None, *, level: float = LEVEL) -> pd.DataFrame:
     """Each node of a latent field, on the link scale: its mean, sd and three quantiles.
 
-    Args:
-        name: As in ``latent(name)``, after any prefix of its slot; needed if there are several.
-        level: The probability between the outer quantiles.
+    Parameters
+    ----------
+    name
+        As in ``latent(name)``, after any prefix of its slot; needed if there are several.
+    level
+        The probability between the outer quantiles.
     """
     (field, *others) = (found := named_fields(fit, name)).values()
     if others:

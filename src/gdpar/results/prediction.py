@@ -65,19 +65,26 @@ def predict(
 ) -> Any:
     """The posterior of each row's predictor, mean outcome or family parameters.
 
-    Args:
-        newdata: The rows to predict; the training rows by default.
-        type: ``"theta_i"`` or ``"linear_predictor"`` for eta of each modelled slot,
-            ``"response"`` for E[y] of each outcome, ``"parameters"`` for every slot on its
-            natural scale.
-        summary: ``"draws"`` for an array (draws, rows); ``"mean_se"`` or ``"quantiles"`` for a
-            data frame with the rows' index. Several slots or outcomes add a last axis, or an
-            outer level of columns, named by `prediction_names`.
-        level: The probability between the outer quantiles, 0.9 unless given. With
-            ``"mean_se"`` it adds the quantiles.
-        ndraws: Use at most this many draws, spread evenly over the chains.
-        trials: For a binomial response: a column name, vector or number; the fit's by default.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    newdata
+        The rows to predict; the training rows by default.
+    type
+        ``"theta_i"`` or ``"linear_predictor"`` for eta of each modelled slot, ``"response"`` for
+        E[y] of each outcome, ``"parameters"`` for every slot on its natural scale.
+    summary
+        ``"draws"`` for an array (draws, rows); ``"mean_se"`` or ``"quantiles"`` for a data frame
+        with the rows' index. Several slots or outcomes add a last axis, or an outer level of
+        columns, named by `prediction_names`.
+    level
+        The probability between the outer quantiles, 0.9 unless given. With ``"mean_se"`` it adds
+        the quantiles.
+    ndraws
+        Use at most this many draws, spread evenly over the chains.
+    trials
+        For a binomial response: a column name, vector or number; the fit's by default.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     names, compute = prediction_names(fit, type), quantity(fit, type)
     checks.choice("summary", summary, ("draws", "mean_se", "quantiles"))
@@ -107,13 +114,19 @@ def log_lik(
 ) -> Array:
     """Each row's log density times its weight: (draws, rows), or (draws, rows, p) if p > 1.
 
-    Args:
-        newdata: Rows with their outcomes; the training rows by default.
-        ndraws: Use at most this many draws, spread evenly over the chains.
-        weights: A column name, vector or number. By default the fit's column, where the rows
-            have it, and otherwise 1.
-        trials: Likewise, for the binomial family.
-        seed: Repeats the references drawn for groups that the fit has not seen.
+    Parameters
+    ----------
+    newdata
+        Rows with their outcomes; the training rows by default.
+    ndraws
+        Use at most this many draws, spread evenly over the chains.
+    weights
+        A column name, vector or number. By default the fit's column, where the rows have it, and
+        otherwise 1.
+    trials
+        Likewise, for the binomial family.
+    seed
+        Repeats the references drawn for groups that the fit has not seen.
     """
     rows = observed_rows(fit, newdata, weights, trials)
     predictive = Predictive.of(fit, rows, seed, ndraws)
@@ -140,12 +153,18 @@ def gdpar_posterior_predict(
 ) -> Array:
     """Outcomes simulated from the posterior: (draws, rows), or (draws, rows, p) if p > 1.
 
-    Args:
-        object: A fit.
-        ndraws: Use at most this many draws, spread evenly over the chains; all by default.
-        newdata: The rows to simulate; the training rows by default.
-        trials: For the binomial family: a column name, vector or number; the fit's by default.
-        seed: A whole number or NumPy generator, to repeat the simulation.
+    Parameters
+    ----------
+    object
+        A fit.
+    ndraws
+        Use at most this many draws, spread evenly over the chains; all by default.
+    newdata
+        The rows to simulate; the training rows by default.
+    trials
+        For the binomial family: a column name, vector or number; the fit's by default.
+    seed
+        A whole number or NumPy generator, to repeat the simulation.
     """
     require_fit("object", object)
     generator = checks.generator(seed)

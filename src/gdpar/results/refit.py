@@ -81,12 +81,16 @@ def _check_vectors(fit: Fit, data: Any, changes: Mapping[str, Any]) -> None:
 def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> Fit:
     """Fit again with some arguments changed. This fit stays as it is.
 
-    Args:
-        formula: A new formula.
-        data: New data. A fit keeps only the rows and columns that it used, so a formula that
-            reads other columns needs this. With other rows, give again any weights or trials
-            that were a plain vector.
-        changes: Any other arguments of the function that made the fit.
+    Parameters
+    ----------
+    formula
+        A new formula.
+    data
+        New data. A fit keeps only the rows and columns that it used, so a formula that reads other
+        columns needs this. With other rows, give again any weights or trials that were a plain
+        vector.
+    changes
+        Any other arguments of the function that made the fit.
     """
     estimator = fit._estimator()
     known = signature(estimator).parameters
@@ -122,13 +126,20 @@ def gdpar_prior_predict(
 ) -> Array:
     """Outcomes simulated from the prior: (draws, rows), or (draws, rows, p) if p > 1.
 
-    Args:
-        formula: As for `gdpar`; or a fit, whose model and data are then used.
-        data: As for `gdpar`. The outcome is needed, since default priors follow its scale.
-        newdata: The rows to simulate; those of ``data`` by default.
-        ndraws: The number of draws.
-        seed: A whole number or NumPy generator, to repeat the simulation.
-        model: The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
+    Parameters
+    ----------
+    formula
+        As for `gdpar`; or a fit, whose model and data are then used.
+    data
+        As for `gdpar`. The outcome is needed, since default priors follow its scale.
+    newdata
+        The rows to simulate; those of ``data`` by default.
+    ndraws
+        The number of draws.
+    seed
+        A whole number or NumPy generator, to repeat the simulation.
+    model
+        The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
     """
     from gdpar.fitting import gdpar
     from gdpar.results.fit import Fit

@@ -128,13 +128,20 @@ def amm_spec(
 ) -> AmmSpec:
     """Declare the deviation a(x) + b(x)·θ + W(θ)·x from the reference θ.
 
-    Args:
-        a: The additive terms, a one-sided formula such as ``"~ x1 + x2"``; for p = 1.
-        b: The terms that multiply θ; for p = 1.
-        W: A basis from :func:`W_basis`, common to all coordinates.
-        x_vars: W's covariates. By default, the right-hand side of the model's formula.
-        p: The number of outcome coordinates.
-        dims: For p > 1, the result of :func:`dimwise`, or p records ``{"a": ..., "b": ...}``.
+    Parameters
+    ----------
+    a
+        The additive terms, a one-sided formula such as ``"~ x1 + x2"``; for p = 1.
+    b
+        The terms that multiply θ; for p = 1.
+    W
+        A basis from :func:`W_basis`, common to all coordinates.
+    x_vars
+        W's covariates. By default, the right-hand side of the model's formula.
+    p
+        The number of outcome coordinates.
+    dims
+        For p > 1, the result of :func:`dimwise`, or p records ``{"a": ..., "b": ...}``.
     """
     p = checks.count("p", p, high=MAX_COORDINATES)
     W, x_vars = check_basis("W", W), check_x_vars(x_vars)

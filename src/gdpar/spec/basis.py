@@ -196,17 +196,26 @@ def W_basis(
 ) -> WBasis:
     """Declare how the slopes of W's covariates may depend on the reference θ.
 
-    Args:
-        type: ``"polynomial"`` (θ, θ², ...), ``"bspline"`` or ``"user"``.
-        degree: 1 by default for a polynomial, 3 for a B-spline.
-        knots: A B-spline's interior knots, on the link scale.
-        df: In place of ``knots``, the number of B-spline functions; knots are evenly spaced.
-        boundary_knots: ``(low, high)``, needed to fit a B-spline. W is constant beyond them.
-        basis_fn: Maps the vector θ to the basis's values, by arithmetic, indexing and NumPy
-            functions. It is called once, on symbols.
-        dim: How many values ``basis_fn`` returns; checked when given.
-        p: The number of outcome coordinates. With it, ``basis_fn`` receives all of them;
-            without it, each coordinate applies the basis to its own θ.
+    Parameters
+    ----------
+    type
+        ``"polynomial"`` (θ, θ², ...), ``"bspline"`` or ``"user"``.
+    degree
+        1 by default for a polynomial, 3 for a B-spline.
+    knots
+        A B-spline's interior knots, on the link scale.
+    df
+        In place of ``knots``, the number of B-spline functions; knots are evenly spaced.
+    boundary_knots
+        ``(low, high)``, needed to fit a B-spline. W is constant beyond them.
+    basis_fn
+        Maps the vector θ to the basis's values, by arithmetic, indexing and NumPy functions. It is
+        called once, on symbols.
+    dim
+        How many values ``basis_fn`` returns; checked when given.
+    p
+        The number of outcome coordinates. With it, ``basis_fn`` receives all of them; without it,
+        each coordinate applies the basis to its own θ.
     """
     state = {"degree": degree, "knots": knots, "df": df, "boundary_knots": boundary_knots}
     functions = None

@@ -50,10 +50,13 @@ class FormulaSet:
 def gdpar_formula_set(*unnamed: Any, **formulas: str) -> FormulaSet:
     """Give each modelled slot its formula: ``mu="y ~ a(x)", sigma="~ a(z)"``.
 
-    Args:
-        unnamed: Refused, since every argument is named for its slot.
-        formulas: The first has the outcome on its left, and the others are one-sided. A slot that
-            is left out is a constant.
+    Parameters
+    ----------
+    unnamed
+        Refused, since every argument is named for its slot.
+    formulas
+        The first has the outcome on its left, and the others are one-sided. A slot that is left out
+        is a constant.
     """
     if unnamed or not formulas:
         raise GdparInputError(
@@ -75,10 +78,12 @@ def gdpar_formula_set(*unnamed: Any, **formulas: str) -> FormulaSet:
 def gdpar_bf(*formulas: str, **named: str) -> FormulaSet:
     """Build a formula set from two-sided formulas: ``gdpar_bf("y ~ a(x)", "sigma ~ a(z)")``.
 
-    Args:
-        formulas: The first names the outcome and models ``mu``. Each later one has its slot on
-            the left.
-        named: Formulas by slot. If the first formula is among them, it models that slot.
+    Parameters
+    ----------
+    formulas
+        The first names the outcome and models ``mu``. Each later one has its slot on the left.
+    named
+        Formulas by slot. If the first formula is among them, it models that slot.
     """
     given = [*((None, text) for text in formulas), *named.items()]
     if not given:

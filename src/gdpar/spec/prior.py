@@ -141,20 +141,30 @@ def gdpar_prior(
 
     Priors of positive parameters are truncated at zero.
 
-    Args:
-        theta_ref: The reference on the link scale, or with groups the mean of the references.
-            Default ``normal(0, 2.5)``.
-        sigma_theta_ref: The spread of the groups' references. Default ``student_t(3, 0, 1)``.
-        sigma_a: The scale of the additive coefficients. Default ``student_t(3, 0, 1)``.
-        sigma_b: The scale of the multiplicative coefficients. Default ``student_t(3, 0, 1)``.
-        sigma_W: The scale of the coefficients of W. Default ``student_t(3, 0, 1)``.
-        sigma_y: A constant residual scale. Default ``student_t(3, 0, 2.5)``.
-        phi: A constant negative binomial dispersion. Default ``gamma(2, 0.1)``.
-        priors_by_kind: Priors for the reference of each kind of family parameter, on the scale
-            that the kind names: ``mu``, ``logit_p``, ``log_sigma``, ``log_phi``, ``log_shape``,
-            ``log_nu``, ``logit_pi`` or ``power_p``.
-        autoscale: Centre and scale the defaults from the data, so that the answer does not depend
-            on their units. ``False`` takes them literally, as R's gdpar does.
+    Parameters
+    ----------
+    theta_ref
+        The reference on the link scale, or with groups the mean of the references. Default
+        ``normal(0, 2.5)``.
+    sigma_theta_ref
+        The spread of the groups' references. Default ``student_t(3, 0, 1)``.
+    sigma_a
+        The scale of the additive coefficients. Default ``student_t(3, 0, 1)``.
+    sigma_b
+        The scale of the multiplicative coefficients. Default ``student_t(3, 0, 1)``.
+    sigma_W
+        The scale of the coefficients of W. Default ``student_t(3, 0, 1)``.
+    sigma_y
+        A constant residual scale. Default ``student_t(3, 0, 2.5)``.
+    phi
+        A constant negative binomial dispersion. Default ``gamma(2, 0.1)``.
+    priors_by_kind
+        Priors for the reference of each kind of family parameter, on the scale that the kind names:
+        ``mu``, ``logit_p``, ``log_sigma``, ``log_phi``, ``log_shape``, ``log_nu``, ``logit_pi`` or
+        ``power_p``.
+    autoscale
+        Centre and scale the defaults from the data, so that the answer does not depend on their
+        units. ``False`` takes them literally, as R's gdpar does.
     """
     texts = (theta_ref, sigma_theta_ref, sigma_a, sigma_b, sigma_W, sigma_y, phi)
     written = {

@@ -72,12 +72,18 @@ def resolve_model(
 ) -> ModelSpec:
     """Check the arguments of ``gdpar()`` that declare the model, and bring them to one form.
 
-    Args:
-        slots_of: Given p, the slot names of each coordinate's family, in order.
-        columns: The data's column names.
-        exclude: Columns that a dot leaves out, besides those of the outcomes and offsets.
-        width: How many values each cell of a column holds.
-        left: Outcomes to use in place of those that the formula lists.
+    Parameters
+    ----------
+    slots_of
+        Given p, the slot names of each coordinate's family, in order.
+    columns
+        The data's column names.
+    exclude
+        Columns that a dot leaves out, besides those of the outcomes and offsets.
+    width
+        How many values each cell of a column holds.
+    left
+        Outcomes to use in place of those that the formula lists.
     """
     formulas, data = _formulas(formula), _Columns(dict.fromkeys(columns), width)
     head = next(iter(formulas.values()))

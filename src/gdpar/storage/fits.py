@@ -48,8 +48,10 @@ def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
 def load_fit(path: str | os.PathLike[str]) -> Fit:
     """Read the fit that `Fit.save` wrote. Nothing in the file is run as code.
 
-    Args:
-        path: The file's name.
+    Parameters
+    ----------
+    path
+        The file's name.
     """
     with read_archive(path) as (content, arrays):
         cls = getattr(gdpar, content["class"]) if content["class"] in gdpar.__all__ else None

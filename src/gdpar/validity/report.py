@@ -89,16 +89,26 @@ def gdpar_validity(
     HOM asks for no hidden subpopulations, REG for one regime over time, and CLOS that the most
     deviant rows belong to that regime. A row of weight 2 counts as two rows.
 
-    Args:
-        fit: A fit of any path.
-        time: Each row's time, as numbers, dates or a column name. REG needs it.
-        tail: The share of the rows, by the size of their deviation, that CLOS calls extreme.
-        alpha: A p-value up to this is a caution, and one up to a fifth of it a failure.
-        n_sim: Simulations for each p-value; at least 10/alpha − 1, so that a test can fail.
-        block: For REG under serial dependence: how many consecutive rows depend on each other.
-        seed: A whole number or NumPy generator, to repeat the result.
-        data: The fit's table, needed only to look up a ``time`` that the model does not use.
-        coord: With several outcomes, the one to test, by name or counted from 1.
+    Parameters
+    ----------
+    fit
+        A fit of any path.
+    time
+        Each row's time, as numbers, dates or a column name. REG needs it.
+    tail
+        The share of the rows, by the size of their deviation, that CLOS calls extreme.
+    alpha
+        A p-value up to this is a caution, and one up to a fifth of it a failure.
+    n_sim
+        Simulations for each p-value; at least 10/alpha − 1, so that a test can fail.
+    block
+        For REG under serial dependence: how many consecutive rows depend on each other.
+    seed
+        A whole number or NumPy generator, to repeat the result.
+    data
+        The fit's table, needed only to look up a ``time`` that the model does not use.
+    coord
+        With several outcomes, the one to test, by name or counted from 1.
     """
     require_fit("fit", fit)
     if fit.design.nodes:
