@@ -33,6 +33,7 @@ nav:
   - Start:
       - Overview: index.md
       - A first fit: getting-started.md
+      - Examples: examples.md
       - Coming from R: coming-from-r.md
   - Write a model:
       - The model: model.md

@@ -13,8 +13,6 @@ import gdpar
 ROOT = Path(__file__).parents[1]
 HOOK = runpy.run_path(str(ROOT / "docs" / "reference.py"))
 R_ARGUMENTS = json.loads((ROOT / "tests" / "data" / "r_signatures.json").read_text("utf-8"))
-# Functions that take R's arguments as keywords, and hand each to one of these.
-FORWARDS = {"gdpar_geom_fit": ("gdpar", "gdpar_geom_orchestrate")}
 DATA_COMES_SECOND = ("gdpar", "gdpar_eb", "gdpar_geom_fit")
 
 EXPORTS = {name: getattr(gdpar, name) for name in gdpar.__all__}
@@ -34,8 +32,7 @@ def page(name):
 @pytest.mark.parametrize("name", R_ARGUMENTS)
 def test_function_takes_the_arguments_of_r(name):
     wanted = [argument for argument in R_ARGUMENTS[name] if argument != "..."]
-    takers = (name, *FORWARDS.get(name, ()))
-    ours = [p for taker in takers for p in inspect.signature(EXPORTS[taker]).parameters]
+    ours = list(inspect.signature(EXPORTS[name]).parameters)
     assert set(wanted) <= set(ours)
     if name not in DATA_COMES_SECOND:
         assert ours[: len(wanted)] == wanted

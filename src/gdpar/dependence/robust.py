@@ -169,10 +169,34 @@ def gdpar_spatial_dependence_robust(
         ``"tiled"`` draws the cells of a grid, and ``"moving"`` overlapping boxes.
     random_origin
         Shift the grid of tiles at random in each resample.
-    object, data, residual_type, randomize_seed, B, level
+    object
         As for `gdpar_dependence_robust`.
-    seed, iter_warmup, iter_sampling, chains, verbose, refit, n_jobs, sampling
-        Likewise.
+    data
+        As for `gdpar_dependence_robust`.
+    residual_type
+        As for `gdpar_dependence_robust`.
+    randomize_seed
+        As for `gdpar_dependence_robust`.
+    B
+        As for `gdpar_dependence_robust`.
+    level
+        As for `gdpar_dependence_robust`.
+    seed
+        As for `gdpar_dependence_robust`.
+    iter_warmup
+        As for `gdpar_dependence_robust`.
+    iter_sampling
+        As for `gdpar_dependence_robust`.
+    chains
+        As for `gdpar_dependence_robust`.
+    verbose
+        As for `gdpar_dependence_robust`.
+    refit
+        As for `gdpar_dependence_robust`.
+    n_jobs
+        As for `gdpar_dependence_robust`.
+    sampling
+        As for `gdpar_dependence_robust`.
     """
     call = dict(locals())
     bootstrap = Bootstrap.read(call)

@@ -291,12 +291,60 @@ def gdpar_geom_fit(
 ) -> GeometryFit:
     """Build a model as `gdpar` does, and sample it with `gdpar_geom_orchestrate`.
 
-    The arguments up to ``group`` are those of `gdpar`, and the rest those of the orchestrator.
-
     Parameters
     ----------
+    formula
+        As for `gdpar`.
+    data
+        As for `gdpar`.
+    family
+        As for `gdpar`.
+    amm
+        As for `gdpar`.
+    W
+        As for `gdpar`.
+    prior
+        As for `gdpar`.
+    anchor
+        As for `gdpar`.
+    group
+        As for `gdpar`.
+    skip_id_check
+        As for `gdpar`.
+    id_check_rigor
+        As for `gdpar`.
+    parametrization
+        As for `gdpar`.
+    parametrization_a
+        As for `gdpar`.
+    parametrization_W
+        As for `gdpar`.
     fisher
         z → the Fisher information; by default it is derived from the family.
+    budget
+        As for `gdpar_geom_orchestrate`.
+    criteria
+        As for `gdpar_geom_orchestrate`.
+    entry_level
+        As for `gdpar_geom_orchestrate`.
+    level_map
+        As for `gdpar_geom_orchestrate`.
+    reference
+        As for `gdpar_geom_orchestrate`.
+    speed
+        As for `gdpar_geom_orchestrate`.
+    rest_mass
+        As for `gdpar_geom_orchestrate`.
+    n_grid
+        As for `gdpar_geom_orchestrate`.
+    seed
+        As for `gdpar_geom_orchestrate`.
+    verbose
+        As for `gdpar_geom_orchestrate`.
+    laplace_fallback
+        As for `gdpar_geom_orchestrate`.
+    laplace_draws
+        As for `gdpar_geom_orchestrate`.
     more
         Other model arguments of `gdpar`, such as ``weights`` and ``trials``; the orchestrator's
         ``checkpoint_dir`` and ``alpha``; and the settings of its pilots.

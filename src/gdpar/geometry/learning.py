@@ -121,7 +121,19 @@ def gdpar_geom_reservoir(
     ----------
     n_sites
         How many.
-    target, metric, epsilon, L, n_warmup, init, seed
+    target
+        As for `gdpar_geom_hmc`.
+    metric
+        As for `gdpar_geom_hmc`.
+    epsilon
+        As for `gdpar_geom_hmc`.
+    L
+        As for `gdpar_geom_hmc`.
+    n_warmup
+        As for `gdpar_geom_hmc`.
+    init
+        As for `gdpar_geom_hmc`.
+    seed
         As for `gdpar_geom_hmc`.
     """
     n_sites = checks.count("n_sites", n_sites, high=MAX_SITES)
@@ -188,9 +200,25 @@ def gdpar_geom_rmhmc_adaptive(
         Learning ends when no draw of a round is this novel.
     warmup_metric
         The metric for the first reservoir; by default a learned diagonal one.
-    target, epsilon, L, n_iter, n_warmup, init, seed
+    target
         As for `gdpar_geom_hmc`.
-    alpha, nugget, lengthscale
+    epsilon
+        As for `gdpar_geom_hmc`.
+    L
+        As for `gdpar_geom_hmc`.
+    n_iter
+        As for `gdpar_geom_hmc`.
+    n_warmup
+        As for `gdpar_geom_hmc`.
+    init
+        As for `gdpar_geom_hmc`.
+    seed
+        As for `gdpar_geom_hmc`.
+    alpha
+        As for `gdpar_geom_metric_gp_fisher`.
+    nugget
+        As for `gdpar_geom_metric_gp_fisher`.
+    lengthscale
         As for `gdpar_geom_metric_gp_fisher`.
     """
     target, generator = as_target(target), checks.generator(seed)

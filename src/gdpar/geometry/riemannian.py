@@ -218,7 +218,19 @@ def gdpar_geom_metric_relativistic(
 
     Parameters
     ----------
-    target, curvature, fisher, dfisher, alpha, floor, fd_step
+    target
+        As for that function.
+    curvature
+        As for that function.
+    fisher
+        As for that function.
+    dfisher
+        As for that function.
+    alpha
+        As for that function.
+    floor
+        As for that function.
+    fd_step
         As for that function.
     speed
         The limit, in the metric's units. As it grows the mass tends to ``rest_mass``·M.
