@@ -15,8 +15,8 @@ import numpy as np
 
 import gdpar
 from gdpar.backends.base import Nuts, Program, build
-from gdpar.checking.convergence import diagnose
-from gdpar.checking.mixing import mixing
+from gdpar.inference.convergence import diagnose
+from gdpar.inference.mixing import mixing
 
 
 def timed(function, *arguments, **more):

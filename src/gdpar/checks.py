@@ -1,13 +1,14 @@
 """Validators for arguments. Each returns the clean value or raises an input error."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
+from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
 
 
@@ -54,21 +55,59 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
-def settings(name: str, given: Any, defaults: Mapping[str, Any], example: str) -> dict[str, Any]:
-    """``defaults``, updated by the dict ``given``. Its values are still to be checked."""
-    if given is not None and not isinstance(given, Mapping):
-        reject(name, given, f"a dict such as {example}")
-    for key in given or ():
-        if key not in defaults:
-            hint = suggestion(str(key), defaults) or f" It takes {', '.join(defaults)}."
-            raise GdparInputError(f"`{name}` has no setting {key!r}.{hint}", argument=name)
-    return {**defaults, **(given or {})}
-
-
-def above(name: str, value: Any, low: float) -> float:
+def above(name: str, value: Any, low: float = 0) -> float:
     if number(name, value) <= low:
         reject(name, value, f"a number above {low}")
     return float(value)
+
+
+def optional(check: Callable[..., Any], name: str, value: Any, *bounds: Any) -> Any:
+    return None if value is None else check(name, value, *bounds)
+
+
+def function(name: str, value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        reject(name, value, "a function")
+    return value
+
+
+def numbers(name: str, value: Any, expected: str, fits: Callable[[Array], Any]) -> Array:
+    """A copy of ``value`` as finite floats that pass the test ``fits``."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        reject(name, value, expected)
+    if not (array.size and np.isfinite(array).all() and fits(array)):
+        reject(name, value, expected)
+    return array
+
+
+def known_keys(name: str, given: Any, known: Collection[str]) -> dict[str, Any]:
+    """``given``, a mapping or None, as a dict whose keys are all ``known``."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        reject(name, given, "a dict")
+    for key in given:
+        if key not in known:
+            hint = suggestion(str(key), known) or f" It takes {', '.join(known)}."
+            raise GdparInputError(f"`{name}` has no entry {key!r}.{hint}", argument=name)
+    return dict(given)
+
+
+def arguments(caller: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The further keyword arguments ``given`` to ``caller``, which must all be ``known``."""
+    for name in given:
+        if name not in known:
+            message = f"{caller} has no argument `{name}`.{suggestion(name, known)}"
+            raise GdparInputError(message, argument=name)
+    return dict(given)
+
+
+def jobs(name: str, value: Any) -> int | None:
+    if value is not None and count(name, value, low=-1) == 0:
+        reject(name, value, "a number of processes, or -1 for one on each core")
+    return value and int(value)
 
 
 def generator(seed: Any, name: str = "seed") -> np.random.Generator:
@@ -76,6 +115,13 @@ def generator(seed: Any, name: str = "seed") -> np.random.Generator:
     if seed is None or isinstance(seed, np.random.Generator):
         return np.random.default_rng(seed)
     return np.random.default_rng(count(name, seed, low=0))
+
+
+def whole_seed(seed: Any) -> int:
+    """A seed that can be recorded, and that repeats the run."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(generator(seed).integers(2**31))
+    return count("seed", seed, low=0)
 
 
 def suggestion(word: str, known: Collection[str]) -> str:

@@ -6,15 +6,15 @@ from typing import Any
 
 from gdpar import checks, limits
 from gdpar.arrays import Seed
-from gdpar.checking.information import information_warnings
-from gdpar.composition.callback import replay
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.fit import Fit
+from gdpar.inference.callback import replay
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import sample
 from gdpar.inference.settings import read_settings
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import prepare
-from gdpar.results.fit import Fit
+from gdpar.results.information import information_warnings
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import WBasis
 from gdpar.spec.formula_set import FormulaSet
@@ -169,8 +169,7 @@ def gdpar(
     """
     call = dict(locals())
     del call["data"], call["callback"]  # a fit holds no code, so that it can be saved
-    if callback is not None and not callable(callback):
-        checks.reject("callback", callback, "a function of one draw")
+    checks.optional(checks.function, "callback", callback)
     checks.choice("path", path, PATH_ARGUMENTS)
     _refuse_other_paths(call | {"callback": callback})
     if path == "hyper":
@@ -208,10 +207,15 @@ def gdpar(
     return Fit(call, problem, sampled, shrinkage, tuple(map(str, found)))
 
 
+DEFAULTS = {
+    name: p.default for name, p in signature(gdpar).parameters.items() if p.kind == p.KEYWORD_ONLY
+}
+
+
 def _refuse_other_paths(call: Mapping[str, Any]) -> None:
-    path, defaults = call["path"], signature(gdpar).parameters
+    path = call["path"]
     for name in (name for names in PATH_ARGUMENTS.values() for name in names):
-        default = defaults[name].default
+        default = DEFAULTS[name]
         if name not in PATH_ARGUMENTS[path] and not (
             isinstance(call[name], type(default)) and call[name] == default
         ):

@@ -53,14 +53,13 @@ def repeat(
     """
     from joblib import Parallel, delayed
 
-    if n_jobs is not None and checks.count("n_jobs", n_jobs, low=-1) == 0:
-        checks.reject("n_jobs", n_jobs, "a number of processes, or -1 for one on each core")
+    n_jobs = checks.jobs("n_jobs", n_jobs)
     root = np.random.SeedSequence(checks.generator(seed).integers(1 << 63, size=2).tolist())
     jobs = (delayed(_run)(task, *job) for job in zip(items, root.spawn(len(items)), strict=True))
     results: list[Result] = []
     found: dict[tuple[type, str], Any] = {}
     with progress(len(items), description, checks.flag("verbose", verbose)) as bar:
-        for result, caught in Parallel(n_jobs and int(n_jobs), return_as="generator")(jobs):
+        for result, caught in Parallel(n_jobs, return_as="generator")(jobs):
             results.append(result)
             if on_result is not None:
                 on_result(result)

@@ -29,6 +29,11 @@ from gdpar.spec.resolve import latent_terms, left_side, resolve_model
 from gdpar.spec.terms import variables
 from gdpar.spec.tree import Node
 
+MODEL_ARGUMENTS = (
+    *("family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights", "trials"),
+    *("na_action", "skip_id_check", "id_check_rigor", "latents"),
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:

@@ -60,5 +60,5 @@ def test_awkward_names_and_repeated_row_labels():
 
 def test_a_missing_arviz_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "arviz", None)
-    with pytest.raises(gdpar.GdparMissingDependencyError, match="pip install arviz"):
+    with pytest.raises(gdpar.GdparMissingDependencyError, match=r'install "gdpar\[arviz\]"'):
         shaped("plain").to_arviz()

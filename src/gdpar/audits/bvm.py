@@ -18,11 +18,10 @@ from gdpar.errors import (
     GdparUnsupportedFeatureError,
     warn,
 )
+from gdpar.fit import Fit, require_fit
 from gdpar.inference.newton import Local, Newton
 from gdpar.model.likelihood import Likelihood
 from gdpar.plots import audits as plots
-from gdpar.results.fit import Fit
-from gdpar.results.prediction import require_fit
 from gdpar.threads import single_blas_thread
 
 PARAMETRIC = ("a", "b", "W")

@@ -12,9 +12,9 @@ from gdpar.arrays import Array
 from gdpar.audits.pairs import REFERENCES, chosen, draws_of, effective, is_lower_level, require_pair
 from gdpar.display import Displayed, View
 from gdpar.empirical.fit import EBFit
+from gdpar.fit import Fit
 from gdpar.plots import audits as plots
 from gdpar.plots.canvas import spaced
-from gdpar.results.fit import Fit
 
 PREDICTED_ROWS = 100
 FALSE_ALARMS = 0.01  # the chance that noise alone flags anything in a table

@@ -17,12 +17,11 @@ from gdpar.design.intake import as_table
 from gdpar.design.rows import Rows
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
+from gdpar.fit import Fit, require_fit
 from gdpar.inference.settings import FORMS, read_settings
 from gdpar.parallel import repeat
 from gdpar.plots import audits as plots
 from gdpar.problem import Problem
-from gdpar.results.fit import Fit
-from gdpar.results.prediction import require_fit
 from gdpar.results.refit import Refitter, require_sampler
 
 PARAMETRIC = (-0.6, -0.4)
@@ -116,9 +115,7 @@ def gdpar_contraction_diagnostic(
         Other arguments of `gdpar` for the sampler, such as ``adapt_delta``.
     """
     require_fit("fit", fit)
-    for name in sampler.keys() - SAMPLER_ARGUMENTS:
-        hint = checks.suggestion(name, SAMPLER_ARGUMENTS)
-        raise GdparInputError(f"`{name}` is not an argument of the sampler.{hint}", argument=name)
+    checks.arguments("gdpar_contraction_diagnostic()", sampler, SAMPLER_ARGUMENTS)
     sampler |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
     require_sampler(fit, {name: v for name, v in sampler.items() if v != RUN.get(name)})
     settings = read_settings(fit.call | sampler | {"verbose": False})

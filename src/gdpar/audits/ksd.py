@@ -12,9 +12,9 @@ from gdpar.audits.pairs import chosen, draws_of, effective, is_lower_level, requ
 from gdpar.display import Displayed, View
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparInputError
+from gdpar.fit import Fit
 from gdpar.plots import audits as plots
 from gdpar.plots.canvas import spaced
-from gdpar.results.fit import Fit
 from gdpar.threads import single_blas_thread
 
 BETA = -0.5

@@ -10,8 +10,8 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparInputError
+from gdpar.fit import Fit
 from gdpar.model.labels import Parameter
-from gdpar.results.fit import Fit
 
 REFERENCES = ("theta_ref", "mu_theta_ref")
 FEWEST_DRAWS = 100

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,11 @@ from gdpar.calibration.trials import COLUMNS, NO_ERROR, Row, Trials, as_frame
 from gdpar.design.intake import as_table, available
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.families.resolve import resolve_families
-from gdpar.fitting import gdpar
-from gdpar.geometry.arguments import function, known_keys, optional
+from gdpar.fit import Fit
+from gdpar.fitting import DEFAULTS
 from gdpar.inference.settings import read_settings
 from gdpar.parallel import repeat
-from gdpar.problem import prepare
-from gdpar.results.fit import Fit
-from gdpar.results.refit import MODEL_ARGUMENTS
+from gdpar.problem import MODEL_ARGUMENTS, prepare
 from gdpar.spec.resolve import left_side
 from gdpar.threads import single_blas_thread
 
@@ -118,8 +115,7 @@ def gdpar_sbc(
     n_sims, L = checks.count("n_sims", n_sims), checks.count("n_ranks", n_ranks)
     ranks.check_size(n_sims, L)
     checks.flag("progress_bar", progress_bar)
-    if cores is not None and checks.count("cores", cores, low=-1) == 0:
-        checks.reject("cores", cores, "a number of processes, or -1 for one on each core")
+    checks.jobs("cores", cores)
     journal = Journal.open(output_csv, overwrite, resume)
     with single_blas_thread():
         trials = Trials(_study(call), _root(seed, journal), L, functionals)
@@ -149,14 +145,12 @@ def gdpar_sbc(
 def _root(seed: Any, journal: Journal | None) -> int:
     if seed is None and journal and journal.settings:
         return journal.settings["seed"]
-    if seed is None or isinstance(seed, np.random.Generator):
-        return int(checks.generator(seed).integers(2**53))
-    return checks.count("seed", seed, low=0)
+    return checks.whole_seed(seed)
 
 
 def _study(call: Mapping[str, Any]) -> Study:
     formula, data, generator = call["formula"], call["data"], _generator(call)
-    model = known_keys("gdpar_sbc()", call["model"], [*MODEL_ARGUMENTS, *call])
+    model = checks.arguments("gdpar_sbc()", call["model"], [*MODEL_ARGUMENTS, *call])
     stan = [call[name] for name in ("measured_data", "additional_posterior_model_data")]
     if call["posterior_stan_file"] is not None:
         if formula is not None or data is not None or model:
@@ -167,8 +161,8 @@ def _study(call: Mapping[str, Any]) -> Study:
         raise GdparInputError(
             "Give a formula with its data, a fit, or `posterior_stan_file` with `measured_data`."
         )
-    sampling = known_keys("sample_kwargs", call["sample_kwargs"], SAMPLING)
-    own = {name: p.default for name, p in signature(gdpar).parameters.items()}
+    sampling = checks.known_keys("sample_kwargs", call["sample_kwargs"], SAMPLING)
+    own = dict(DEFAULTS)
     if not isinstance(formula, Fit):
         own |= model | {"formula": formula}
         problem = prepare(own, _template(own, data))
@@ -193,7 +187,7 @@ def _generator(call: Mapping[str, Any]) -> UserGenerator | None:
         checks.reject("prior_predictive_kwargs", kwargs, "a dict for `prior_predictive_fun`")
     if given is None:
         return None
-    return UserGenerator(function("prior_predictive_fun", given), dict(kwargs or {}))
+    return UserGenerator(checks.function("prior_predictive_fun", given), dict(kwargs or {}))
 
 
 def _template(call: Mapping[str, Any], data: Any) -> Any:
@@ -221,7 +215,7 @@ def _planned(trials: Trials, call: Mapping[str, Any]) -> tuple[Trials, str]:
     The hash covers what those functions do, since their text would not show their inputs.
     """
     study = trials.study
-    optional(function, "functionals", trials.functionals)
+    checks.optional(checks.function, "functionals", trials.functionals)
     if study.n_draws < trials.L:
         checks.reject("n_ranks", trials.L, f"at most the {study.n_draws} draws of a fit")
     (truth, data), extra, digest = _probe(trials)
@@ -234,7 +228,7 @@ def _planned(trials: Trials, call: Mapping[str, Any]) -> tuple[Trials, str]:
     if not (labels := [*(label for label in labels if label in kept), *extra]):
         raise GdparInputError("Nothing is left to rank. Change `var_names`.", argument="var_names")
     with np.errstate(all="ignore"):
-        if own := optional(function, "prior_sds_fun", call["prior_sds_fun"]):
+        if own := checks.optional(checks.function, "prior_sds_fun", call["prior_sds_fun"]):
             sds = scalars(named_numbers("prior_sds_fun", own()), [*truth, *extra])
             select("prior_sds_fun", list(sds), [*truth, *extra])
         else:

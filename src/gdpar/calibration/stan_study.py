@@ -12,7 +12,6 @@ from gdpar.backends.base import Nuts, Program, build
 from gdpar.calibration.study import LOG_LIK, Sampled, Simulation, UserGenerator, is_under, scalars
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.files import as_path
-from gdpar.geometry.arguments import known_keys
 
 _SAMPLING = {
     "chains": 4,
@@ -48,7 +47,7 @@ class StanStudy:
             checks.reject("measured_data", measured, "a dict such as {'y': float, 'k': int}")
         if not isinstance(fixed, Mapping | None):
             checks.reject("additional_posterior_model_data", fixed, "a dict")
-        given = _SAMPLING | known_keys("sample_kwargs", sampling, _SAMPLING)
+        given = _SAMPLING | checks.known_keys("sample_kwargs", sampling, _SAMPLING)
         nuts = Nuts(
             chains=checks.count("chains", given["chains"], high=1000),
             warmup=checks.count("iter_warmup", given["iter_warmup"], low=0),

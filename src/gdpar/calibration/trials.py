@@ -17,9 +17,9 @@ from gdpar.calibration.study import (
     named_numbers,
     scalars,
 )
-from gdpar.checking.convergence import MAX_RHAT, MIN_EFMI, efmi
-from gdpar.checking.mixing import mixing
 from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.inference.convergence import MAX_RHAT, MIN_EFMI, efmi
+from gdpar.inference.mixing import mixing
 
 NO_ERROR = "no error"
 COLUMNS: dict[str, Any] = {

@@ -11,7 +11,7 @@ import pandas as pd
 from gdpar.arrays import Array
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
-from gdpar.results.fit import Fit
+from gdpar.fit import Fit
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.scenarios import group_columns, is_categorical

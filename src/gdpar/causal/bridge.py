@@ -17,8 +17,8 @@ from gdpar.causal.overlap import overlap
 from gdpar.design.intake import as_table, read_sample
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnseenGroupWarning, warn
-from gdpar.results.fit import Fit
-from gdpar.results.prediction import TYPES, require_fit
+from gdpar.fit import Fit, require_fit
+from gdpar.results.prediction import TYPES
 from gdpar.results.tables import Statistics
 
 MOST_FLAGGED = 0.1  # even a randomised trial has a few rows beyond the other arm's extremes

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from gdpar.arrays import Array
 from gdpar.causal.arms import Arms
 from gdpar.causal.covariates import Coding, clean, is_labelled
-from gdpar.results.fit import Fit
+from gdpar.fit import Fit
 from gdpar.results.predictive import row_weights
 from gdpar.threads import single_blas_thread
 

@@ -12,11 +12,11 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.checking.elpd import CrossValidation, total
 from gdpar.checking.loo import gdpar_loo
-from gdpar.checking.residuals import mass_at_zero
 from gdpar.errors import GdparInputError
+from gdpar.fit import Fit
 from gdpar.problem import Problem
-from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece, row_weights
+from gdpar.results.residuals import mass_at_zero
 from gdpar.results.tables import NotedFrame
 from gdpar.spec.terms import names_in, parse_expression
 

@@ -11,15 +11,15 @@ from scipy import special
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
-from gdpar.checking.residuals import finite_mean, normal_scores, scaled
 from gdpar.design.rows import Rows
 from gdpar.display import Displayed, View
+from gdpar.fit import require_fit
 from gdpar.plots.residuals import plot_dharma
-from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import Predictive, coordinate, row_weights
+from gdpar.results.residuals import finite_mean, normal_scores, scaled
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 OUTLIERS = 0.002  # the share of the two tails, together, that counts as outlying
 

@@ -14,15 +14,15 @@ from gdpar.arrays import Array, Seed
 from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
 from gdpar.design.intake import read_vector
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.fit import require_fit
 from gdpar.inference.settings import read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
-from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 FOLDS = 10
 

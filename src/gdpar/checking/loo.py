@@ -11,15 +11,15 @@ import pandas as pd
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
-from gdpar.checking.mixing import ess
 from gdpar.design.labels import rows_phrase
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.fit import require_fit
+from gdpar.inference.mixing import ess
 from gdpar.parallel import repeat
-from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import Predictive, row_weights
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 MIN_DRAWS = 25  # the tail is at most a fifth of the draws, and its fit needs five
 _FLAT = 1e-9  # log ratios that differ by less need no smoothing, and allow none

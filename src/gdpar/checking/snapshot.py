@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from gdpar import checks
-from gdpar.checking.mixing import ess
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.files import as_path, atomic_write
+from gdpar.fit import Fit, require_fit
+from gdpar.inference.mixing import ess
 from gdpar.inference.sampling import Draws
-from gdpar.results.fit import Fit
-from gdpar.results.prediction import require_fit
 
 SCHEMA_VERSION = 1
 LAYERS = ("structural", "discrete", "continuous", "sanity")

@@ -5,19 +5,17 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from gdpar import checks
+from gdpar import checks, extras
 from gdpar.arrays import Array, Seed
-from gdpar.errors import GdparMissingDependencyError
-from gdpar.geometry.arguments import numbers
 
 KINDS = ("probit", "logit")
 
 
 def _checked(name: str, values: Any, y: Any, offset: Any) -> tuple[Array, Array, Array]:
-    y = numbers("y", y, "a vector of 0 and 1", lambda a: a.ndim == 1 and (a * a == a).all())
+    y = checks.numbers("y", y, "a vector of 0 and 1", lambda a: a.ndim == 1 and (a * a == a).all())
     each = f"one finite number for each of the {len(y):,} values of `y`"
-    values = numbers(name, values, each, lambda a: a.shape == y.shape)
-    return values, y, numbers("offset", offset, each, lambda a: a.shape in ((), y.shape))
+    values = checks.numbers(name, values, each, lambda a: a.shape == y.shape)
+    return values, y, checks.numbers("offset", offset, each, lambda a: a.shape in ((), y.shape))
 
 
 def draw_latents(kind: str, fit: Any, y: Any, offset: Any = 0, rng: Seed = None) -> Array:
@@ -43,13 +41,8 @@ def draw_latents(kind: str, fit: Any, y: Any, offset: Any = 0, rng: Seed = None)
     if kind == "probit":
         # Inverted on the log scale, which stays exact far into the tail.
         return eta - side * ndtri_exp(log_ndtr(side * eta) - generator.standard_exponential(len(y)))
-    try:
-        from polyagamma import random_polyagamma
-    except ImportError as error:
-        raise GdparMissingDependencyError(
-            'kind="logit" needs polyagamma: pip install "gdpar[polyagamma]".', package="polyagamma"
-        ) from error
-    return random_polyagamma(1, eta, method="alternate", random_state=generator)
+    polyagamma = extras.load("polyagamma", "polyagamma", 'kind="logit"')
+    return polyagamma.random_polyagamma(1, eta, method="alternate", random_state=generator)
 
 
 def working_response(kind: str, latents: Any, y: Any, offset: Any = 0) -> tuple[Array, Array]:

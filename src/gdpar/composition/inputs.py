@@ -12,7 +12,6 @@ from gdpar.design.intake import read_vector
 from gdpar.design.request import predictors
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
-from gdpar.geometry.arguments import numbers, positive
 from gdpar.model.blocks import Slot
 from gdpar.problem import Problem
 from gdpar.spec.terms import names_in
@@ -23,7 +22,7 @@ def per_row(name: str, value: Any, index: pd.Index) -> Array:
     if isinstance(value, pd.Series):
         value = read_vector(name, value, index)
     expected = f"one finite number for each of the {len(index):,} rows"
-    array = numbers(name, value, expected, lambda a: a.shape in ((), (len(index),)))
+    array = checks.numbers(name, value, expected, lambda a: a.shape in ((), (len(index),)))
     return array if array.ndim else np.full(len(index), array)
 
 
@@ -84,7 +83,7 @@ class Inputs:
             if isinstance(y, pd.DataFrame) and {*names} <= {*y.columns}:
                 y = np.column_stack([per_row("y", y[name], rows.index) for name in names])
             expected = f"finite numbers in an array of shape {shape}"
-            columns = list(numbers("y", y, expected, lambda a: a.shape == shape).T.copy())
+            columns = list(checks.numbers("y", y, expected, lambda a: a.shape == shape).T.copy())
         for family, column in zip(families, columns, strict=True):
             if fault := family.support_problem(column, rows.trials):
                 raise GdparInputError(f"`y` cannot be the response. {fault}", argument="y")
@@ -109,7 +108,7 @@ class Inputs:
 
     def with_sigma(self, sigma: Any) -> "Inputs":
         sigma_slot(self.problem, "sigma")
-        return replace(self, sigma=positive("sigma", sigma))
+        return replace(self, sigma=checks.above("sigma", sigma))
 
     def with_predictor(self, name: Any, x: Any, chosen: Array) -> "Inputs":
         """``x`` in the rows at the positions ``chosen``, through the frozen centres and knots."""

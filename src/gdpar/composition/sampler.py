@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,19 @@ import pandas as pd
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
-from gdpar.composition.callback import Callback, Draw, Reader
 from gdpar.composition.chain import STATS, Chain, SamplerState
 from gdpar.composition.inputs import Inputs, column_names, sigma_slot
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.fitting import gdpar
-from gdpar.geometry.arguments import function, known_keys, optional
+from gdpar.fit import Fit
+from gdpar.fitting import DEFAULTS
+from gdpar.inference.callback import Callback, Draw, Reader
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
 from gdpar.latent.declare import unsupported
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
-from gdpar.problem import Problem, prepare
-from gdpar.results.fit import Fit
-from gdpar.results.refit import MODEL_ARGUMENTS
+from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
 from gdpar.spec.prior import Prior
 from gdpar.threads import single_blas_thread
 
@@ -97,7 +94,7 @@ class Sampler(Displayed):
             ``False`` returns the last sweep alone, so that memory does not grow.
         """
         n_burn, n_draws = checks.count("n_burn", n_burn, 0), checks.count("n_draws", n_draws, 0)
-        optional(function, "callback", callback)
+        checks.optional(checks.function, "callback", callback)
         kept = n_draws if checks.flag("keep", keep) else min(n_draws, 1)
         n, slots, dim = len(self._inputs.rows), len(self._inputs.modelled), len(self._values)
         limits.check_result_size(kept * (n * slots + dim), "The run", "Use keep=False.")
@@ -270,8 +267,7 @@ def gdpar_sampler(
     model
         The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
     """
-    call = {name: p.default for name, p in signature(gdpar).parameters.items()}
-    call |= known_keys("gdpar_sampler()", model, _MODEL) | {"formula": formula}
+    call = DEFAULTS | checks.arguments("gdpar_sampler()", model, _MODEL) | {"formula": formula}
     # A stream of its own, so that restoring a state does not depend on the caller's generator.
     generator = np.random.default_rng(checks.generator(seed).integers(1 << 63, size=2))
     with single_blas_thread():

@@ -13,7 +13,6 @@ from gdpar.calibration.ranks import ALPHA, check_size, rank, rank_tests
 from gdpar.calibration.study import named_numbers, scalars
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.geometry.arguments import function
 from gdpar.parallel import repeat
 
 MOST_AUTOCORRELATION = 0.3
@@ -83,7 +82,7 @@ def validate_composition(
     """
     call = dict(locals())
     for name in ("draw_prior", "simulate_data", "init_state", "step", "functionals"):
-        function(name, call[name])
+        checks.function(name, call[name])
     N, L = checks.count("n_replications", n_replications), checks.count("n_draws", n_draws, 4)
     thin, burn = checks.count("n_thin", n_thin), checks.count("n_burn", n_burn, 0)
     check_size(N, L)

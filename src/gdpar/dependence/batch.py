@@ -16,7 +16,7 @@ from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.inference.curvature import Expansion
 from gdpar.inference.quadratic import fixed_prior_derivatives
-from gdpar.model.likelihood import Likelihood, Outcome
+from gdpar.model.likelihood import Outcome, RowLikelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Jacobian, Predictor
 
@@ -24,23 +24,6 @@ MAX_DIM = 100  # beyond it, dense inverses cost more than separate fits
 ROLES = {"scale", "constant", "reference", "gamma", "a", "b", "W", "anchors"}
 STEPS = 25
 TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard deviations
-
-
-class RowLikelihood(Likelihood):
-    """The likelihood with every row kept in its place."""
-
-    def __init__(self, model: Model, rows: Rows) -> None:
-        assert rows.y is not None
-        self.model, self.size = model, len(rows) * len(rows.y)
-        self.outcomes = [
-            Outcome(
-                family,
-                replace(rows, y=(y,)),
-                tuple(Predictor(model, i, rows) for i in model.slots_of(k)),
-                0.0,
-            )
-            for k, (family, y) in enumerate(zip(model.families, rows.y, strict=True))
-        ]
 
 
 def scores(model: Model, rows: Rows, point: Array) -> Array:

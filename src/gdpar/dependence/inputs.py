@@ -12,8 +12,7 @@ from gdpar.design.intake import as_table, read_sample, refuse_gaps
 from gdpar.design.labels import Labels, check_spelling
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
-from gdpar.results.fit import Fit
-from gdpar.results.prediction import require_fit
+from gdpar.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
 
 RESIDUAL_CELLS = 20_000_000  # rows × draws; with more rows the posterior is narrow, so fewer do

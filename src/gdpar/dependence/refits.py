@@ -1,6 +1,5 @@
 """The estimate on each resample: a weighted mode, or the mean of a weighted posterior."""
 
-import inspect
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -14,8 +13,9 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.dependence import batch
 from gdpar.dependence.blocks import Scheme
-from gdpar.errors import GdparError, GdparInputError, GdparNumericalError
-from gdpar.fitting import gdpar
+from gdpar.errors import GdparError, GdparNumericalError
+from gdpar.fit import Fit
+from gdpar.fitting import DEFAULTS
 from gdpar.inference.newton import Newton
 from gdpar.inference.settings import FORMS, Settings, read_settings
 from gdpar.model.labels import Parameter, parameters
@@ -23,7 +23,6 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
-from gdpar.results.fit import Fit
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter, require_sampler
 
@@ -53,14 +52,9 @@ def coefficients(model: Model, found: list[Parameter]) -> tuple[list[str], Array
 
 def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
     """The fit's sampler with shorter runs, and whatever the user has ``given``."""
-    if unknown := [name for name in given if name not in SAMPLING]:
-        raise GdparInputError(
-            f"`{unknown[0]}` is no argument of the bootstrap or of its sampler."
-            f"{checks.suggestion(unknown[0], SAMPLING)}",
-            argument=unknown[0],
-        )
+    checks.arguments("The bootstrap", given, SAMPLING)
     require_sampler(fit, given)
-    call = {name: p.default for name, p in inspect.signature(gdpar).parameters.items()}
+    call = dict(DEFAULTS)
     if "sampler" not in given:
         call |= {name: fit.call[name] for name in SAMPLING if name in fit.call}
         call |= {"sampler": "auto"} if given and call["sampler"] != "nuts" else {}

@@ -14,7 +14,7 @@ from gdpar.dependence.bootstrap import Bootstrap, Robust, size_rule
 from gdpar.dependence.timeline import Timeline
 from gdpar.display import View
 from gdpar.errors import GdparInputError
-from gdpar.results.fit import Fit
+from gdpar.fit import Fit
 
 MAX_CELLS = 300
 

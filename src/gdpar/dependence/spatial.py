@@ -16,7 +16,7 @@ from gdpar.dependence.inputs import Source
 from gdpar.dependence.temporal import centred
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.results.fit import Fit
+from gdpar.fit import Fit
 
 PERMUTATIONS = 999
 MAX_PERMUTATIONS = 10_000_000

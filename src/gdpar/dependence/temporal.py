@@ -15,7 +15,7 @@ from gdpar.dependence.inputs import Source
 from gdpar.dependence.timeline import Timeline
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError, GdparNumericalError
-from gdpar.results.fit import Fit
+from gdpar.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)

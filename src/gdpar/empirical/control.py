@@ -21,7 +21,8 @@ class Control:
 
 
 def read_control(given: Any) -> Control:
-    values = checks.settings("laplace_control", given, asdict(Control()), '{"multi_start_M": 10}')
+    values = asdict(Control())
+    values |= checks.known_keys("laplace_control", given, values)
 
     def read(key: str, check: Any, *bounds: Any) -> None:
         values[key] = check(f"laplace_control[{key!r}]", values[key], *bounds)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
-from gdpar.checking.convergence import Diagnostics
 from gdpar.empirical.conditional import corrected, pinned, with_references
 from gdpar.empirical.control import Control
 from gdpar.empirical.marginal import Marginal, has_prior
 from gdpar.empirical.optimise import Peak, Search
+from gdpar.inference.convergence import Diagnostics
 from gdpar.inference.modes import find_centre
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws, sample

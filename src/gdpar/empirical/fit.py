@@ -12,16 +12,16 @@ from scipy.special import ndtri
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.backends.base import Program
-from gdpar.checking.convergence import Diagnostics
 from gdpar.display import View
 from gdpar.empirical.conditional import pinned
 from gdpar.empirical.control import read_control
 from gdpar.empirical.estimate import reestimate, verdict
 from gdpar.empirical.marginal import has_prior
+from gdpar.fit import Fit
+from gdpar.inference.convergence import Diagnostics
 from gdpar.inference.settings import Settings
 from gdpar.model.blocks import Slot
 from gdpar.results.coefficients import Coefficients
-from gdpar.results.fit import Fit
 from gdpar.results.refit import Refitter
 from gdpar.spec.prior import Prior
 

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from gdpar import checks, limits
-from gdpar.checking.information import information_warnings
 from gdpar.empirical.control import read_control
 from gdpar.empirical.estimate import Estimate, estimate, verdict
 from gdpar.empirical.fit import EBFit
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.fitting import PATH_ARGUMENTS, gdpar
+from gdpar.errors import GdparDiagnosticWarning, warn
+from gdpar.fitting import DEFAULTS, PATH_ARGUMENTS, gdpar
 from gdpar.inference.settings import read_settings
 from gdpar.latent.declare import unsupported
 from gdpar.problem import prepare
+from gdpar.results.information import information_warnings
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.threads import single_blas_thread
 
@@ -55,12 +55,9 @@ def gdpar_eb(
     **arguments
         Any argument of `gdpar` for the model or the sampler.
     """
-    for name in arguments:
-        if name not in _SHARED:
-            hint = checks.suggestion(name, [*_SHARED, "eb_correction", "laplace_control"])
-            raise GdparInputError(f"gdpar_eb() has no argument `{name}`.{hint}", argument=name)
+    checks.arguments("gdpar_eb()", arguments, [*_SHARED, "eb_correction", "laplace_control"])
     correct, control = checks.flag("eb_correction", eb_correction), read_control(laplace_control)
-    call = {"formula": formula, **{p.name: p.default for p in _KEYWORDS}, **arguments}
+    call = {"formula": formula, **DEFAULTS, **arguments}
     call |= {"eb_correction": correct, "laplace_control": dict(laplace_control or {})}
     settings, generator = read_settings(call), checks.generator(call["seed"])
     with single_blas_thread():

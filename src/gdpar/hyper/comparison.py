@@ -10,18 +10,17 @@ from gdpar import checks
 from gdpar.arrays import Array, Seed
 from gdpar.checking.elpd import total
 from gdpar.checking.kfold import FOLDS, deal, held_out_predictive, log_scores
-from gdpar.checking.residuals import scaled
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.fit import Fit, require_fit
 from gdpar.hyper.fit import STABLE, HyperFit
 from gdpar.inference.settings import read_settings
 from gdpar.latent.declare import unsupported
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
-from gdpar.results.fit import Fit
-from gdpar.results.prediction import require_fit
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter
+from gdpar.results.residuals import scaled
 
 NAMES = ("simple", "hyper")
 LEVELS = (0.95, 0.8, 0.5)

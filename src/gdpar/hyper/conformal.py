@@ -10,16 +10,16 @@ import pandas as pd
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
-from gdpar.checking.residuals import predictive_moments
 from gdpar.design.intake import as_table
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.families.base import Family
 from gdpar.results.predictive import Predictive, coordinate, observed_rows, read_rows, row_weights
+from gdpar.results.residuals import predictive_moments
 from gdpar.results.tables import LEVEL
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 
 def conformal(

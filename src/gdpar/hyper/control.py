@@ -28,7 +28,8 @@ class Control:
 
 
 def read_control(given: Any) -> Control:
-    values = checks.settings("hyper_control", given, asdict(Control()), '{"members": 20}')
+    values = asdict(Control())
+    values |= checks.known_keys("hyper_control", given, values)
 
     def read(key: str, check: Any, *bounds: Any) -> None:
         values[key] = check(f"hyper_control[{key!r}]", values[key], *bounds)

@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
+from gdpar import checks, extras
 from gdpar.display import View
 from gdpar.errors import (
     GdparDiagnosticWarning,
     GdparInputError,
-    GdparMissingDependencyError,
     warn,
 )
+from gdpar.fit import Fit
 from gdpar.hyper.conformal import conformal
 from gdpar.hyper.control import Control, read_control
 from gdpar.hyper.ensemble import (
@@ -30,7 +29,6 @@ from gdpar.inference.settings import Settings
 from gdpar.penalised.estimate import estimate
 from gdpar.penalised.fit import needs_priors
 from gdpar.problem import Problem, prepare
-from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.refit import Refitter
@@ -108,13 +106,7 @@ def fit_hyper(call: dict[str, Any], data: Any) -> HyperFit:
 
 
 def _require_torch() -> None:
-    try:
-        import_module("torch")
-    except ImportError as error:
-        raise GdparMissingDependencyError(
-            'Training on path="hyper" needs PyTorch. Install gdpar with its extra `hyper`.',
-            package="torch",
-        ) from error
+    extras.load("torch", "hyper", 'Training on path="hyper"')
 
 
 def _check_terms(problem: Problem) -> None:

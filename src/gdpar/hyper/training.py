@@ -15,13 +15,12 @@ import torch
 from torch import Tensor
 
 from gdpar.arrays import Array
-from gdpar.dependence.batch import RowLikelihood
 from gdpar.design.networks import Site
 from gdpar.design.rows import Rows
 from gdpar.hyper.control import Control
 from gdpar.inference.curvature import row_slopes
 from gdpar.inference.modes import find_centre
-from gdpar.model.likelihood import Likelihood
+from gdpar.model.likelihood import Likelihood, RowLikelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights

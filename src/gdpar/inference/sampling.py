@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
-from gdpar.checking.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
-from gdpar.checking.mixing import mixing
 from gdpar.design.design import Design
+from gdpar.inference.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
 from gdpar.inference.independence import WORST_LAG, objection, run_independence, tune
 from gdpar.inference.laplace import laplace_faults, run_laplace
+from gdpar.inference.mixing import mixing
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import TREE_DEPTH, Run, Settings

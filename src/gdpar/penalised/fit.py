@@ -18,12 +18,12 @@ from gdpar.errors import (
     GdparWarning,
     warn,
 )
+from gdpar.fit import Fit
 from gdpar.inference.settings import Settings
 from gdpar.model.labels import parameters
 from gdpar.penalised.estimate import estimate, reestimate
 from gdpar.problem import prepare
 from gdpar.results.curves import Normal, smooth_terms
-from gdpar.results.fit import Fit
 from gdpar.results.refit import Refitter
 from gdpar.threads import single_blas_thread
 

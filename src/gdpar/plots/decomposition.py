@@ -19,7 +19,7 @@ from gdpar.results.tables import LEVEL
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 MAX_ROWS = 25
 PARTS = {

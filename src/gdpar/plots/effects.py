@@ -18,7 +18,7 @@ from gdpar.results.tables import LEVEL
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 
 def plot_conditional_effects(

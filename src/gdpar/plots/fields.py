@@ -16,7 +16,7 @@ from gdpar.results.tables import LEVEL
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 
 def plot_latent(fit: Fit, name: str | None = None, *, level: float = LEVEL, ax: Any = None) -> Any:

@@ -13,13 +13,13 @@ from gdpar.arrays import Array, Seed
 from gdpar.errors import GdparInputError
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, INK, plain
-from gdpar.results.prediction import gdpar_posterior_predict
+from gdpar.results.prediction import posterior_replicates
 from gdpar.results.predictive import coordinate, row_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 LIGHT = canvas.COLOURS[4]
 GRID = 400
@@ -103,7 +103,7 @@ def pp_check(
         affordable = max(50, 10**7 // (len(rows) * len(families)))
         most = 50 if type.endswith("overlay") else min(500, affordable)
         ndraws = min(most, fit.posterior.values.shape[1])
-    replicates = gdpar_posterior_predict(fit, ndraws=ndraws, seed=seed)
+    replicates = posterior_replicates(fit, ndraws=ndraws, seed=seed)
     assert rows.y is not None
     weights = row_weights(rows)
     outcome = _Outcome(

@@ -13,7 +13,7 @@ from gdpar.display import Displayed, View
 from gdpar.model.labels import Parameter
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 STATISTICS = ("mean", "q05", "q50", "q95")
 REFERENCES = ("theta_ref", "mu_theta_ref", "sigma_theta_ref")

@@ -19,7 +19,7 @@ from gdpar.results.tables import LEVEL, Statistics
 from gdpar.spec.terms import Smooth, parse_terms
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 Normal = tuple[Array, Array]  # the mean of the shared values, and a root of their covariance
 GRID = {1: 100, 2: 30}  # points along each variable, by the number of variables

@@ -19,7 +19,7 @@ from gdpar.results.tables import LEVEL, Statistics
 from gdpar.threads import single_blas_thread
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 
 def decompose(

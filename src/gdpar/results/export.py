@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 import gdpar
-from gdpar import checks
+from gdpar import checks, extras
 from gdpar.arrays import Array, Seed
-from gdpar.errors import GdparMissingDependencyError
-from gdpar.results.prediction import gdpar_posterior_predict
+from gdpar.results.prediction import posterior_replicates
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 _SAMPLE = ("chain", "draw")
 _STATS = {
@@ -42,13 +41,7 @@ def to_arviz(
     wants_density = checks.flag("log_likelihood", log_likelihood)
     wants_replicates = checks.flag("posterior_predictive", posterior_predictive)
     generator = checks.generator(seed)
-    try:
-        import arviz
-        import xarray
-    except ImportError as error:
-        raise GdparMissingDependencyError(
-            f"to_arviz() needs ArviZ ({error}). Run: pip install arviz", package="arviz"
-        ) from error
+    arviz, xarray = (extras.load(name, "arviz", "to_arviz()") for name in ("arviz", "xarray"))
     run, rows, outcomes = fit.posterior.run, fit.problem.rows, fit.design.outcome_names
     assert rows.y is not None
     shape, several = run.values.shape[1:], len(outcomes) > 1
@@ -66,7 +59,7 @@ def to_arviz(
         density = fit.log_lik().reshape(*shape, len(rows), -1).sum(axis=3)
         groups["log_likelihood"] = {name: ((*_SAMPLE, "row"), density)}
     if wants_replicates:
-        replicates = gdpar_posterior_predict(fit, seed=generator)
+        replicates = posterior_replicates(fit, seed=generator)
         replicates = replicates.reshape(*shape, *replicates.shape[1:])
         groups["posterior_predictive"] = {name: ((*_SAMPLE, *cells), replicates)}
     attrs = {"inference_library": "gdpar", "inference_library_version": gdpar.__version__}

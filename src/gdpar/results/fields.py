@@ -13,8 +13,8 @@ from gdpar.latent.declare import IN_TIME
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
+    from gdpar.fit import Fit
     from gdpar.latent.fields import Field
-    from gdpar.results.fit import Fit
 
 
 def named_fields(fit: Fit, name: str | None) -> dict[str, Field]:

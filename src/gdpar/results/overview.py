@@ -8,26 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar.checking.convergence import Diagnostics
 from gdpar.design.request import covariates
 from gdpar.display import View
 from gdpar.results.curves import smooth_terms
-from gdpar.results.prediction import prediction_names, require_fit
+from gdpar.results.prediction import prediction_names
 from gdpar.results.tables import NotedFrame
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
 from gdpar.spec.terms import names_in
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 SUMMARY_COLUMNS = ["mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail"]
-
-
-def diagnostics(fit: Fit) -> Diagnostics:
-    """The convergence diagnostics of ``fit``, over every parameter."""
-    require_fit("fit", fit)
-    return fit.diagnostics
 
 
 def summary(fit: Fit) -> pd.DataFrame:

@@ -13,16 +13,9 @@ from gdpar.results.predictive import Piece, Predictive, observed_rows, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 TYPES = ("theta_i", "linear_predictor", "response", "parameters")
-
-
-def require_fit(name: str, value: Any) -> None:
-    from gdpar.results.fit import Fit
-
-    if not isinstance(value, Fit):
-        checks.reject(name, value, "a fitted model, such as the result of gdpar()")
 
 
 def prediction_names(fit: Fit, type: str = "theta_i") -> list[str]:
@@ -143,30 +136,9 @@ def replicates(predictive: Predictive, generator: np.random.Generator) -> Array:
     return predictive.collect(lambda pieces: [piece.rng(generator) for piece in pieces], outcomes)
 
 
-def gdpar_posterior_predict(
-    object: Fit,
-    ndraws: int | None = None,
-    *,
-    newdata: Any = None,
-    trials: Any = None,
-    seed: Seed = None,
+def posterior_replicates(
+    fit: Fit, ndraws: int | None = None, newdata: Any = None, trials: Any = None, seed: Seed = None
 ) -> Array:
-    """Outcomes simulated from the posterior: (draws, rows), or (draws, rows, p) if p > 1.
-
-    Parameters
-    ----------
-    object
-        A fit.
-    ndraws
-        Use at most this many draws, spread evenly over the chains; all by default.
-    newdata
-        The rows to simulate; the training rows by default.
-    trials
-        For the binomial family: a column name, vector or number; the fit's by default.
-    seed
-        A whole number or NumPy generator, to repeat the simulation.
-    """
-    require_fit("object", object)
     generator = checks.generator(seed)
-    rows = read_rows(object.design, object.problem.rows, newdata, trials=trials)
-    return replicates(Predictive.of(object, rows, generator, ndraws), generator)
+    rows = read_rows(fit.design, fit.problem.rows, newdata, trials=trials)
+    return replicates(Predictive.of(fit, rows, generator, ndraws), generator)

@@ -21,7 +21,7 @@ from gdpar.model.predictor import etas
 from gdpar.threads import single_blas_thread
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 CELLS = 1 << 16  # rows × draws in a block, so that temporaries stay in cache
 

@@ -1,8 +1,8 @@
-"""Use a model's arguments again: to fit it with changes, or to simulate from its prior."""
+"""Fit a model again: with changed arguments, or to other rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import TYPE_CHECKING, Any
 
@@ -10,26 +10,18 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
+from gdpar import checks
 from gdpar.design.intake import as_table
 from gdpar.errors import GdparInputError
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws, sample
 from gdpar.inference.settings import Settings
 from gdpar.model.likelihood import Likelihood
-from gdpar.problem import Problem, prepare
-from gdpar.results.prediction import replicates
-from gdpar.results.predictive import Predictive, read_rows
+from gdpar.problem import Problem
 from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
-
-MODEL_ARGUMENTS = (
-    *("family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights", "trials"),
-    *("na_action", "skip_id_check", "id_check_rigor", "latents"),
-)
+    from gdpar.fit import Fit
 
 
 # A fit's estimator on other rows of its problem: the draws, and what is wrong with them.
@@ -49,13 +41,6 @@ def require_sampler(fit: Fit, given: Mapping[str, Any]) -> None:
     if given and fit.path in ("vcm", "hyper"):
         name = next(iter(given))
         checks.reject(name, given[name], f'left out for path="{fit.path}", which has no sampler')
-
-
-def _check_names(given: Mapping[str, Any], known: Collection[str], function: str) -> None:
-    for name in given:
-        if name not in known:
-            hint = checks.suggestion(name, known)
-            raise GdparInputError(f"{function} has no argument {name!r}.{hint}", argument=name)
 
 
 def _check_vectors(fit: Fit, data: Any, changes: Mapping[str, Any]) -> None:
@@ -94,7 +79,7 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     """
     estimator = fit._estimator()
     known = signature(estimator).parameters
-    _check_names(changes, known, "update")
+    checks.arguments("update()", changes, known)
     call = {name: value for name, value in fit.call.items() if name in known}
     if formula is not None:
         call["formula"] = formula
@@ -113,49 +98,3 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     except GdparInputError as error:
         error.add_note("The fit keeps only the columns that it used; for others, pass `data`.")
         raise
-
-
-def gdpar_prior_predict(
-    formula: Any,
-    data: Any = None,
-    *,
-    newdata: Any = None,
-    ndraws: int = 1000,
-    seed: Seed = None,
-    **model: Any,
-) -> Array:
-    """Outcomes simulated from the prior: (draws, rows), or (draws, rows, p) if p > 1.
-
-    Parameters
-    ----------
-    formula
-        As for `gdpar`; or a fit, whose model and data are then used.
-    data
-        As for `gdpar`. The outcome is needed, since default priors follow its scale.
-    newdata
-        The rows to simulate; those of ``data`` by default.
-    ndraws
-        The number of draws.
-    seed
-        A whole number or NumPy generator, to repeat the simulation.
-    model
-        The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
-    """
-    from gdpar.fitting import gdpar
-    from gdpar.results.fit import Fit
-
-    _check_names(model, MODEL_ARGUMENTS, "gdpar_prior_predict")
-    ndraws, generator = checks.count("ndraws", ndraws), checks.generator(seed)
-    if not isinstance(formula, Fit):
-        defaults = {name: signature(gdpar).parameters[name].default for name in MODEL_ARGUMENTS}
-        problem = prepare({**defaults, **model, "formula": formula}, data)
-    elif data is None and not model:
-        problem, _ = formula.problem, formula.prior  # a fit without priors refuses
-    else:
-        raise GdparInputError("A fit brings its own model and data. Pass a formula to change them.")
-    rows = read_rows(problem.design, problem.rows, newdata)
-    limits.check_result_size(problem.model.dim * ndraws, "The draws", "Lower `ndraws`.")
-    with np.errstate(over="ignore"):  # a wide prior may overflow, which the result then shows
-        values = problem.model.sample_prior(generator, ndraws)
-        predictive = Predictive.at(problem.model, problem.design, rows, values, generator)
-        return replicates(predictive, generator)

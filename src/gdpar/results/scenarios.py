@@ -21,7 +21,7 @@ from gdpar.results.predictive import Predictive, read_rows
 from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 
 def group_columns(design: Design) -> list[str]:

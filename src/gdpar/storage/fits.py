@@ -14,12 +14,13 @@ import numpy as np
 import gdpar
 from gdpar.design.design import Design
 from gdpar.errors import GdparInputError
+from gdpar.fit import Fit
+from gdpar.fitting import DEFAULTS
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
 from gdpar.model.build import build_model
 from gdpar.model.model import Model
 from gdpar.problem import Problem
-from gdpar.results.fit import Fit
 from gdpar.storage.archive import read_archive, write_archive
 from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
 
@@ -70,9 +71,11 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
 
 def _completed(call: dict[str, Any], cls: type[Fit]) -> dict[str, Any]:
     """Arguments that are newer than the file take their defaults."""
-    known = {**signature(gdpar.gdpar).parameters, **signature(cls._estimator()).parameters}
+    known = DEFAULTS | {
+        name: p.default for name, p in signature(cls._estimator()).parameters.items()
+    }
     absent = [name for name in known if name not in (*call, "formula", "data", "callback")]
-    return call | {name: known[name].default for name in absent}
+    return call | {name: known[name] for name in absent}
 
 
 def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
-from gdpar.checking.residuals import normal_scores, scaled
-from gdpar.dependence.batch import RowLikelihood
 from gdpar.design.rows import Rows
+from gdpar.fit import Fit
 from gdpar.inference.curvature import row_slopes
-from gdpar.model.likelihood import Outcome
+from gdpar.model.likelihood import Outcome, RowLikelihood
 from gdpar.model.predictor import Jacobian, Predictor
-from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece
+from gdpar.results.residuals import normal_scores, scaled
 
 REPLICATES = 40  # outcomes simulated for each row's information
 NEGLIGIBLE = 1e-8  # a share of a variance that is rounding error

@@ -5,7 +5,7 @@ import pytest
 from shaped_fits import SHAPES, quick, shaped, table
 
 import gdpar
-from gdpar.checking.preflight import aggregate, attribution
+from gdpar.results.preflight import aggregate, attribution
 
 
 def test_aggregation_is_rs(oracle):

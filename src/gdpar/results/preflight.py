@@ -20,7 +20,7 @@ from gdpar.inference.settings import FORMS, forced_forms
 from gdpar.model.blocks import Block
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 TAU_CP, TAU_NCP = 5, 2
 NOTE = (

@@ -13,7 +13,7 @@ from gdpar.arrays import Array, Seed
 from gdpar.results.predictive import Piece, Predictive, coordinate, observed_rows
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 TYPES = ("quantile", "response", "pearson", "deviance")
 _EDGE = 2.0**-53  # the gap under 1; both tails stop there, at ±8.2

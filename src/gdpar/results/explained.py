@@ -13,7 +13,7 @@ from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.fit import Fit
 
 
 def bayes_r2(

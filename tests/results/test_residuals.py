@@ -8,8 +8,8 @@ from shapes import family_data
 from workflow_fits import DATA, MODELS, fitted, of_family
 
 import gdpar
-from gdpar.checking.residuals import TYPES, finite_mean, pearson
 from gdpar.families.registry import FAMILIES
+from gdpar.results.residuals import TYPES, finite_mean, pearson
 
 
 def test_moments_match_r(oracle):

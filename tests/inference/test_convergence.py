@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gdpar.checking.convergence import diagnose
-from gdpar.checking.mixing import mixing
+from gdpar.inference.convergence import diagnose
+from gdpar.inference.mixing import mixing
 
 LABELS = ["theta_ref", "a[x]", "fixed"]
 

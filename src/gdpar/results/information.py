@@ -1,0 +1,125 @@
+"""Checks, after fitting, for parameters that the prior decides more than the data."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from gdpar.errors import GdparInformationWarning, GdparNumericalError
+from gdpar.inference.newton import Newton
+from gdpar.inference.posterior import Posterior
+from gdpar.inference.sampling import Draws
+from gdpar.model.blocks import Slot
+
+UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance
+OUTSIDE_KNOTS = 0.05
+RIVAL_SHARE = 0.01
+
+
+def contraction(draws: Draws) -> pd.DataFrame:
+    """For each modelled slot, how much of its reference's prior variance the data removed."""
+    rows = []
+    for slot in draws.model.slots:
+        if slot.spec.modelled and (prior := slot.reference.prior):
+            before = prior.distribution.variance
+            if prior.link:  # its variance on the link scale has no closed form
+                before = prior.sample(np.random.default_rng(0), 20_000).var()
+            after = draws.values[slot.reference.start].var()
+            share = 1 - after / before if np.isfinite(before) else np.nan
+            status = (
+                "information_error" if share < UNINFORMED else "warn" if share < WEAK else "pass"
+            )
+            label = slot.reference.label
+            message = f"The data remove {max(share, 0):.0%} of the prior variance of {label}."
+            if np.isnan(share):
+                status, message = "skipped", f"The prior of {label} has no variance."
+            rows.append((_slot_name(slot), after, before, share, status, message))
+    columns = ["slot", "var_post", "var_prior", "contraction", "status", "message"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _slot_name(slot: Slot) -> str:
+    return slot.prefix[:-1] if slot.position else slot.prefix + slot.spec.slot
+
+
+def information_warnings(
+    posterior: Posterior, draws: Draws, verbose: bool
+) -> Iterator[GdparInformationWarning]:
+    model = posterior.model
+    if any(slot.position and slot.spec.modelled for slot in model.slots):
+        report = contraction(draws)
+        weak = report[report["contraction"] < (WEAK if verbose else UNINFORMED)]
+        if len(weak):
+            message = " ".join([*weak["message"], "The prior matters here, so check `fit.prior`."])
+            yield GdparInformationWarning(message, report=report, slots=tuple(weak["slot"]))
+    if (rival := posterior.centre.rival) and rival.share > RIVAL_SHARE:
+        values, centre = draws.values[rival.position], posterior.centre.point[rival.position]
+        if np.mean(abs(values - rival.value) < abs(values - centre)) < rival.share / 4:
+            label = next(b.label for b in model.blocks if b.span.stop > rival.position)
+            yield GdparInformationWarning(
+                f"The posterior has two modes that differ in {label}, and the draws miss the "
+                f"smaller one (about {rival.share:.1%} of the mass). Either the prior of theta_ref "
+                "disagrees with the data, so widen it; or the groups' references are too alike "
+                "to fix the sign of b or W, so move those terms to a."
+            )
+    if columns := _separating(posterior, draws):
+        yield GdparInformationWarning(
+            f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "
+            "coefficients grow, so only the prior bounds them. Their signs are supported by the "
+            "data, their sizes are not.",
+            columns=columns,
+        )
+    for slot in model.grouped:
+        if slot.anchors and slot.spec.basis and (knots := slot.spec.basis.boundary_knots):
+            theta = draws.values[slot.anchors.span]
+            if (outside := np.mean((theta < knots[0]) | (theta > knots[1]))) > OUTSIDE_KNOTS:
+                low, high = np.quantile(theta, [0.005, 0.995])
+                yield GdparInformationWarning(
+                    f"{outside:.0%} of the draws of {slot.anchors.label} lie beyond the boundary "
+                    f"knots, where W is constant. Widen them to cover {low:.3g} to {high:.3g}."
+                )
+
+
+def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
+    """The columns along which a discrete outcome's likelihood has no maximum.
+
+    Without priors, Newton's steps then stay long while the gain from them vanishes.
+    """
+    model = posterior.model
+    slots = [s for s in model.slots if not s.position and s.family.discrete and s.coefficients]
+    if not slots or model.fields:
+        return ()
+    firsts = [slot.coefficients[0].members[0] for slot in slots]
+    flat = [*(slot.reference for slot in slots), *(b for b in firsts if not b.penalty)]
+    fixed = [b for b in model.blocks if b not in flat and b.role != "anchors"]
+    newton, point = Newton(posterior.likelihood, fixed, flat), posterior.centre.point
+    with suppress(GdparNumericalError):  # more columns than rows, which has its own warning
+        for _ in range(30):
+            local = newton.local(point)
+            moves = [
+                np.abs(jacobian.shared @ local.step[jacobian.span]).max(initial=0)
+                for jacobian in (terms.jacobians[0] for terms in local.expansion.terms)
+            ]
+            if max(moves) < 0.05:
+                break
+            if local.decrement < 1e-3:
+                return _moving_columns(draws, slots, local.step)
+            if (moved := newton.advance(local)) is None:
+                break
+            point = moved
+    return ()
+
+
+def _moving_columns(draws: Draws, slots: list[Slot], step: np.ndarray) -> tuple[str, ...]:
+    names, sizes = [], []
+    for slot in slots:
+        design = draws.design.slots[draws.model.slots.index(slot)]
+        block, terms = next(
+            p for p in zip((slot.a, slot.b, slot.W), design.parts(), strict=True) if p[0]
+        )
+        assert block is not None
+        change = terms.transform @ step[block.span][: terms.transform.shape[1]]
+        names += [repr(name) for name in terms.names]
+        sizes += list(np.abs(change) / np.linalg.norm(terms.transform, axis=1))
+    return tuple(names[j] for j in np.argsort(sizes)[::-1][:5] if sizes[j] > 0.05 * max(sizes))
