@@ -61,4 +61,5 @@ nav:
   - Reference:
       - API: api.md
       - File formats and limits: limits.md
+      - Recovery of known truths: recovery.md
       - Architecture: architecture.md

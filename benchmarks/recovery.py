@@ -164,14 +164,14 @@ def by_likelihood(terms, family, data, grid):
     return slots, facts
 
 
-def cells(index, replicates):
+def cells(index, replicates, prior=None):
     """The scores of each method in each replicate of one of R's scenarios."""
     scenario, seed = SCENARIOS[index], 1000 * (FIRST_SEED + index)
     grid = scenario.covariates(GRID, np.random.default_rng(seed + 999))
     for replicate in range(1, replicates + 1):
         job = scenario.family, scenario.simulate(np.random.default_rng(seed + 10 * replicate)), grid
         fits = {
-            "gdpar": by_gdpar(scenario.terms(), *job),
+            "gdpar": by_gdpar(scenario.terms(), *job, prior=prior),
             "ML": by_likelihood(scenario.terms("bs(x1, df=9, extrapolation='extend')"), *job),
         }
         if scenario.curved:
@@ -190,7 +190,7 @@ GROUPED = {
 GROUPED_SCENARIOS = list(itertools.product(["gaussian", "poisson"], GROUPED))
 
 
-def grouped_cells(index, replicates):
+def grouped_cells(index, replicates, prior=None):
     """The scores of the true model, and of the model that lacks its groups, b or W."""
     family, name = GROUPED_SCENARIOS[index]
     terms, slope = GROUPED[name]
@@ -210,7 +210,7 @@ def grouped_cells(index, replicates):
         truth = {"mu": np.exp(eta[TRAINING:])} if counts else {"mu": eta[TRAINING:], "sigma": 0.5}
         for model, (side, options) in models.items():
             job = {"mu": side}, family, rows.head(TRAINING), rows.tail(GRID)
-            slots, facts = by_gdpar(*job, **options)
+            slots, facts = by_gdpar(*job, prior=prior, **options)
             labels = {"family": family, "scenario": name, "model": model}
             yield labels | score(slots, truth, counts) | facts
 
@@ -259,11 +259,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=10, help="data sets for each scenario")
     parser.add_argument("--only", choices=["r", "grouped"], help="one of the two sets of scenarios")
+    parser.add_argument(
+        "--r-priors", action="store_true", help="R's priors in place of the defaults"
+    )
     options = parser.parse_args()
+    settings = options.replicates, gdpar.gdpar_prior(autoscale=False) if options.r_priors else None
 
     def run(function, scenarios):
         return pd.DataFrame(
-            cell for index in range(len(scenarios)) for cell in function(index, options.replicates)
+            cell for index in range(len(scenarios)) for cell in function(index, *settings)
         )
 
     if options.only != "r":
