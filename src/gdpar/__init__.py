@@ -31,7 +31,7 @@ _EXPORTS = {
     "checking.dharma": ["gdpar_dharma_object"],
     "families.custom": ["gdpar_family_custom", "gdpar_family_custom_K"],
     "families.resolve": ["gdpar_family", "gdpar_family_multi"],
-    "design.identify": ["gdpar_check_identifiability"],
+    "design.standalone": ["gdpar_check_identifiability"],
     "storage.fits": ["load_fit"],
     "results.preflight": ["preflight_global_decision", "preflight_per_dim"],
     "checking.snapshot": ["gdpar_snapshot_fit", "load_snapshot"],

@@ -14,7 +14,7 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.backends.base import Program
 from gdpar.design.design import Design
-from gdpar.design.identify import IdentifiabilityReport
+from gdpar.design.report import IdentifiabilityReport
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.inference.convergence import Diagnostics

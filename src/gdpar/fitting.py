@@ -10,10 +10,10 @@ from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import Fit
 from gdpar.inference.callback import replay
 from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import sample
-from gdpar.inference.settings import read_settings
+from gdpar.inference.sampling import Draws, sample
+from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.model.likelihood import Likelihood
-from gdpar.problem import prepare
+from gdpar.problem import Problem, prepare
 from gdpar.results.information import information_warnings
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import WBasis
@@ -24,10 +24,8 @@ from gdpar.threads import single_blas_thread
 # The arguments that only some paths take.
 PATH_ARGUMENTS = {
     "bayes": (
-        *("prior", "method", "sampler", "backend", "chains", "iter_sampling", "iter_warmup"),
-        *("thin", "adapt_delta", "max_treedepth", "parallel_chains", "refresh", "parametrization"),
-        *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref", "aggregation")),
-        "callback",
+        *("prior", "method", *SAMPLER_ARGUMENTS),
+        *("refresh", "parametrization_aggregation", "callback"),
     ),
     "vcm": ("draws", "unconditional"),
     "hyper": ("draws", "hyper_control"),
@@ -197,14 +195,19 @@ def gdpar(
         sampled = sample(posterior, problem.design, settings, generator)
         if callback is not None:
             sampled = replay(sampled, problem.rows, callback)
-        found = [
-            *map(GdparDiagnosticWarning, sampled.diagnostics.messages),
-            *information_warnings(posterior, sampled, settings.verbose),
-        ]
+        return judged_fit(call, problem, posterior, sampled)
+
+
+def judged_fit(call: dict[str, Any], problem: Problem, posterior: Posterior, draws: Draws) -> Fit:
+    """The fit of ``draws``, with a warning for each thing that is wrong with them."""
+    found = [
+        *map(GdparDiagnosticWarning, draws.diagnostics.messages),
+        *information_warnings(posterior, draws, call["verbose"]),
+    ]
     for warning in found:
         warn(warning)
     shrinkage = {block.label: share for block, share in posterior.centre.shrinkage.items()}
-    return Fit(call, problem, sampled, shrinkage, tuple(map(str, found)))
+    return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))
 
 
 DEFAULTS = {

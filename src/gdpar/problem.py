@@ -11,9 +11,10 @@ from pandas.api.types import is_list_like
 
 from gdpar import checks, limits
 from gdpar.design.design import Design
-from gdpar.design.identify import IdentifiabilityReport, check_design
+from gdpar.design.identify import check_design
 from gdpar.design.intake import as_table
 from gdpar.design.learn import learn_design
+from gdpar.design.report import IdentifiabilityReport
 from gdpar.design.request import amount
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparWarning, warn

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from gdpar import checks
 from gdpar.arrays import Array
+from gdpar.audits import plots
 from gdpar.audits.identified import Identified
 from gdpar.display import Displayed, View
 from gdpar.empirical.optimise import WIDEST
@@ -21,7 +22,6 @@ from gdpar.errors import (
 from gdpar.fit import Fit, require_fit
 from gdpar.inference.newton import Local, Newton
 from gdpar.model.likelihood import Likelihood
-from gdpar.plots import audits as plots
 from gdpar.threads import single_blas_thread
 
 PARAMETRIC = ("a", "b", "W")

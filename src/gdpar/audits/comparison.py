@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from gdpar import checks
 from gdpar.arrays import Array
+from gdpar.audits import plots
 from gdpar.audits.pairs import REFERENCES, chosen, draws_of, effective, is_lower_level, require_pair
 from gdpar.display import Displayed, View
 from gdpar.empirical.fit import EBFit
 from gdpar.fit import Fit
-from gdpar.plots import audits as plots
 from gdpar.plots.canvas import spaced
 
 PREDICTED_ROWS = 100

@@ -12,15 +12,15 @@ from scipy.special import stdtrit
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
+from gdpar.audits import plots
 from gdpar.audits.identified import Identified
 from gdpar.design.intake import as_table
 from gdpar.design.rows import Rows
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.fit import Fit, require_fit
-from gdpar.inference.settings import FORMS, read_settings
+from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.parallel import repeat
-from gdpar.plots import audits as plots
 from gdpar.problem import Problem
 from gdpar.results.refit import Refitter, require_sampler
 
@@ -28,10 +28,6 @@ PARAMETRIC = (-0.6, -0.4)
 VAGUEST = 0.25  # a longer half-interval cannot tell the rate n^(-1/2) from n^(-1/4)
 FEWEST_SIZES = 3
 RUN = {"iter_warmup": None, "iter_sampling": 500, "chains": 2}  # the defaults
-SAMPLER_ARGUMENTS = (
-    *("sampler", "backend", "thin", "adapt_delta", "max_treedepth", "parallel_chains"),
-    *("parametrization", *(f"parametrization_{name}" for name in FORMS.values())),
-)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,12 @@ import pandas as pd
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
+from gdpar.audits import plots
 from gdpar.audits.pairs import chosen, draws_of, effective, is_lower_level, require_pair
 from gdpar.display import Displayed, View
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparInputError
 from gdpar.fit import Fit
-from gdpar.plots import audits as plots
 from gdpar.plots.canvas import spaced
 from gdpar.threads import single_blas_thread
 
@@ -195,9 +195,7 @@ def _check_kernel(kernel: Any, bandwidth: Any, value: Any, beta: Any) -> float |
         if value is not None:
             checks.reject("bandwidth_value", value, 'None unless bandwidth="fixed"')
         return None
-    if value is not None and checks.number("bandwidth_value", value) <= 0:
-        checks.reject("bandwidth_value", value, "a positive number")
-    return float(value or 1)
+    return 1.0 if value is None else checks.above("bandwidth_value", value)
 
 
 def median_bandwidth(draws: Array) -> float:

@@ -20,17 +20,13 @@ from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumerical
 from gdpar.families.resolve import resolve_families
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
-from gdpar.inference.settings import read_settings
+from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import MODEL_ARGUMENTS, prepare
 from gdpar.spec.resolve import left_side
 from gdpar.threads import single_blas_thread
 
-SAMPLING = (
-    *("method", "sampler", "backend", "chains", "iter_sampling", "iter_warmup", "thin"),
-    *("adapt_delta", "max_treedepth", "parallel_chains", "parametrization"),
-    *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref")),
-)
+SAMPLING = ("method", *SAMPLER_ARGUMENTS)
 PROBES = 20  # trials in which to find one that can be simulated
 
 

@@ -115,10 +115,8 @@ def gdpar_meta_learner_adapter(
     """
     if not isinstance(name, str) or not name.strip():
         checks.reject("name", name, "a non-empty string")
-    if not callable(fit_predict_fun):
-        checks.reject("fit_predict_fun", fit_predict_fun, "a function")
-    if predict_fun is not None and not callable(predict_fun):
-        checks.reject("predict_fun", predict_fun, "a function or None")
+    checks.function("fit_predict_fun", fit_predict_fun)
+    checks.optional(checks.function, "predict_fun", predict_fun)
     if not isinstance(description, str | None):
         checks.reject("description", description, "a string or None")
     packages = _packages("requires_r", requires_r), _packages("requires_py", requires_py)

@@ -11,10 +11,10 @@ from scipy import special
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
+from gdpar.checking.plots import plot_dharma
 from gdpar.design.rows import Rows
 from gdpar.display import Displayed, View
 from gdpar.fit import require_fit
-from gdpar.plots.residuals import plot_dharma
 from gdpar.results.predictive import Predictive, coordinate, row_weights
 from gdpar.results.residuals import finite_mean, normal_scores, scaled
 

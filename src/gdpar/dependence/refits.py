@@ -17,7 +17,7 @@ from gdpar.errors import GdparError, GdparNumericalError
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
 from gdpar.inference.newton import Newton
-from gdpar.inference.settings import FORMS, Settings, read_settings
+from gdpar.inference.settings import SAMPLER_ARGUMENTS, Settings, read_settings
 from gdpar.model.labels import Parameter, parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
@@ -28,10 +28,7 @@ from gdpar.results.refit import Refitter, require_sampler
 
 CELLS = 1 << 18  # rows × resamples drawn at a time
 RHAT = 1.05
-SAMPLING = (
-    *("iter_warmup", "iter_sampling", "chains", "sampler", "backend", "thin", "adapt_delta"),
-    *("max_treedepth", "parametrization", *(f"parametrization_{name}" for name in FORMS.values())),
-)
+SAMPLING = tuple(name for name in SAMPLER_ARGUMENTS if name != "parallel_chains")
 
 
 def coefficients(model: Model, found: list[Parameter]) -> tuple[list[str], Array]:

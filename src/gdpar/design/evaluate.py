@@ -13,7 +13,6 @@ from gdpar.design.labels import (
     Labels,
     check_not_misread,
     check_spelling,
-    listing,
     numbers_as_labels,
     parse_levels,
     recode,
@@ -22,6 +21,7 @@ from gdpar.design.labels import (
 from gdpar.errors import GdparInputError
 from gdpar.spec.terms import CONSTANTS, ELEMENTWISE, SUMMARIES, bind
 from gdpar.spec.tree import Node, refuse
+from gdpar.text import listing
 
 _MAX_DEGREE = 25
 _ARITHMETIC: dict[str, np.ufunc] = {

@@ -11,8 +11,9 @@ from pandas.api.types import infer_dtype
 
 from gdpar import checks
 from gdpar.arrays import Array
-from gdpar.design.labels import Labels, label, listing, rows_phrase
+from gdpar.design.labels import Labels, rows_phrase
 from gdpar.errors import GdparInputError
+from gdpar.text import label, listing
 
 Column: TypeAlias = Array | Labels
 

@@ -1,18 +1,17 @@
 """Categorical values, and the checks that tell real categories from misread numbers."""
 
-import datetime
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
+from gdpar.text import label, listing
 
 _NUMBER = re.compile(r"[-+−($€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d+)?[%‰$€£¥)\s]{0,3}")
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
@@ -51,25 +50,9 @@ class Labels:
         return np.array([bool(flag) for flag in flags], dtype=bool)[self.codes]
 
 
-def label(value: Any) -> str:
-    """One spelling for a value, whichever type holds it: 3, 3.0 and "3" are the same level."""
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return str(value)
-
-
 def numbers_as_labels(values: Array) -> Labels:
     codes, distinct = pd.factorize(np.ravel(values), sort=True)
     return Labels(codes.reshape(np.shape(values)), tuple(map(label, distinct)))
-
-
-def listing(items: Iterable[Any], total: int, most: int = 5) -> str:
-    shown = (repr(item) if isinstance(item, str) else str(item) for item in islice(items, most))
-    return ", ".join(text[:80] for text in shown) + (", ..." if total > most else "")
 
 
 def rows_phrase(index: pd.Index, mask: Array) -> str:

@@ -14,7 +14,7 @@ from gdpar.design.columns import Layout, Levels, learn_levels
 from gdpar.design.design import Design, SlotDesign, outcome_values
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, refuse_gaps
-from gdpar.design.labels import Labels, listing, parse_levels
+from gdpar.design.labels import Labels, parse_levels
 from gdpar.design.request import (
     Request,
     covariates,
@@ -30,6 +30,7 @@ from gdpar.families.base import Family
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import names_in, parse_expression
 from gdpar.spec.tree import Node
+from gdpar.text import listing
 
 NA_ACTION = "raise"
 _DROP = 'Correct them, or pass na_action="drop" to leave those rows out.'

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gdpar.design.labels import listing
 from gdpar.display import Displayed, View
 from gdpar.families.slots import ParamSpec
+from gdpar.text import listing
 
 
 @dataclass(frozen=True)

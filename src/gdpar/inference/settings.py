@@ -13,6 +13,11 @@ from gdpar.errors import GdparInputError
 
 TREE_DEPTH = 12
 FORMS = {"a": "a", "b": "b", "W": "W", "anchors": "theta_ref"}  # role -> name in arguments
+FORM_ARGUMENTS = ("parametrization", *(f"parametrization_{name}" for name in FORMS.values()))
+SAMPLER_ARGUMENTS = (
+    *("sampler", "backend", "chains", "iter_sampling", "iter_warmup", "thin", "adapt_delta"),
+    *("max_treedepth", "parallel_chains", *FORM_ARGUMENTS),
+)
 
 
 @dataclass(frozen=True)

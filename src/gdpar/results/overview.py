@@ -10,6 +10,7 @@ import pandas as pd
 
 from gdpar.design.request import covariates
 from gdpar.display import View
+from gdpar.inference.mixing import COLUMNS
 from gdpar.results.curves import smooth_terms
 from gdpar.results.prediction import prediction_names
 from gdpar.results.tables import NotedFrame
@@ -20,15 +21,13 @@ from gdpar.spec.terms import names_in
 if TYPE_CHECKING:
     from gdpar.fit import Fit
 
-SUMMARY_COLUMNS = ["mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail"]
-
 
 def summary(fit: Fit) -> pd.DataFrame:
     """One row for each parameter, in the units of the data.
 
     ``attrs["notes"]``, printed under the table, holds what is needed to read it.
     """
-    columns = {name: fit.posterior.mixing[name] for name in SUMMARY_COLUMNS}
+    columns = {name: fit.posterior.mixing[name] for name in COLUMNS}
     table = NotedFrame(columns, index=fit.posterior.labels)
     if any(parameter.is_basis for parameter in fit.posterior.parameters):
         shown = [not p.is_basis for p in fit.posterior.parameters for _ in p.draws]

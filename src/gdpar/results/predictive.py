@@ -12,12 +12,12 @@ from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.design.design import Design
 from gdpar.design.intake import as_table
-from gdpar.design.labels import listing
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
+from gdpar.text import listing
 from gdpar.threads import single_blas_thread
 
 if TYPE_CHECKING:

@@ -15,15 +15,12 @@ from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.terms import names_in, variables
 from gdpar.spec.tree import Node, read
 from gdpar.spec.wrappers import SlotFormula, expand, outcomes, parse_formula, sum_of
+from gdpar.text import listing
 
 # The key of a formula or specification that names no slot: it is for each family's first.
 _FIRST = None
 # By slot name, each coordinate's contents, not yet told their place.
 _Declared: TypeAlias = dict[str | None, list[SlotSpec]]
-
-
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:10])) + ", ..." * (len(names) > 10)
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class _Columns:
         if element and element[1] in self.names and 1 <= int(element[2]) <= self.width(element[1]):
             return element[1]
         hint = checks.suggestion(name, list(map(str, self.names)))
-        hint = hint or f" Its columns are {_few(list(self.names))}."
+        hint = hint or f" Its columns are {listing(self.names, len(self.names), 10)}."
         raise GdparInputError(f"`data` has no column {name!r}.{hint}", column=name)
 
     def sources(self, text: str) -> list[str]:
@@ -191,7 +188,9 @@ def _place(declared: _Declared, families: Sequence[Sequence[str]]) -> list[SlotS
     known = list(dict.fromkeys(name for names in families for name in names))
     for name in declared:
         if name is not _FIRST and name not in known:
-            raise GdparInputError(f"The family has no slot {name!r}; its slots are {_few(known)}.")
+            raise GdparInputError(
+                f"The family has no slot {name!r}; its slots are {listing(known, len(known))}."
+            )
     slots = []
     for k, names in enumerate(families):
         for name in names:
@@ -228,8 +227,8 @@ def _check_variables(
     used = _variables(terms)
     if unused := [name for name in _variables([plain]) if name not in used]:
         raise GdparInputError(
-            f"The formula names {_few(unused)}, which `amm` never uses. Add them to its a, b or "
-            "x_vars, or take them out of the formula."
+            f"The formula names {listing(unused, len(unused), 10)}, which `amm` never uses. "
+            "Add them to its a, b or x_vars, or take them out of the formula."
         )
     for outcome in outcomes:
         name, *others = read(outcome).columns()
