@@ -22,6 +22,7 @@ from gdpar.errors import (
 from gdpar.fit import Fit, require_fit
 from gdpar.inference.newton import Local, Newton
 from gdpar.model.likelihood import Likelihood
+from gdpar.results.tables import Statistics
 from gdpar.threads import single_blas_thread
 
 PARAMETRIC = ("a", "b", "W")
@@ -126,7 +127,7 @@ def _table(
     fit: Fit, identified: Identified, positions: list[int], local: Local, level: float
 ) -> pd.DataFrame:
     draws = identified.draws(fit.posterior.values, positions)
-    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+    lower, _, upper = Statistics(level, None)(draws).T
     # Coefficients are linear in the values, so one step along each root gives their errors.
     point, root = local.point[:, None], local.factor.root
     estimate = identified.draws(point, positions)[:, 0]

@@ -23,6 +23,7 @@ from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.refit import Refitter, require_sampler
+from gdpar.results.tables import Statistics
 
 PARAMETRIC = (-0.6, -0.4)
 VAGUEST = 0.25  # a longer half-interval cannot tell the rate n^(-1/2) from n^(-1/4)
@@ -189,7 +190,7 @@ def _refit(
     except GdparNumericalError as error:
         return None, str(error)
     values = identified.draws(draws.values, positions)
-    lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=1)
+    lower, _, upper = Statistics(level, None)(values).T
     return upper - lower, next(iter(messages), None)
 
 

@@ -64,10 +64,7 @@ def gdpar_kfold(
     held = [np.flatnonzero(counted & (codes == code)) for code in np.unique(codes[counted])]
     if len(held) < 2:
         checks.reject("folds", folds, "labels of at least two folds")
-    settings = replace(read_settings(fit.call), verbose=False)
-    if n_jobs not in (None, 1):
-        settings = replace(settings, parallel_chains=1)
-    task = partial(_refit, fit.problem, fit._refitter(settings))
+    task = partial(_refit, fit.problem, fold_refitter(fit, n_jobs))
     results = repeat(task, held, seed=generator, n_jobs=n_jobs, description="Refitting")
     held_out, within = np.zeros((2, len(rows)))
     held_out[np.concatenate(held)] = np.concatenate([scores for scores, _ in results])
@@ -105,6 +102,12 @@ def _given(fit: Fit, folds: Any, K: int | None, by: str | None) -> Array:
     if labels.isna().any():
         checks.reject("folds", folds, "without missing values")
     return labels.to_numpy()
+
+
+def fold_refitter(fit: Fit, n_jobs: int | None) -> Refitter:
+    """The fit's own estimator, quiet, with one chain at a time where folds run together."""
+    settings = replace(read_settings(fit.call), verbose=False)
+    return fit._refitter(settings if n_jobs in (None, 1) else replace(settings, parallel_chains=1))
 
 
 def held_out_predictive(

@@ -43,7 +43,7 @@ def write_parameters(transport: Transport, code: Code) -> None:
         elif stage.form == "field":
             from gdpar.latent.stan import write_field
 
-            value = write_field(transport, stage, before, _gain(transport, stage, code), code)
+            value = write_field(transport, stage, before, _gain(stage, code), code)
         else:
             value = _partial(transport, stage, before, code)
         if stage.is_bounded:
@@ -99,7 +99,7 @@ def _mean(model: Model, block: Block, code: Code) -> str:
     return f"({slot.reference.name} + {covariates} * {slot.gamma.name})"
 
 
-def _gain(transport: Transport, stage: Stage, code: Code) -> str:
+def _gain(stage: Stage, code: Code) -> str:
     """The factor on the likelihood's terms, followed by its operator; nothing if it is 1."""
     block, lines = stage.block, code.transformed_parameters
     gain = ""
@@ -121,7 +121,7 @@ def _gain(transport: Transport, stage: Stage, code: Code) -> str:
 
 def _partial(transport: Transport, stage: Stage, before: str | None, code: Code) -> str:
     block, name = stage.block, stage.block.name
-    gain, score = _gain(transport, stage, code), _data(code, block, "score", stage.score)
+    gain, score = _gain(stage, code), _data(code, block, "score", stage.score)
     if before and stage.cross is not None:
         kind = "row_vector[" if block.is_scalar else f"matrix[{_size(block)}, "
         cross = stage.cross[0] if block.is_scalar else stage.cross

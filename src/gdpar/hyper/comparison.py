@@ -1,6 +1,6 @@
 """Whether a fit with networks has found more than a simpler one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,12 +9,11 @@ import pandas as pd
 from gdpar import checks
 from gdpar.arrays import Array, Seed
 from gdpar.checking.elpd import total
-from gdpar.checking.kfold import FOLDS, deal, held_out_predictive, log_scores
+from gdpar.checking.kfold import FOLDS, deal, fold_refitter, held_out_predictive, log_scores
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import Fit, require_fit
 from gdpar.hyper.fit import STABLE, HyperFit
-from gdpar.inference.settings import read_settings
 from gdpar.latent.declare import unsupported
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
@@ -99,7 +98,7 @@ def gdpar_compare_paths(
     generator, counted = checks.generator(seed), np.flatnonzero(row_weights(hyper.problem.rows))
     labels = deal(hyper, checks.count("folds", folds, 2, len(counted)), None, generator)[counted]
     held = [counted[labels == label] for label in np.unique(labels)]
-    fits = [(fit.problem, _refitter(fit, n_jobs)) for fit in (simple, hyper)]
+    fits = [(fit.problem, fold_refitter(fit, n_jobs)) for fit in (simple, hyper)]
     task = partial(_fold, fits)
     results = repeat(task, held, seed=generator, n_jobs=n_jobs, description="Refitting")
     found = np.concatenate([table for table, _ in results], axis=2)
@@ -144,11 +143,6 @@ def _check_alike(simple: Fit, hyper: Fit) -> None:
                 f"The {what} of `simple` and `hyper` differ. Fit both to the same rows, in the "
                 "same order and with the same family."
             )
-
-
-def _refitter(fit: Fit, n_jobs: int | None) -> Refitter:
-    settings = replace(read_settings(fit.call), verbose=False)
-    return fit._refitter(settings if n_jobs in (None, 1) else replace(settings, parallel_chains=1))
 
 
 def _fold(
