@@ -54,6 +54,7 @@ class Block:
     columns: slice
     margins: tuple[slice, ...]
     penalised: bool = False
+    heights: bool = False  # its coefficients are the heights of a B-spline curve
 
 
 class Layout:
@@ -138,7 +139,8 @@ class Layout:
         blocks = []
         for place, i in enumerate(order):
             margins = {j for j in order[:place] if used[j] <= used[i] or j in lenders[i]}
-            blocks.append(Block(spans[i], tuple(spans[j] for j in sorted(margins))))
+            heights = not margins and [(n.kind, n.value) for n in terms[i]] == [("call", "bs")]
+            blocks.append(Block(spans[i], tuple(spans[j] for j in sorted(margins)), False, heights))
         for i, curve in enumerate(self.curves, len(self.terms)):
             within = tuple(span for j, span in enumerate(spans) if used[j] <= used[i])
             blocks += [Block(penalty.span, within, True) for penalty in curve.penalties]

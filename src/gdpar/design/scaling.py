@@ -116,7 +116,20 @@ def learn_terms(
     for block in blocks:
         if block.penalised:
             transform[:, block.columns] = _wiggles(covariance, sd, block)
+        elif block.heights and scaling == "whiten":
+            own = block.columns
+            transform[own, own] = _exchangeable(covariance[own, own])
     return Terms(names, means, transform, formula, curves), _transformed(raw, transform)
+
+
+def _exchangeable(covariance: Array) -> Array:
+    """Give all of a B-spline's heights, the omitted first one too, the same prior.
+
+    Whitening would widen the prior where rows are few, and let the curve swing at its ends.
+    """
+    size = len(covariance)
+    root = np.eye(size) + (np.sqrt(size + 1) - 1) / size
+    return root / (np.sqrt(np.trace(root @ covariance @ root) / size) or 1.0)
 
 
 def _wiggles(covariance: Array, sd: Array, block: Block) -> Array:
