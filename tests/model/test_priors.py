@@ -54,3 +54,10 @@ def test_anchors():
 def test_bad_anchor(anchor):
     with pytest.raises(gdpar.GdparInputError, match="anchor"):
         problem_of(general_data(), formula="y ~ W(x1)", W=QUADRATIC, anchor=anchor)
+
+
+def test_a_splines_prior_is_no_wider_where_rows_are_few():
+    x = np.random.default_rng(0).standard_normal(2000)
+    columns = problem_of({"x": x, "y": np.sin(x)}, formula="y ~ bs(x, df=9)").rows.slots[0].a
+    spread = np.linalg.norm(columns, axis=1)
+    assert spread.max() < 2 * np.median(spread)
