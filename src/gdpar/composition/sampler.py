@@ -18,10 +18,10 @@ from gdpar.fitting import DEFAULTS
 from gdpar.inference.callback import Callback, Draw, Reader
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
-from gdpar.latent.declare import unsupported
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
 from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
+from gdpar.spec.fields import unsupported
 from gdpar.spec.prior import Prior
 from gdpar.threads import single_blas_thread
 

@@ -21,9 +21,9 @@ from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.inference.newton import Newton
 from gdpar.inference.settings import Settings
-from gdpar.latent.declare import unsupported
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
+from gdpar.spec.fields import unsupported
 from gdpar.threads import single_blas_thread
 
 MAX_RESAMPLES = 1_000_000

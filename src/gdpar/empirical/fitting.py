@@ -14,9 +14,9 @@ from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.fitting import DEFAULTS, PATH_ARGUMENTS, gdpar
 from gdpar.inference.settings import read_settings
-from gdpar.latent.declare import unsupported
 from gdpar.problem import prepare
 from gdpar.results.information import information_warnings
+from gdpar.spec.fields import unsupported
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.threads import single_blas_thread
 

@@ -1,6 +1,5 @@
 """From a gdpar model to the geometry engine, and from its draws back to an ordinary fit."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,32 +12,33 @@ import pandas as pd
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
-from gdpar.checking.information import information_warnings
 from gdpar.codegen.program import write_program
 from gdpar.display import Displayed, View
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.fitting import gdpar
-from gdpar.geometry.arguments import function, known_keys, optional, position
-from gdpar.geometry.diagnostic import whole_seed
+from gdpar.errors import GdparInputError
+from gdpar.fit import Fit
+from gdpar.fitting import DEFAULTS, judged_fit
 from gdpar.geometry.information import ModelFisher
 from gdpar.geometry.orchestrate import Orchestration, gdpar_geom_orchestrate
 from gdpar.geometry.pilot import Controls
 from gdpar.geometry.sources import Bounds, Source
-from gdpar.geometry.target import FD_STEP, MAX_DIM, Target, differences, stan_target, symmetric
+from gdpar.geometry.target import (
+    FD_STEP,
+    MAX_DIM,
+    Target,
+    differences,
+    position,
+    stan_target,
+    symmetric,
+)
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Run, forced_forms
+from gdpar.inference.settings import FORM_ARGUMENTS, Run, forced_forms
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
-from gdpar.problem import Problem, prepare
-from gdpar.results.fit import Fit
+from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
 from gdpar.threads import single_blas_thread
 
-MODEL_ARGUMENTS = (
-    *("formula", "family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights"),
-    *("trials", "na_action", "skip_id_check", "id_check_rigor", "latents", "parametrization"),
-    *(f"parametrization_{name}" for name in ("a", "b", "W", "theta_ref")),
-)
+_ARGUMENTS = ("formula", *MODEL_ARGUMENTS, *FORM_ARGUMENTS)
 SMALLEST_PILOT = 30
 
 
@@ -85,20 +85,13 @@ class Bridge(Displayed):
         failed = orchestration.ledger.iloc[:-1].fillna({"reason": ""}).itertuples()
         attempts = tuple(f"{row.level}: {row.reason or ', '.join(row.reasons)}." for row in failed)
         draws = Draws(self.problem.model, self.problem.design, run, attempts)
-        found = [
-            *map(GdparDiagnosticWarning, draws.diagnostics.messages),
-            *information_warnings(self.posterior, draws, self.call["verbose"]),
-        ]
-        for warning in found:
-            warn(warning)
-        call = _full_call({name: self.call[name] for name in (*MODEL_ARGUMENTS, "verbose")})
+        call = _full_call({name: self.call[name] for name in (*_ARGUMENTS, "verbose")})
         call |= {
             "chains": chains,
             "iter_sampling": length,
             "seed": orchestration.reproducibility["seed"],
         }
-        shrinkage = {block.label: share for block, share in self.posterior.centre.shrinkage.items()}
-        return Fit(call, self.problem, draws, shrinkage, tuple(map(str, found)))
+        return judged_fit(call, self.problem, self.posterior, draws)
 
     def _view(self) -> View:
         return View("Geometry bridge", {"dim": self.dim, "n_grid": self.target.n_grid})
@@ -110,8 +103,9 @@ def _values(posterior: Posterior, z: Array) -> Array:
 
 
 def _full_call(given: Mapping[str, Any]) -> dict[str, Any]:
-    signature = inspect.signature(gdpar).parameters
-    return {name: given.get(name, p.default) for name, p in signature.items() if name != "data"}
+    return {"formula": given["formula"]} | {
+        name: given.get(name, DEFAULTS[name]) for name in DEFAULTS
+    }
 
 
 def _posterior(problem: Problem, rows: Any, forms: Mapping[str, str]) -> Posterior:
@@ -174,7 +168,7 @@ def _bridge(call: dict[str, Any], problem: Problem, seed: int, hessian: bool = F
 
 
 def model_source(record: Mapping[str, Any]) -> Source:
-    given = known_keys("target", record, ("type", "data", *MODEL_ARGUMENTS))
+    given = checks.known_keys("target", record, ("type", "data", *_ARGUMENTS))
     if "formula" not in given or "data" not in given:
         raise GdparInputError('A target of type "gdpar" needs `formula` and `data`.')
     call = _full_call({"skip_id_check": True, **given})
@@ -206,10 +200,10 @@ def gdpar_geom_bridge(
     if type(object) is not Fit or object.path != "bayes":
         checks.reject("object", object, 'a fit from gdpar() with path="bayes"')
     fisher, centre = (
-        optional(function, "fisher", fisher),
+        checks.optional(checks.function, "fisher", fisher),
         position("reference", reference, object.problem.model.dim),
     )
-    seed, hessian = whole_seed(methods_seed), checks.flag("hessian", hessian)
+    seed, hessian = checks.whole_seed(methods_seed), checks.flag("hessian", hessian)
     with single_blas_thread():
         bridge = _bridge(_full_call(object.call), object.problem, seed, hessian)
     source = replace(bridge.target, fisher=fisher or bridge.fisher)
@@ -350,9 +344,9 @@ def gdpar_geom_fit(
         ``checkpoint_dir`` and ``alpha``; and the settings of its pilots.
     """
     given = {name: value for name, value in locals().items() if name not in ("data", "more")}
-    allowed = [*MODEL_ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]
-    given |= known_keys("gdpar_geom_fit()", more, allowed)
-    model = {name: given.pop(name) for name in MODEL_ARGUMENTS if name in given}
+    allowed = [*_ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]
+    given |= checks.arguments("gdpar_geom_fit()", more, allowed)
+    model = {name: given.pop(name) for name in _ARGUMENTS if name in given}
     call = _full_call(model | {"verbose": verbose})
     with single_blas_thread():
         bridge = _bridge(call, prepare(call, data), 1)

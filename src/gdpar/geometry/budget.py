@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gdpar import checks
-from gdpar.checking.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_EFMI, MIN_ESS
-from gdpar.geometry.arguments import known_keys, positive
+from gdpar.inference.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_EFMI, MIN_ESS
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def read_budget(given: Any) -> Budget:
     values = asdict(Budget())
     least = {"chains": 4, "n_rediagnose": 0, "full_warmup": 0}
     least |= dict.fromkeys(("probe_warmup", "probe_iter", "full_iter", "max_iter"), 10)
-    for key, value in known_keys("budget", given, values).items():
+    for key, value in checks.known_keys("budget", given, values).items():
         name = f"budget[{key!r}]"
         if key == "tune_epsilon":
             values[key] = checks.flag(name, value)
@@ -86,7 +85,7 @@ def read_budget(given: Any) -> Budget:
             values[key] = checks.number(name, value, 0, 1)
         elif isinstance(values[key], float):
             endless = key != "epsilon" and isinstance(value, float) and value == math.inf
-            values[key] = value if endless else positive(name, value)
+            values[key] = value if endless else checks.above(name, value)
         elif key != "L" or value is not None:
             values[key] = checks.count(name, value, least.get(key, 1))
     checks.count("budget['n_rediagnose']", values["n_rediagnose"], 0, values["chains"])
@@ -98,7 +97,7 @@ def read_criteria(given: Any) -> Criteria:
     criteria = Criteria(
         **{
             key: checks.number(f"criteria[{key!r}]", value, *ranges.get(key, (0, 1)))
-            for key, value in known_keys("criteria", given, asdict(Criteria())).items()
+            for key, value in checks.known_keys("criteria", given, asdict(Criteria())).items()
         }
     )
     checks.number("criteria['accept_high']", criteria.accept_high, criteria.accept_low, 1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gdpar.geometry.arguments import known_keys, positive
+from gdpar import checks
 
 # The first rule whose signal reaches its threshold gives the class.
 RULES = (
@@ -35,8 +35,8 @@ def gdpar_geometry_thresholds() -> dict[str, float]:
 
 def read_thresholds(given: Any) -> dict[str, float]:
     defaults = gdpar_geometry_thresholds()
-    merged = defaults | known_keys("thresholds", given, defaults)
-    return {name: positive(f"thresholds[{name!r}]", value) for name, value in merged.items()}
+    merged = defaults | checks.known_keys("thresholds", given, defaults)
+    return {name: checks.above(f"thresholds[{name!r}]", value) for name, value in merged.items()}
 
 
 class Verdict(NamedTuple):

@@ -134,13 +134,6 @@ def _cost(pilot: Pilot, grows: bool, thresholds: dict[str, float]) -> dict[str, 
     }
 
 
-def whole_seed(seed: Seed) -> int:
-    """A seed that can be recorded, and that repeats the run."""
-    if seed is None or isinstance(seed, np.random.Generator):
-        return int(checks.generator(seed).integers(2**31))
-    return checks.count("seed", seed, low=0)
-
-
 def gdpar_geometry_diagnostic(
     target: Any,
     n_grid: Any = None,
@@ -184,7 +177,7 @@ def gdpar_geometry_diagnostic(
     model_arguments
         For ``type="gdpar"``, model arguments of `gdpar` such as ``family``.
     """
-    controls, seed = Controls.read(locals()), whole_seed(seed)
+    controls, seed = Controls.read(locals()), checks.whole_seed(seed)
     verbose, pilots = checks.flag("verbose", verbose), {}
     with single_blas_thread():
         source = read_source(target, difficulty, model_arguments)

@@ -107,16 +107,6 @@ def _as_flow(parameters: Array, outer: Affine | None = None) -> Flow:
     return Flow((Affine(centre, root), Bend(*parameters[-4:])))
 
 
-def _deeper(flow: Flow, y: Array, stretch: float) -> Array:
-    """Where the flow expects the neck to lead, beyond the draws on its narrow side."""
-    z, bend = flow.inverse(y), flow.layers[-1]
-    assert isinstance(bend, Bend)
-    middle = np.median(z[:, 0])
-    z = z[(z[:, 0] - middle) * bend.slope.sum() < 0]
-    z[:, 0] = middle + stretch * (z[:, 0] - middle)
-    return flow.forward(z)[0]
-
-
 def _drivers(y: Array, h: Array) -> list[Array]:
     """Directions that may set the scale or the centre of the rest, in whitened draws."""
     sizes = [np.log(np.vecdot(x, x) + 1e-300) for x in (h, y)]

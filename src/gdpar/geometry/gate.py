@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.checking.mixing import mixing
 from gdpar.display import Displayed
 from gdpar.geometry.budget import Criteria
 from gdpar.geometry.hmc import Trace, ebfmi
 from gdpar.geometry.modes import Mixture
 from gdpar.geometry.target import Target
+from gdpar.inference.mixing import mixing
 
 EDGE_DRAWS = 20
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from gdpar import checks, limits
 from gdpar.arrays import Array
-from gdpar.geometry.arguments import numbers, optional, positive
 from gdpar.geometry.masses import FisherMass, MassField, eigen, matrix_field, read_mass
 from gdpar.geometry.riemannian import Riemannian
 from gdpar.geometry.target import as_target
@@ -113,21 +112,23 @@ def gdpar_geom_metric_gp_fisher(
     from scipy.spatial.distance import pdist, squareform
 
     target = as_target(target)
-    dim, floor = target.dim, positive("floor", floor)
+    dim, floor = target.dim, checks.above("floor", floor)
     mean = read_mass(target, "softabs", None, None, alpha, floor, fd_step)
     exact = FisherMass(matrix_field("fisher", fisher, dim), None, floor, fd_step)
     expected = f"a matrix of at least 2 rows and {dim} columns"
-    sites = numbers("sites", sites, expected, lambda a: a.shape[1:] == (dim,) and len(a) > 1)
+    sites = checks.numbers("sites", sites, expected, lambda a: a.shape[1:] == (dim,) and len(a) > 1)
     limits.check_limit(len(sites), MAX_SITES, "The surrogate", "sites", "Thin the sites.")
     trust, expected = np.ones(len(sites)), f"{len(sites)} positive numbers"
     if weights is not None:
         shape = trust.shape
-        trust = numbers("weights", weights, expected, lambda a: a.shape == shape and a.min() > 0)
-    noise = np.diag(positive("nugget", nugget) * trust.mean() / trust)
+        trust = checks.numbers(
+            "weights", weights, expected, lambda a: a.shape == shape and a.min() > 0
+        )
+    noise = np.diag(checks.above("nugget", nugget) * trust.mean() / trust)
     spread = np.where(np.ptp(sites, axis=0) > 0, sites.std(axis=0, ddof=1), 1)
     distances = pdist(sites / spread)
     typical = np.median(distances[distances > 0]) if distances.any() else dim**0.5
-    length = optional(positive, "lengthscale", lengthscale) or float(typical)
+    length = checks.optional(checks.above, "lengthscale", lengthscale) or float(typical)
     gram = np.exp(-np.square(squareform(distances) / length) / 2) + noise
     observed, base = (_on_diagonal(np.log, _factor(field, sites)) for field in (exact, mean))
     if not np.isfinite(residuals := observed - base).all():

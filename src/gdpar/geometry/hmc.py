@@ -9,16 +9,15 @@ import pandas as pd
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
-from gdpar.checking.convergence import Diagnostics, diagnose
-from gdpar.checking.mixing import mixing
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.geometry.adaptation import ADAPT_DELTA, Adaptation, Mass
-from gdpar.geometry.arguments import numbers, optional, position, positive
 from gdpar.geometry.metric import Euclidean, Metric, require_metric
 from gdpar.geometry.riemannian import Riemannian
-from gdpar.geometry.target import Point, Target, as_target
+from gdpar.geometry.target import Point, Target, as_target, position
 from gdpar.geometry.transition import Report, Tuning, transition
+from gdpar.inference.convergence import Diagnostics, diagnose, efmi
+from gdpar.inference.mixing import mixing
 from gdpar.progress import progress
 from gdpar.threads import single_blas_thread
 
@@ -94,7 +93,7 @@ def starting_point(target: Target, init: Any, chains: int, generator: np.random.
         return disperse(target, np.zeros(target.dim), chains, generator)
     shape = (chains, target.dim)
     expected = f"{target.dim} finite numbers, or such a row for each of {chains} chains"
-    theta = numbers("init", init, expected, lambda a: a.ndim < 2 or a.shape == shape)
+    theta = checks.numbers("init", init, expected, lambda a: a.ndim < 2 or a.shape == shape)
     if theta.ndim < 2:
         theta = np.tile(position("init", init, target.dim), (chains, 1))
     with np.errstate(all="ignore"):
@@ -106,8 +105,7 @@ def starting_point(target: Target, init: Any, chains: int, generator: np.random.
 
 def ebfmi(energy: Array) -> float:
     """The least over the chains; NaN for a single draw or a constant energy."""
-    spread = np.square(energy - energy.mean(axis=1, keepdims=True)).sum(axis=1)
-    return float(np.min(np.square(np.diff(energy)).sum(axis=1) / np.where(spread, spread, np.nan)))
+    return float(efmi(energy).min())
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,16 +235,19 @@ def gdpar_geom_hmc(
         The acceptance that the step is tuned for; 0.85 unless given.
     """
     target, generator = as_target(target), checks.generator(seed)
-    epsilon, L = optional(positive, "epsilon", epsilon), optional(checks.count, "L", L)
+    epsilon, L = (
+        checks.optional(checks.above, "epsilon", epsilon),
+        checks.optional(checks.count, "L", L),
+    )
     n_iter, n_warmup = checks.count("n_iter", n_iter), checks.count("n_warmup", n_warmup, low=0)
     chains = checks.count("chains", chains, high=1000)
     check_size(chains, n_iter, target.dim)
-    delta = optional(checks.number, "adapt_delta", adapt_delta, 0.5, 0.999)
+    delta = checks.optional(checks.number, "adapt_delta", adapt_delta, 0.5, 0.999)
     if delta and epsilon:
         raise GdparInputError("`adapt_delta` tunes the step, which `epsilon` fixes. Give one.")
     if not n_warmup and (epsilon is None or isinstance(metric, str)):
         raise GdparInputError("With `n_warmup=0` nothing is learned: fix `epsilon` and `metric`.")
-    solver = {"fp_tol": positive("fp_tol", fp_tol), "fp_max": checks.count("fp_max", fp_max)}
+    solver = {"fp_tol": checks.above("fp_tol", fp_tol), "fp_max": checks.count("fp_max", fp_max)}
     fixed, mass = _read_metric(metric, epsilon, target.dim)
     if isinstance(fixed, Riemannian):
         fixed = replace(fixed, **solver)  # type: ignore[arg-type]

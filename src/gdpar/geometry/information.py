@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.geometry.arguments import position
 from gdpar.geometry.learning import CostlyFisher
 from gdpar.geometry.masses import compose, soft_abs
-from gdpar.geometry.target import differences, symmetric
+from gdpar.geometry.target import differences, position, symmetric
 from gdpar.inference.posterior import Posterior
 from gdpar.model.likelihood import Outcome
 

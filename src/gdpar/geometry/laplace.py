@@ -9,10 +9,9 @@ from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparNumericalError, warn
-from gdpar.geometry.arguments import position, positive
 from gdpar.geometry.hmc import is_possible
 from gdpar.geometry.modes import ascend, find_modes
-from gdpar.geometry.target import FD_STEP, Target, as_target
+from gdpar.geometry.target import FD_STEP, Target, as_target, position
 from gdpar.threads import single_blas_thread
 
 
@@ -172,7 +171,10 @@ def gdpar_geom_laplace(
     theta, kept = position("reference", reference, target.dim), checks.count("draws", draws, low=0)
     size = max(kept, checks.count("fit_quality_draws", fit_quality_draws), 2)
     limits.check_result_size(size * target.dim, "The draws", "Ask for fewer draws.")
-    floor, limit = positive("eigen_floor_rel", eigen_floor_rel), positive("cond_warn", cond_warn)
+    floor, limit = (
+        checks.above("eigen_floor_rel", eigen_floor_rel),
+        checks.above("cond_warn", cond_warn),
+    )
     steps, climb = checks.count("climb_steps", climb_steps, low=0), checks.flag("climb", climb)
     generator = checks.generator(20260625 if seed is None else seed)
     with single_blas_thread(), np.errstate(all="ignore"):

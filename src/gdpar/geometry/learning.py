@@ -10,12 +10,11 @@ import numpy as np
 from gdpar import checks
 from gdpar.arrays import Array, Seed
 from gdpar.errors import GdparInputError, GdparNumericalError
-from gdpar.geometry.arguments import function, numbers, optional, position, positive
 from gdpar.geometry.gp_fisher import MAX_SITES, gdpar_geom_metric_gp_fisher
 from gdpar.geometry.hmc import Sample, gdpar_geom_hmc
 from gdpar.geometry.masses import compose, matrix_field
 from gdpar.geometry.metric import Metric, require_metric
-from gdpar.geometry.target import Field, Target, as_target, symmetric
+from gdpar.geometry.target import Field, Target, as_target, position, symmetric
 
 CHAINS = 4
 THINNING = 5
@@ -41,7 +40,7 @@ class SimulatedFisher(CostlyFisher):
         generator, expected = np.random.default_rng(self.seed), f"{dim} finite numbers"
         for _ in range(self.n_sim):
             score = target.score(theta.copy(), target.simulate(theta.copy(), generator))
-            score = numbers("score(theta, y)", score, expected, lambda a: a.size == dim)
+            score = checks.numbers("score(theta, y)", score, expected, lambda a: a.size == dim)
             total += np.outer(score, score) / self.n_sim
         if self.prior_curvature is not None:
             total += symmetric(self.prior_curvature(theta))
@@ -93,7 +92,7 @@ def gdpar_geom_fisher_simulator(
             "Give them to gdpar_geom_target().",
             argument="target",
         )
-    prior = optional(matrix_field, "prior_curvature", prior_curvature, target.dim)
+    prior = checks.optional(matrix_field, "prior_curvature", prior_curvature, target.dim)
     n_sim, floor = checks.count("n_sim", n_sim), checks.number("floor", floor, 0)
     return SimulatedFisher(target, n_sim, int(checks.generator(seed).integers(2**63)), floor, prior)
 
@@ -228,16 +227,16 @@ def gdpar_geom_rmhmc_adaptive(
         checks.count("max_rounds", max_rounds, 0),
     )
     batch, n_add = checks.count("batch", batch), checks.count("n_add", n_add)
-    decay, tolerance = checks.number("decay", decay, 0, 1), positive("novelty_tol", novelty_tol)
+    decay, tolerance = checks.number("decay", decay, 0, 1), checks.above("novelty_tol", novelty_tol)
     kernel: dict[str, Any] = {
-        "nugget": positive("nugget", nugget),
-        "alpha": positive("alpha", alpha),
+        "nugget": checks.above("nugget", nugget),
+        "alpha": checks.above("alpha", alpha),
     }
-    kernel["lengthscale"] = optional(positive, "lengthscale", lengthscale)
-    first = optional(require_metric, "warmup_metric", warmup_metric, target.dim)
+    kernel["lengthscale"] = checks.optional(checks.above, "lengthscale", lengthscale)
+    first = checks.optional(require_metric, "warmup_metric", warmup_metric, target.dim)
     if fisher is None:
         fisher = gdpar_geom_fisher_simulator(target, n_sim, generator)
-    known = _remembered(function("fisher", fisher))
+    known = _remembered(checks.function("fisher", fisher))
     sites = gdpar_geom_reservoir(target, size, first, epsilon, L, n_warmup, init, generator)
     start, sizes, novelties = np.resize(sites[::-1], (CHAINS, target.dim)), [size], []
     metric = gdpar_geom_metric_gp_fisher(target, known, sites, **kernel)

@@ -8,7 +8,6 @@ import numpy as np
 from gdpar import checks, limits
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
-from gdpar.geometry.arguments import function, positive
 from gdpar.geometry.target import Field, Target, UserField, differences, symmetric
 
 MAX_CURVED_DIM = 200  # a step holds dim³ numbers for each chain
@@ -38,7 +37,7 @@ def compose(values: Array, vectors: Array) -> Array:
 
 
 def matrix_field(name: str, value: Any, dim: int) -> Field:
-    return UserField(name, function(name, value), dim, (dim, dim))
+    return UserField(name, checks.function(name, value), dim, (dim, dim))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +109,8 @@ def read_mass(
 ) -> MassField:
     dim, remedy = target.dim, "Use a constant metric."
     limits.check_limit(dim, MAX_CURVED_DIM, "A position-dependent metric", "coordinates", remedy)
-    alpha, floor = positive("alpha", alpha), checks.number("floor", floor, 0)
-    fd_step = positive("fd_step", fd_step)
+    alpha, floor = checks.above("alpha", alpha), checks.number("floor", floor, 0)
+    fd_step = checks.above("fd_step", fd_step)
     if checks.choice("curvature", curvature, ("fisher", "softabs")) == "softabs":
         if fisher is not None or dfisher is not None:
             raise GdparInputError('`fisher` and `dfisher` need curvature="fisher".')
@@ -124,5 +123,5 @@ def read_mass(
     if alpha != 1:
         raise GdparInputError('`alpha` needs curvature="softabs".', argument="alpha")
     if dfisher is not None:
-        dfisher = UserField("dfisher", function("dfisher", dfisher), dim, (dim, dim, dim))
+        dfisher = UserField("dfisher", checks.function("dfisher", dfisher), dim, (dim, dim, dim))
     return FisherMass(matrix_field("fisher", fisher, dim), dfisher, floor, fd_step)

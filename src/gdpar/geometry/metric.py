@@ -11,7 +11,6 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.geometry.arguments import numbers
 from gdpar.geometry.target import MAX_DIM, Point, Target, symmetric
 
 
@@ -132,7 +131,7 @@ def gdpar_geom_metric_euclidean(dim: int | None = None, M: Any = None) -> Euclid
     if M is None:
         return Euclidean(np.ones(checks.count("dim", dim, high=MAX_DIM)))
     expected = "a positive vector or a symmetric positive-definite matrix"
-    mass = numbers("M", M, expected, lambda a: a.ndim in (1, 2) and len(a) == a.shape[-1])
+    mass = checks.numbers("M", M, expected, lambda a: a.ndim in (1, 2) and len(a) == a.shape[-1])
     if dim is not None and checks.count("dim", dim) != len(mass):
         raise GdparInputError(f"`dim` is {dim}, but `M` has {len(mass)} rows.", argument="dim")
     diagonal = mass if mass.ndim == 1 else mass.diagonal()

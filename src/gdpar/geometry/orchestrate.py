@@ -14,10 +14,9 @@ from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.geometry.arguments import function, known_keys, optional, position, positive
 from gdpar.geometry.budget import read_budget, read_criteria
 from gdpar.geometry.certificate import Certificate, certify
-from gdpar.geometry.diagnostic import Diagnosis, gdpar_geometry_diagnostic, whole_seed
+from gdpar.geometry.diagnostic import Diagnosis, gdpar_geometry_diagnostic
 from gdpar.geometry.flow import Flow
 from gdpar.geometry.gate import Gate
 from gdpar.geometry.hmc import Sample, check_size, disperse
@@ -29,7 +28,7 @@ from gdpar.geometry.metric import Metric
 from gdpar.geometry.pilot import Controls
 from gdpar.geometry.search import Search, fingerprint
 from gdpar.geometry.sources import read_grid, read_source
-from gdpar.geometry.target import as_target
+from gdpar.geometry.target import as_target, position
 from gdpar.threads import single_blas_thread
 
 
@@ -144,7 +143,7 @@ def gdpar_geom_orchestrate(
         raise GdparInputError(
             "`laplace_draws` needs laplace_fallback=True.", argument="laplace_draws"
         )
-    entry_level = optional(checks.choice, "entry_level", entry_level, LEVELS)
+    entry_level = checks.optional(checks.choice, "entry_level", entry_level, LEVELS)
     with single_blas_thread():
         search, sizes = _prepare(call)
         limits.check_result_size(
@@ -160,11 +159,11 @@ def gdpar_geom_orchestrate(
 
 def _prepare(call: dict[str, Any]) -> tuple[Search, tuple[int, ...]]:
     budget, criteria = read_budget(call["budget"]), read_criteria(call["criteria"])
-    level_map = LEVEL_FOR | known_keys("level_map", call["level_map"], LEVEL_FOR)
+    level_map = LEVEL_FOR | checks.known_keys("level_map", call["level_map"], LEVEL_FOR)
     for pathology, name in level_map.items():
         checks.choice(f"level_map[{pathology!r}]", name, LEVELS)
     defaults = inspect.signature(gdpar_geometry_diagnostic).parameters
-    extra, seed = dict(call["diagnostic"]), whole_seed(call["seed"])
+    extra, seed = dict(call["diagnostic"]), checks.whole_seed(call["seed"])
     controls = Controls.read(
         {k: extra.pop(k, defaults[k].default) for k in Controls.__annotations__}
     )
@@ -177,8 +176,8 @@ def _prepare(call: dict[str, Any]) -> tuple[Search, tuple[int, ...]]:
         target = as_target(call["geom_target"], "geom_target")
     check_size(budget.chains, max(budget.max_iter, budget.full_iter, budget.probe_iter), target.dim)
     centre = position("reference", call["reference"], target.dim)
-    constants = [positive(name, call[name]) for name in ("speed", "rest_mass", "alpha")]
-    fisher = optional(function, "fisher", call["fisher"]) or source.fisher_of(target)
+    constants = [checks.above(name, call[name]) for name in ("speed", "rest_mass", "alpha")]
+    fisher = checks.optional(checks.function, "fisher", call["fisher"]) or source.fisher_of(target)
     job = Job(target, fisher, None if call["reference"] is None else centre, *constants)
     starts = disperse(target, centre, budget.chains, np.random.default_rng(seed)).theta
     problem: list[Any] = [fingerprint(target, centre), constants, job.reference is None]

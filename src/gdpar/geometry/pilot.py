@@ -8,7 +8,6 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array
-from gdpar.checking.mixing import ess
 from gdpar.errors import GdparInputError
 from gdpar.geometry.adaptation import Adaptation
 from gdpar.geometry.classify import read_thresholds
@@ -19,6 +18,7 @@ from gdpar.geometry.signals import boundary_shares, sampler_signals, shape_signa
 from gdpar.geometry.sources import Bounds
 from gdpar.geometry.target import Point, Target
 from gdpar.geometry.transition import Tuning
+from gdpar.inference.mixing import ess
 
 Pilot = dict[str, Array]  # empty if the pilot failed
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
-from gdpar.geometry.arguments import positive
 from gdpar.geometry.masses import MassField, compose, read_mass
 from gdpar.geometry.metric import Metric
 from gdpar.geometry.target import Point, Target, as_target
@@ -239,5 +239,5 @@ def gdpar_geom_metric_relativistic(
     """
     target = as_target(target)
     field = read_mass(target, curvature, fisher, dfisher, alpha, floor, fd_step)
-    speed, rest_mass = positive("speed", speed), positive("rest_mass", rest_mass)
+    speed, rest_mass = checks.above("speed", speed), checks.above("rest_mass", rest_mass)
     return Relativistic(field, target.dim, curvature, speed=speed, rest_mass=rest_mass)

@@ -9,7 +9,6 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.errors import GdparInputError
-from gdpar.geometry.arguments import function, known_keys, numbers
 from gdpar.geometry.learning import gdpar_geom_fisher_simulator
 from gdpar.geometry.suite import SuiteEntry
 from gdpar.geometry.target import Target, as_target, gdpar_geom_target
@@ -62,7 +61,7 @@ def read_source(target: Any, difficulty: Any = None, model_arguments: Any = None
     if data_at is None:
         only = as_target(record or target)
         return Source(lambda n: only, only.backend, bounds=_read_bounds(bounds, only))
-    function("data_n_fn", data_at)
+    checks.function("data_n_fn", data_at)
 
     @cache
     def sized(n: int) -> Target:  # size 0 stands for the data as given
@@ -82,12 +81,15 @@ def _read_bounds(bounds: Any, target: Target) -> Bounds:
 
     def pair(name: str, value: Any) -> tuple[float, float]:
         expected = "a lower and a greater upper bound"
-        ends = numbers(
+        ends = checks.numbers(
             f"bounds[{name!r}]", value, expected, lambda a: a.shape == (2,) and a[0] < a[1]
         )
         return float(ends[0]), float(ends[1])
 
-    return {name: pair(name, value) for name, value in known_keys("bounds", bounds, names).items()}
+    return {
+        name: pair(name, value)
+        for name, value in checks.known_keys("bounds", bounds, names).items()
+    }
 
 
 def read_grid(n_grid: Any, default: tuple[int, ...]) -> tuple[int, ...]:

@@ -9,10 +9,9 @@ from scipy.special import expit
 
 from gdpar import checks
 from gdpar.arrays import Array
-from gdpar.geometry.arguments import optional, position, positive
 from gdpar.geometry.masses import matrix_field
 from gdpar.geometry.metric import Euclidean
-from gdpar.geometry.target import Point, Target, as_target, symmetric
+from gdpar.geometry.target import Point, Target, as_target, position, symmetric
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +85,8 @@ def gdpar_geom_metric_subriemannian(
         The least eigenvalue.
     """
     dim = as_target(target).dim
-    centre, tau = position("reference", reference, dim), optional(positive, "tau", tau)
-    softness, floor = positive("softness", softness), positive("floor", floor)
+    centre, tau = position("reference", reference, dim), checks.optional(checks.above, "tau", tau)
+    softness, floor = checks.above("softness", softness), checks.above("floor", floor)
     information = matrix_field("fisher", fisher, dim)(centre)
     if not np.isfinite(information).all():
         checks.reject("fisher", information, "finite at `reference`")

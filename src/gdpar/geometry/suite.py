@@ -11,7 +11,6 @@ from scipy.special import expit, log_expit
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.display import Displayed, View
-from gdpar.geometry.arguments import positive
 from gdpar.geometry.target import MAX_DIM, Field, Target, indexed
 from gdpar.stantext import snippet
 
@@ -141,7 +140,7 @@ class SuiteEntry(Displayed):
         """The target at the data size ``n``, a ``difficulty`` and a dimension, or its own."""
         n = checks.count("n", self.default_n if n is None else n)
         delta = self.default_difficulty if difficulty is None else difficulty
-        delta = positive("difficulty", delta)
+        delta = checks.above("difficulty", delta)
         if dim is None:
             dim = self.dim or checks.count("difficulty", difficulty or delta, high=MAX_DIM)
         else:

@@ -13,7 +13,6 @@ from gdpar.arrays import Array
 from gdpar.backends.base import Program, build
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.geometry.arguments import function, known_keys, optional
 
 MAX_DIM = 2_000
 FD_STEP = 1e-4
@@ -69,6 +68,16 @@ class Target(Displayed):
     def _view(self) -> View:
         fields = {"dim": self.dim, "backend": self.backend, "Hessian": self.hessian is not None}
         return View("Geometry target", fields)
+
+
+def position(name: str, value: Any, dim: int) -> Array:
+    """One point; the origin for None."""
+    if value is None:
+        return np.zeros(dim)
+    expected = f"a vector of {dim} finite numbers"
+    return checks.numbers(name, value, expected, lambda a: a.ndim < 2 and a.size == dim).reshape(
+        dim
+    )
 
 
 def symmetric(matrices: Array) -> Array:
@@ -168,7 +177,7 @@ def gdpar_geom_target(
     given = {name: value for name, value in locals().items() if value is not None}
     if isinstance(object, Mapping):
         names = list(inspect.signature(gdpar_geom_target).parameters)[1:]
-        record = known_keys("object", object, [*names, "stan_code", "stan_data"])
+        record = checks.known_keys("object", object, [*names, "stan_code", "stan_data"])
         record["object"], stan_data = record.pop("stan_code", None), record.pop("stan_data", None)
         record["vectorized"] = vectorized or record.get("vectorized", False)
         del given["object"], given["vectorized"]
@@ -179,9 +188,13 @@ def gdpar_geom_target(
     if object is None:
         size = checks.count("dim", dim, high=MAX_DIM)
         target = Target(
-            UserField("log_prob", function("log_prob", log_prob), size, (), vectorized),
+            UserField("log_prob", checks.function("log_prob", log_prob), size, (), vectorized),
             UserField(
-                "grad_log_prob", function("grad_log_prob", grad_log_prob), size, (size,), vectorized
+                "grad_log_prob",
+                checks.function("grad_log_prob", grad_log_prob),
+                size,
+                (size,),
+                vectorized,
             ),
             size,
             indexed("theta", size),
@@ -199,14 +212,17 @@ def gdpar_geom_target(
 
 def _extended(target: Target, given: Mapping[str, Any]) -> Target:
     dim = target.dim
-    changes = {name: optional(function, name, given.get(name)) for name in ("simulate", "score")}
+    changes = {
+        name: checks.optional(checks.function, name, given.get(name))
+        for name in ("simulate", "score")
+    }
     if changes["simulate"] is not None:
         try:
             inspect.signature(changes["simulate"]).bind(None, None)
         except TypeError:
             checks.reject("simulate", given["simulate"], "a function of (theta, generator)")
     if "hessian" in given:
-        hessian = function("hessian", given["hessian"])
+        hessian = checks.function("hessian", given["hessian"])
         changes["hessian"] = UserField("hessian", hessian, dim, (dim, dim), given["vectorized"])
     if "param_names" in given:
         names = np.atleast_1d(np.asarray(given["param_names"], dtype=object))

@@ -14,12 +14,12 @@ from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import Fit, require_fit
 from gdpar.hyper.fit import STABLE, HyperFit
-from gdpar.latent.declare import unsupported
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter
 from gdpar.results.residuals import scaled
+from gdpar.spec.fields import unsupported
 
 NAMES = ("simple", "hyper")
 LEVELS = (0.95, 0.8, 0.5)

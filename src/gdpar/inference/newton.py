@@ -10,9 +10,9 @@ from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.curvature import Expansion, blurred_log_likelihood
 from gdpar.inference.quadratic import Factor, Quadratic
-from gdpar.latent.declare import unsupported
 from gdpar.model.blocks import Block
 from gdpar.model.likelihood import Likelihood
+from gdpar.spec.fields import unsupported
 
 LONGEST_STEP = 3.0  # for a dispersion or another later slot's reference, on the link scale
 

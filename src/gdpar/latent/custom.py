@@ -13,8 +13,8 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.display import View
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
-from gdpar.latent.declare import Latent
 from gdpar.latent.sparse import Entries, Factor, elimination_order
+from gdpar.spec.fields import Latent
 
 ASYMMETRY = 1e-10
 

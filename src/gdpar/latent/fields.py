@@ -14,12 +14,12 @@ from gdpar.arrays import Array
 from gdpar.families.links import LINKS
 from gdpar.latent import structures
 from gdpar.latent.custom import Tgmrf
-from gdpar.latent.declare import Latent
 from gdpar.latent.laws import Weighted, Written, WrittenPrior
 from gdpar.latent.nodes import Nodes
 from gdpar.model.blocks import Block
 from gdpar.model.priors import FixedPrior
 from gdpar.spec.distributions import Distribution, parse_distribution
+from gdpar.spec.fields import Latent
 
 # Up to these sizes a block is among the shared values, which samplers rotate as a whole.
 ROTATED_LEVELS, ROTATED_NODES = 100, 500

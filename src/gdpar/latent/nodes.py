@@ -12,12 +12,13 @@ from gdpar import limits
 from gdpar.arrays import Array
 from gdpar.design import groups
 from gdpar.design.evaluate import Evaluator
-from gdpar.design.labels import Labels, label, parse_levels, recode, rows_phrase
+from gdpar.design.labels import Labels, parse_levels, recode, rows_phrase
 from gdpar.errors import GdparIdentifiabilityError, GdparInputError
 from gdpar.latent.custom import Tgmrf
-from gdpar.latent.declare import IN_TIME, ON_GRAPH, Latent
+from gdpar.spec.fields import IN_TIME, ON_GRAPH, Latent
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.tree import column
+from gdpar.text import label
 
 MOST_NODES = 1_000_000
 MOST_RW2_NODES = 2_000  # its precision's condition number grows as the fourth power

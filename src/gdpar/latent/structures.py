@@ -9,9 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from gdpar import limits
 from gdpar.arrays import Array
-from gdpar.latent.declare import Latent
 from gdpar.latent.nodes import Nodes
 from gdpar.latent.sparse import Entries, Factor, elimination_order
+from gdpar.spec.fields import Latent
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar.latent.declare import IN_TIME
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, GREY, MAX_TICKS, colour, plain
 from gdpar.results.fields import latent, named_fields
 from gdpar.results.tables import LEVEL
+from gdpar.spec.fields import IN_TIME
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

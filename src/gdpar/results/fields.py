@@ -9,8 +9,8 @@ import pandas as pd
 
 from gdpar import checks
 from gdpar.errors import GdparInputError
-from gdpar.latent.declare import IN_TIME
 from gdpar.results.tables import LEVEL, Statistics
+from gdpar.spec.fields import IN_TIME
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gdpar.latent.declare import Latent
 from gdpar.spec.basis import WBasis
+from gdpar.spec.fields import Latent
 
 
 def amm_level(a: Iterable[object], others: Iterable[object]) -> int:

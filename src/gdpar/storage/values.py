@@ -16,9 +16,9 @@ from gdpar.families.base import Family
 from gdpar.families.links import LINKS
 from gdpar.families.resolve import MultiFamily, family_from_state
 from gdpar.families.slots import ParamSpec
-from gdpar.latent.declare import Latent
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.basis import WBasis
+from gdpar.spec.fields import Latent
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.prior import Prior
 

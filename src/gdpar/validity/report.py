@@ -13,8 +13,8 @@ from gdpar.dependence.inputs import Source
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.fit import Fit, require_fit
-from gdpar.latent.declare import unsupported
 from gdpar.results.predictive import coordinate, row_weights
+from gdpar.spec.fields import unsupported
 from gdpar.threads import single_blas_thread
 from gdpar.validity.conditions import FEWEST, Conditions, Finding
 from gdpar.validity.evidence import Evidence

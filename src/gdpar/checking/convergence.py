@@ -1,1 +1,0 @@
-from gdpar.inference.convergence import *  # noqa: F403

@@ -1,1 +1,0 @@
-from gdpar.results.information import *  # noqa: F403

@@ -1,1 +1,0 @@
-from gdpar.inference.mixing import *  # noqa: F403

@@ -1,1 +1,0 @@
-from gdpar.fit import *  # noqa: F403
