@@ -1,4 +1,4 @@
-"""NUTS, the sweeps and nested Laplace against closed forms, lme4 and each other."""
+"""NUTS, rotations, the sweeps and nested Laplace against closed forms and each other."""
 
 from functools import cache
 
@@ -110,16 +110,53 @@ def test_the_sweeps_agree_with_nuts(shape):
     assert np.median(found.std(axis=1) / sd) == pytest.approx(1, abs=0.08)
 
 
-def test_crossed_groupings_match_lme4():
-    formula = "diameter ~ latent(iid(plate)) + latent(iid(sample))"
-    fit = gdpar.gdpar(formula, dataset("lme4", "Penicillin"), seed=1)
+def test_crossed_groupings_match_the_analysis_of_variance():
+    """In a balanced design, REML's estimates have a closed form."""
+    data = dataset("lme4", "Penicillin")
+    table = data.pivot(index="plate", columns="sample", values="diameter").to_numpy(float)
+    (plates, samples), mean = table.shape, table.mean()
+    by_plate, by_sample = table.mean(axis=1) - mean, table.mean(axis=0) - mean
+    noise = np.square(table - mean - by_plate[:, None] - by_sample).sum()
+    noise /= (plates - 1) * (samples - 1)
+    between = by_sample.var(ddof=1) - noise / plates
+    reml = {"theta_ref": mean, "sigma": noise**0.5, "latent.iid(sample).sigma": between**0.5}
+    reml["latent.iid(plate).sigma"] = (by_plate.var(ddof=1) - noise / samples) ** 0.5
+
+    fit = gdpar.gdpar("diameter ~ latent(iid(plate)) + latent(iid(sample))", data, seed=1)
     assert fit.diagnostics.ess_bulk_min > 2000
-    reml = {"theta_ref": 22.9722, "sigma": 0.5499}
-    reml |= {"latent.iid(plate).sigma": 0.8467, "latent.iid(sample).sigma": 1.9316}
-    table = fit.summary().loc[list(reml)]
-    assert (np.abs(table["q50"] - list(reml.values())) < 0.3 * table["sd"]).all()
-    modes = [2.18706, -1.01048, 1.93790, -0.09689, -0.01384, -3.00374]
-    np.testing.assert_allclose(fit.latent("iid(sample)")["mean"], modes, atol=0.06)
+    found = fit.summary().loc[list(reml)]
+    assert (np.abs(found["q50"] - list(reml.values())) < 0.3 * found["sd"]).all()
+    predicted = by_sample * between / (between + noise / plates)
+    np.testing.assert_allclose(fit.latent("iid(sample)")["mean"], predicted, atol=0.06)
+
+
+def ratings(rows):
+    rng = np.random.default_rng(0)
+    pupil, rater = np.arange(rows) % 900, rng.integers(150, size=rows)
+    eta = 0.5 * rng.standard_normal(900)[pupil] + 0.5 * rng.standard_normal(150)[rater]
+    return {"pupil": pupil, "rater": rater, "y": rng.normal(eta), "k": rng.poisson(np.exp(1 + eta))}
+
+
+@pytest.mark.parametrize(("outcome", "family"), [("y", "gaussian"), ("k", "poisson")])
+def test_rotations_of_many_levels_agree_with_nuts(outcome, family):
+    formula = f"{outcome} ~ latent(iid(pupil)) + latent(iid(rater))"
+    options = {"formula": formula, "family": family, "chains": 2, "iter_sampling": 700}
+    fit, nuts = (quick(ratings(7200), **options, sampler=name) for name in ("auto", "nuts"))
+    assert (fit.sampler["name"], nuts.sampler["name"]) == ("rotation", "nuts")
+    ours, theirs = fit.summary(), nuts.summary()
+    errors = (ours["mean"] - theirs["mean"]) / np.hypot(ours["mcse"], theirs["mcse"])
+    assert errors.abs().max() < 4.5
+    assert (ours["sd"] / theirs["sd"]).median() == pytest.approx(1, abs=0.01)
+    scales = ours.index.str.endswith("sigma")
+    np.testing.assert_allclose(ours["sd"][scales], theirs["sd"][scales], rtol=0.15)
+
+
+def test_nuts_takes_over_where_rotations_are_slow():
+    """With a row for each pupil, that field and σ explain the same variance."""
+    formula = "y ~ latent(iid(pupil)) + latent(iid(rater))"
+    fit = quick(ratings(900), formula=formula, chains=1, iter_sampling=20)
+    assert fit.sampler["name"] == "nuts"
+    assert fit.sampler["attempts"][0].startswith("rotation: the pilot")
 
 
 def test_a_grouping_as_a_field_is_the_same_model_as_groups():

@@ -20,7 +20,7 @@ MIN_EFMI = 0.3
 class Diagnostics(Displayed):
     """Convergence over every parameter; ``messages`` has an entry for each failed criterion.
 
-    For draws that NUTS did not make, the counts are zero and ``efmi_min`` is NaN.
+    A count that a sampler does not keep is zero, and ``efmi_min`` is NaN except for NUTS.
     """
 
     rhat_max: float

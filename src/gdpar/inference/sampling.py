@@ -93,11 +93,12 @@ def _runs(
     posterior: Posterior, settings: Settings, generator: np.random.Generator, attempts: list[str]
 ) -> Iterator[Run]:
     if posterior.model.fields:
-        from gdpar.latent.engines import sparse_runs
+        from gdpar.latent.engines import quick_runs, sparse_runs
 
         if runs := sparse_runs(posterior, settings, generator):
             yield from runs
             return
+        yield from quick_runs(posterior, settings, generator, attempts)
     proposal = Proposal.of(posterior)
     if settings.sampler == "laplace":
         yield run_laplace(proposal, settings, generator)

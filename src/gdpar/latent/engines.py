@@ -1,4 +1,4 @@
-"""Which models with fields are sampled with sparse algebra, and not by NUTS."""
+"""Which models with fields have a sampler of their own, in place of NUTS or before it."""
 
 from collections.abc import Iterable
 
@@ -9,9 +9,12 @@ from gdpar.inference.posterior import Posterior
 from gdpar.inference.settings import Run, Settings
 from gdpar.latent.joint import Joint
 from gdpar.latent.nested import require_latent_gaussian, run_nested
+from gdpar.latent.rotation import rotation_runs
 from gdpar.latent.sweeps import sweep_runs
 from gdpar.latent.transport import FieldPosterior
 from gdpar.model.likelihood import Likelihood
+
+MANY_NODES = 1000  # from here NUTS takes 31 steps for a draw, even of a standard normal
 
 
 def check_settings(likelihood: Likelihood, settings: Settings) -> None:
@@ -40,3 +43,12 @@ def sparse_runs(
     if settings.sampler == "auto" and any(field.declared.kind != "iid" for field in large):
         return sweep_runs(posterior, settings, generator)
     return None
+
+
+def quick_runs(
+    posterior: Posterior, settings: Settings, generator: np.random.Generator, attempts: list[str]
+) -> Iterable[Run]:
+    """The runs to try before NUTS, on a model that the transport serves."""
+    if settings.sampler == "auto" and posterior.model.dim - posterior.model.n_shared >= MANY_NODES:
+        return rotation_runs(posterior, settings, generator, attempts)
+    return ()

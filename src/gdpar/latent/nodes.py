@@ -23,7 +23,7 @@ from gdpar.text import label
 MOST_NODES = 1_000_000
 MOST_RW2_NODES = 2_000  # its precision's condition number grows as the fourth power
 OFF_GRID = 1e-3  # of a step
-_SECOND = pd.Timedelta(seconds=1)
+_SECONDS = {"second": 1, "day": 86_400}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Nodes:
     """``levels`` are those of an `iid` field, or the series of a field in time.
 
     Series k has ``lengths[k]`` nodes, from ``firsts[k]`` steps after ``origin``. Time is counted
-    in the ``unit`` "number", "second" or "month".
+    in the ``unit`` "number", "second", or by the local calendar "day" or "month".
     """
 
     levels: tuple[str, ...] = ()
@@ -65,7 +65,9 @@ class Nodes:
         at = self.origin + self.step * steps
         if self.unit == "number":
             return at.round(9 - int(np.floor(np.log10(self.step))))
-        return at.round().astype(int).astype(f"datetime64[{'M' if self.unit == 'month' else 's'}]")
+        if self.unit == "month":
+            return at.round().astype(int).astype("datetime64[M]")
+        return (at * 1000 * _SECONDS[self.unit]).round().astype(int).astype("datetime64[ms]")
 
     def labels(self, block: Latent) -> list[str]:
         if block.kind not in IN_TIME:
@@ -116,7 +118,7 @@ class Nodes:
 
 
 def _clock(block: Latent, evaluator: Evaluator, unit: str | None) -> tuple[Array, str]:
-    """Times as numbers in ``unit``. Unless it is given, dates a month apart count in months."""
+    """Times as numbers in ``unit``. Unless given, it is the longest that the dates keep to."""
     node = column(str(block.index))
     values = evaluator.value(node)
     is_dated = isinstance(values, Labels) and np.isnan(parse_levels(values)[values.codes]).any()
@@ -133,14 +135,35 @@ def _clock(block: Latent, evaluator: Evaluator, unit: str | None) -> tuple[Array
             column=node.label,
         )
     local = pd.to_datetime(pd.Index([level[:19] for level in levels]), format="ISO8601")
-    if (local == local.normalize()).all():  # a day is a day, even when the clocks change
+    months = np.asarray((local.year - 1970) * 12 + local.month - 1, dtype=float)
+    if unit is None:
+        aligned = local.is_month_end.all() or local.day.nunique() == 1
+        daily = len(set(local.time)) == 1 and local.is_unique
+        unit = (
+            "month" if aligned and len(set(months)) == len(months) else "day" if daily else "second"
+        )
+    if unit == "month":
+        return months[values.codes_in(levels)], unit
+    if unit == "day":  # a day is a day, even when the clocks change
         dates = local.tz_localize("UTC")
-    months = np.asarray((dates.year - 1970) * 12 + dates.month - 1, dtype=float)
-    aligned = dates.is_month_end.all() or dates.day.nunique() == 1
-    if unit == "month" or (unit is None and aligned and len(set(months)) == len(months)):
-        return months[values.codes_in(levels)], "month"
-    seconds = np.asarray((dates - pd.Timestamp(0, tz="UTC")) / _SECOND)
-    return seconds[values.codes_in(levels)], "second"
+    times = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=_SECONDS[unit])
+    return np.asarray(times)[values.codes_in(levels)], unit
+
+
+def _refuse_packed_dates(name: str, distinct: Array) -> None:
+    """As numbers, 202312 and 202401 would be 89 steps apart."""
+    if (distinct % 1).any() or min(len(set(part)) for part in np.divmod(distinct, 100)) < 2:
+        return
+    for form, year in (("%Y%m", 100), ("%Y%m%d", 10_000)):
+        if 1800 * year < distinct[0] and distinct[-1] < 2200 * year:
+            text = distinct.astype(int).astype(str)
+            if not pd.to_datetime(text, format=form, errors="coerce").hasnans:
+                raise GdparInputError(
+                    f"{name!r} seems to hold dates written as numbers, such as {text[0]}, which "
+                    f'are unevenly spaced. Convert it with pd.to_datetime(..., format="{form}"). '
+                    "If they are plain numbers, subtract the first.",
+                    column=name,
+                )
 
 
 def learn_fields(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple[Nodes, ...]:
@@ -182,6 +205,8 @@ def _learn_nodes(name: str, block: Latent, evaluator: Evaluator) -> Nodes:
 def _learn_times(block: Latent, evaluator: Evaluator) -> Nodes:
     times, unit = _clock(block, evaluator, None)
     distinct, step = np.unique(times), 1.0
+    if unit == "number":
+        _refuse_packed_dates(str(block.index), distinct)
     gaps = np.diff(distinct)
     gaps = gaps[gaps > 1e-12 * np.ptp(distinct)]
     if len(gaps) and not (gaps % 1).any() and gaps.max() < 2**53:

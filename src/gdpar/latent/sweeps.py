@@ -17,12 +17,9 @@ from gdpar.inference.settings import Run, Settings
 from gdpar.latent.joint import Gaussian, unusable
 from gdpar.latent.mixture import WIDTH, adapt
 from gdpar.latent.outer import Marginal
+from gdpar.latent.rotation import BURN_IN, STRIDES, TUNING, quarter_turn, rotate, tuned
 from gdpar.latent.transport import FieldPosterior
 from gdpar.progress import Progress, progress
-
-STRIDES = (1, 3)  # sweeps per kept draw, for each attempt in turn
-TUNING, BURN_IN = 100, 20  # sweeps that tune the steps, and that start each chain
-ACCEPTANCE, MOST_STEPS = 0.8, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,18 +90,14 @@ class Sweeper:
         q, u, momentum = state.q, state.u, generator.standard_normal(len(state.u))
         if self.joint.is_exact:
             return self.state(state.x, momentum, q) or state, 1.0
-        steps = math.ceil(math.pi / 2 / self.step)
-        angle = generator.uniform(0.9, 1.3) * min(self.step, math.pi / 2 / steps)
-        steps, before = min(steps, MOST_STEPS), u @ u + momentum @ momentum
-        force, cos, sin = self._force(q, state.point), math.cos(angle), math.sin(angle)
-        for _ in range(steps):
-            momentum = momentum + angle / 2 * force
-            u, momentum = cos * u + sin * momentum, cos * momentum - sin * u
-            force = self._force(q, q.mean + q.factor.colour(u) * self.joint.is_inner)
-            momentum += angle / 2 * force
-            if not np.isfinite(momentum).all():
-                return state, 0.0
-        rise = (u @ u + momentum @ momentum - before) / 2
+
+        def force(u: Array) -> Array:
+            return self._force(q, q.mean + q.factor.colour(u) * self.joint.is_inner)
+
+        pull = self._force(q, state.point)
+        u, rise = rotate(u, momentum, pull, force, *quarter_turn(self.step, generator))
+        if not math.isfinite(rise):
+            return state, 0.0
         return _metropolis(state, self.state(state.x, u, q), -rise, generator)
 
     def sweep(self, state: State, generator: np.random.Generator) -> tuple[State, Array]:
@@ -121,9 +114,8 @@ class Sweeper:
         state = self.start(generator)
         for done in range(TUNING):
             state, (inner, _, walk) = self.sweep(state, generator)
-            rate = 1 / math.sqrt(done + 5)
-            self.step = min(self.step * math.exp(rate * (inner - ACCEPTANCE)), math.pi / 2)
-            self.walk *= math.exp(rate * (walk - 0.3))
+            self.step = tuned(self.step, inner, done)
+            self.walk *= math.exp((walk - 0.3) / math.sqrt(done + 5))
             bar.update(1)
 
 
