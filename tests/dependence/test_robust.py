@@ -278,3 +278,23 @@ def test_refits_of_a_penalised_fit_are_not_called_mcmc():
     fit = gdpar.gdpar("y ~ x", series(), path="vcm", seed=1)
     found = gdpar.gdpar_dependence_robust(fit, refit="mcmc", B=5, seed=1)
     assert found.B_ok == 5 and "MCMC" not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("term", "rare", "name"),
+    [
+        ("kind", "d", "'kind[T.d]'"),
+        ("kind", "a", "the baseline of 'kind'"),
+        ("I(t < 8)", "a", "'I(t < 8)'"),
+    ],
+)
+def test_resamples_that_miss_a_rare_level_are_counted(term, rare, name):
+    data = series().assign(kind=[rare] * 8 + ["b", "c"] * 196)
+    fit = gdpar.gdpar(f"y ~ x + {term}", data, seed=1)
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="of 1000 resamples have no row"):
+        found = robust(fit, block_length=20, B=1000, seed=1)
+    [(label, count)] = found.refit_diagnostics["n_missed"].items()
+    # Each of 20 blocks has 381 starts, of which 8 take a rare row.
+    assert label.startswith(name[:-1]) and count / 1000 == pytest.approx(
+        (373 / 381) ** 20, abs=0.05
+    )

@@ -13,6 +13,7 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.dependence import batch
 from gdpar.dependence.blocks import Scheme
+from gdpar.dependence.rare import rare_rows
 from gdpar.errors import GdparError, GdparNumericalError
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
@@ -28,6 +29,7 @@ from gdpar.results.refit import Refitter, require_sampler
 
 CELLS = 1 << 18  # rows × resamples drawn at a time
 RHAT = 1.05
+MISSED = 0.01  # the share of resamples that may miss a level without a warning
 SAMPLING = tuple(name for name in SAMPLER_ARGUMENTS if name != "parallel_chains")
 
 
@@ -73,10 +75,11 @@ class Refits(NamedTuple):
     estimates: Array
     failures: list[str]
     checks: list[tuple[float, float, int]]  # largest R-hat, least bulk ESS, divergences
+    missed: Counter[str]  # how many resamples have no row of each rare level or step
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"n_failed": len(self.failures)}
+        found: dict[str, Any] = {"n_failed": len(self.failures), "n_missed": dict(self.missed)}
         if not self.checks:
             return found
         rhat, ess, divergences = np.array(self.checks).T
@@ -94,6 +97,12 @@ class Refits(NamedTuple):
         found = [
             f"{count} of {total} resamples failed and are left out: {reason}"
             for reason, count in Counter(self.failures).most_common(3)
+        ]
+        found += [
+            f"{count} of {total} resamples have no row that informs {name}, so its prior decides "
+            "there and distorts the robust interval. Look at `replicates`, or merge rare levels."
+            for name, count in self.missed.most_common(3)
+            if count > MISSED * total
         ]
         if high := self.diagnostics.get("n_high_rhat_refits"):
             found.append(f"{high} refits have an R-hat above {RHAT}. Raise `iter_sampling`.")
@@ -117,6 +126,10 @@ class Resampler:
     def _batch(self) -> batch.Batch:
         return batch.Batch(self.problem.model, self.problem.rows, self.mode)
 
+    @cached_property
+    def _rare(self) -> dict[str, Array]:
+        return rare_rows(self.problem)
+
     def run(
         self, B: int, generator: np.random.Generator, n_jobs: int | None, verbose: bool
     ) -> Refits:
@@ -133,6 +146,7 @@ class Resampler:
             np.hstack([part.estimates for part in done]),
             [reason for part in done for reason in part.failures],
             [check for part in done for check in part.checks],
+            sum((part.missed for part in done), Counter()),
         )
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
@@ -148,7 +162,10 @@ class Resampler:
                 continue
             estimates[:, b] = estimate
             found += check
-        return Refits(estimates[:, ~np.isnan(estimates).any(axis=0)], failures, found)
+        missed = Counter(
+            {name: int((~counts[:, at].any(axis=1)).sum()) for name, at in self._rare.items()}
+        )
+        return Refits(estimates[:, ~np.isnan(estimates).any(axis=0)], failures, found, missed)
 
     def _reported(self, values: Array) -> Array:
         return coefficients(
