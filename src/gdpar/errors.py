@@ -1,11 +1,13 @@
 """Classed errors and warnings. Keyword details become attributes of the condition."""
 
+import functools
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
-_PACKAGE = str(Path(__file__).parent)
+# A cached property puts a frame of functools between two of ours.
+_OURS = (str(Path(__file__).parent), functools.__file__)
 
 
 class _Condition(Exception):
@@ -57,6 +59,6 @@ class GdparUnseenGroupWarning(GdparWarning):
 def warn(warning: GdparWarning) -> None:
     """Give a warning that points at the first caller outside this package."""
     level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         level, frame = level + 1, frame.f_back
     warnings.warn(warning, stacklevel=level)

@@ -161,3 +161,15 @@ def test_arms_must_predict_one_quantity():
 def test_bad_input(arguments, message):
     with pytest.raises(gdpar.GdparInputError, match=message):
         connect(**dict(zip(("fit_treat", "fit_ctrl"), arms(), strict=True)) | arguments)
+
+
+@ANY_OVERLAP
+def test_each_arm_warns_once_of_a_range_and_points_at_the_caller():
+    data = pd.DataFrame(np.random.default_rng(1).uniform(size=(200, 3)), columns=["x", "z", "y"])
+    data.loc[[0, 199], "z"] = -0.1, 1.1
+    formula = "y ~ s(z) + s(z, by=x)"
+    fits = [gdpar.gdpar(formula, rows, path="vcm", seed=1) for rows in (data[:100], data[100:])]
+    for newdata in (None, {"x": [0.5], "z": [0.5]}):
+        with pytest.warns(gdpar.GdparWarning, match="outside its smooth's range") as caught:
+            connect(*fits, newdata).summary()
+        assert [found.filename for found in caught] == [__file__] * 2

@@ -71,6 +71,7 @@ class Evaluator:
         self.index = sample.index
         self.learning = memory is None
         self.memory: dict[str, Any] = {} if memory is None else memory
+        self.warned: set[str] = set()  # what these rows have been warned of
         self._values: dict[str, Column] = {}
         self._basis_columns = 0
 

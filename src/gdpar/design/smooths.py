@@ -101,12 +101,12 @@ class SmoothBasis:
 
     def functions(self, points: Sequence[Array], level: int | None) -> Array:
         """A curve's free functions and then each penalty's, at the values of each variable."""
-        return self._uncentred(points) - self._state["centres"][level or 0]
+        return self._uncentred(points, set()) - self._state["centres"][level or 0]
 
     def columns(self) -> Iterator[Array]:
         """Each curve's columns on the evaluator's rows."""
         by, evaluator = self.smooth.by, self.evaluator
-        values = self._uncentred(self.points())
+        values = self._uncentred(self.points(), evaluator.warned)
         if evaluator.learning:
             self._state["centres"] = [self.mean(values, level).tolist() for level in self.curves]
         for level, centre in zip(self.curves, self._state["centres"], strict=True):
@@ -120,9 +120,9 @@ class SmoothBasis:
         weights = self._rows(level) * (1.0 if self.weights is None else self.weights)
         return weights @ values / (weights.sum() or 1.0)
 
-    def _uncentred(self, points: Sequence[Array]) -> Array:
+    def _uncentred(self, points: Sequence[Array], warned: set[str]) -> Array:
         for node, margin, z in zip(self.smooth.variables, self.margins, points, strict=True):
-            _warn_outside(node, margin, z)
+            _warn_outside(node, margin, z, warned)
         values = reduce(
             lambda left, right: (left[:, :, None] * right[:, None]).reshape(len(left), -1),
             (margin(z) for margin, z in zip(self.margins, points, strict=True)),
@@ -139,16 +139,18 @@ class SmoothBasis:
         return recode(by.label, evaluator.labels(by), self.levels, evaluator.index) == level
 
 
-def _warn_outside(node: Node, margin: PSpline, z: Array) -> None:
+def _warn_outside(node: Node, margin: PSpline, z: Array, warned: set[str]) -> None:
+    """Several smooths may share a variable and its range; they give one warning."""
     low, high = margin.breaks[0], margin.breaks[-1]
     slack = 1e-9 * (high - low)
     if not margin.cyclic and (count := np.count_nonzero((z < low - slack) | (z > high + slack))):
-        warn(
-            GdparWarning(
-                f"{node.label!r} has {count:,} of {len(z):,} values outside its smooth's range "
-                f"({low:g} to {high:g}). The curve continues there as a straight line."
-            )
+        message = (
+            f"{node.label!r} has {count:,} of {len(z):,} values outside its smooth's range "
+            f"({low:g} to {high:g}). The curve continues there as a straight line."
         )
+        if message not in warned:
+            warned.add(message)
+            warn(GdparWarning(message))
 
 
 def _learn(smooth: Smooth, evaluator: Evaluator) -> dict[str, list]:

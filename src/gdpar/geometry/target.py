@@ -235,7 +235,7 @@ def _extended(target: Target, given: Mapping[str, Any]) -> Target:
 
 def as_target(value: Any, name: str = "target") -> Target:
     if not isinstance(value, Target | Mapping | str):
-        expected = "the result of gdpar_geom_target(), or of a suite entry's make()"
+        expected = "from gdpar_geom_target(), a suite entry's make() or a bridge's geom_target"
         checks.reject(name, value, expected)
     return gdpar_geom_target(value)
 

@@ -171,7 +171,8 @@ def _from_formulas(
     W = W or spec.W
     if any(f.W for f in formulas.values()) != bool(W):
         raise GdparInputError(
-            "A basis for W is given, but no formula has a term such as W(x)."
+            "A basis for W is given, but no formula has a term such as W(x). Add one, or "
+            "pass W=None."
             if W
             else 'W() needs a basis: pass W=W_basis("polynomial", degree=1), for example.'
         )
