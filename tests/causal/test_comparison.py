@@ -139,6 +139,19 @@ def test_categories_are_coded_as_in_r():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:lbfgs failed")
+def test_econml_does_not_depend_on_the_units_of_covariates():
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    fit = gdpar.gdpar_adapter_econml("CausalForestDML", 60, Ridge(), LogisticRegression())
+    X = DATA["X"]
+    plain, rescaled = (
+        fit.fit_predict_fun(**DATA | {"X": own}, X_newdata=own[:20], level=0.9, seed_run=1)
+        for own in (X, X.assign(x=X.x / 4096, z=X.z * 2**20))
+    )
+    assert rescaled["cate_mean"] == pytest.approx(plain["cate_mean"])
+
+
 def test_the_real_forests_recover_the_effect():
     from econml.dml import CausalForestDML
     from econml.grf import CausalForest

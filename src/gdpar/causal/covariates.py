@@ -1,7 +1,7 @@
 """Raw covariates: pooled over the arms, and coded as numbers."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,15 +49,18 @@ def pooled(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Coding:
     """For each column its levels, or None for numbers.
 
     The first categorical column gets an indicator for every level, and later ones for all but
-    their first, as in R's matrix without an intercept.
+    their first, as in R's matrix without an intercept. The matrix is then taken less ``centre``
+    and over ``scale``.
     """
 
     levels: dict[str, tuple[str, ...] | None]
+    centre: Array | float = 0.0
+    scale: Array | float = 1.0
 
     @classmethod
     def learn(cls, data: Any) -> "Coding":
@@ -70,6 +73,12 @@ class Coding:
                 for name, column in clean(table, list(table.columns)).items()
             }
         )
+
+    def standardised(self, data: Any) -> "Coding":
+        """Give the columns of ``data`` mean 0 and sd 1, or a range of 1 if they have two values."""
+        X = Coding(self.levels).matrix(data)
+        scale = np.where(many_valued(X), X.std(axis=0), np.ptp(X, axis=0))
+        return replace(self, centre=X.mean(axis=0), scale=np.where(scale > 0, scale, 1))
 
     def read(self, data: Any) -> pd.DataFrame:
         """The coded columns of ``data``, each of the kind that was learned."""
@@ -96,4 +105,9 @@ class Coding:
             codes = recode(name, values, levels, table.index) if strict else values.codes_in(levels)
             columns.append(codes[:, None] == np.arange(skip, len(levels)))
             skip = 1
-        return np.hstack([np.empty((len(table), 0)), *columns])
+        return (np.hstack([np.empty((len(table), 0)), *columns]) - self.centre) / self.scale
+
+
+def many_valued(X: Array) -> Array:
+    """Which columns have more than two values."""
+    return ((X.min(axis=0) < X) & (X.max(axis=0) > X)).any(axis=0)

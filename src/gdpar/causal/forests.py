@@ -127,7 +127,8 @@ def _fit_predict(
     seed_run: int | None,
     sample_weight: Array | None = None,
 ) -> dict[str, Any]:
-    coding = Coding.learn(X)
+    # EconML's linear models of the outcome and the treatment are not indifferent to units.
+    coding = Coding.learn(X).standardised(X)
     if not coding.levels:
         raise GdparInputError("A causal forest needs at least one covariate.")
     coding.matrix(X_newdata)  # refuse bad rows before the trees are grown

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from gdpar.arrays import Array
 from gdpar.causal.arms import Arms
-from gdpar.causal.covariates import Coding, clean, is_labelled
+from gdpar.causal.covariates import Coding, clean, is_labelled, many_valued
 from gdpar.fit import Fit
 from gdpar.results.predictive import row_weights
 from gdpar.threads import single_blas_thread
@@ -22,22 +22,17 @@ class Propensity:
     """A ridge logistic regression of the arm on the standardised covariates and their squares."""
 
     coding: Coding
-    centre: Array
-    scale: Array
     curved: Array
 
     def design(self, table: pd.DataFrame) -> Array:
-        z = (self.coding.matrix(table, strict=False) - self.centre) / self.scale
+        z = self.coding.matrix(table, strict=False)
         z[:, self.curved] = z[:, self.curved].clip(-_FAR, _FAR)
         return np.column_stack([np.ones(len(z)), z, z[:, self.curved] ** 2 - 1])
 
     @classmethod
     def learn(cls, table: pd.DataFrame) -> "Propensity":
         coding = Coding.learn(table)
-        X = coding.matrix(table)
-        curved = ((X.min(axis=0) < X) & (X.max(axis=0) > X)).any(axis=0)
-        scale = np.where(curved, X.std(axis=0), np.ptp(X, axis=0))
-        return cls(coding, X.mean(axis=0), np.where(scale > 0, scale, 1), curved)
+        return cls(coding.standardised(table), many_valued(coding.matrix(table)))
 
 
 def _logistic(X: Array, treated: Array, weights: Array) -> Array:
