@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from shapes import LATENT_SHAPES, SHAPES, family_data, general_data, latent_data, posterior_of
+from shapes import (
+    GRAPH,
+    LATENT_SHAPES,
+    LONG_PATH,
+    SHAPES,
+    family_data,
+    general_data,
+    latent_data,
+    posterior_of,
+)
 
 import gdpar
 from gdpar.backends.base import build
@@ -63,10 +72,31 @@ def test_source_holds_neither_sizes_nor_the_users_text():
     assert program(first).code == program(second).code
 
 
+EVERY_FIELD = {
+    "formula": gdpar.gdpar_bf(
+        "y ~ x1 + latent(iid(f)) + latent(ar1(m, by=f)) + latent(rw2(m)) + latent(small)"
+        " + latent(iid(pair)) + latent(large)",
+        "sigma ~ latent(rw1(m, cyclic=TRUE)) + latent(map)",
+    ),
+    "latents": {
+        "small": gdpar.bym2("region", GRAPH),
+        "map": gdpar.icar("region", GRAPH),
+        "large": gdpar.bym2("row", LONG_PATH),
+    },
+}
+
+
 @pytest.mark.cmdstan
-def test_back_ends_agree():
-    shape = SHAPES["two grouped slots"] | {"group_covariates": "~ z", "weights": "w"}
-    stan = program(posterior_of(general_data(), **shape))
+@pytest.mark.parametrize(
+    "shape",
+    [
+        SHAPES["two grouped slots"] | {"group_covariates": "~ z", "weights": "w"},
+        pytest.param(EVERY_FIELD, marks=pytest.mark.slow),
+    ],
+    ids=["groups", "every built-in field"],
+)
+def test_back_ends_agree(shape):
+    stan = program(posterior_of(latent_data(), **shape))
     point = np.random.default_rng(2).standard_normal(stan.dim)
     here, there = (build(name, stan).log_density(point) for name in ("stanli", "cmdstan"))
     np.testing.assert_allclose(here[0], there[0], rtol=1e-10)

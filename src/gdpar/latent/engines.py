@@ -40,7 +40,10 @@ def sparse_runs(
         return [run_nested(posterior, settings, generator)]
     # Node by node, NUTS is slow to move a large field whose nodes depend on each other.
     large = (f for f in posterior.model.fields if f.parts[0].role == "nodes")
-    if settings.sampler == "auto" and any(field.declared.kind != "iid" for field in large):
+    kinds = {field.declared.kind for field in large} - {"iid"}
+    # But where a modelled σ competes with the nodes, no one Gaussian suits the sweeps.
+    suits = "tgmrf" in kinds or not posterior.joint.interpolates
+    if settings.sampler == "auto" and kinds and suits:
         return sweep_runs(posterior, settings, generator)
     return None
 

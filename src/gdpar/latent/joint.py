@@ -23,6 +23,7 @@ from gdpar.model.model import HALF_LOG_2PI
 from gdpar.model.predictor import Predictor
 
 NEWTON_STEPS = 100
+MOST_STIFFENED = 2_000  # nodes; the stiffening of a field is dense
 
 
 class Data(NamedTuple):
@@ -75,6 +76,35 @@ class Joint:
             if (own := getattr(block.law, "constraints", None)) is not None
         ]
         return np.vstack(rows) if rows else None
+
+    @cached_property
+    def interpolates(self) -> bool:
+        """Whether nodes could pass through the outcomes, at a mode where a modelled σ is 0."""
+        return any(
+            not outcome.family.discrete
+            and any(later.slot.spec.modelled for later in outcome.predictors[1:])
+            and sum(len(np.unique(nodes)) for nodes in outcome.predictors[0].fields.values())
+            > 2 / 3 * len(outcome.y)
+            for outcome in self.likelihood.outcomes
+        )
+
+    def stiffening(self, data: Data, blocks: list[Block]) -> list[Entries]:
+        """Curvature across the constraints, which changes nothing where they hold.
+
+        Two constrained fields of a slot could otherwise trade their levels freely, and the
+        factorisation would be singular. The largest needs none: θ's prior holds it.
+        """
+        cells, seen = [], set()
+        for block in sorted(blocks, key=lambda block: -block.size):
+            if (own := getattr(block.law, "constraints", None)) is None:
+                continue
+            if (slot := self.model.owner[block]) in seen and block.size <= MOST_STIFFENED:
+                rows, columns, values = data.curvature
+                inside = (rows == columns) & (rows >= block.start) & (rows < block.span.stop)
+                across = sparse.coo_array(np.abs(values[inside]).sum() / block.size * own.T @ own)
+                cells.append(Entries.of(across).shifted(block.start))
+            seen.add(slot)
+        return cells
 
     def _design(self, predictor: Predictor, point: Array, size: int) -> Any:
         """The derivatives of a slot's eta in the inner values; None if there are none."""
@@ -169,7 +199,8 @@ class Joint:
     def gaussian(self, data: Data, point: Array) -> Gaussian:
         """``point`` may differ from that of ``data`` in values that the likelihood cannot see."""
         gradient, cells = self.prior(point, self.inner_blocks)
-        gradient, cells = gradient + data.gradient, Entries.joined([cells, data.curvature])
+        gradient = gradient + data.gradient
+        cells = Entries.joined([cells, data.curvature, *self.stiffening(data, self.inner_blocks)])
         if self._places is None:
             last = np.arange(len(point)) < self.model.n_shared
             for block in (block for block in self.inner_blocks if block.law):

@@ -73,6 +73,8 @@ def require_latent_gaussian(joint: Joint) -> None:
         reason = "a predictor that is linear in its parameters, which b or W with groups is not"
     elif not joint.has_normal_priors:
         reason = "normal priors for theta_ref"
+    elif joint.interpolates:
+        reason = "several rows for each node when the outcome's spread is modelled too"
     elif len(joint.outer) > MOST_OUTER:
         reason = f"at most {MOST_OUTER} scales and constants, but this model has {len(joint.outer)}"
     if reason:

@@ -1,6 +1,6 @@
 """The marginal posterior of the outer values: its mode, and the centre that samplers start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -13,7 +13,7 @@ from gdpar.latent.laws import WrittenPrior
 ROUNDS = 60
 SETTLED = 0.02  # squared posterior standard deviations still to go
 LONGEST_STEP = 1.5
-BLUR_DRAWS = 100
+BLUR_DRAWS, BLUR_ROUNDS = 100, 4
 
 
 class Marginal:
@@ -24,6 +24,7 @@ class Marginal:
 
     def __init__(self, joint: Joint, start: Array, limited: bool = False) -> None:
         self.joint, self.point = joint, start.copy()
+        self.blurs: list[Array] | None = None
         bounds = np.tile([[-np.inf], [np.inf]], len(start))
         for block in joint.outer_blocks:
             if block.prior:
@@ -58,7 +59,7 @@ class Marginal:
         point = self.point.copy()
         point[self.joint.outer], change = self.outer(x)
         try:
-            found = self.joint.mode(point, within=within)
+            found = self.joint.mode(point, self.blurs, within)
         except np.linalg.LinAlgError:
             return -np.inf, None
         value = self.joint.log_marginal(found) + change
@@ -115,6 +116,22 @@ def _derivatives(marginal: Marginal, x: Array, value: float, steps: Array) -> tu
         if np.isfinite(curvature).all():
             return (up - down) / (2 * shrunk), curvature / np.outer(shrunk, shrunk)
     raise unusable()
+
+
+def first_marginal(joint: Joint) -> Marginal:
+    """The marginal whose peak samplers start from.
+
+    Where nodes could pass through the outcomes, blurring the rows by their own uncertainty keeps
+    σ from 0. The blurs and the peak depend on each other, so they are found in turns.
+    """
+    marginal = Marginal(joint, joint.model.start)
+    if joint.interpolates:
+        found = replace(joint.expand(marginal.point), mean=marginal.point)  # a step may overshoot
+        for _ in range(BLUR_ROUNDS):
+            found, marginal.blurs = near_mean(joint, found)
+            marginal.point = found.mean
+            found = find_peak(marginal).inner
+    return marginal
 
 
 def near_mean(joint: Joint, found: Gaussian) -> tuple[Gaussian, list[Array] | None]:

@@ -17,7 +17,7 @@ from gdpar.inference.quadratic import Quadratic
 from gdpar.inference.transport import Stage, Transport, pooling, shared_stage
 from gdpar.latent.joint import Gaussian, Joint, unusable
 from gdpar.latent.laws import Weighted
-from gdpar.latent.outer import BLUR_DRAWS, Marginal, Peak, find_peak, near_mean
+from gdpar.latent.outer import BLUR_DRAWS, Marginal, Peak, find_peak, first_marginal, near_mean
 from gdpar.latent.sparse import Entries, Factor, elimination_order
 from gdpar.model.blocks import Block
 from gdpar.model.likelihood import Likelihood
@@ -75,7 +75,7 @@ def field_posterior(likelihood: Likelihood) -> FieldPosterior:
     """With a `tgmrf` field there is no transport, which then has no stages."""
     model, joint = likelihood.model, Joint(likelihood)
     with np.errstate(all="ignore"):
-        marginal = Marginal(joint, model.start)
+        marginal = first_marginal(joint)
         peak = find_peak(marginal)
         found, blurs = near_mean(joint, peak.inner)
         centre = _centre(marginal, peak, found)
@@ -120,7 +120,8 @@ def _stages(joint: Joint, found: Gaussian, spread: Array) -> tuple[Stage, ...]:
     model, point = joint.model, found.data.point
     late = [block for block in model.blocks if block.start >= model.n_shared]
     slope, priors = joint.prior(point, late)
-    curvature = Entries.joined([found.data.curvature, priors]).matrix(model.dim).tocsr()
+    parts = [found.data.curvature, priors, *joint.stiffening(found.data, late)]
+    curvature = Entries.joined(parts).matrix(model.dim).tocsr()
     gradient, G = found.data.gradient + slope, model.n_shared
     shared, cross = curvature[:G, :G].toarray(), curvature[G:, :G].toarray()
     stages: dict[Block, Stage] = {}

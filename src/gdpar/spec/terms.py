@@ -206,7 +206,8 @@ class _Expansion:
             refuse(
                 chain.text,
                 f'groups are an argument of their own. Remove this term and pass group="~ '
-                f'{node.text}"; b() and W() let slopes vary with the group.',
+                f'{node.text}"; b() and W() let slopes vary with the group. For a second '
+                f"grouping, write latent(iid({node.text})).",
             )
         if operator == "^":
             return self.power(left, node, chain)
