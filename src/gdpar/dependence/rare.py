@@ -37,4 +37,4 @@ def _departures(terms: Terms, internal: Array) -> Iterator[tuple[str, Array]]:
     # A baseline has no column, and with two levels the other's column stands for it.
     for name, dummies in factors.items():
         if len(dummies) > 1:
-            yield f"the baseline of {name!r}", sum(dummies) < 0.5
+            yield f"the baseline of {name!r}", np.sum(dummies, axis=0) < 0.5
