@@ -1,5 +1,5 @@
 import numpy as np
-from shapes import covariates, posterior_of
+from shapes import QUADRATIC, covariates, posterior_of
 
 from gdpar.inference.centre import search
 from gdpar.inference.newton import Newton
@@ -20,3 +20,15 @@ def test_the_mode_with_the_right_sign_of_b_is_found():
         plain = search(Newton(posterior.likelihood), model.start)
         gains.append(posterior.centre.log_mass - plain.log_mass)
     assert max(gains) > 5
+
+
+def test_each_group_is_tried_at_the_other_root_of_a_curved_w():
+    """One group lies across the parabola's vertex, so its slope also suits the near side."""
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        data = covariates(60, 6, rng)
+        theta = np.array([-1, -0.1, -1.2, -2.6, -2.8, 1.2])[data.g]
+        slope = -theta - 7 * theta**2
+        data["y"] = theta + slope * (data.x2 - data.x2.mean()) + 0.5 * rng.standard_normal(60)
+        posterior = posterior_of(data, formula="y ~ W(x2)", W=QUADRATIC, group="~ g")
+        assert posterior.centre.point[posterior.model.slots[0].anchors.span][5] > 0

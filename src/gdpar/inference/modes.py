@@ -9,12 +9,15 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import Centre, Rival, search
+from gdpar.inference.curvature import Expansion
 from gdpar.inference.newton import Newton
-from gdpar.model.blocks import Block
+from gdpar.model.blocks import Block, Slot
 from gdpar.model.likelihood import Likelihood
+from gdpar.model.priors import WIDTH
 
 CONFLICT = 4.5  # three standard deviations of a normal prior
 SCATTERED_STARTS = 6
+REGROUPED = 3  # how many of the best modes get their groups tried elsewhere
 APART = 4.0  # posterior standard deviations between distinct modes
 
 
@@ -27,6 +30,10 @@ def find_centre(likelihood: Likelihood) -> Centre:
             # The rest settles around the held values first, or they would run straight back.
             near = Newton(likelihood, held).maximise(start, tolerance=1.0).point
             found.append(search(newton, near))
+    if any(slot.W for slot in model.grouped):
+        distinct = {round(centre.log_mass): centre for centre in found}
+        for key in sorted(distinct, reverse=True)[:REGROUPED]:
+            found += _regrouped(newton, distinct[key])
     best, *others = sorted(found, key=lambda centre: -centre.log_mass)
     for other in others:
         gaps = np.abs(other.point - best.point)[: model.n_shared]
@@ -52,11 +59,27 @@ def _starts(likelihood: Likelihood, centre: Centre) -> Iterator[tuple[Array, lis
     if disputed:
         yield start, disputed
 
-    # Where θ multiplies b or enters W, the groups' slopes can be met with θ mirrored or moved.
-    curved = [slot for slot in model.grouped if not slot.is_linear]
+    if curved := [slot for slot in model.grouped if not slot.is_linear]:
+        yield from _slope_starts(likelihood, centre, curved)
+
+
+def _slope_starts(
+    likelihood: Likelihood, centre: Centre, curved: list[Slot]
+) -> Iterator[tuple[Array, list[Block]]]:
+    """Where θ multiplies b or enters W, the groups' slopes can be met with θ mirrored or moved."""
+    model = likelihood.model
     held = [part for slot in curved for b in (slot.b, slot.W) if b for part in b.members]
+    start = centre.point.copy()
+    for block in held:
+        start[block.span] = 0
+        if block.scale and block.scale.prior and block.scale.prior.bounds[1] == np.inf:
+            start[block.scale.span] = model.start[block.scale.span] + 8  # all but flat
+    for block, intercepts in _own_intercepts(likelihood, centre.point):
+        start[block.span] = intercepts
+    yield start, [slot.anchors for slot in curved if slot.anchors]
+
     generator = np.random.default_rng(0)
-    for attempt in range(1 + SCATTERED_STARTS if held else 0):
+    for attempt in range(1 + SCATTERED_STARTS):
         start = (model.start if attempt else centre.point).copy()
         for block in held:
             if attempt and block.scale:
@@ -65,3 +88,79 @@ def _starts(likelihood: Likelihood, centre: Centre) -> Iterator[tuple[Array, lis
             else:
                 start[block.span] *= -1
         yield start, held
+
+
+def _own_intercepts(likelihood: Likelihood, point: Array) -> Iterator[tuple[Block, Array]]:
+    """Each group's intercept when it has free slopes, which no wrong b or W can distort."""
+    expansion = Expansion(likelihood, point, None)
+    for outcome, terms in zip(likelihood.outcomes, expansion.terms, strict=True):
+        for k, predictor in enumerate(outcome.predictors):
+            slot, own, group = predictor.slot, predictor.rows, predictor.group
+            if slot.anchors is None or group is None or slot.is_linear:
+                continue
+            theta, weight = point[slot.anchors.span], np.abs(terms.curvature[k, k])
+            plain = point.copy()
+            for block in filter(None, (slot.b, slot.W)):
+                plain[block.span] = 0
+            working = weight * (predictor.at(point) - predictor.at(plain)) + terms.slope[k]
+            columns = np.column_stack([np.ones(len(group)), own.b, own.x])
+            ridge = np.diag([1.0] + [1e-4] * (columns.shape[1] - 1)) / (WIDTH * slot.unit) ** 2
+            members = np.split(np.argsort(group), np.cumsum(np.bincount(group))[:-1])
+            shifts = np.zeros(len(theta))
+            for g, rows in enumerate(members):
+                curvature = (columns[rows].T * weight[rows]) @ columns[rows] + ridge
+                shifts[g] = np.linalg.lstsq(curvature, working[rows] @ columns[rows])[0][0]
+            yield slot.anchors, theta + shifts
+
+
+def _regrouped(newton: Newton, centre: Centre) -> Iterator[Centre]:
+    """A curved W gives one slope at several references, so each group has peaks of its own."""
+    likelihood = newton.likelihood
+    with suppress(GdparNumericalError), np.errstate(all="ignore"):
+        for _ in range(3):
+            point = centre.point.copy()
+            for slot in likelihood.model.grouped:
+                if slot.W and slot.anchors:
+                    point[slot.anchors.span] = _other_peaks(likelihood, slot, point)
+            if (point == centre.point).all():
+                return
+            before, centre = centre, search(newton, point)
+            yield centre
+            if centre.log_mass < before.log_mass + 1:
+                return
+
+
+def _other_peaks(likelihood: Likelihood, slot: Slot, point: Array) -> Array:
+    """The anchors, with groups moved to a higher peak of their own, on a grid that zooms in.
+
+    If none has one, the group that loses least moves: the rest may then adjust to it.
+    """
+    assert slot.anchors is not None and slot.anchors.scale is not None
+    best = present = point[slot.anchors.span, None]
+    width = 3 * np.hypot(slot.unit, np.exp(point[slot.anchors.scale.start]))
+    for size in (65, 9, 9):
+        grid = best + width * np.linspace(-1, 1, size)
+        density = _by_group(likelihood, slot, point, grid)
+        if best is present:
+            now, inner = density[:, size // 2].copy(), density[:, 1:-1]
+            is_peak = np.pad((inner > density[:, :-2]) & (inner > density[:, 2:]), ((0, 0), (1, 1)))
+            is_peak[:, size // 2 - 1 : size // 2 + 2] = False
+            density[~is_peak] = -np.inf
+        best = np.take_along_axis(grid, density.argmax(axis=1, keepdims=True), axis=1)
+        width *= 2 / size
+    gains = np.where(is_peak.any(axis=1), density.max(axis=1) - now, -np.inf)
+    return np.where(np.isfinite(gains) & (gains >= min(1, gains.max())), best[:, 0], present[:, 0])
+
+
+def _by_group(likelihood: Likelihood, slot: Slot, point: Array, grid: Array) -> Array:
+    """Each group's terms of the log posterior, with its anchor at each value of its row."""
+    assert slot.anchors is not None and slot.anchors.scale is not None
+    values = np.repeat(point[:, None], grid.shape[1], axis=1)
+    values[slot.anchors.span] = grid
+    gaps = grid - likelihood.model.prior_mean(slot.anchors, values)
+    total = -np.square(gaps * np.exp(-point[slot.anchors.scale.start])) / 2
+    for own, rows, terms in likelihood.terms(values):
+        assert own.group is not None
+        weights = 1.0 if own.weights is None else own.weights[rows, None]
+        np.add.at(total, own.group[rows], terms * weights)
+    return np.nan_to_num(total, nan=-np.inf)

@@ -48,6 +48,7 @@ class Newton:
         for block in moving:
             free[block.span] = True
         self.free = free[: self.model.n_shared]
+        self.held_anchors = [block for block in fixed if block.role == "anchors"]
         self.later = [slot.reference.start for slot in self.model.slots if slot.position]
 
     def log_prior(self, point: Array) -> float:
@@ -66,6 +67,8 @@ class Newton:
                 total = data.copy()
                 for block in self.penalised:
                     total.add_prior(self.model, block, point)
+                for block in self.held_anchors:
+                    total.hold(self.model, block)
                 with suppress(np.linalg.LinAlgError):
                     factor = Factor(total, self.free)
                     step = factor.solve(total.gradient)

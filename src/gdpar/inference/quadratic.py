@@ -30,6 +30,12 @@ class Quadratic:
     def copy(self) -> "Quadratic":
         return Quadratic(*(part.copy() for part in vars(self).values()))
 
+    def hold(self, model: Model, anchors: Block) -> None:
+        """Cut a slot's anchors loose from the rest, so that a step leaves them in place."""
+        q = model.grouped.index(model.owner[anchors])
+        self.gradient[anchors.span] = self.cross[:, q] = self.local[:, q] = self.local[..., q] = 0
+        self.local[:, q, q] = 1
+
     def add_prior(self, model: Model, block: Block, point: Array) -> None:
         """Add a block's prior, with its scale held at its value in ``point``."""
         own = np.arange(block.start, block.span.stop)

@@ -1,5 +1,6 @@
 """The log likelihood of the training rows, for many points at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,16 +58,18 @@ class Likelihood:
         return np.concatenate([self._batch(np.ascontiguousarray(batch)) for batch in batches])
 
     def _batch(self, values: Array) -> Array:
+        total = np.full(values.shape[1], sum(outcome.constant for outcome in self.outcomes))
+        for own, rows, terms in self.terms(values):
+            total += terms.sum(axis=0) if own.weights is None else own.weights[rows] @ terms
+        return total
+
+    def terms(self, values: Array) -> Iterator[tuple[Rows, slice, Array]]:
+        """Each outcome's rows, a stretch of them, and their unweighted log densities."""
         references = self.model.references(values)
-        total = np.zeros(values.shape[1])
         for outcome in self.outcomes:
             bound = [predictor.bind(values, references) for predictor in outcome.predictors]
-            weights = outcome.rows.weights
-            for rows in outcome.stretches(len(total)):
-                terms = outcome.logpdf(rows, [at(rows) for at in bound])
-                total += terms.sum(axis=0) if weights is None else weights[rows] @ terms
-            total += outcome.constant
-        return total
+            for rows in outcome.stretches(values.shape[1]):
+                yield outcome.rows, rows, outcome.logpdf(rows, [at(rows) for at in bound])
 
 
 def _outcome(model: Model, coordinate: int, rows: Rows, merge: bool) -> Outcome:
