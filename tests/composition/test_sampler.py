@@ -258,3 +258,13 @@ def test_a_fit_keeps_what_its_callback_saw_and_can_be_saved(tmp_path):
         gdpar.gdpar("y ~ x1", DATA, callback=watch, path="vcm")
     with pytest.raises(gdpar.GdparInputError, match="callback"):
         gdpar.gdpar_eb("y ~ x1", DATA, callback=watch)
+
+
+def test_a_chain_that_a_write_leaves_stuck_warns():
+    x, noise = np.random.default_rng(0).standard_normal((2, 200))
+    sampler = gdpar.gdpar_sampler("y ~ x", {"x": x, "y": x + noise}, seed=1)
+    sampler.run(50)
+    sampler.set_response(1000 * (x + noise))
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="stuck"):
+        for _ in range(30):
+            sampler.run()

@@ -8,6 +8,7 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.composition.conditional import Conditional, centre_of, with_sigma
 from gdpar.composition.inputs import Inputs
+from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.geometry.adaptation import Adaptation
 from gdpar.geometry.metric import Euclidean
 from gdpar.geometry.target import Point
@@ -16,6 +17,7 @@ from gdpar.inference.centre import Centre
 
 MOST_DENSE = 100  # coordinates for which a dense metric is learned
 SHORTEST_LEG = 10
+STUCK = 20  # divergent sweeps in a row
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class Chain:
         self._conditional = Conditional(inputs, centre)
         self._loaded, self._promote = (inputs, centre), True
         self._point: Point | None = None
+        self._diverged = 0
         tuning = _untuned(self._conditional.target.dim)
         self.state = SamplerState(inputs, centre, centre.point, tuning, generator)
         self.move(centre.point)
@@ -108,6 +111,15 @@ class Chain:
             state.tuning = warm_up.update(target, point, report, state.tuning, state.generator)
             if warm_up.done == warm_up.length:
                 state.adaptation = None
+        self._diverged = self._diverged + 1 if report.divergent[0] and not adapting else 0
+        if self._diverged == STUCK:
+            warn(
+                GdparDiagnosticWarning(
+                    f"The last {STUCK} sweeps diverged, so the chain is stuck: its tuning does not "
+                    "suit the present inputs. Call start_adaptation(), or build a new sampler if "
+                    "the outcome's scale has changed."
+                )
+            )
         return (*map(float, stats), adapting)
 
 
