@@ -140,7 +140,9 @@ def _other_peaks(likelihood: Likelihood, slot: Slot, point: Array) -> Array:
     width = 3 * np.hypot(slot.unit, np.exp(point[slot.anchors.scale.start]))
     for size in (65, 9, 9):
         grid = best + width * np.linspace(-1, 1, size)
-        density = _by_group(likelihood, slot, point, grid)
+        values = np.repeat(point[:, None], size, axis=1)
+        values[slot.anchors.span] = grid
+        density = likelihood.by_group(values)
         if best is present:
             now, inner = density[:, size // 2].copy(), density[:, 1:-1]
             is_peak = np.pad((inner > density[:, :-2]) & (inner > density[:, 2:]), ((0, 0), (1, 1)))
@@ -150,17 +152,3 @@ def _other_peaks(likelihood: Likelihood, slot: Slot, point: Array) -> Array:
         width *= 2 / size
     gains = np.where(is_peak.any(axis=1), density.max(axis=1) - now, -np.inf)
     return np.where(np.isfinite(gains) & (gains >= min(1, gains.max())), best[:, 0], present[:, 0])
-
-
-def _by_group(likelihood: Likelihood, slot: Slot, point: Array, grid: Array) -> Array:
-    """Each group's terms of the log posterior, with its anchor at each value of its row."""
-    assert slot.anchors is not None and slot.anchors.scale is not None
-    values = np.repeat(point[:, None], grid.shape[1], axis=1)
-    values[slot.anchors.span] = grid
-    gaps = grid - likelihood.model.prior_mean(slot.anchors, values)
-    total = -np.square(gaps * np.exp(-point[slot.anchors.scale.start])) / 2
-    for own, rows, terms in likelihood.terms(values):
-        assert own.group is not None
-        weights = 1.0 if own.weights is None else own.weights[rows, None]
-        np.add.at(total, own.group[rows], terms * weights)
-    return np.nan_to_num(total, nan=-np.inf)

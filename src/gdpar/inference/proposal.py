@@ -15,6 +15,8 @@ KNOT_STEP = 0.25
 KNOTS = KNOT_STEP * np.arange(-16, 17)
 MOST_AXES = 24
 TAIL_DEGREES = 4.0
+BEND_REACH = 3.0
+MOST_BEND = 0.4 / BEND_REACH  # keeps the slope of an anchor's map above 0.2
 
 
 class Batch(NamedTuple):
@@ -30,7 +32,8 @@ class Proposal:
     """Shared coordinates are N(mean, root·root'), then bent along ``axes`` to the posterior's skew.
 
     A share of the draws comes from a Student-t instead, which keeps the weights bounded in tails
-    that the approximation misjudges. Anchors are standard normal, given the rest.
+    that the approximation misjudges. Given the rest, anchors are standard normal, each bent to its
+    own skew: small skews add up over many groups.
     """
 
     posterior: Posterior
@@ -38,6 +41,7 @@ class Proposal:
     quantiles: Array  # (axes, knots): z at each knot of a standard normal
     mean: Array
     root: Array
+    lean: Array | None  # (2, anchors, 1): each anchor's shift and bend
     heavy_share: float = 0.08
 
     @classmethod
@@ -54,7 +58,8 @@ class Proposal:
             if is_resolved.all() and profiles[:, [0, -1]].max() < -8:
                 break
         quantiles = np.array([_quantiles(probes, profile) for profile in profiles])
-        return cls(posterior, axes, quantiles, np.zeros(model.n_shared), np.eye(model.n_shared))
+        shared = model.n_shared
+        return cls(posterior, axes, quantiles, np.zeros(shared), np.eye(shared), _lean(posterior))
 
     @property
     def axis_variances(self) -> Array:
@@ -70,6 +75,12 @@ class Proposal:
         z[:shared, heavy] *= np.sqrt(TAIL_DEGREES / generator.chisquare(TAIL_DEGREES, len(heavy)))
         log_q = self._mixture(np.einsum("ij,ij->j", z[:shared], z[:shared]))
         log_q -= np.einsum("ij,ij->j", z[shared:], z[shared:]) / 2
+        if self.lean is not None:
+            # shift + z + bend·z² near 0, straightening further out so that it keeps rising
+            (shift, bend), anchors = self.lean, z[shared:]
+            root = np.sqrt(1 + np.square(anchors / BEND_REACH))
+            log_q -= np.log(1 + 2 * bend * anchors / root).sum(axis=0)
+            anchors += shift + 2 * bend * BEND_REACH**2 * (root - 1)
         normal = self.mean[:, None] + self.root @ z[:shared]
         z[:shared] = normal
         place = (normal[self.axes] - KNOTS[0]) / KNOT_STEP
@@ -112,6 +123,24 @@ class Proposal:
         excess *= np.clip(1 - noise / max(np.square(excess).sum(), 1e-12), 0, 0.9)
         root = self.root @ np.linalg.cholesky(identity + excess)
         return replace(self, mean=self.mean + self.root @ shift, root=root)
+
+
+def _lean(posterior: Posterior) -> Array | None:
+    """Match the linear and cubic terms of each anchor's log density, from its odd part."""
+    model = posterior.model
+    if model.fields or all(slot.is_linear and slot.reference.noise for slot in model.grouped):
+        return None
+    odd = []
+    for slot in model.grouped:
+        assert slot.anchors is not None
+        z = np.zeros((model.dim, 4))
+        z[slot.anchors.span] = [1, 2, -1, -2]
+        with np.errstate(all="ignore"):
+            density = posterior.likelihood.by_group(posterior.transport(z)[0])
+            odd.append((density[:, :2] - density[:, 2:]) / 2)
+    at_one, at_two = np.nan_to_num(np.vstack(odd), posinf=0, neginf=0).T
+    bend = np.clip((at_two - 2 * at_one) / 6, -MOST_BEND, MOST_BEND)
+    return np.array([np.clip(at_one + bend, -1, 1), bend])[..., None]
 
 
 def _profiles(posterior: Posterior, axes: Array, probes: Array) -> Array:

@@ -59,11 +59,24 @@ class Likelihood:
 
     def _batch(self, values: Array) -> Array:
         total = np.full(values.shape[1], sum(outcome.constant for outcome in self.outcomes))
-        for own, rows, terms in self.terms(values):
+        for own, rows, terms in self._terms(values):
             total += terms.sum(axis=0) if own.weights is None else own.weights[rows] @ terms
         return total
 
-    def terms(self, values: Array) -> Iterator[tuple[Rows, slice, Array]]:
+    def by_group(self, values: Array) -> Array:
+        """Each group's log likelihood plus the log prior of its anchors: (groups, draws)."""
+        total = np.zeros((self.model.n_groups, values.shape[1]))
+        for block in self.model.blocks:
+            if block.role == "anchors" and block.scale:
+                gaps = values[block.span] - self.model.prior_mean(block, values)
+                total -= np.square(gaps * np.exp(-values[block.scale.start])) / 2
+        for own, rows, terms in self._terms(values):
+            assert own.group is not None
+            weights = 1.0 if own.weights is None else own.weights[rows, None]
+            np.add.at(total, own.group[rows], terms * weights)
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def _terms(self, values: Array) -> Iterator[tuple[Rows, slice, Array]]:
         """Each outcome's rows, a stretch of them, and their unweighted log densities."""
         references = self.model.references(values)
         for outcome in self.outcomes:
