@@ -61,5 +61,6 @@ nav:
   - Reference:
       - API: api.md
       - File formats and limits: limits.md
+      - Speed: speed.md
       - Recovery of known truths: recovery.md
       - Architecture: architecture.md
