@@ -10,7 +10,7 @@ import re
 import sys
 import time
 import zlib
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
@@ -22,9 +22,11 @@ import gdpar
 from gdpar.calibration.ranks import ALPHA, holm
 from gdpar.families.registry import FAMILIES
 from gdpar.inference import nuts
+from gdpar.latent import engines, fields
 from gdpar.model.likelihood import Likelihood
 
 SAMPLERS = {"independence": "Indep.", "nuts": "NUTS", "nuts, rerun": "Rerun"}
+SAMPLERS |= {"rotation": "Rotation", "sweeps": "Sweeps"}
 LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
 # Under the default priors, beta outcomes often round to 0 or 1, and Tweedie fits take seconds.
@@ -42,8 +44,8 @@ NARROWER = {
 class Scenario:
     """``model`` and ``sampling`` are arguments of `gdpar`.
 
-    With ``merged``, the fit must see fewer rows than the data have. ``careful`` starts NUTS at
-    the settings of its first rerun, which fits otherwise reach too rarely to be tested.
+    With ``merged``, the fit must see fewer rows than the data have. ``patches`` set a module's
+    constant, to reach a route that fits otherwise take too rarely or only when large.
     """
 
     formula: object
@@ -51,7 +53,7 @@ class Scenario:
     n: int = 60
     sampling: dict = field(default_factory=dict)
     merged: bool = False
-    careful: bool = False
+    patches: tuple = ()
 
 
 def of_family(name):
@@ -85,13 +87,21 @@ LATENT_FIELDS = {
     "rw2": Scenario("y ~ latent(rw2(r))"),
     "bym2, bernoulli": Scenario("y ~ x1 + latent(map)", RING | BERNOULLI),
 }
+CAREFUL = (nuts, "ATTEMPTS", nuts.ATTEMPTS[1:])
+SPARSE = ((fields, "ROTATED_LEVELS", 0), (fields, "ROTATED_NODES", 0))
 SHORTCUTS = {
     "independence Metropolis": Scenario("y ~ x1 + x2", POISSON, 200, {"sampler": "independence"}),
     "tuned NUTS": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS),
-    "careful rerun": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS, careful=True),
+    "careful rerun": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS, patches=(CAREFUL,)),
     "merged rows": Scenario("y ~ f", GROUPS | BERNOULLI, 400, merged=True),
     "sufficient statistics": Scenario("y ~ x1 + x2 + offset(x3)", GROUPS, 400, merged=True),
     "sufficient statistics by group": Scenario("y ~ a(x1) + b(x2)", GROUPS, 400, merged=True),
+    "rotation": Scenario(
+        "y ~ x1 + latent(iid(r))", GROUPS, 400, patches=(*SPARSE, (engines, "MANY_NODES", 0))
+    ),
+    "sweeps": Scenario(
+        "y ~ x1 + latent(rw1(r))", sampling={"chains": 1, "iter_sampling": 400}, patches=SPARSE
+    ),
 }
 SCENARIOS = {name: of_family(name) for name in FAMILIES} | STRUCTURES | LATENT_FIELDS | SHORTCUTS
 
@@ -114,13 +124,15 @@ def template(scenario):
 
 def calibrate(name, folder, trials, cores):
     scenario = SCENARIOS[name]
-    with patch.object(nuts, "ATTEMPTS", nuts.ATTEMPTS[1:]) if scenario.careful else nullcontext():
+    with ExitStack() as stack:
+        for change in scenario.patches:
+            stack.enter_context(patch.object(*change))
         result = gdpar.gdpar_sbc(
             scenario.formula,
             template(scenario),
             n_sims=trials,
             sample_kwargs=scenario.sampling,
-            cores=1 if scenario.careful else cores,  # other processes would not see the patch
+            cores=1 if scenario.patches else cores,  # other processes would not see the patch
             seed=zlib.crc32(name.encode()),
             progress_bar=True,
             output_csv=folder / (re.sub(r"\W+", "_", name) + ".csv"),
@@ -143,7 +155,7 @@ def report(results):
         own, table = tests.loc[name], result.table
         worst = own["p"].idxmin()
         shares = dict(result.samplers)
-        if SCENARIOS[name].careful:
+        if CAREFUL in SCENARIOS[name].patches:
             shares["nuts, rerun"] = shares.pop("nuts", 0) + shares.get("nuts, rerun", 0)
         unconverged = table[table["warning_code"] % 4 > 0]["trial"].nunique()
         rates = [*(shares.get(key, 0) for key in SAMPLERS), unconverged / table["trial"].nunique()]
