@@ -241,7 +241,7 @@ def test_a_matrix_outcome_whose_first_cell_is_missing(data):
     ],
 )
 def test_refusals_come_before_sampling(data, monkeypatch, formula, change, arguments, message):
-    monkeypatch.delattr("gdpar.fitting.sample")
+    monkeypatch.delattr("gdpar.fitting.sample_outcomes")
     with pytest.raises(GdparInputError, match=message):
         fit_of(formula, data.assign(**change), **arguments)
 

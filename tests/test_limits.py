@@ -57,7 +57,8 @@ if sys.platform == "linux":
 rng = np.random.default_rng(0)
 
 def attempt(rows, columns, outcomes=1, groups=0, **arguments):
-    data = {f"x{j}": rng.normal(size=rows) for j in range(columns)}
+    kind = np.float32 if rows * columns > 10**7 else float  # fits under the cap; a design would not
+    data = {f"x{j}": rng.normal(size=rows).astype(kind) for j in range(columns)}
     data["y"] = rng.normal(size=(rows, outcomes)).squeeze()
     if groups:
         data["g"], arguments["group"] = np.arange(rows) % groups, "g"
@@ -72,6 +73,7 @@ attempt(200, 100, outcomes=60)
 attempt(20_000, 1, outcomes=50, groups=10_000)
 attempt(300_000, 1, groups=150_000)
 attempt(20, 1, iter_sampling=10**8)
+attempt(100_000, 1000, groups=100_000)
 attempt(600, 200)
 attempt(10_000, 2, groups=2_000)
 """
@@ -82,7 +84,8 @@ def test_whole_fits_under_a_cap_on_memory():
     env = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-c", FITS], capture_output=True, text=True, env=env)
     refused = [limits.DESIGN_COLUMNS, limits.SHARED_PARAMETERS, limits.GROUP_CELLS]
-    expected = [f"{limit} True" for limit in (*refused, limits.RESULT_CELLS, limits.RESULT_CELLS)]
+    refused += [limits.RESULT_CELLS, limits.RESULT_CELLS, limits.GROUP_CELLS]
+    expected = [f"{limit} True" for limit in refused]
     assert done.stdout.splitlines() == [*expected, "True", "True"], done.stderr
 
 

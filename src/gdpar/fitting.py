@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
-from gdpar import checks, limits
+from gdpar import checks
 from gdpar.arrays import Seed
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import Fit
 from gdpar.inference.callback import replay
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import Draws, sample
+from gdpar.inference.outcomes import Part, sample_outcomes
+from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem, prepare
@@ -180,33 +180,29 @@ def gdpar(
         return fit_vcm(call, data)
     settings, generator = read_settings(call), checks.generator(seed)
     with single_blas_thread():
-        problem = prepare(call, data)
-        limits.check_result_size(
-            problem.model.dim * settings.chains * settings.draws,
-            "The draws",
-            "Lower `iter_sampling` or `chains`.",
-        )
-        likelihood = Likelihood(problem.model, problem.rows)
+        problem = prepare(call, data, settings.chains * settings.draws)
         if problem.model.fields:
             from gdpar.latent.engines import check_settings
 
-            check_settings(likelihood, settings)
-        posterior = Posterior.of(likelihood)
-        sampled = sample(posterior, problem.design, settings, generator)
+            check_settings(Likelihood(problem.model, problem.rows), settings)
+        sampled, parts = sample_outcomes(
+            problem.model, problem.design, problem.rows, settings, generator
+        )
         if callback is not None:
             sampled = replay(sampled, problem.rows, callback)
-        return judged_fit(call, problem, posterior, sampled)
+        return judged_fit(call, problem, parts, sampled)
 
 
-def judged_fit(call: dict[str, Any], problem: Problem, posterior: Posterior, draws: Draws) -> Fit:
+def judged_fit(call: dict[str, Any], problem: Problem, parts: list[Part], draws: Draws) -> Fit:
     """The fit of ``draws``, with a warning for each thing that is wrong with them."""
     found = [
         *map(GdparDiagnosticWarning, draws.diagnostics.messages),
-        *information_warnings(posterior, draws, call["verbose"]),
+        *information_warnings(parts, draws, call["verbose"]),
     ]
     for warning in found:
         warn(warning)
-    shrinkage = {block.label: share for block, share in posterior.centre.shrinkage.items()}
+    centres = (part.posterior.centre for part in parts)
+    shrinkage = {block.label: share for c in centres for block, share in c.shrinkage.items()}
     return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))
 
 

@@ -31,12 +31,14 @@ def check_result_size(cells: int, what: str, remedy: str) -> None:
     check_limit(int(cells), RESULT_CELLS, what, "numbers", remedy)
 
 
-def check_model_size(shared: int, groups: int, references: int) -> None:
-    """Refuse a model whose curvature is too large. Each of the groups has ``references``."""
+def check_model_size(shared: int, groups: int, references: int, draws: int = 0) -> None:
+    """Refuse a model whose curvature or ``draws`` are too large. Each group has ``references``."""
     remedy = "Use fewer terms, or fit fewer outcomes at a time."
     check_limit(shared, SHARED_PARAMETERS, "The model", "parameters besides the groups'", remedy)
     cells = groups * references * (shared + references)
     check_limit(cells, GROUP_CELLS, "The model", "pairs of a group's and another parameter", remedy)
+    numbers = (shared + groups * references) * draws
+    check_result_size(numbers, "The draws", "Lower `iter_sampling` or `chains`.")
 
 
 def check_design_size(rows: int, columns: int, what: str) -> None:

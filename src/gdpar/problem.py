@@ -46,8 +46,11 @@ class Problem:
     identifiability: IdentifiabilityReport
 
 
-def prepare(call: Mapping[str, Any], data: Any) -> Problem:
-    """Check the model arguments among those of a call to `gdpar`, and learn from ``data``."""
+def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
+    """Check the model arguments among those of a call to `gdpar`, and learn from ``data``.
+
+    ``draws`` is how many a sampler is to keep of each parameter.
+    """
     prior = gdpar_prior() if call["prior"] is None else call["prior"]
     if not isinstance(prior, Prior):
         checks.reject("prior", prior, "the result of gdpar_prior()")
@@ -77,13 +80,19 @@ def prepare(call: Mapping[str, Any], data: Any) -> Problem:
     spec = latent.attach(spec, fields) if fields else spec
     families = resolve_families(family, len(spec.outcomes))
     design, rows = learn_design(
-        spec, table, families, autoscale=prior.autoscale, na_action=call["na_action"], **by_row
+        spec,
+        table,
+        families,
+        autoscale=prior.autoscale,
+        na_action=call["na_action"],
+        draws=draws,
+        **by_row,
     )
     learned = calibrate(spec, families, rows, prior, call["anchor"])
     if call.get("path", "bayes") != "bayes":
         learned["unpenalised"] = []  # a mark: plain terms get no learned scale
     model, taken = build_model(design, families, rows, prior, learned)
-    limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped))
+    limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped), draws)
     check_labels(model, design)
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
     if unused := [name for name in prior.given if name not in taken]:

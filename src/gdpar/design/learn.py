@@ -51,8 +51,12 @@ def learn_design(
     trials: Any = None,
     na_action: str = NA_ACTION,
     autoscale: bool = True,
+    draws: int = 0,
 ) -> tuple[Design, Rows]:
-    """The design of ``spec`` on ``data``, and the training rows. Each outcome has one family."""
+    """The design of ``spec`` on ``data``, and the training rows. Each outcome has one family.
+
+    A model that is too large, or would be with so many ``draws``, is refused before any matrix.
+    """
     checks.choice("na_action", na_action, ("raise", "drop"))
     autoscale = checks.flag("autoscale", autoscale)
     table = as_table(data)
@@ -68,7 +72,9 @@ def learn_design(
     coding, y = _learn_outcomes(outcomes, families, evaluator, w, m)
     codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
     levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
-    slots, slot_rows = learn_slots(spec, levels, evaluator, w, autoscale)
+    layouts = lay_out(spec, levels, evaluator, w)
+    _check_size(spec, layouts, len(group_levels), draws)
+    slots, slot_rows = learn_slots(spec, layouts, evaluator, w, autoscale)
     for slot, columns in zip(slots, slot_rows, strict=True):
         for terms, matrix in zip(slot.parts(), (columns.a, columns.b, columns.x), strict=True):
             _check_not_constant(terms, matrix)
@@ -86,6 +92,13 @@ def learn_design(
         nodes=_learn_nodes(spec, evaluator, codes),
     )
     return design, design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
+
+
+def _check_size(spec: ModelSpec, layouts: dict[str, Layout], n_groups: int, draws: int) -> None:
+    """Count what every estimator has: the coefficients, the references and the groups' scales."""
+    grouped = sum(slot.modelled for slot in spec.slots) if n_groups else 0
+    columns = sum(layouts[formula].width for slot in spec.slots for formula in formulas(slot))
+    limits.check_model_size(columns + len(spec.slots) + grouped, n_groups, grouped, draws)
 
 
 def _learn_nodes(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple:
@@ -238,10 +251,10 @@ def _check_not_constant(terms: Terms, matrix: Array) -> None:
         )
 
 
-def learn_slots(
-    spec: ModelSpec, levels: Levels, evaluator: Evaluator, weights: Array | None, autoscale: bool
-) -> tuple[tuple[SlotDesign, ...], tuple[SlotRows, ...]]:
-    """Each slot's terms and columns. Slots with the same formula share one matrix."""
+def lay_out(
+    spec: ModelSpec, levels: Levels, evaluator: Evaluator, weights: Array | None
+) -> dict[str, Layout]:
+    """The columns that each distinct formula will have."""
     layouts = {
         f: Layout(f, levels, evaluator, weights)
         for f in {f: 0 for s in spec.slots for f in formulas(s)}
@@ -250,6 +263,17 @@ def learn_slots(
     limits.check_limit(
         cells, limits.DESIGN_CELLS, "The design", "cells", "Use fewer rows or terms."
     )
+    return layouts
+
+
+def learn_slots(
+    spec: ModelSpec,
+    layouts: dict[str, Layout],
+    evaluator: Evaluator,
+    weights: Array | None,
+    autoscale: bool,
+) -> tuple[tuple[SlotDesign, ...], tuple[SlotRows, ...]]:
+    """Each slot's terms and columns. Slots with the same formula share one matrix."""
 
     @cache
     def learn(formula: str, scaling: Scaling) -> tuple[Terms, Array]:

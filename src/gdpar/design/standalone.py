@@ -10,7 +10,7 @@ from gdpar import checks
 from gdpar.design.columns import learn_levels
 from gdpar.design.identify import RIGORS, TOL, Check
 from gdpar.design.intake import as_table
-from gdpar.design.learn import complete_rows, learn_slots
+from gdpar.design.learn import complete_rows, lay_out, learn_slots
 from gdpar.design.report import (
     FamilyCheck,
     IdentifiabilityReport,
@@ -107,7 +107,8 @@ def gdpar_check_identifiability(
     nodes = [node for slot in spec.slots for node in slot_terms(slot)]
     remedy = "Correct or remove those rows."
     evaluator, _ = complete_rows(Request(nodes, [], {}), as_table(data), "raise", remedy)
-    slots, columns = learn_slots(spec, learn_levels(nodes, evaluator), evaluator, None, False)
+    layouts = lay_out(spec, learn_levels(nodes, evaluator), evaluator, None)
+    slots, columns = learn_slots(spec, layouts, evaluator, None, False)
     check = Check(spec, slots, Rows(evaluator.index, columns), 0, references, tol, rigor)
     report = replace(check.conclude(check.slot_tests()), did_pre_fit=did)
     if did and not did.passed:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks, limits
+from gdpar import checks
 from gdpar.empirical.control import read_control
 from gdpar.empirical.estimate import Estimate, estimate, verdict
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.fitting import DEFAULTS, PATH_ARGUMENTS, gdpar
+from gdpar.inference.outcomes import Part
 from gdpar.inference.settings import read_settings
 from gdpar.problem import prepare
 from gdpar.results.information import information_warnings
@@ -61,19 +62,16 @@ def gdpar_eb(
     call |= {"eb_correction": correct, "laplace_control": dict(laplace_control or {})}
     settings, generator = read_settings(call), checks.generator(call["seed"])
     with single_blas_thread():
-        problem = prepare(call, data)
+        problem = prepare(call, data, settings.chains * settings.draws * (1 + correct))
         model = problem.model
         if model.fields:
             raise unsupported("gdpar_eb()")
-        limits.check_result_size(
-            model.dim * settings.chains * settings.draws * (1 + correct),
-            "The draws",
-            "Lower `iter_sampling` or `chains`.",
-        )
         found = estimate(problem, settings, control, correct, generator)
         conditions = [
             *map(GdparDiagnosticWarning, _faults(found, correct)),
-            *information_warnings(found.posterior, found.draws, settings.verbose),
+            *information_warnings(
+                [Part(found.posterior, found.draws)], found.draws, settings.verbose
+            ),
         ]
     for condition in conditions:
         warn(condition)

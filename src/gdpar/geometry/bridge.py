@@ -30,6 +30,7 @@ from gdpar.geometry.target import (
     stan_target,
     symmetric,
 )
+from gdpar.inference.outcomes import Part
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import FORM_ARGUMENTS, Run, forced_forms
@@ -91,7 +92,7 @@ class Bridge(Displayed):
             "iter_sampling": length,
             "seed": orchestration.reproducibility["seed"],
         }
-        return judged_fit(call, self.problem, self.posterior, draws)
+        return judged_fit(call, self.problem, [Part(self.posterior, draws)], draws)
 
     def _view(self) -> View:
         return View("Geometry bridge", {"dim": self.dim, "n_grid": self.target.n_grid})

@@ -44,6 +44,7 @@ class Centre:
     vagueness: dict[str, float]
     reach: float  # how far any later slot's predictor could plausibly move, on its link scale
     log_mass: float
+    blurs: list[Array] | None = None  # see `Expansion`
     rival: Rival | None = None
 
 
@@ -83,7 +84,7 @@ def search(newton: Newton, point: Array) -> Centre:
     }
     reach = 0.5 + 8 * max((float(sd.max()) for sd in later.values()), default=0.0)
     vagueness = _vagueness(model, local, later)
-    return Centre(local.point, local.data, spread, shrinkage, vagueness, reach, log_mass)
+    return Centre(local.point, local.data, spread, shrinkage, vagueness, reach, log_mass, blurs)
 
 
 def data_shares(model: Model, local: Local) -> dict[Block, float]:

@@ -24,7 +24,6 @@ GOOD_LAG = 1.8  # steps per effective draw at which a proposal needs no more tun
 WORST_LAG = 10.0
 MOST_VAGUE = 0.25  # see `Centre.vagueness`
 BURN_IN = 10  # kept steps dropped from the start of each chain
-LONGEST_STAY = 0.005  # share of a run that one state may fill
 BATCH_VALUES = 1 << 18
 BATCH_CELLS = 1 << 25
 THREAD_CELLS = 1 << 26  # below this much work, threads cost more than they save
@@ -98,14 +97,7 @@ def run_independence(pilot: Pilot, settings: Settings, generator: np.random.Gene
                 list(pool.map(chain, *jobs) if threads > 1 else map(chain, *jobs))
             finally:
                 stop.set()  # so that an interrupt need not wait for the chains to end
-    weights = stats.pop("log_weight")
-    stay = int(np.unique(weights, return_counts=True)[1].max())
-    details = {
-        "acceptance": float(stats["accept_stat"].mean()),
-        "steps_per_draw": stride,
-        "longest_stay": stay,
-    }
-    return Run("independence", values, stats, details, stay <= max(LONGEST_STAY * weights.size, 20))
+    return Run.of_metropolis("independence", values, stats, stats.pop("log_weight"), stride)
 
 
 def batch_sizes(proposal: Proposal, total: int) -> list[int]:

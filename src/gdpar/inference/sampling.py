@@ -10,6 +10,7 @@ import pandas as pd
 from gdpar.arrays import Array
 from gdpar.design.design import Design
 from gdpar.inference.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
+from gdpar.inference.hamiltonian import is_wide, run_hamiltonian
 from gdpar.inference.independence import WORST_LAG, objection, run_independence, tune
 from gdpar.inference.laplace import laplace_faults, run_laplace
 from gdpar.inference.mixing import mixing
@@ -20,7 +21,7 @@ from gdpar.model.labels import Parameter, parameters
 from gdpar.model.model import Model
 
 STICKY = (
-    "The independence sampler stayed too long at one point, so it may miss a tail of the "
+    "The {} sampler stayed too long at one point, so it may miss a tail of the "
     'posterior. Use sampler="auto" or "nuts".'
 )
 
@@ -70,7 +71,9 @@ class Draws:
             return replace(found, messages=laplace_faults(self.run))
         if self.run.sampler == "normal":
             return replace(found, messages=tuple(self.run.details["faults"]))
-        return found if self.run.passed else replace(found, messages=(*found.messages, STICKY))
+        if self.run.passed:
+            return found
+        return replace(found, messages=(*found.messages, STICKY.format(self.run.sampler)))
 
 
 def sample(
@@ -107,12 +110,26 @@ def _runs(
         yield run_independence(tune(proposal, generator), settings, generator)
         return
     if settings.sampler == "auto":
-        if reason := objection(proposal.posterior):
-            attempts.append(f"independence: {reason}.")
-        elif (pilot := tune(proposal, generator)).lag > WORST_LAG:
-            attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps for each draw.")
-        else:
-            yield run_independence(pilot, settings, generator)
+        yield from _near_normal_runs(proposal, settings, generator, attempts)
     from gdpar.inference.nuts import nuts_runs  # most fits never load Stan
 
     yield from nuts_runs(proposal, settings, generator)
+
+
+def _near_normal_runs(
+    proposal: Proposal, settings: Settings, generator: np.random.Generator, attempts: list[str]
+) -> Iterator[Run]:
+    """Runs of the samplers that lean on the normal approximation, where that is safe."""
+    posterior = proposal.posterior
+    if reason := objection(posterior):
+        attempts.append(f"independence: {reason}.")
+        return
+    if (pilot := tune(proposal, generator)).lag > WORST_LAG:
+        attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps for each draw.")
+    else:
+        yield run_independence(pilot, settings, generator)
+    if is_wide(posterior):
+        if run := run_hamiltonian(posterior, settings, generator):
+            yield run
+        else:
+            attempts.append("hamiltonian: too few trajectories are accepted.")

@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.backends.base import require
 from gdpar.errors import GdparInputError
 
 TREE_DEPTH = 12
+LONGEST_STAY = 0.005  # share of a run that one state may fill
 FORMS = {"a": "a", "b": "b", "W": "W", "anchors": "theta_ref"}  # role -> name in arguments
 FORM_ARGUMENTS = ("parametrization", *(f"parametrization_{name}" for name in FORMS.values()))
 SAMPLER_ARGUMENTS = (
@@ -59,6 +62,22 @@ class Run:
     stats: dict[str, Array]
     details: dict[str, Any]
     passed: bool = True
+
+    @classmethod
+    def of_metropolis(
+        cls,
+        name: str,
+        values: Array,
+        stats: dict[str, Array],
+        marks: Array,
+        steps: int,
+        **more: int,
+    ) -> "Run":
+        """A run that passes unless one state, known by its entry in ``marks``, lasts too long."""
+        stay = int(np.unique(marks, return_counts=True)[1].max())
+        acceptance = float(stats["accept_stat"].mean())
+        details = {"acceptance": acceptance, "steps_per_draw": steps, "longest_stay": stay, **more}
+        return cls(name, values, stats, details, stay <= max(LONGEST_STAY * marks.size, 20))
 
 
 def read_settings(call: Mapping[str, Any]) -> Settings:

@@ -21,10 +21,18 @@ from gdpar.spec.prior import Prior
 
 
 def build_model(
-    design: Design, families: Sequence[Family], rows: Rows, prior: Prior, learned: dict[str, list]
+    design: Design,
+    families: Sequence[Family],
+    rows: Rows,
+    prior: Prior,
+    learned: dict[str, list],
+    named: bool = False,
 ) -> tuple[Model, set[str]]:
-    """The model for training ``rows`` and their `calibrate` result, and the user priors it took."""
-    return _Builder(design, tuple(families), rows, prior, learned).build()
+    """The model for training ``rows`` and their `calibrate` result, and the user priors it took.
+
+    If ``named``, labels start with the outcome's name even when there is only one.
+    """
+    return _Builder(design, tuple(families), rows, prior, learned, named).build()
 
 
 class _Builder:
@@ -35,9 +43,10 @@ class _Builder:
         rows: Rows,
         prior: Prior,
         learned: dict[str, list],
+        named: bool,
     ) -> None:
         self.design, self.families, self.rows, self.learned = design, families, rows, learned
-        self.specs = design.spec.slots
+        self.specs, self.named = design.spec.slots, named or len(families) > 1
         self.chooser = PriorChooser(prior)
         self.groups = len(design.group_levels)
         self.blocks: list[Block] = []
@@ -110,7 +119,7 @@ class _Builder:
             "spec": spec,
             "family": family,
             "position": position,
-            "prefix": (f"{self.design.outcome_names[spec.coordinate]}." if several else "")
+            "prefix": (f"{self.design.outcome_names[spec.coordinate]}." if self.named else "")
             + (f"{spec.slot}." if position else ""),
             "suffix": (f"_{spec.slot}" if position else "")
             + (f"_{spec.coordinate + 1}" if several else ""),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gdpar.errors import GdparInformationWarning, GdparNumericalError
 from gdpar.inference.newton import Newton
+from gdpar.inference.outcomes import Part
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.sampling import Draws
 from gdpar.model.blocks import Slot
@@ -44,15 +45,20 @@ def _slot_name(slot: Slot) -> str:
 
 
 def information_warnings(
-    posterior: Posterior, draws: Draws, verbose: bool
+    parts: list[Part], draws: Draws, verbose: bool
 ) -> Iterator[GdparInformationWarning]:
-    model = posterior.model
-    if any(slot.position and slot.spec.modelled for slot in model.slots):
+    if any(slot.position and slot.spec.modelled for slot in draws.model.slots):
         report = contraction(draws)
         weak = report[report["contraction"] < (WEAK if verbose else UNINFORMED)]
         if len(weak):
             message = " ".join([*weak["message"], "The prior matters here, so check `fit.prior`."])
             yield GdparInformationWarning(message, report=report, slots=tuple(weak["slot"]))
+    for part in parts:
+        yield from _shape_warnings(*part)
+
+
+def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
+    model = posterior.model
     if (rival := posterior.centre.rival) and rival.share > RIVAL_SHARE:
         values, centre = draws.values[rival.position], posterior.centre.point[rival.position]
         if np.mean(abs(values - rival.value) < abs(values - centre)) < rival.share / 4:

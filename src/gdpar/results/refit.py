@@ -13,10 +13,9 @@ from pandas.api.types import is_list_like
 from gdpar import checks
 from gdpar.design.intake import as_table
 from gdpar.errors import GdparInputError
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import Draws, sample
+from gdpar.inference.outcomes import sample_outcomes
+from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Settings
-from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 from gdpar.spec.terms import names_in, parse_expression
 
@@ -31,8 +30,7 @@ Refitter = Callable[[Problem, np.random.Generator], tuple[Draws, tuple[str, ...]
 def redraw(
     settings: Settings, problem: Problem, generator: np.random.Generator
 ) -> tuple[Draws, tuple[str, ...]]:
-    posterior = Posterior.of(Likelihood(problem.model, problem.rows))
-    draws = sample(posterior, problem.design, settings, generator)
+    draws, _ = sample_outcomes(problem.model, problem.design, problem.rows, settings, generator)
     return draws, draws.diagnostics.messages
 
 
