@@ -1,7 +1,8 @@
 """Time path="vcm" against pyGAM's grid search, and compare their errors. Prints a Markdown table.
 
-Both fit β₀(z) + β₁(z)·x with ``--k`` B-splines for each curve, on one thread. pyGAM pins SciPy,
-so it runs in an environment of its own.
+Both fit β₀(z) + β₁(z)·x to the same data sets, on one thread. pyGAM pins SciPy, so it runs in an
+environment of its own. The script fails if gdpar is under twice as fast in any row, or if its
+error is the larger in geometric mean at either size.
 """
 
 import argparse
@@ -14,18 +15,31 @@ import time
 import numpy as np
 
 GRID = np.linspace(0.01, 0.99, 99)
-SETS = {1_000: 20, 100_000: 3}  # rows: data sets
-FAMILIES = ("gaussian", "poisson")
+SETS = {1_000: 100, 100_000: 8}  # rows: data sets
 
 
-def truth(z, x):
-    return 0.8 + 0.7 * np.sin(2 * np.pi * z) + (0.1 + 1.5 * z * (1 - z) * np.cos(3 * z)) * x
+def wave(z):
+    return np.sin(2 * np.pi * z)
 
 
-def simulate(family, n, seed):
-    rng = np.random.default_rng([n, seed])
+def arch(z):
+    return z * (1 - z) * np.cos(3 * z)
+
+
+# The family, and β₀ and β₁. The first two are the truths of the comparison with mgcv.
+CASES = {
+    "wave and arch": ("gaussian", lambda z: (1 + wave(z), 0.5 + 4 * arch(z))),
+    "two waves": ("poisson", lambda z: (0.8 + 0.7 * wave(z), 0.4 * wave(z + 0.25))),
+    "wave and low arch": ("gaussian", lambda z: (0.8 + 0.7 * wave(z), 0.1 + 1.5 * arch(z))),
+    "the same, counts": ("poisson", lambda z: (0.8 + 0.7 * wave(z), 0.1 + 1.5 * arch(z))),
+    "wave and line": ("gaussian", lambda z: (1 + wave(z), 0.5 - 0.4 * z)),
+}
+
+
+def simulate(case, n, seed):
+    rng, (family, truth) = np.random.default_rng([n, seed]), CASES[case]
     z, x = rng.random(n), rng.standard_normal(n)
-    eta = truth(z, x)
+    eta = truth(z)[0] + truth(z)[1] * x
     return z, x, rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta, 0.5)
 
 
@@ -33,7 +47,8 @@ def fit_gdpar(family, k, z, x, y):
     """A function that gives β₀ and β₁ on the grid."""
     import gdpar
 
-    formula, data = f"y ~ s(z, k={k}) + s(z, by=x, k={k})", {"z": z, "x": x, "y": y}
+    size = f", k={k}" if k else ""
+    formula, data = f"y ~ s(z{size}) + s(z, by=x{size})", {"z": z, "x": x, "y": y}
     fit = gdpar.gdpar(formula, data, family=family, path="vcm", seed=1, verbose=False)
     return lambda: (fit.curve("s(z)", GRID, intercept=True).fit, fit.curve("s(z, by=x)", GRID).fit)
 
@@ -41,9 +56,8 @@ def fit_gdpar(family, k, z, x, y):
 def fit_pygam(family, k, z, x, y):
     from pygam import LinearGAM, PoissonGAM, s
 
-    model = (PoissonGAM if family == "poisson" else LinearGAM)(
-        s(0, n_splines=k) + s(0, by=1, n_splines=k)
-    )
+    size = {"n_splines": k} if k else {}
+    model = (PoissonGAM if family == "poisson" else LinearGAM)(s(0, **size) + s(0, by=1, **size))
     model.gridsearch(np.c_[z, x], y, progress=False)
 
     def curves():
@@ -55,19 +69,18 @@ def fit_pygam(family, k, z, x, y):
 
 
 def measure(library, sizes, k):
-    """For each family and size: the median CPU seconds, and the root mean square error."""
+    """For each size and case: every data set's CPU seconds and mean square error."""
     fit, results = {"gdpar": fit_gdpar, "pygam": fit_pygam}[library], []
-    true = np.array([truth(GRID, 0), truth(GRID, 1) - truth(GRID, 0)])
-    for family in FAMILIES:
-        fit(family, k, *simulate(family, 300, 0))  # imports are not timed
-        for n in sizes:
+    for n in sizes:
+        for case, (family, truth) in CASES.items():
+            fit(family, k, *simulate(case, 300, 0))  # imports are not timed
             seconds, squares = [], []
             for seed in range(SETS[n]):
-                data, start = simulate(family, n, seed), time.process_time()
+                data, start = simulate(case, n, seed), time.process_time()
                 curves = fit(family, k, *data)
                 seconds.append(time.process_time() - start)
-                squares.append(np.mean((np.array(curves()) - true) ** 2))
-            results.append([family, n, np.median(seconds), np.sqrt(np.mean(squares))])
+                squares.append(np.mean((np.array(curves()) - truth(GRID)) ** 2))
+            results.append([n, case, seconds, squares])
     return results
 
 
@@ -78,10 +91,41 @@ def run(python, library, sizes, k):
     return json.loads(output.splitlines()[-1])
 
 
+def error_ratio(ours, theirs):
+    """Of the root mean square errors, with the standard error that pairing the data sets gives."""
+    ratio = np.sqrt(np.mean(ours) / np.mean(theirs))
+    gaps = ours / np.mean(ours) - theirs / np.mean(theirs)
+    return ratio, ratio * np.std(gaps, ddof=1) / np.sqrt(len(gaps)) / 2
+
+
+def report(ours, theirs):
+    """Print the table, and return what is missed."""
+    ratios, missed = {}, []
+    print("| Rows | Truth | Family | gdpar, s | Speed-up | gdpar's error | Over pyGAM's |")
+    print("|---" * 7 + "|")
+    for (n, case, seconds, squares), (*_, peer_seconds, peer) in zip(ours, theirs, strict=True):
+        speed, (ratio, se) = (
+            np.median(peer_seconds) / np.median(seconds),
+            error_ratio(squares, peer),
+        )
+        print(
+            f"| {n:,} | {case} | {CASES[case][0]} | {np.median(seconds):.3f} | {speed:.1f} | "
+            f"{np.sqrt(np.mean(squares)):.4f} | {ratio:.2f} ± {se:.2f} |"
+        )
+        ratios.setdefault(n, []).append(ratio)
+        missed += [f"the speed of {case} at {n:,} rows"] * int(speed < 2)
+    for n, own in ratios.items():
+        print(
+            f"\nAt {n:,} rows the error is {(mean := np.exp(np.log(own).mean())):.3f} of pyGAM's."
+        )
+        missed += [f"the error at {n:,} rows"] * int(mean > 1)
+    return missed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--k", type=int, default=10, help="gdpar's default is 10, pyGAM's 20")
+    parser.add_argument("--k", type=int, default=0, help="B-splines; else each library's default")
     parser.add_argument("--peer-python", help="a Python with pyGAM; by default uv makes one")
     parser.add_argument("--measure", choices=("gdpar", "pygam"), help="just this one, as JSON")
     options = parser.parse_args()
@@ -91,16 +135,8 @@ def main():
     isolated = [sys.executable, "-m", "uv", "run", "--no-project", "--isolated", "--with=pygam"]
     peer = [options.peer_python] if options.peer_python else [*isolated, "python"]
     theirs = run(peer, "pygam", options.rows, options.k)
-    ours = run([sys.executable], "gdpar", options.rows, options.k)
-    print("| Family | Rows | gdpar, s | pyGAM, s | Speed-up | gdpar's error | pyGAM's error |")
-    print("|---" * 7 + "|")
-    for (family, n, seconds, error), (*_, peer_seconds, peer_error) in zip(
-        ours, theirs, strict=True
-    ):
-        print(
-            f"| {family} | {n:,} | {seconds:.3f} | {peer_seconds:.3f} | "
-            f"{peer_seconds / seconds:.1f} | {error:.5f} | {peer_error:.5f} |"
-        )
+    if missed := report(run([sys.executable], "gdpar", options.rows, options.k), theirs):
+        raise SystemExit(f"Missed: {'; '.join(missed)}.")
 
 
 if __name__ == "__main__":

@@ -146,12 +146,9 @@ def test_bands_cover_in_every_family(name):
 
 def test_the_speed_benchmark_recovers_its_curves():
     speed = benchmark("vcm_speed")
-    grid, curves = (
-        speed["GRID"],
-        speed["fit_gdpar"]("poisson", 20, *speed["simulate"]("poisson", 5000, 0)),
-    )
-    intercept, slope = curves()
-    assert_allclose(intercept + slope, speed["truth"](grid, 1), atol=0.15)
+    family, truth = speed["CASES"]["two waves"]
+    curves = speed["fit_gdpar"](family, 20, *speed["simulate"]("two waves", 5000, 0))
+    assert_allclose(curves(), truth(speed["GRID"]), atol=0.15)
 
 
 def test_maxima_at_infinity_are_named_and_held():

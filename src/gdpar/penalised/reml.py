@@ -55,6 +55,22 @@ class Smoothing(Search):
         peak = self._newton(state, np.sqrt(self._covariance().diagonal()))
         return replace(peak, sensitivity=peak.sensitivity * ~self.settled)
 
+    def _advance(self, state: State, step: Array, rise: float) -> State | None:
+        """Towards a scale of 0 the marginal is linear in the variance.
+
+        Newton's steps in the log scale are then all −½, so one leap replaces them.
+        """
+        moved = super()._advance(state, step, rise)
+        fading = np.array([block in self.scaled for block in self.marginal.blocks])
+        fading &= np.abs(step + 0.5) < 0.1
+        if moved and fading.any() and LEVEL < rise < 1:
+            with suppress(GdparNumericalError):
+                free = moved.free + fading * np.log(LEVEL / (4 * rise)) / 2
+                leap = self.marginal.at(free, moved.point)
+                if leap.value > moved.value and (self._rough_slope(leap)[fading] < 0).all():
+                    return leap
+        return moved
+
     def _require_peak(self, peak: Peak, ridge: Ridge, rise: float, scaled: Array) -> None:
         self.rise = rise
 
