@@ -189,6 +189,14 @@ def test_checks_bootstraps_and_the_bridge_work(fit):
         _ = fit.stan_code
 
 
+def test_networks_do_not_hide_a_shift_of_the_extremes():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(800)
+    data = {"x": x, "y": rng.normal(0.4 * x + (np.abs(x) > 1.96), 0.5)}
+    fit = gdpar.gdpar("y ~ x", data, path="hyper", hyper_control={"members": 2}, seed=1)
+    assert gdpar.gdpar_validity(fit, seed=1).table.verdict[2] == "fail"
+
+
 def test_validity_sees_a_change_with_fewer_rows_than_features():
     data = DATA[:250].assign(y=DATA.y[:250] + 0.6 * (np.arange(250) >= 150))
     fit = fitted("y ~ x1 + x2 + x3 + x4", data, hyper_control=None)

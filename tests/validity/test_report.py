@@ -46,6 +46,17 @@ def test_each_violation_fails_its_own_test(path, family, violation):
     assert row["advice"] in repr(found) and "invisible" in found._repr_html_()
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_smooths_do_not_hide_a_shift_of_the_extremes(family):
+    assert EXPERIMENT["rejections"]("smooths", family, "CLOS", 20)["CLOS"] >= 0.8
+
+
+def test_a_curve_that_all_rows_show_is_no_shift():
+    assert EXPERIMENT["rejections"]("smooths", "gaussian", "strong curve", 20)["CLOS"] <= 0.15
+    for truth, said in (("strong curve", "can bend"), (None, "with the plain terms")):
+        assert said in validity(fitted(simulate(truth), "y ~ s(x1) + s(x2)")).caveats[-1]
+
+
 def test_the_details_point_at_the_cause():
     found = validity(fitted(simulate("HOM"))).mixture
     assert found.weights[1] == pytest.approx(0.3, abs=0.06)

@@ -24,6 +24,18 @@ def test_the_projection_is_the_dense_one():
     assert_allclose(projection.explained(vector), np.square(np.tri(40) * vector @ basis).sum(1))
 
 
+def test_straightening_smooths_gives_the_plain_fit():
+    data = family_data("gaussian", 400)[0].assign(y=lambda d: d.y + np.sin(2 * d.x1))
+    bent, plain = (
+        Evidence.of(fit, fit.problem.rows, 0, np.random.default_rng(1))
+        for formula in ("y ~ s(x1) + x2", "y ~ x1 + x2")
+        for fit in [gdpar.gdpar(formula, data, path="vcm", seed=1, verbose=False)]
+    )
+    assert plain.straightened is None and bent.straightened.edf > 3
+    assert_allclose(bent.straightened.deviation, plain.deviation, atol=1e-6)
+    assert np.corrcoef(bent.straightened.residual, plain.residual)[0, 1] > 1 - 1e-6
+
+
 def test_the_mixture_is_the_maximum_of_the_unbinned_likelihood():
     rng = np.random.default_rng(1)
     upper = rng.random(2000) < 0.3

@@ -11,11 +11,14 @@ from scipy.special import chdtrc
 from gdpar.arrays import Array
 from gdpar.families.base import Family
 from gdpar.validity import mixture
-from gdpar.validity.evidence import Evidence
+from gdpar.validity.evidence import Evidence, Straightened
 
 CELLS = 1 << 16  # simulated values held at a time
 TRIM = 0.15  # the share of the rows, at each end, in which no change is sought
 FEWEST = 10  # extreme rows, or degrees of freedom, that a test needs
+CLEAR = 4.0  # a difference of AIC that is more than chance
+
+Shift = Callable[[Array], Array]  # from residuals (count, rows) to the evidence of a shift in each
 
 
 class Finding(NamedTuple):
@@ -25,6 +28,13 @@ class Finding(NamedTuple):
     p: float = np.nan
     detail: Any = None
     reason: str = ""
+
+
+class Extremes(NamedTuple):
+    """A mask of the extreme rows, and the fit against which they were tested."""
+
+    rows: Array
+    fit: Evidence | Straightened
 
 
 _SATURATED = Finding(reason="The model leaves too few degrees of freedom.")
@@ -43,7 +53,7 @@ class Conditions:
 
     def _p(self, observed: float, simulate: Callable[[int], Array], width: int) -> float:
         sizes = np.diff([*range(0, self.n_sim, max(1, CELLS // width)), self.n_sim])
-        least = observed - 1e-9 * (1 + observed)  # ties count, whatever the rounding
+        least = observed - 1e-9 * (1 + abs(observed))  # ties count, whatever the rounding
         return (1 + sum(int((simulate(size) >= least).sum()) for size in sizes)) / (self.n_sim + 1)
 
     def homogeneity(
@@ -94,29 +104,68 @@ class Conditions:
         return Finding(observed[best], self._p(observed[best], simulate, self.n), cuts[best] + 1)
 
     def closure(self, tail: float, generator: np.random.Generator) -> Finding:
-        """The detail marks the extreme rows. Rows that tie with the last of them are in too."""
-        project, deviation = self.evidence.projection, self.evidence.deviation
-        size, count = np.abs(deviation), int(tail * self.n + 1e-9)
-        if not size.any():
-            return Finding(reason="The model has no deviations from the reference.")
-        extreme = size >= np.sort(size)[-max(count, 1)] * (1 - 1e-9)
-        if extreme.sum() < FEWEST:
-            return Finding(reason=f"Fewer than {FEWEST} rows are extreme. Raise `tail`.")
-        if extreme.mean() > 0.5 + 1e-9:
-            return Finding(reason="Most rows share the largest deviation.")
+        """The detail is the `Extremes`.
+
+        Smooths and networks would bend to a shift of the extreme rows and so hide it. They are
+        therefore kept only if the other rows need them.
+        """
+        whole, straight = self.evidence, self.evidence.straightened
+        if straight:
+            extreme, reason = _extremes(straight.deviation, tail)
+            if not reason and not self._bends(straight, ~extreme):
+                return self._closure(straight, extreme, generator)
+        extreme, reason = _extremes(whole.deviation, tail)
+        return Finding(reason=reason) if reason else self._closure(whole, extreme, generator)
+
+    def _bends(self, straight: Straightened, rows: Array) -> bool:
+        """Whether the smooths and networks clearly lower the AIC of these ``rows``."""
+        score = self.evidence.score / np.sqrt(self.evidence.information)
+        rests = straight.projection.within(rows)(np.array([score + straight.bend, score]) * rows)
+        plain, bent = np.square(rests).sum(axis=1)
+        return plain - bent > 2 * straight.edf + CLEAR
+
+    def _closure(
+        self, fit: Evidence | Straightened, extreme: Array, generator: np.random.Generator
+    ) -> Finding:
+        project, deviation = fit.projection, fit.deviation
         if project.free.sum() < FEWEST:
             return _SATURATED
-        sides = np.column_stack([deviation > 0, deviation < 0])[extreme].astype(float)
-        sides /= np.sqrt(np.maximum(sides.sum(axis=0), 1))
+        sides = np.column_stack([deviation > 0, deviation < 0]) * extreme[:, None]
+        shift = _summed(sides) if fit is self.evidence else self._beyond_a_curve(fit, sides)
 
         def statistic(vectors: Array) -> Array:
             rest = project(vectors)
-            own = rest[:, extreme] / np.sqrt(np.square(rest).mean(axis=1, keepdims=True))
-            spread = (own**2 - 1).sum(axis=1) ** 2 / (2 * len(sides))
-            return np.square(own @ sides).sum(axis=1) + spread
+            rest /= np.sqrt(np.square(rest).mean(axis=1, keepdims=True))
+            return shift(rest) + (rest[:, extreme] ** 2 - 1).sum(axis=1) ** 2 / (2 * extreme.sum())
 
         def simulate(size: int) -> Array:
             return statistic(generator.standard_normal((size, self.n)))
 
-        observed = statistic(self.evidence.residual[None])[0]
-        return Finding(observed, self._p(observed, simulate, self.n), extreme)
+        observed = statistic(fit.residual[None])[0]
+        return Finding(observed, self._p(observed, simulate, self.n), Extremes(extreme, fit))
+
+    def _beyond_a_curve(self, fit: Evidence | Straightened, sides: Array) -> Shift:
+        """How much better a step on each side fits than a cubic in the deviation does.
+
+        The model allows a gentle curve, which the other rows alone may be too few to show.
+        """
+        root = np.sqrt(self.evidence.information)[:, None]
+        powers = (fit.deviation / fit.deviation.std())[:, None] ** [2, 3]
+        curved, stepped = (fit.projection.extended(root * own) for own in (powers, sides))
+        return lambda rest: (np.square(curved(rest)) - np.square(stepped(rest))).sum(axis=1)
+
+
+def _summed(sides: Array) -> Shift:
+    scaled = sides / np.sqrt(np.maximum(sides.sum(axis=0), 1))
+    return lambda rest: np.square(rest @ scaled).sum(axis=1)
+
+
+def _extremes(deviation: Array, tail: float) -> tuple[Array, str]:
+    """The most deviant rows with those that tie, and any reason why they cannot be tested."""
+    size, count = np.abs(deviation), int(tail * len(deviation) + 1e-9)
+    extreme = size >= np.sort(size)[-max(count, 1)] * (1 - 1e-9)
+    if not size.any():
+        return extreme, "The model has no deviations from the reference."
+    if extreme.sum() < FEWEST:
+        return extreme, f"Fewer than {FEWEST} rows are extreme. Raise `tail`."
+    return extreme, "Most rows share the largest deviation." * bool(extreme.mean() > 0.5 + 1e-9)

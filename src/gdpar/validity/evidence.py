@@ -11,7 +11,8 @@ from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.fit import Fit
 from gdpar.inference.curvature import row_slopes
-from gdpar.model.likelihood import Outcome, RowLikelihood
+from gdpar.model.blocks import Block
+from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.predictor import Jacobian, Predictor
 from gdpar.results.predictive import Piece
 from gdpar.results.residuals import normal_scores, scaled
@@ -52,12 +53,33 @@ class Projection:
         """The diagonal of M: the share of each row's variance that is left."""
         return np.maximum(1 - np.square(self.shared).sum(axis=1) - self.local**2, NEGLIGIBLE)
 
+    def within(self, kept: Array) -> "Projection":
+        """The projection for a fit to the ``kept`` rows alone."""
+        return self.of(self.shared * kept[:, None], self.local * kept, self.group)
+
+    def extended(self, columns: Array) -> "Projection":
+        return self.of(np.hstack([self.shared, columns]), self.local, self.group)
+
     def explained(self, vector: Array) -> Array:
         """‖Uᵀv‖², for v the first 1, 2, ... entries of ``vector`` followed by zeros."""
         own = self.local * vector
         after = pd.Series(own).groupby(self.group).cumsum().to_numpy()
         shared = np.square(np.cumsum(self.shared * vector[:, None], axis=0)).sum(axis=1)
         return shared + np.cumsum(after**2 - (after - own) ** 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Straightened:
+    """The fit of the plain terms alone, found by one least-squares step from the whole fit.
+
+    ``bend`` is √w times what the smooths and networks add to it, on ``edf`` degrees of freedom.
+    """
+
+    residual: Array
+    deviation: Array
+    projection: Projection
+    bend: Array
+    edf: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,33 +92,54 @@ class Evidence:
     deviation: Array
     projection: Projection
     edf: float
+    straightened: Straightened | None
 
     @classmethod
     def of(cls, fit: Fit, rows: Rows, coord: int, generator: np.random.Generator) -> "Evidence":
         """``rows`` have no weights."""
         model, point = fit.problem.model, fit.posterior.values.mean(axis=1)
-        outcome = RowLikelihood(model, rows).outcomes[coord]
+        outcome = Likelihood(model, rows, merge=False).outcomes[coord]
         etas = [np.broadcast_to(p.at(point), len(rows)) for p in outcome.predictors]
-        trials = None if rows.trials is None else rows.trials[:, None]
-        piece = Piece(outcome.family, [eta[:, None] for eta in etas], outcome.y[:, None], trials)
-        residual = normal_scores(scaled(piece, generator.random((len(rows), 1)))[:, 0])
+        jitter = generator.random((len(rows), 1))
         information = _information(outcome, etas, generator)
 
         predictor, root = outcome.predictors[0], np.sqrt(information)
         slot, jacobian, offset = predictor.slot, predictor.jacobian(point), predictor.rows.offset
         group = np.zeros(len(rows), dtype=int) if rows.group is None else rows.group
-        rates = jacobian.local[model.grouped.index(slot)] if slot.anchors else 0.0
+        rates = root * (jacobian.local[model.grouped.index(slot)] if slot.anchors else 0.0)
         deviation = etas[0] - model.references(point)[predictor.index][group]
+        deviation = (deviation - (0.0 if offset is None else offset)) * bool(slot.coefficients)
         blocks = [b for whole in slot.coefficients for b in whole.members]
-        blocks.append(slot.anchors or slot.reference)
+        straightened = None
+        if bent := [block for block in blocks if block.penalty]:
+            own = np.r_[*(block.span for block in bent)]
+            places = own - jacobian.span.start
+            plain = np.delete(jacobian.shared, places, axis=1) * root[:, None]
+            project = Projection.of(plain, rates, group)
+            bend = project(root * (jacobian.shared[:, places] @ point[own])[None])[0]
+            residual = _residuals(outcome, [etas[0] - bend / root, *etas[1:]], jitter)
+            straightened = Straightened(
+                residual, deviation - bend / root, project, bend, _edf(fit, bent)
+            )
         return cls(
-            residual,
+            _residuals(outcome, etas, jitter),
             row_slopes(outcome, etas)[1][0],
             information,
-            (deviation - (0.0 if offset is None else offset)) * bool(slot.coefficients),
-            Projection.of(_fitted_columns(fit, predictor, jacobian, root), rates * root, group),
-            sum(block.size * fit.shrinkage.get(block.label, 1.0) for block in blocks),
+            deviation,
+            Projection.of(_fitted_columns(fit, predictor, jacobian, root), rates, group),
+            _edf(fit, [*blocks, slot.anchors or slot.reference]),
+            straightened,
         )
+
+
+def _edf(fit: Fit, blocks: list[Block]) -> float:
+    return sum(block.size * fit.shrinkage.get(block.label, 1.0) for block in blocks)
+
+
+def _residuals(outcome: Outcome, etas: list[Array], jitter: Array) -> Array:
+    trials = None if outcome.rows.trials is None else outcome.rows.trials[:, None]
+    piece = Piece(outcome.family, [eta[:, None] for eta in etas], outcome.y[:, None], trials)
+    return normal_scores(scaled(piece, jitter)[:, 0])
 
 
 def _fitted_columns(fit: Fit, predictor: Predictor, jacobian: Jacobian, root: Array) -> Array:

@@ -32,9 +32,10 @@ CAVEATS = (
     "A wrong family, missing curvature or serial dependence can also trigger these tests.",
     "A normally distributed hidden effect in a Gaussian model is invisible to them.",
 )
-FLEXIBLE = (
-    "Smooths and networks bend to the extreme rows, so CLOS sees little but their spread. To test "
-    "their level, use a fit with plain terms."
+BENT = "The smooths or networks can bend to the extreme rows, so CLOS sees little but their spread."
+STRAIGHT = (
+    "Apart from the extreme rows, the data do not need the smooths or networks. So CLOS compared "
+    "those rows with the plain terms."
 )
 
 
@@ -136,16 +137,22 @@ def gdpar_validity(
         clos = tests.closure(tail, streams[3])
     table = _table({"HOM": hom, "REG": reg, "CLOS": clos}, alpha)
     once = np.unique(order, return_index=True)[1]  # each row's first copy, in the data's order
-    deviations = {"deviation": evidence.deviation, "residual": evidence.residual}
+    extremes, caveats = None, list(CAVEATS)
+    if not clos.reason:
+        extreme, tested = clos.detail
+        deviations = {"deviation": tested.deviation, "residual": tested.residual}
+        extremes = pd.DataFrame(deviations, rows.index).iloc[once[extreme[once]]]
+        if evidence.straightened:
+            caveats.append(BENT if tested is evidence else STRAIGHT)
     return Validity(
         table,
         _overall(list(table["verdict"])),
         hom.detail and replace(hom.detail, memberships=hom.detail.memberships.iloc[once]),
         None if reg.reason else source.column("time", time).iloc[order[reg.detail]],
-        None if clos.reason else pd.DataFrame(deviations, rows.index).iloc[once[clos.detail[once]]],
+        extremes,
         len(order),
         alpha,
-        CAVEATS + (FLEXIBLE,) * any(block.penalty for block in fit.problem.model.blocks),
+        tuple(caveats),
     )
 
 
