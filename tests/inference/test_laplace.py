@@ -5,7 +5,7 @@ from scipy import stats
 from shapes import SHAPES, general_data
 
 import gdpar
-from gdpar.inference.laplace import fidelity
+from gdpar.inference.importance import efficiency, pareto_k
 
 
 @pytest.mark.parametrize(
@@ -52,9 +52,10 @@ def test_a_poor_approximation_warns():
 @pytest.mark.parametrize("k", [0.2, 0.9])
 def test_pareto_k_recovers_a_known_tail(k):
     weights = stats.genpareto(k).ppf((np.arange(20_000) + 0.5) / 20_000)
-    assert fidelity(np.log(weights))[0] == pytest.approx(k, abs=0.03)
+    assert pareto_k(np.log(weights)) == pytest.approx(k, abs=0.03)
 
 
 def test_equal_weights_are_perfect_and_impossible_ones_are_not():
-    assert fidelity(np.zeros(200)) == pytest.approx((-np.inf, 1))
-    assert fidelity(np.full(200, -np.inf)) == (np.inf, 0)
+    even, none = np.zeros(200), np.full(200, -np.inf)
+    assert np.isnan(pareto_k(even)) and efficiency(even) == pytest.approx(1)
+    assert (pareto_k(none), efficiency(none)) == (np.inf, 0)

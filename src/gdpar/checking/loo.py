@@ -14,6 +14,7 @@ from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
 from gdpar.design.labels import rows_phrase
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import require_fit
+from gdpar.inference.importance import FEWEST_DRAWS, WORST_K, smooth_tail
 from gdpar.inference.mixing import ess
 from gdpar.parallel import repeat
 from gdpar.results.predictive import Predictive, row_weights
@@ -21,8 +22,6 @@ from gdpar.results.predictive import Predictive, row_weights
 if TYPE_CHECKING:
     from gdpar.fit import Fit
 
-MIN_DRAWS = 25  # the tail is at most a fifth of the draws, and its fit needs five
-_FLAT = 1e-9  # log ratios that differ by less need no smoothing, and allow none
 _ROWS_PER_TASK = 2_000
 
 
@@ -49,8 +48,8 @@ def gdpar_loo(fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: 
     cells = checks.choice("aggregation", aggregation, ("subject", "cell")) == "cell"
     width, cores = fit.p if cells else 1, checks.count("cores", cores)
     rows, predictive = fit.problem.rows, Predictive.of(fit)
-    if predictive.draws < MIN_DRAWS:
-        raise GdparInputError(f"LOO needs at least {MIN_DRAWS} draws. Raise `iter_sampling`.")
+    if predictive.draws < FEWEST_DRAWS:
+        raise GdparInputError(f"LOO needs at least {FEWEST_DRAWS} draws. Raise `iter_sampling`.")
     efficiency = _efficiency(r_eff, len(rows) * width).reshape(-1, width)
     kept = np.flatnonzero(row_weights(rows))
     shares = np.array_split(kept, min(len(kept), max(cores, len(kept) // _ROWS_PER_TASK)))
@@ -82,7 +81,7 @@ def _efficiency(r_eff: Any, size: int) -> Array:
 
 
 def _judge(shape: Array, index: pd.Index, draws: int) -> tuple[str, ...]:
-    threshold = min(1 - 1 / np.log10(draws), 0.7)
+    threshold = min(1 - 1 / np.log10(draws), WORST_K)
     if not (high := shape > threshold).any():
         return ()
     message = (
@@ -119,23 +118,6 @@ def psis(log_lik: Array, copies: Array, r_eff: Array, chains: int) -> Array:
         r_eff = np.nan_to_num(ess(relative.reshape(count, chains, -1)) / draws, nan=1.0)
     ordered = np.sort(-log_lik)
     ratios = ordered * copies[:, None]
-    tails = np.clip(3 * np.sqrt(draws / r_eff), 5, draws // 5).astype(int)
-    shape = np.array([_smooth(row, tail) for row, tail in zip(ratios, tails, strict=True)])
+    shape = np.array(list(map(smooth_tail, ratios, r_eff)))
     held_out = log_mean_exp(np.subtract(ratios, ordered, out=ordered)) - log_mean_exp(ratios)
     return np.array([held_out, np.log(relative.mean(axis=1)) + top, shape, r_eff])
-
-
-def _smooth(ratios: Array, tail: int) -> float:
-    """Smooth the last ``tail`` of sorted log ratios in place; return k, or NaN if they are flat."""
-    from arviz_stats.base import array_stats
-
-    if ratios[-1] - ratios[-tail] < _FLAT:
-        return np.nan
-    # At a low efficiency ArviZ smooths the top fifth of its input, so it need not see the rest.
-    largest = ratios[-5 * tail :]
-    with np.errstate(all="ignore"):
-        weights, shape = array_stats.psislw(-largest, r_eff=1e-9)
-    if not (np.isfinite(shape) and np.isfinite(weights).all()):
-        return np.inf
-    largest[-tail:] = weights[-tail:] + (largest[-tail - 1] - weights[-tail - 1])
-    return float(shape)

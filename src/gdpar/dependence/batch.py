@@ -16,7 +16,7 @@ from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.inference.curvature import Expansion
 from gdpar.inference.quadratic import fixed_prior_derivatives
-from gdpar.model.likelihood import Outcome, RowLikelihood
+from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.model import Model
 from gdpar.model.predictor import Jacobian, Predictor
 
@@ -28,7 +28,7 @@ TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard dev
 
 def scores(model: Model, rows: Rows, point: Array) -> Array:
     """Each row's gradient in the modelled slots' coefficients, and in their anchors together."""
-    expansion, columns = Expansion(RowLikelihood(model, rows), point, None), []
+    expansion, columns = Expansion(Likelihood(model, rows, merge=False), point, None), []
     for outcome, terms in zip(expansion.likelihood.outcomes, expansion.terms, strict=True):
         for predictor, jacobian, slope in zip(
             outcome.predictors, terms.jacobians, terms.slope, strict=True
@@ -60,7 +60,7 @@ class Batch:
 
     def __init__(self, model: Model, rows: Rows, mode: Array) -> None:
         self.model, self.rows, self.mode = model, rows, mode
-        likelihood = RowLikelihood(model, replace(rows, weights=None))
+        likelihood = Likelihood(model, replace(rows, weights=None), merge=False)
         self.outcomes, self.terms = likelihood.outcomes, Expansion(likelihood, mode, None).terms
         self.designs = [list(map(self._design, terms.jacobians)) for terms in self.terms]
         self.moving = [block for block in model.blocks if block.role != "scale"]

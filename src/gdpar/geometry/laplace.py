@@ -12,6 +12,7 @@ from gdpar.errors import GdparDiagnosticWarning, GdparNumericalError, warn
 from gdpar.geometry.hmc import is_possible
 from gdpar.geometry.modes import ascend, find_modes
 from gdpar.geometry.target import FD_STEP, Target, as_target, position
+from gdpar.inference.importance import WORST_K, efficiency, pareto_k
 from gdpar.threads import single_blas_thread
 
 
@@ -66,7 +67,7 @@ def quality_label(dim: int, all_pos: bool, offset: float, quality: dict[str, flo
         return "good"
     if share < 0.1 or drop >= 2 * dim or (k >= 1 and share < 0.5):
         return "very_poor"
-    return "good" if is_close and share >= 0.5 and not k >= 0.7 else "poor"
+    return "good" if is_close and share >= 0.5 and not k >= WORST_K else "poor"
 
 
 class _Curvature:
@@ -114,17 +115,12 @@ def _quality(target: Target, points: Array, z: Array, peak: float) -> dict[str, 
         [target.log_prob(points[at : at + 256]) for at in range(0, len(z), 256)]
     )
     finite = np.isfinite(density)
-    log_weight, drop = (density + np.vecdot(z, z) / 2)[finite], peak - density[finite]
-    weight = np.exp(log_weight - log_weight.max(initial=-np.inf))
-    size, k = weight.sum() ** 2 / np.vdot(weight, weight), np.nan
-    if len(weight) >= 50 and np.ptp(log_weight) > 1e-6:
-        from arviz_stats.base import array_stats
-
-        k = array_stats.psislw(-log_weight)[1]
+    log_weight = np.where(finite, density + np.vecdot(z, z) / 2, -np.inf)
+    share, drop = efficiency(log_weight), peak - density[finite]
     return {
-        "ess_is": float(size),
-        "ess_is_frac": float(size / len(z)),
-        "pareto_k": float(k),
+        "ess_is": share * len(z),
+        "ess_is_frac": share,
+        "pareto_k": pareto_k(log_weight[finite]) if finite.any() else np.nan,
         "logdrop_mean": float(drop.sum() / np.float64(len(drop))),
         "logdrop_max": float(drop.max(initial=-np.inf)),
         "logdrop_expected": target.dim / 2,

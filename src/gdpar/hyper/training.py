@@ -20,7 +20,7 @@ from gdpar.design.rows import Rows
 from gdpar.hyper.control import Control
 from gdpar.inference.curvature import row_slopes
 from gdpar.inference.modes import find_centre
-from gdpar.model.likelihood import Likelihood, RowLikelihood
+from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
@@ -81,7 +81,7 @@ class _Batch:
     def __init__(self, member: "_Member", rows: Rows) -> None:
         weights = row_weights(rows) / row_weights(rows).sum()
         model, point = member.model, member.point
-        self.outcomes = RowLikelihood(model, replace(rows, weights=weights)).outcomes
+        self.outcomes = Likelihood(model, replace(rows, weights=weights), merge=False).outcomes
         self.weights = _tensor(weights)
         self.group = _tensor(np.zeros(len(rows), int) if rows.group is None else rows.group).long()
         self.starts, self.shared, self.local = [], [], []
@@ -104,7 +104,7 @@ class _Batch:
             own = [etas[predictor.index].detach().numpy() for predictor in outcome.predictors]
             with np.errstate(all="ignore"):
                 values, slopes = row_slopes(outcome, own)
-            total -= values.sum()
+            total -= values.sum() + outcome.constant
             gradients += map(torch.from_numpy, -slopes)
         return total, gradients
 

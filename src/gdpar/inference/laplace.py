@@ -6,14 +6,13 @@ The draws are not reweighted. Their importance weights only measure how good the
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
 
 from gdpar.arrays import Array
+from gdpar.inference import importance
 from gdpar.inference.independence import batch_sizes, objection
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import Run, Settings
 
-WORST_K = 0.7
 HOPELESS, LEAST_EFFICIENCY, GOOD_EFFICIENCY = 0.005, 0.3, 0.8
 ROUNDS = 3
 EVEN_WEIGHTS = 0.95  # an efficiency at which the weights have no tail for Pareto k to describe
@@ -28,7 +27,7 @@ def run_laplace(proposal: Proposal, settings: Settings, generator: np.random.Gen
     checked = min(max(affordable, FEWEST_CHECKED), MOST_CHECKED)
     rounds = ROUNDS if checked == MOST_CHECKED else 1  # moments from fewer draws would add noise
     proposal, log_weight = _refined(proposal, checked, rounds, generator)
-    pareto_k, efficiency = fidelity(log_weight)
+    pareto_k, efficiency = importance.pareto_k(log_weight), importance.efficiency(log_weight)
     values = np.empty((posterior.model.dim, settings.chains, settings.draws))
     for chain in range(settings.chains):
         values[:, chain] = posterior.transport(proposal.draw(generator, settings.draws)[1])[0]
@@ -54,35 +53,15 @@ def _refined(
         batches = (proposal.weigh(generator, size) for size in batch_sizes(proposal, draws))
         normals, weights = zip(*((b.normal, b.log_weight) for b in batches), strict=True)
         attempts.append((proposal, log_weight := np.concatenate(weights)))
-        if not HOPELESS < _efficiency(log_weight) < GOOD_EFFICIENCY:
+        if not HOPELESS < importance.efficiency(log_weight) < GOOD_EFFICIENCY:
             break
         proposal = proposal.matched(np.hstack(normals), log_weight)
-    return max(attempts, key=lambda attempt: _efficiency(attempt[1]))
-
-
-def _efficiency(log_weight: Array) -> float:
-    if not np.isfinite(log_weight.max()):
-        return 0.0
-    return float(1 / np.square(softmax(log_weight)).sum() / len(log_weight))
-
-
-def fidelity(log_weight: Array) -> tuple[float, float]:
-    """The Pareto k of importance weights, and their effective share of the draws."""
-    from arviz_stats.base import array_stats
-
-    if not (efficiency := _efficiency(log_weight)):
-        return np.inf, efficiency
-    if np.ptp(log_weight) < 1e-9:
-        return -np.inf, efficiency
-    with np.errstate(all="ignore"):
-        # psislw takes a log likelihood, whose negative is the log weight.
-        _, pareto_k = array_stats.psislw(-np.maximum(log_weight - log_weight.max(), -1e4))
-    return float(pareto_k), efficiency
+    return max(attempts, key=lambda attempt: importance.efficiency(attempt[1]))
 
 
 def _doubt(pareto_k: float, efficiency: float) -> str | None:
-    if efficiency < EVEN_WEIGHTS and not pareto_k <= WORST_K:
-        return f"Pareto k is {pareto_k:.2f}, above {WORST_K}"
+    if efficiency < EVEN_WEIGHTS and not pareto_k <= importance.WORST_K:
+        return f"Pareto k is {pareto_k:.2f}, above {importance.WORST_K}"
     if efficiency < LEAST_EFFICIENCY:
         return (
             f"its importance weights keep {efficiency:.0%} of the draws (Pareto k {pareto_k:.2f})"

@@ -98,20 +98,3 @@ def _outcome(model: Model, coordinate: int, rows: Rows, merge: bool) -> Outcome:
     rows = compress(model, coordinate, rows, y) if merge else replace(rows, y=(y,))
     predictors = tuple(Predictor(model, i, rows) for i in model.slots_of(coordinate))
     return Outcome(family, rows, predictors, constant)
-
-
-class RowLikelihood(Likelihood):
-    """The likelihood with every row kept in its place."""
-
-    def __init__(self, model: Model, rows: Rows) -> None:
-        assert rows.y is not None
-        self.model, self.size = model, len(rows) * len(rows.y)
-        self.outcomes = [
-            Outcome(
-                family,
-                replace(rows, y=(y,)),
-                tuple(Predictor(model, i, rows) for i in model.slots_of(k)),
-                0.0,
-            )
-            for k, (family, y) in enumerate(zip(model.families, rows.y, strict=True))
-        ]
