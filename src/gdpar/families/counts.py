@@ -1,6 +1,7 @@
 """The Poisson and negative binomial families."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -38,6 +39,16 @@ class Count(Family):
 class PlainCount(Count):
     """A count with mean exp(eta), on which the zero-inflated and hurdle families are built."""
 
+    most_summed: ClassVar[int]  # up to this count, adding masses is the quicker way to the CDF
+
+    @abstractmethod
+    def _ratios(self, given: Given) -> tuple[Array, Array | float]:
+        """a and b such that P(k) / P(k − 1) = (a + (k − 1)·b) / k."""
+
+    @abstractmethod
+    def _incomplete(self, y: Array, given: Given) -> Array:
+        """P(Y <= y) for whole y, from an incomplete gamma or beta function."""
+
     @abstractmethod
     def _log_zero(self, given: Given) -> Array:
         """log P(y = 0), in a new array."""
@@ -63,6 +74,17 @@ class PlainCount(Count):
     def _logpdf(self, y: Array, given: Given) -> Array:
         return self._log_terms(y, given)[0] if y.any() else self._log_zero(given)
 
+    def _cdf(self, y: Array, given: Given) -> Array:
+        if not y.max() <= self.most_summed:
+            return self._incomplete(np.floor(y), given)
+        (first, rise), mass = self._ratios(given), np.exp(self._log_zero(given)) * (y >= 0)
+        total = mass.copy()
+        for k in range(1, int(max(y.max(), 0)) + 1):
+            mass *= first + (k - 1) * rise
+            mass *= (k <= y) / k
+            total += mass
+        return total
+
     def _mean(self, given: Given) -> Array:
         return np.exp(given[0])
 
@@ -71,6 +93,10 @@ class Poisson(PlainCount):
     key = "poisson"
     stan_id = 2
     parameters = (slots.MEAN,)
+    most_summed = 40
+
+    def _ratios(self, given: Given) -> tuple[Array, Array | float]:
+        return np.exp(given[0]), 0.0
 
     def _log_zero(self, given: Given) -> Array:
         out = np.exp(given[0])
@@ -85,8 +111,8 @@ class Poisson(PlainCount):
     def _above(self, y: Array, given: Given) -> Array:
         return special.gammainc(y + 1, np.exp(given[0]))
 
-    def _cdf(self, y: Array, given: Given) -> Array:
-        return special.gammaincc(np.maximum(np.floor(y) + 1, 0), np.exp(given[0]))
+    def _incomplete(self, y: Array, given: Given) -> Array:
+        return special.gammaincc(np.maximum(y + 1, 0), np.exp(given[0]))
 
     def _deviance(self, y: Array, given: Given) -> Array:
         return 2 * special.kl_div(y, np.exp(given[0]))
@@ -128,6 +154,11 @@ class NegativeBinomial(PlainCount):
     key = "neg_binomial_2"
     stan_id = 3
     parameters = (slots.MEAN, slots.PHI)
+    most_summed = 150
+
+    def _ratios(self, given: Given) -> tuple[Array, Array | float]:
+        mean, phi = np.exp(given[0]), np.exp(given[1])
+        return 1 / (1 / mean + 1 / phi), mean / (mean + phi)
 
     def _log_zero(self, given: Given) -> Array:
         out = given[0] - given[1]
@@ -157,8 +188,8 @@ class NegativeBinomial(PlainCount):
         out[~near] = special.betaincc(phi[~near], y[~near] + 1, special.expit(-gap[~near]))
         return out
 
-    def _cdf(self, y: Array, given: Given) -> Array:
-        return (y >= 0) * (1 - self._above(np.maximum(np.floor(y), 0), given))
+    def _incomplete(self, y: Array, given: Given) -> Array:
+        return (y >= 0) * (1 - self._above(np.maximum(y, 0), given))
 
     def _deviance(self, y: Array, given: Given) -> Array:
         eta, log_phi = given

@@ -51,8 +51,11 @@ class ExtraZeros(Count):
         return _minus(out, softplus(given[-1]))
 
     def _cdf(self, y: Array, given: Given) -> Array:
-        above = self.count._above(np.maximum(np.floor(y), 0), given[:-1])
-        share = np.minimum(above / self._part_mass(given[:-1]), 1)
+        count, own, mass = np.maximum(np.floor(y), 0), given[:-1], self._part_mass(given[:-1])
+        # The complement is quicker, but a small divisor would magnify its rounding.
+        is_safe = np.min(mass) > 0.2
+        above = 1 - self.count._cdf(count, own) if is_safe else self.count._above(count, own)
+        share = np.clip(above / mass, 0, 1)
         return np.where(y < 0, 0, 1 - expit(-given[-1]) * share)
 
     def _deviance(self, y: Array, given: Given) -> Array:
