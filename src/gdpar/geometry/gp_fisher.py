@@ -23,8 +23,9 @@ def _factor(field: MassField, theta: Array) -> Array:
 
 
 def _on_diagonal(function: Callable[[Array], Array], matrices: Array) -> Array:
-    result, index = matrices.copy(), np.arange(matrices.shape[-1])
-    result[..., index, index] = function(matrices[..., index, index])
+    result = matrices.copy()
+    diagonal = np.einsum("...ii->...i", result)  # a view
+    diagonal[:] = function(diagonal)
     return result
 
 
@@ -44,8 +45,8 @@ class GpMass:
         return np.exp(-np.vecdot(gaps, gaps) / 2), -gaps / self.reach
 
     def _lower(self, base: Array, kernel: Array) -> Array:
-        logged = _on_diagonal(np.log, base) + np.tensordot(kernel, self.coefficients, 1)
-        return _on_diagonal(np.exp, logged)
+        residual = (kernel @ self.coefficients.reshape(len(self.sites), -1)).reshape(base.shape)
+        return _on_diagonal(np.exp, _on_diagonal(np.log, base) + residual)
 
     def spectrum(self, theta: Array) -> tuple[Array, Array]:
         lower = self._lower(_factor(self.mean, theta), self.kernel(theta)[0])
