@@ -16,13 +16,16 @@ R_ARGUMENTS = json.loads((ROOT / "tests" / "data" / "r_signatures.json").read_te
 DATA_COMES_SECOND = ("gdpar", "gdpar_eb", "gdpar_geom_fit")
 
 EXPORTS = {name: getattr(gdpar, name) for name in gdpar.__all__}
+SUBJECTS = HOOK["subjects"]()
+CLASSES = {name: value for name, value in SUBJECTS.items() if inspect.isclass(value)}
 METHODS = {
     f"{owner}.{name}": function
-    for owner, value in EXPORTS.items()
-    if inspect.isclass(value) and issubclass(value, gdpar.Fit)
-    for name, function in HOOK["members"](value)
+    for owner, value in CLASSES.items()
+    for name, function in HOOK["documented"](value).items()
 }
 FUNCTIONS = {name: value for name, value in EXPORTS.items() if inspect.isfunction(value)}
+SOURCES = {path: path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py")}
+OUR_CLASSES = set(re.findall(r"^class (\w+)", "\n".join(SOURCES.values()), re.MULTILINE))
 
 
 def page(name):
@@ -46,15 +49,31 @@ def test_every_function_of_r_is_mapped():
 
 def test_reference_has_every_public_name():
     headings = re.findall(r"heading: (\S+)", HOOK["on_page_markdown"](page("api.md")))
-    assert sorted(headings) == sorted([*EXPORTS, *METHODS])
+    assert sorted(headings) == sorted({*EXPORTS, *CLASSES, *METHODS})
     methods = [name for name, _ in inspect.getmembers(gdpar.Fit, callable) if name[0] != "_"]
     assert {f"Fit.{name}" for name in methods} <= set(headings)
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_reference_has_the_class_that_a_function_returns(name):
+    returned = str(FUNCTIONS[name].__annotations__["return"])
+    assert "Any" not in re.sub(r"\[.*\]", "", returned)
+    assert set(re.findall(r"\w+", returned)) & OUR_CLASSES <= set(CLASSES)
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_class_describes_every_field_and_member(name):
+    cls = CLASSES[name]
+    assert not cls.__doc__.startswith(f"{name}("), "that is the docstring that dataclass makes"
+    bases = [base for base in cls.__mro__ if base in CLASSES.values()]
+    described = {word for base in bases for word in re.findall(r"``(\w+)", base.__doc__)}
+    described |= {member for base in bases for member in HOOK["documented"](base)}
+    assert {*dict(HOOK["fields"](cls)), *dict(HOOK["members"](cls))} - described == set()
+
+
 def test_docstrings_are_in_numpy_style():
     section = re.compile(r"^ +(Args|Returns|Raises|Yields|Attributes):$", re.MULTILINE)
-    sources = (ROOT / "src").rglob("*.py")
-    assert [path.name for path in sources if section.search(path.read_text("utf-8"))] == []
+    assert [path.name for path, text in SOURCES.items() if section.search(text)] == []
 
 
 @pytest.mark.parametrize("name", FUNCTIONS | METHODS)
@@ -64,6 +83,8 @@ def test_docstring_names_every_argument(name):
     arguments = {*found.args[name in METHODS :], found.varargs, found.varkw} - {None}
     text = inspect.getdoc(function) or ""
     section = text.partition("Parameters\n----------\n")[2]
+    if name in METHODS and not issubclass(owner := CLASSES[name.partition(".")[0]], gdpar.Fit):
+        text += "".join(base.__doc__ or "" for base in owner.__mro__)
     entries = " ".join(re.findall(r"^\S.*", section, re.MULTILINE))
     described = {*re.findall(r"\w+", entries), *re.findall(r"``\**(\w+)", text)}
     assert arguments - described == set()

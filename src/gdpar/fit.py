@@ -50,12 +50,13 @@ class Fit(Displayed):
     """A posterior, with the model and data that it came from.
 
     ``call`` holds the arguments of the fit except the data, and ``warnings`` what it warned of.
+    ``shrinkage`` has, for each block with a learned scale, the share that the data decide.
     """
 
     call: dict[str, Any]
     problem: Problem
     posterior: Draws
-    shrinkage: dict[str, float]  # per block with a learned scale, the share that the data decide
+    shrinkage: dict[str, float]
     warnings: tuple[str, ...]
 
     def __post_init__(self) -> None:
@@ -82,13 +83,12 @@ class Fit(Displayed):
     @property
     def K(self) -> int:
         """The most slots that any outcome models."""
-        owners = [slot.coordinate for slot in self.design.spec.slots if slot.modelled]
-        return int(np.bincount(owners).max())
+        return self.design.spec.K
 
     @property
     def slot_names(self) -> tuple[str, ...]:
         """The family parameters that are modelled, not constant."""
-        return tuple(dict.fromkeys(slot.slot for slot in self.design.spec.slots if slot.modelled))
+        return self.design.spec.slot_names
 
     @property
     def family(self) -> Any:

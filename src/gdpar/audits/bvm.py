@@ -35,7 +35,8 @@ class BvMReport(Displayed):
     """``table`` sets posterior intervals beside Wald intervals.
 
     ``width_ratio`` is posterior over Wald, and ``shift`` is the posterior mean less the estimate,
-    in standard errors on the link scale.
+    in standard errors on the link scale. Both intervals have the probability ``level``. ``flagged``
+    names the parameters on which they disagree, and ``warnings`` has the messages.
     """
 
     table: pd.DataFrame

@@ -28,7 +28,10 @@ class EBFBComparison(Displayed):
 
     ``theta_diff_table`` compares the references, ``tv_table`` the marginal distributions of the
     other parameters, and ``coverage_table`` and ``prediction_table`` the widths of intervals for
-    parameters and for the predictors of evenly spaced training rows.
+    parameters and for the predictors of evenly spaced training rows. The intervals have the
+    probability ``level``, and the marginals are histograms of ``tv_bins`` bins, for
+    ``n_common_params`` parameters. ``path_eb`` and ``path_fb`` are the fits' paths, and
+    ``warnings`` says what may explain a difference.
     """
 
     theta_diff_table: pd.DataFrame

@@ -37,7 +37,9 @@ class ContractionReport(Displayed):
 
     ``table`` has each refit's median width, which the ``slope_`` fields and ``verdict`` describe.
     ``widths`` has its width for each parameter, and ``slopes`` a row for each parameter. A verdict
-    is "consistent" (with −1/2), "faster", "slower" or "inconclusive".
+    is "consistent" (with −1/2), "faster", "slower" or "inconclusive". ``slope_estimate`` has the
+    standard error ``slope_se`` and the interval ``slope_ci_lower`` to ``slope_ci_upper``. Widths
+    are those of intervals with the probability ``level``, and ``warnings`` has the messages.
     """
 
     table: pd.DataFrame

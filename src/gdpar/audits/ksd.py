@@ -60,8 +60,15 @@ class Kernel:
 class KSDJoint(Displayed):
     """``ksd_value`` is R's statistic, which depends on the units and has no natural zero.
 
-    ``ksd_whitened`` is free of units. ``null_distribution`` holds its values for as many
-    full-Bayes draws, held out from the target, and ``p_value`` is the share at least as large.
+    ``ksd_whitened`` is free of units. ``null_distribution`` holds its values for as many full-Bayes
+    draws, held out from the target, and ``p_value`` is the share at least as large. ``ksd_squared``
+    is the square of ``ksd_value``, and ``warnings`` says what may explain a difference.
+
+    ``n_eb_draws`` and ``n_fb_draws`` count the draws behind ``ksd_value``, and ``n_held_out`` those
+    behind each whitened value. The target is the normal with the mean ``target_mu`` and the
+    covariance ``target_Sigma``, over the ``n_dim`` parameters ``vars``. ``kernel``, ``bandwidth``,
+    ``bandwidth_value``, ``beta`` and ``ess_weighted`` are the settings used; with the last,
+    ``thinned_to`` is the number of draws kept.
     """
 
     ksd_squared: float
@@ -103,6 +110,7 @@ class KSDJoint(Displayed):
         return self.p_value <= ALARM
 
     def summary(self) -> dict[str, Any]:
+        """The statistics, the median and 95% point of the null values, and the verdict."""
         median, high = np.quantile(self.null_distribution, [0.5, 0.95]).tolist()
         names = ("p_value", "flagged", "ksd_value", "kernel", "n_dim", "n_held_out")
         null = {"ksd_whitened": self.ksd_whitened, "null_median": median, "null_q95": high}

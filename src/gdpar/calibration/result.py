@@ -79,7 +79,7 @@ class Calibration(Displayed):
         return "fail" if (self.tests["p_adjusted"] < ranks.ALPHA).any() else "pass"
 
     def regenerate(self, trial: int) -> Simulation:
-        """The ``truth`` by label and the ``data`` by name of one trial, counted from 0."""
+        """The ``truth`` by label and the ``data`` by name of one ``trial``, counted from 0."""
         trial = checks.count("trial", trial, 0, len(self._by_trial) - 1)
         simulation, extra = self.trials.simulate(trial)
         return Simulation(simulation.truth | extra, simulation.data)

@@ -16,7 +16,7 @@ DOUBLINGS = 3
 
 
 class Simulation(NamedTuple):
-    """True values by label, and the data simulated at them by name."""
+    """The ``truth`` by label, and the ``data`` simulated at it by name."""
 
     truth: dict[str, float]
     data: dict[str, Any]

@@ -19,7 +19,11 @@ _HAS_R_PACKAGE = "quit(status = !requireNamespace(commandArgs(TRUE)[1], quietly 
 
 @dataclass(frozen=True, eq=False)
 class Adapter(Displayed):
-    """A learner; see `gdpar_meta_learner_adapter`."""
+    """A learner; see `gdpar_meta_learner_adapter`.
+
+    ``name``, ``fit_predict_fun``, ``predict_fun``, ``requires_r``, ``requires_py``, ``native_ci``
+    and ``description`` are its arguments.
+    """
 
     name: str
     fit_predict_fun: Callable[..., Any]

@@ -26,7 +26,10 @@ MOST_FLAGGED = 0.1  # even a randomised trial has a few rows beyond the other ar
 
 @dataclass(frozen=True, eq=False)
 class Effects(Displayed):
-    """Each row's effect (n,) and its interval (n, 2); several slots add an axis after the rows."""
+    """Each row's effect ``cate_mean`` (n,) and its interval ``cate_ci`` (n, 2).
+
+    Several slots add an axis after the rows.
+    """
 
     cate_mean: Array
     cate_ci: Array | None
@@ -43,7 +46,9 @@ class Effects(Displayed):
 class BridgeSummary(Displayed):
     """``table`` has each row's effect, and ``averages`` the mean effects, by the rows averaged.
 
-    ``ate`` and ``ate_ci`` are the first of those: the mean over the bridge's own rows.
+    ``ate`` and ``ate_ci`` are the first of those: the mean over the bridge's own rows. ``level``,
+    ``type``, ``n_draws`` and ``n_obs`` are the bridge's, ``population`` is the argument, and
+    ``notes`` has the warnings.
     """
 
     table: pd.DataFrame
@@ -73,6 +78,10 @@ class CausalBridge(Effects):
     """The posterior of treated minus control at the rows ``newdata``.
 
     ``overlap`` says of each row whether it lies outside an arm's data or has an extreme propensity.
+    The effects are on the scale ``type``, for ``n_obs`` rows, from ``n_draws`` draws, with
+    intervals of the probability ``level``. ``on_training_rows`` says that the rows are those of
+    both arms. ``fits`` and ``id_check`` have each arm's fit and identifiability report, ``meta``
+    names the slots, and ``warnings`` has the messages.
     """
 
     cate_ci: Array
@@ -147,7 +156,10 @@ class CausalBridge(Effects):
         return pd.DataFrame(columns, index=self.overlap.index[rows])
 
     def average_draws(self, population: bool = False) -> dict[str, Array]:
-        """Draws (slots, draws) of each mean effect of `summary`, by the rows that it averages."""
+        """Draws (slots, draws) of each mean effect of `summary`, by the rows that it averages.
+
+        ``population`` is as for `summary`.
+        """
         arms, found = self.contrast.arms, {}
         generator = None
         if checks.flag("population", population):

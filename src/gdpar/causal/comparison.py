@@ -25,7 +25,12 @@ from gdpar.results.predictive import coordinate
 
 @dataclass(frozen=True, eq=False)
 class External(Effects):
-    """One learner's effects. If it failed, they are NaN and ``error`` is what it raised."""
+    """One learner's effects. If it failed, they are NaN and ``error`` is what it raised.
+
+    ``ate_ci`` is its interval for the mean effect, ``state`` what it needs to predict, ``notes``
+    its messages and ``time_sec`` its running time. ``method``, ``native_ci`` and
+    ``has_predict_fun`` describe its ``adapter``.
+    """
 
     ate_ci: Array | None
     state: Any
@@ -49,7 +54,10 @@ class External(Effects):
 
 @dataclass(frozen=True, eq=False)
 class Concordance(Displayed):
-    """For each pair of methods: root mean square gap, correlation, and mean absolute gap."""
+    """For each pair of methods: root mean square gap, correlation, and mean absolute gap.
+
+    They are ``rmse``, ``pearson`` and ``mad``.
+    """
 
     rmse: pd.DataFrame
     pearson: pd.DataFrame
@@ -74,7 +82,10 @@ class Concordance(Displayed):
 
 @dataclass(frozen=True, eq=False)
 class ComparisonSummary(Displayed):
-    """Each method's mean effect over the rows, each pair's concordance, and the time taken."""
+    """Each method's mean effect over the rows, each pair's concordance, and the time taken.
+
+    They are ``ate_table``, ``metrics`` and ``timing``.
+    """
 
     ate_table: pd.DataFrame
     metrics: pd.DataFrame
@@ -87,7 +98,13 @@ class ComparisonSummary(Displayed):
 
 @dataclass(frozen=True, eq=False)
 class Comparison(Displayed):
-    """The effects on E[y] of ``bridge`` and of each ``external`` learner, at the same rows."""
+    """The effects on E[y] of ``bridge`` and of each ``external`` learner, at the same rows.
+
+    Those are the ``n_obs`` rows ``newdata``, with intervals of the probability ``level``.
+    ``bridge_cate`` has the bridge's effects on the ``outcome`` (from 0), and ``comparison`` their
+    agreement with the ``n_methods`` learners. ``meta`` records the version, the ``seed`` and the
+    adapters.
+    """
 
     bridge: CausalBridge
     external: dict[str, External]

@@ -93,7 +93,10 @@ def averages(bridge: CausalBridge, *, population: bool = False, ax: Any = None) 
 
 
 def propensities(bridge: CausalBridge, *, ax: Axes | None = None) -> Axes:
-    """The estimated propensities of the treated rows, above those of the controls."""
+    """The estimated propensities of the treated rows, above those of the controls.
+
+    ``ax`` is the Matplotlib axes to draw on.
+    """
     arms = bridge.contrast.arms
     found = bridge.overlap if bridge.on_training_rows else overlap(arms, arms.training)
     ax, edges, entries = canvas.panel(ax, 3.4), np.linspace(0, 1, 41), []
@@ -108,7 +111,10 @@ def propensities(bridge: CausalBridge, *, ax: Axes | None = None) -> Axes:
 
 
 def agreement(comparison: Comparison, *, ax: Any = None) -> Any:
-    """Each learner's effects against the bridge's, with the line on which they would agree."""
+    """Each learner's effects against the bridge's, with the line on which they would agree.
+
+    ``ax`` is Matplotlib axes, one set for each learner.
+    """
     own, rmse = comparison.bridge_cate.cate_mean, comparison.comparison.rmse["bridge"]
     fitted = {label: found for label, found in comparison.external.items() if found.error is None}
     if not fitted:

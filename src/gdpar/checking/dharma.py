@@ -28,9 +28,10 @@ OUTLIERS = 0.002  # the share of the two tails, together, that counts as outlyin
 class Dharma(Displayed):
     """``scaled_residuals`` are uniform on (0, 1) under a correct model.
 
-    ``simulated_response`` is (rows, draws). ``tests`` has a row for each of uniformity,
-    dispersion, zero_inflation and outliers: the ``observed`` statistic, the value ``expected``
-    under the model, and the ``p_value``.
+    ``simulated_response`` is (rows, draws). ``tests`` has a row for each of uniformity, dispersion,
+    zero_inflation and outliers: the ``observed`` statistic, the value ``expected`` under the model,
+    and the ``p_value``. ``observed_response`` is the outcome, ``fitted_predicted_response`` its
+    posterior mean, and ``integer_response`` says whether it is discrete.
     """
 
     scaled_residuals: pd.Series

@@ -26,7 +26,7 @@ class CrossValidation(Displayed):
     """The expected log predictive density (elpd) of new observations; higher is better.
 
     ``method`` is "loo" or "kfold". ``pointwise`` has a row for each observation, with its
-    ``weight`` and its share of each total.
+    ``weight`` and its share of each total. ``warnings`` says where the estimate is unreliable.
     """
 
     method: str
@@ -62,7 +62,11 @@ class CrossValidation(Displayed):
 
 
 class Loo(CrossValidation):
-    """Leave-one-out cross-validation, from `gdpar_loo`."""
+    """Leave-one-out cross-validation, from `gdpar_loo`.
+
+    ``elpd_loo`` is the total, ``p_loo`` the effective number of parameters and ``looic`` −2·elpd.
+    ``pareto_k`` has each observation's tail shape; above 0.7 its estimate is unreliable.
+    """
 
     elpd_loo = property(lambda self: self._sum("elpd_loo"))
     p_loo = property(lambda self: self._sum("p_loo"))
@@ -71,7 +75,11 @@ class Loo(CrossValidation):
 
 
 class KFold(CrossValidation):
-    """K-fold cross-validation, from `gdpar_kfold`."""
+    """K-fold cross-validation, from `gdpar_kfold`.
+
+    ``elpd_kfold`` is the total, ``p_kfold`` the effective number of parameters and ``kfoldic``
+    −2·elpd.
+    """
 
     elpd_kfold = property(lambda self: self._sum("elpd_kfold"))
     p_kfold = property(lambda self: self._sum("p_kfold"))

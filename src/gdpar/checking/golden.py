@@ -34,7 +34,10 @@ class _Failure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GoldenComparison(Displayed):
-    """``failures`` has a row for each difference, and ``by_layer`` counts them."""
+    """``failures`` has a row for each difference, and ``by_layer`` counts them.
+
+    ``passed`` says that there is none, and is also the comparison's truth value.
+    """
 
     passed: bool
     failures: pd.DataFrame

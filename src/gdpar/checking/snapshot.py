@@ -24,7 +24,12 @@ Layer = dict[str, Any] | None
 
 @dataclass(frozen=True)
 class Snapshot(Displayed):
-    """The four layers that `gdpar_golden_compare` reads. A figure that is not finite is None."""
+    """The four layers that `gdpar_golden_compare` reads. A figure that is not finite is None.
+
+    ``structural`` has the model's shape, ``discrete`` the seed and the sampler's counts,
+    ``continuous`` each parameter's summaries, and ``sanity`` the convergence figures.
+    ``parametrization_resolved`` records the forms chosen, and ``schema_version`` the format.
+    """
 
     structural: Layer = None
     discrete: Layer = None

@@ -117,12 +117,12 @@ class Sampler(Displayed):
         self._chain.adapt(checks.count("n", n))
 
     def set_response(self, y: Any) -> None:
-        """Replace the outcome: a value for each row, or (rows, p). The priors stay as they are."""
+        """Replace the outcome by ``y``: a value for each row, or (rows, p). The priors stay."""
         native = all(family.native for family in self._problem.model.families)
         self._chain.write(self._inputs.with_response(y), live=native)
 
     def set_offset(self, offset: Any, slot: str | None = None) -> None:
-        """Replace the offset of one of `prediction_names`, by default the first."""
+        """Replace the ``offset`` of a ``slot`` in `prediction_names`, by default the first."""
         chosen = 0
         if slot is not None:
             names = self.prediction_names()
@@ -130,7 +130,7 @@ class Sampler(Displayed):
         self._chain.write(self._inputs.with_offset(offset, self._inputs.modelled[chosen]))
 
     def set_weights(self, weights: Any) -> None:
-        """Give each row of a Gaussian outcome the variance σ² / weight."""
+        """Give each row of a Gaussian outcome the variance σ² / its value in ``weights``."""
         self._chain.write(self._inputs.with_weights(weights))
 
     def set_sigma(self, sigma: float) -> None:
@@ -197,17 +197,26 @@ class Sampler(Displayed):
         return self._as_fit().prediction_names()
 
     def components(self, slot: str | None = None) -> pd.DataFrame:
-        """Each row's ``theta_ref``, ``a``, ``b``, ``W``, ``offset``, and their sum ``theta_i``."""
+        """Each row's ``theta_ref``, ``a``, ``b``, ``W``, ``offset``, and their sum ``theta_i``.
+
+        ``slot`` is one of `prediction_names`.
+        """
         return pd.DataFrame(self._as_fit().decompose(slot=slot).xs("mean", axis=1, level=1))
 
     def predict(self, newdata: Any, type: str = "theta_i", *, seed: Seed = None) -> Array:
-        """As `Fit.predict`, at the current state. New rows have no installed offset or weight."""
+        """As `Fit.predict` with ``newdata``, ``type`` and ``seed``, at the current state.
+
+        New rows have no installed offset or weight.
+        """
         if newdata is None:
             checks.reject("newdata", None, "a table; for the training rows, fits_without_offset()")
         return self._as_fit().predict(newdata, type, seed=seed)[0]
 
     def log_lik(self, newdata: Any = None, *, seed: Seed = None) -> Array:
-        """Each row's log density at the current state; by default with the installed inputs."""
+        """As `Fit.log_lik` with ``newdata`` and ``seed``, at the current state.
+
+        By default the rows are the training rows, with the installed inputs.
+        """
         return self._as_fit().log_lik(newdata, seed=seed)[0]
 
     def sample_from_prior(self) -> dict[str, float]:
@@ -220,7 +229,7 @@ class Sampler(Displayed):
         return self._chain.state.copy()
 
     def set_state(self, state: SamplerState) -> None:
-        """Go back to a `get_state` of this sampler, from where it repeats the same sweeps."""
+        """Go back to a ``state`` from `get_state`, from where it repeats the same sweeps."""
         if not isinstance(state, SamplerState) or state.inputs.problem is not self._problem:
             checks.reject("state", state, "the result of this sampler's get_state()")
         self._chain.restore(state)

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def autocorrelation(result: DependenceDiagnostic, *, ax: Axes | None = None) -> Axes:
-    """The autocorrelation at each lag, with the band that independence would keep it in."""
+    """The autocorrelation at each lag, with the band that independence would keep it in.
+
+    ``ax`` is the Matplotlib axes to draw on.
+    """
     ax, acf = canvas.panel(ax, 3.4), result.acf
     reach = ndtri((1 + result.level) / 2) * acf["se"]
     edges = np.arange(len(acf) + 1) + 0.5
@@ -44,7 +47,10 @@ def dots(count: int) -> dict[str, Any]:
 
 
 def moran_scatter(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None) -> Axes:
-    """Each residual against the mean of its neighbours'. The line's slope is Moran's I."""
+    """Each residual against the mean of its neighbours'. The line's slope is Moran's I.
+
+    ``ax`` is the Matplotlib axes to draw on.
+    """
     ax, own, around = canvas.panel(ax), result.points["residual"], result.points["neighbours"]
     ax.axhline(own.mean(), color=GREY, linewidth=0.8, zorder=0)
     ax.axvline(own.mean(), color=GREY, linewidth=0.8, zorder=0)
@@ -56,7 +62,10 @@ def moran_scatter(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None
 
 
 def residual_map(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None) -> Axes:
-    """The residuals at their coordinates: red above the model, blue below."""
+    """The residuals at their coordinates: red above the model, blue below.
+
+    ``ax`` is the Matplotlib axes to draw on.
+    """
     points = result.points
     if "x" not in points:
         raise GdparInputError("A map needs coordinates. Give the diagnostic `coords` beside `W`.")

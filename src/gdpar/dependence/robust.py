@@ -21,7 +21,11 @@ MAX_CELLS = 300
 
 @dataclass(frozen=True, eq=False)
 class DependenceRobust(Robust):
-    """A bootstrap of blocks of time. The method is "rate" also when "auto" could not decide."""
+    """A bootstrap of blocks of time. The method is "rate" also when "auto" could not decide.
+
+    Blocks of the ``type`` have the length ``block_length``, chosen by ``block_length_method``. They
+    are drawn from ``n_series`` series, in the order of the rows unless ``index_supplied``.
+    """
 
     block_length: int
     block_length_method: str
@@ -36,7 +40,11 @@ class DependenceRobust(Robust):
 
 @dataclass(frozen=True, eq=False)
 class SpatialDependenceRobust(Robust):
-    """A bootstrap of blocks of space. ``n_tiles`` counts the grid's cells that hold a point."""
+    """A bootstrap of blocks of space. ``n_tiles`` counts the grid's cells that hold a point.
+
+    The grid has ``block_size`` cells on each axis, chosen by ``block_size_method``. ``scheme`` and
+    ``random_origin`` are the arguments.
+    """
 
     block_size: int
     block_size_method: str

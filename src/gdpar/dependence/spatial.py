@@ -28,8 +28,14 @@ FEW_POINTS = 50
 class SpatialDependenceDiagnostic(Displayed):
     """Moran's I of ``n`` points, after ``n_zero_weight`` without neighbours were left out.
 
-    ``points`` has each one's ``residual``, the weighted mean of its ``neighbours``' residuals
-    and, if coordinates were given, ``x`` and ``y``.
+    ``points`` has each one's ``residual``, the weighted mean of its ``neighbours``' residuals and,
+    if coordinates were given, ``x`` and ``y``. The residuals are of ``residual_type``. ``weights``
+    is the kind of neighbourhood, with ``k`` neighbours, and its ``style`` "W" means that each row
+    sums to 1.
+
+    ``morans_i`` has the mean ``expected_i`` under independence. The ``test`` is by ``n_perm``
+    permutations, or analytic, with the variance ``var_i`` and the score ``z``. ``dependent`` says
+    that ``p_value`` is below 1 − ``level``, and ``verdict`` says it in words.
     """
 
     residual_type: str

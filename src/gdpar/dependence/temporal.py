@@ -23,6 +23,13 @@ class DependenceDiagnostic(Displayed):
     """Serial correlation of ``n`` time steps.
 
     ``acf`` has, by lag, the ``autocorr`` and its ``expected`` value and ``se`` under independence.
+    The residuals are of ``residual_type``, in ``n_series`` series, and in the order of the rows
+    unless ``index_supplied``.
+
+    ``lag1_autocorr`` has the p-value ``lag1_p_value``, and ``durbin_watson`` is near 2 without
+    dependence. ``ljung_box_statistic`` covers the lags up to ``max_lag``, with ``ljung_box_df``
+    degrees of freedom. ``dependent`` says that ``ljung_box_p_value`` is below 1 − ``level``, and
+    ``verdict`` says it in words.
     """
 
     residual_type: str

@@ -62,11 +62,12 @@ class SlotDesign:
 class Design:
     """Levels, knots, centres and scales, with the rows that they were learned from.
 
-    ``data`` holds the used columns of the kept rows, text as categoricals; ``kept`` has those
-    rows' positions in the user's table, and ``dropped`` the labels of those that ``na_action``
-    removed. ``learn_design(spec, data, families, **arguments)`` learns this design again.
-    ``outcome_levels`` has, for each outcome, the labels coded 0 and 1, or None.
-    ``group_values`` are the internal group covariates of the training groups.
+    ``data`` holds the used columns of the kept rows, text as categoricals; ``kept`` has those rows'
+    positions in the user's table, and ``dropped`` the labels of those that ``na_action`` removed.
+    ``learn_design(spec, data, families, **arguments)`` learns this design again. ``outcome_levels``
+    has, for each outcome, the labels coded 0 and 1, or None. ``group_values`` are the internal
+    group covariates of the training groups. ``outcome_names`` and ``group_levels`` label the
+    outcomes and the groups.
     """
 
     spec: ModelSpec

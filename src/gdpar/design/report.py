@@ -9,7 +9,10 @@ from gdpar.text import listing
 
 @dataclass(frozen=True)
 class Direction:
-    """A combination of unit-length columns that is almost zero, largest coefficient first."""
+    """A combination of unit-length columns that is almost zero, largest coefficient first.
+
+    It gives the ``columns`` their ``coefficients``, and has the ``eigenvalue``.
+    """
 
     eigenvalue: float
     columns: tuple[str, ...]
@@ -18,7 +21,12 @@ class Direction:
 
 @dataclass(frozen=True)
 class GramTest:
-    """Eigenvalues of Z'Z/n for columns of unit length. They are None where undefined."""
+    """Eigenvalues of Z'Z/n for columns of unit length. They are None where undefined.
+
+    ``lambda_min`` and ``lambda_max`` are the extremes, and ``condition_number`` their ratio.
+    ``passed`` is the verdict on the columns ``column_labels``, and ``collinear_directions`` has the
+    combinations of them that fail.
+    """
 
     passed: bool = True
     lambda_min: float | None = None
@@ -36,7 +44,11 @@ class GramTest:
 
 @dataclass(frozen=True, kw_only=True)
 class CoordinateTest(GramTest):
-    """One coordinate, counted from 1: its verdict, and the eigenvalues of its additive columns."""
+    """One coordinate, counted from 1: its verdict, and the eigenvalues of its additive columns.
+
+    ``coord`` is the coordinate and ``rigor`` the check made. ``shared_cols`` names the columns that
+    a and W share.
+    """
 
     coord: int
     rigor: str
@@ -45,7 +57,10 @@ class CoordinateTest(GramTest):
 
 @dataclass(frozen=True)
 class CoordinateTests:
-    """Condition C4-bis, for an outcome of several coordinates."""
+    """Condition C4-bis, for an outcome of several coordinates.
+
+    ``per_k`` has each coordinate's test, and ``passed`` is the verdict on all.
+    """
 
     passed: bool
     per_k: tuple[CoordinateTest, ...]
@@ -53,7 +68,12 @@ class CoordinateTests:
 
 @dataclass(frozen=True)
 class FamilyCheck:
-    """Condition D-ID for the ``K`` parameters that are modelled row by row."""
+    """Condition D-ID for the ``K`` parameters that are modelled row by row.
+
+    ``per_param`` describes each, ``rigor`` is the check made and ``passed`` its verdict.
+    ``symbolic_separability`` says whether their priors are of distinct kinds; it is None if that
+    was not checked.
+    """
 
     passed: bool
     K: int
@@ -67,7 +87,9 @@ class IdentifiabilityReport(Displayed, GramTest):
     """Whether the data can tell the model's coefficients apart.
 
     ``per_slot`` has the test of each slot with terms; the top-level figures are their extremes.
-    With several coordinates they are, as in R, the extremes of ``c4_bis``.
+    With several coordinates they are, as in R, the extremes of ``c4_bis``. ``did_pre_fit`` is the
+    check of the family, and ``message`` the verdict in words. ``theta_ref_used``, ``tol_used`` and
+    ``rigor_used`` are the settings.
     """
 
     theta_ref_used: tuple[float, ...]

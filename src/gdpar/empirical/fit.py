@@ -34,14 +34,16 @@ class EBFit(Fit):
 
     ``estimates`` has the ``estimate`` and ``se`` of each reference and group anchor,
     ``theta_ref_cov`` the covariance of the references (with groups, of the anchors' means), and
-    ``marginal_log_lik`` the Laplace marginal at the estimates.
+    ``marginal_log_lik`` the Laplace marginal at the estimates. ``diagnostics_numerical`` records
+    the climb. ``conditional_draws`` has, by block, the draws before the correction; it is empty
+    without one.
     """
 
     estimates: pd.DataFrame
     theta_ref_cov: pd.DataFrame
     marginal_log_lik: float
     diagnostics_numerical: dict[str, Any]
-    conditional_draws: dict[str, Array]  # by block, if they differ from the posterior's
+    conditional_draws: dict[str, Array]
 
     @property
     def path(self) -> str:
@@ -49,6 +51,7 @@ class EBFit(Fit):
 
     @property
     def correction_applied(self) -> bool:
+        """Whether the draws include the uncertainty of the estimated references."""
         return bool(self.call["eb_correction"])
 
     @property
@@ -63,6 +66,7 @@ class EBFit(Fit):
 
     @property
     def theta_ref_se(self) -> pd.Series:
+        """The standard errors of `theta_ref_hat`."""
         return self._anchors["se"]
 
     @property
@@ -72,6 +76,7 @@ class EBFit(Fit):
 
     @property
     def theta_ref_kp_se(self) -> Array:
+        """`theta_ref_se` in the shape of `theta_ref_kp_hat`."""
         return self._by_slot(self.theta_ref_se)
 
     @property

@@ -26,7 +26,14 @@ class Family(ABC):
     """A distribution for the outcome, with a link for each of its parameters (slots).
 
     The numerical methods take ``etas``, one array per slot on the link scale, and broadcast them
-    against ``y`` and ``trials``. Rows are the first axis.
+    against ``y`` and ``trials``. Rows are the first axis. ``rng`` draws with the NumPy
+    ``generator``.
+
+    ``name`` is the family's name. ``slots`` names its parameters, and ``param_specs`` describes
+    them. ``link``, ``linkfun`` and ``inv_link`` are the first slot's link, by name, as a function
+    and as its inverse; ``did_status``, ``did_condition`` and ``did_reference`` say when that slot
+    is identifiable. ``discrete`` marks whole-number outcomes, ``has_dispersion`` a scale or shape
+    parameter, and ``is_custom`` a user's family.
     """
 
     name: str

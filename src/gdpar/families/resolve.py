@@ -95,7 +95,12 @@ def _overridden(family: Family, override: Any) -> Family:
 
 @dataclass(frozen=True, repr=False)
 class MultiFamily:
-    """One family per outcome coordinate. A field in which they differ is None."""
+    """One family per outcome coordinate. A field in which they differ is None.
+
+    ``families`` has the ``p`` families, and ``homogeneous`` says whether all have the same name and
+    links. ``name``, ``stan_id`` (R's number for the family), ``has_dispersion`` and ``did_status``
+    are what they share.
+    """
 
     families: tuple[Family, ...]
 

@@ -26,7 +26,13 @@ class Identifiability:
 
 @dataclass(frozen=True)
 class ParamSpec:
-    """One parameter of a family, as ``family.param_specs`` describes it."""
+    """One parameter of a family, as ``family.param_specs`` describes it.
+
+    ``name`` lies in ``support``, has the ``link``, with ``linkfun`` and its inverse ``inv_link``,
+    and plays the ``family_role``. ``prior_canonical_kind`` is its key in ``priors_by_kind``, and
+    ``scope`` says whether it varies by row by default. ``did_status``, ``did_condition`` and
+    ``did_reference`` say when it is identifiable.
+    """
 
     name: str
     link: str

@@ -45,7 +45,12 @@ SMALLEST_PILOT = 30
 
 @dataclass(frozen=True, eq=False)
 class Bridge(Displayed):
-    """A model in the coordinates z of its Stan program, whose origin is the posterior's centre."""
+    """A model in the coordinates z of its Stan program, whose origin is the posterior's centre.
+
+    ``geom_target`` is its density in ``dim`` coordinates, ``fisher`` its Fisher information and
+    ``reference`` the starting point. ``stan_data`` goes with `model`, and ``call`` holds the
+    arguments.
+    """
 
     call: dict[str, Any]
     problem: Problem
@@ -220,7 +225,8 @@ class GeometryFit(Displayed):
     """``fit`` is an ordinary `Fit`, or None unless the status is "resolved".
 
     ``status``, ``level``, ``metric``, ``draws``, ``certificate`` and ``laplace`` are those of the
-    ``orchestration``, in the coordinates of the ``bridge``.
+    ``orchestration``, in the coordinates of the ``bridge``. ``stan_data`` and ``call`` are the
+    bridge's, and ``family``, ``slot_names`` and ``K`` are as for a `Fit`.
     """
 
     fit: Fit | None
@@ -235,20 +241,13 @@ class GeometryFit(Displayed):
     laplace = _forwarded("orchestration.laplace")
     stan_data = _forwarded("bridge.stan_data")
     call = _forwarded("bridge.call")
+    slot_names = _forwarded("bridge.problem.design.spec.slot_names")
+    K = _forwarded("bridge.problem.design.spec.K")
 
     @property
     def family(self) -> Any:
         families = self.bridge.problem.model.families
         return families if len(families) > 1 else families[0]
-
-    @property
-    def slot_names(self) -> tuple[str, ...]:
-        slots = self.bridge.problem.design.spec.slots
-        return tuple(dict.fromkeys(slot.slot for slot in slots if slot.modelled))
-
-    @property
-    def K(self) -> int:
-        return len(self.slot_names)
 
     def _view(self) -> View:
         return (self.fit or self.orchestration)._view()

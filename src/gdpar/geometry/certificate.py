@@ -10,6 +10,11 @@ from gdpar.geometry.diagnostic import Diagnosis
 
 
 class Advice(NamedTuple):
+    """An ``action``, its ``rationale`` and a ``falsifiable_test`` of it.
+
+    Its ``status`` is "conjectured", since it has not been tried.
+    """
+
     action: str
     rationale: str
     falsifiable_test: str
@@ -18,7 +23,12 @@ class Advice(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Certificate(Displayed):
-    """What was tried and seen. It does not prove that the target cannot be sampled."""
+    """What was tried and seen. It does not prove that the target cannot be sampled.
+
+    ``verdict`` is the conclusion. ``algebraic`` has the diagnosis, ``statistical`` the ledger of
+    runs, ``numerical`` the budget spent, and ``reproducibility`` the settings. ``prescription``
+    lists what to try next.
+    """
 
     verdict: str
     algebraic: dict[str, Any]

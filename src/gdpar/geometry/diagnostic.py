@@ -36,7 +36,14 @@ MECHANISMS = {
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis(Displayed):
-    """``signals`` has a row for each size. The last two fields are None outside the suite."""
+    """The ``pathology`` of a target, and the ``confidence`` in it.
+
+    ``rule_trace`` is the rule that decided. ``recommended_geometry`` is the remedy, at the rung
+    ``geometry_level``. ``signals`` has a row for each size, ``difficulty_curve`` their trend with
+    n, and ``culprit`` the parameters at fault. ``cost`` estimates the work of sampling, and
+    ``reproducibility`` records the settings. For a target of the suite, ``ground_truth`` is its
+    known pathology and ``correct`` says whether it was found; otherwise both are None.
+    """
 
     pathology: str
     confidence: float

@@ -17,7 +17,14 @@ EDGE_DRAWS = 20
 
 @dataclass(frozen=True)
 class Gate(Displayed):
-    """The worst figures over everything monitored. ``reasons`` names each failed criterion."""
+    """The worst figures over everything monitored. ``reasons`` names each failed criterion.
+
+    ``passed`` says that there is none.
+
+    ``accept`` is the acceptance rate and ``edge_accept`` its least value among the outermost draws.
+    ``divergent_rate``, ``ebfmi``, ``rhat``, ``ess_bulk`` and ``ess_tail`` are as for a fit, and
+    ``ess`` is the lesser of the last two.
+    """
 
     accept: float
     edge_accept: float

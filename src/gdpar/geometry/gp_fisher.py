@@ -65,6 +65,8 @@ class GpMass:
 
 @dataclass(frozen=True, eq=False)
 class GpFisher(Riemannian):
+    """A mass that a Gaussian process with the ``lengthscale`` learns from ``n_sites`` points."""
+
     field: GpMass
     lengthscale: float = 1.0
     metric_kind: ClassVar[str] = "gp_fisher"

@@ -112,7 +112,10 @@ def ebfmi(energy: Array) -> float:
 class Sample(Displayed):
     """Unconstrained ``draws`` (chains, draws, dim) and the sampler's ``stats`` (chains, draws).
 
-    Every statistic but ``n_divergent_warmup`` is of the kept draws. ``L`` is the mean length.
+    Every statistic but ``n_divergent_warmup`` is of the kept draws. ``L`` is the mean length. The
+    run sampled the ``target`` with the ``metric`` and the step ``epsilon``; ``metric_type`` says
+    whether the metric depends on the position. ``accept_rate``, ``n_divergent``, ``energy`` and
+    ``ebfmi`` describe the transitions, and ``diagnostics`` judges them as for a fit.
     """
 
     target: Target

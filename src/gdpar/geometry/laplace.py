@@ -25,6 +25,14 @@ class Laplace(Displayed):
     """N(``mode``, ``cov``). ``M``, ``eig`` and ``cond_unfloored`` are of the raw curvature.
 
     ``draws`` come from the approximation, never from the target. ``fit_quality`` compares the two.
+    ``fit_quality_label`` grades it as "good", "poor" or "very_poor".
+
+    ``Lhalf`` is the symmetric root of ``cov`` in ``dim`` coordinates; ``logdet`` and ``cond`` are
+    the log determinant and the condition number of its inverse. ``n_floored`` eigenvalues of the
+    curvature at unit diagonal were raised to ``floor_value``, and ``all_pos`` says that all were
+    positive. ``method`` says how the curvature was found. At the mode, ``logp`` is the log density,
+    ``grad_norm`` the gradient's length and ``mode_offset_sd`` the Newton step in standard
+    deviations; ``converged`` says that this is below 0.001.
     """
 
     mode: Array

@@ -26,6 +26,12 @@ class CostlyFisher:
 
 @dataclass(frozen=True, eq=False)
 class SimulatedFisher(CostlyFisher):
+    """θ → the mean outer product of ``n_sim`` scores of the ``target``.
+
+    They are simulated from the ``seed``. ``prior_curvature`` is added to it, and its eigenvalues
+    are raised to ``floor``.
+    """
+
     target: Target
     n_sim: int
     seed: int
@@ -149,7 +155,11 @@ def gdpar_geom_reservoir(
 
 @dataclass(frozen=True, eq=False)
 class AdaptiveSample(Sample):
-    """The final run, with the ``sites`` of its metric and each round's record."""
+    """The final run, with the ``sites`` of its metric and each round's record.
+
+    Over the ``n_rounds`` rounds, ``n_sites_trace`` has the number of sites and ``novelty_trace``
+    the largest novelty met.
+    """
 
     sites: Array
     n_sites_trace: tuple[int, ...]

@@ -15,7 +15,12 @@ from gdpar.geometry.target import MAX_DIM, Point, Target, symmetric
 
 
 class Metric(Displayed, ABC):
-    """A kinetic energy and an integrator for it. θ and p are single points or batches of them."""
+    """A kinetic energy in ``dim`` coordinates, and an integrator for it.
+
+    The position ``theta`` and the momentum ``p`` are single points or batches of them.
+    ``inv_mass``, ``chol_mass`` and ``logdet`` give the inverse, the lower Cholesky factor and the
+    log determinant of `mass`.
+    """
 
     position_dependent: ClassVar[bool] = False
     metric_kind: ClassVar[str]
@@ -36,7 +41,7 @@ class Metric(Displayed, ABC):
 
     @abstractmethod
     def momentum(self, theta: Array, generator: np.random.Generator) -> Array:
-        """A draw from the density proportional to exp(-kinetic)."""
+        """A draw by the NumPy ``generator`` from the density proportional to exp(-kinetic)."""
 
     @abstractmethod
     def kinetic(self, theta: Array, p: Array) -> Array:
@@ -54,7 +59,7 @@ class Metric(Displayed, ABC):
 
 @dataclass(frozen=True, eq=False)
 class Euclidean(Metric):
-    """M⁻¹ = root·rootᵀ, so that θ = root·z makes z isotropic. A vector is a diagonal root."""
+    """M⁻¹ = R·Rᵀ for the ``root`` R, so that θ = R·z makes z isotropic. A vector is diagonal."""
 
     root: Array
     metric_kind: ClassVar[str] = "euclidean"

@@ -33,7 +33,10 @@ from gdpar.threads import single_blas_thread
 
 
 class Best(NamedTuple):
-    """The run that came nearest to the criteria, whether or not it met them."""
+    """The run that came nearest to the criteria, whether or not it met them.
+
+    ``fit`` is that run, ``level`` its rung and ``gate`` its figures.
+    """
 
     level: str
     fit: Sample
@@ -44,7 +47,11 @@ class Best(NamedTuple):
 class Orchestration(Displayed):
     """``level``, ``fit``, ``gate``, ``flow``, ``draws`` and ``metric`` are None unless resolved.
 
-    ``draws`` are in the target's coordinates, and ``metric`` is in those of ``flow``.
+    ``draws`` are in the target's coordinates, and ``metric`` is in those of ``flow``. ``status`` is
+    the outcome, ``diagnosis`` the pilot's verdict, and ``ledger`` has a row for each round.
+    ``best`` is the run that came nearest to the criteria. If none met them, ``certificate`` says
+    what was tried, and ``laplace`` may hold a normal approximation. ``budget_spent`` and
+    ``reproducibility`` record the work and the settings.
     """
 
     status: str

@@ -36,7 +36,11 @@ class _Frame(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Riemannian(Metric):
-    """K = ½ pᵀM⁻¹p + ½ log det M, with M = M(θ)."""
+    """K = ½ pᵀM⁻¹p + ½ log det M, with M = M(θ).
+
+    ``curvature`` names the source of M. Each implicit step is solved to ``fp_tol``, in at most
+    ``fp_max`` updates.
+    """
 
     field: MassField
     dim: int
@@ -159,7 +163,10 @@ def _size(vectors: Array, norm: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Relativistic(Riemannian):
-    """K = c√(pᵀM⁻¹p + m²c²) + ½ log det M, so that no chain moves faster than c."""
+    """K = c√(pᵀM⁻¹p + m²c²) + ½ log det M, so that no chain moves faster than c.
+
+    ``speed`` is c, and ``rest_mass`` is m.
+    """
 
     speed: float = 10.0
     rest_mass: float = 1.0

@@ -16,7 +16,12 @@ from gdpar.geometry.target import Point, Target, as_target, position, symmetric
 
 @dataclass(frozen=True, eq=False)
 class SubRiemannian(Euclidean):
-    """The identity mass. Directions of high ``verticality`` are walls; the rest is the floor."""
+    """The identity mass. Directions of high ``verticality`` are walls; the rest is the floor.
+
+    ``eigenvalues`` and ``eigenvectors`` are those of the Fisher information at ``reference``.
+    Verticality passes ½ at the eigenvalue ``tau``, over a width ``softness`` in its logarithm.
+    ``n_walls`` counts the directions beyond that, and ``frequencies`` are those of the exact flow.
+    """
 
     reference: Array
     eigenvalues: Array

@@ -113,7 +113,13 @@ def _flat_direction(dim: int, n: int, delta: float) -> Target:
 
 @dataclass(frozen=True, eq=False)
 class SuiteEntry(Displayed):
-    """A family of targets with a known pathology. Without a ``dim``, the difficulty is that."""
+    """A family of targets with a known pathology. Without a ``dim``, the difficulty is that.
+
+    ``id`` and ``label`` name it. It has the ``pathology`` in the parameters ``culprit``, which may
+    have ``bounds``, and ``geometry_remedy`` cures it. `make` calls ``build``, by default at
+    ``default_n`` and ``default_difficulty``. The diagnostic tries the sizes ``n_grid``, and
+    ``difficulty_scales_with_n`` says whether they matter.
+    """
 
     id: str
     label: str
@@ -137,7 +143,7 @@ class SuiteEntry(Displayed):
     def make(
         self, n: int | None = None, difficulty: float | None = None, dim: int | None = None
     ) -> Target:
-        """The target at the data size ``n``, a ``difficulty`` and a dimension, or its own."""
+        """The target at the data size ``n``, a ``difficulty`` and a ``dim``, or at its own."""
         n = checks.count("n", self.default_n if n is None else n)
         delta = self.default_difficulty if difficulty is None else difficulty
         delta = checks.above("difficulty", delta)

@@ -32,7 +32,10 @@ class Target(Displayed):
     """Each function of θ takes one point or an array of them, (..., dim).
 
     ``both`` gives density and gradient together, where that is cheaper. ``constrain`` maps points
-    (n, dim) to a table of the quantities that they stand for.
+    (n, dim) to a table of the quantities that they stand for. ``log_prob``, ``grad_log_prob`` and
+    ``hessian`` are the log density and its derivatives in the ``dim`` coordinates ``param_names``.
+    ``simulate`` and ``score`` serve `gdpar_geom_fisher_simulator`. ``backend`` says what evaluates
+    them, and ``stan_code`` and ``stan_data`` give the target as a Stan program, if it has one.
     """
 
     log_prob: Field
@@ -54,13 +57,13 @@ class Target(Displayed):
         return Point(theta, self.log_prob(theta), self.grad_log_prob(theta))
 
     def curvature(self, theta: Array, step: float | Array = FD_STEP) -> Array:
-        """Minus the Hessian: the exact one, or from differences of the gradient."""
+        """Minus the Hessian at ``theta``: the exact one, or by differences of size ``step``."""
         if self.hessian is not None:
             return -symmetric(self.hessian(theta))
         return -symmetric(differences(self.grad_log_prob, theta, step))
 
     def table(self, theta: Array) -> pd.DataFrame:
-        """Points (n, dim) with names; on the constrained scale if there is one."""
+        """Points ``theta`` (n, dim) with names; on the constrained scale if there is one."""
         if self.constrain is None:
             return pd.DataFrame(theta, columns=list(self.param_names))
         return self.constrain(theta)

@@ -41,6 +41,10 @@ class PathComparison(Displayed):
 
     ``folds`` has each fold's elpd, ``coverage`` the share of held-out responses inside central
     predictive intervals, and ``shares`` how a, b and W divide the squared gap between the fits.
+    ``elpd_diff`` is the total difference and ``se_diff`` its standard error. ``win`` says that it
+    exceeds twice that error and holds in most folds, ``calibrated`` whether each fit's coverage is
+    near the nominal one, and ``stability`` is the largest of `HyperFit.stability`. ``verdict``
+    combines these three. ``warnings`` are those of the refits.
     """
 
     verdict: str

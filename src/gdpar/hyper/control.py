@@ -15,6 +15,14 @@ MAX_MEMBERS = 100
 
 @dataclass(frozen=True)
 class Control:
+    """The settings of the networks and of their training.
+
+    Each of the ``members`` has layers of the widths ``hidden``, with one ``activation``. AdamW
+    trains it at the rate ``lr`` with ``weight_decay``, on ``batch_size`` rows at a time. It holds
+    out the share ``validation`` of the rows, and stops after ``patience`` steps without gain there,
+    or at ``max_steps``. ``shrink`` penalises the size of the deviations.
+    """
+
     hidden: tuple[int, ...] = (32, 32)
     activation: str = "gelu"
     members: int = 10

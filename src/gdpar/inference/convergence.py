@@ -21,6 +21,12 @@ class Diagnostics(Displayed):
     """Convergence over every parameter; ``messages`` has an entry for each failed criterion.
 
     A count that a sampler does not keep is zero, and ``efmi_min`` is NaN except for NUTS.
+    ``converged`` says that there is no message.
+
+    ``summary`` has each parameter's R-hat and effective sample sizes, whose worst are ``rhat_max``,
+    ``ess_bulk_min`` and ``ess_tail_min``. ``divergent_count`` and ``treedepth_saturated`` count the
+    draws that diverged or reached the greatest depth; ``divergent_relative`` and
+    ``treedepth_relative`` are their shares.
     """
 
     rhat_max: float

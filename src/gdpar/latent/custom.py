@@ -21,7 +21,12 @@ ASYMMETRY = 1e-10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tgmrf(Latent):
-    """The result of `tgmrf`. In a loaded fit, only its sizes, names and ``obs_idx`` remain."""
+    """The result of `tgmrf`. In a loaded fit, only its sizes, names and ``obs_idx`` remain.
+
+    ``Q``, ``prior``, ``init``, ``mu``, ``graph``, ``bounds``, ``constraints`` and ``name`` are the
+    arguments, and ``pattern`` marks the cells that Q fills. The field has ``n_latent`` nodes and
+    the ``theta_dim`` parameters ``theta_names``.
+    """
 
     init: Array = field(default_factory=lambda: np.empty(0))
     theta_names: tuple[str, ...] = ()

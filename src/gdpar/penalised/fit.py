@@ -56,6 +56,7 @@ class VcmFit(Fit):
 
     @property
     def converged(self) -> bool:
+        """Whether the search for the smoothing parameters reached a maximum."""
         return self.posterior.run.passed
 
     @cached_property
@@ -119,6 +120,7 @@ class VcmFit(Fit):
 
     @property
     def aic(self) -> float:
+        """−2·``loglik``, plus twice the total `edf` and twice the number of constants in `psi`."""
         return -2 * self.loglik + 2 * (float(self.edf["total"]) + len(self.psi))
 
     @property

@@ -27,6 +27,9 @@ class Coefficients(Displayed):
 
     ``a``, ``b``, ``c_b`` (θ·b), ``W``, ``W_slope`` and ``gamma`` are lists with a table, or None,
     for each coordinate. ``k`` counts coordinates from 1, and ``g`` is a group's level.
+    ``theta_ref`` has the references or the groups' anchors, and ``mu_theta_ref`` and
+    ``sigma_theta_ref`` the anchors' mean and spread. ``table`` has every row, with the statistics
+    ``summary_stats``. ``p`` counts the coordinates, and ``J_groups`` the ``group_levels``.
     """
 
     table: pd.DataFrame

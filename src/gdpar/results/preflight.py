@@ -35,7 +35,12 @@ _COLUMNS = [
 
 @dataclass(frozen=True, eq=False)
 class PreflightSummary(Displayed):
-    """The result of `PreflightReport.summary`."""
+    """The decisions for ``n_components`` components in ``n_dims`` coordinates.
+
+    ``per_component`` has those that the aggregation ``method`` reached with the ``settings``, and
+    ``overall_agreement`` the mean share of the coordinates that agree with them. ``per_dim_counts``
+    counts the coordinates' own decisions.
+    """
 
     n_components: int
     n_dims: int
@@ -53,7 +58,10 @@ class PreflightSummary(Displayed):
 
 @dataclass(frozen=True, eq=False)
 class PreflightReport(Displayed):
-    """A decision for each component and coordinate, and one for each component."""
+    """A decision for each component and coordinate, and one for each component.
+
+    They are ``per_dim`` and ``global_decision``, made with the ``settings``.
+    """
 
     per_dim: pd.DataFrame
     global_decision: pd.DataFrame
@@ -77,7 +85,10 @@ class PreflightReport(Displayed):
         )
 
     def format(self, level: str = "global") -> str:
-        """The report as text, by component (``"global"``), coordinate (``"dim"``) or ``"both"``."""
+        """The report as text.
+
+        ``level`` is ``"global"`` (by component), ``"dim"`` (by coordinate) or ``"both"``.
+        """
         return self._view(checks.choice("level", level, ("global", "dim", "both"))).text()
 
     def _view(self, level: str = "global") -> View:
@@ -96,7 +107,9 @@ class Parametrization(Displayed):
     """Whether the centred form suits, or was forced on, each component of the first slot.
 
     A flag is None where ``parametrization_aggregation="per_k"`` leaves it to each coordinate.
-    ``report`` covers every slot.
+    ``report`` covers every slot. The flags are ``cp_a``, ``cp_b``, ``cp_W`` and ``cp_theta_ref``,
+    and by coordinate ``cp_a_per_k`` and ``cp_W_per_k``. ``meta`` has the forms requested and the
+    figures behind the decisions.
     """
 
     cp_a: bool | None

@@ -14,7 +14,7 @@ from gdpar.spec.wrappers import one_sided
 
 @dataclass(frozen=True)
 class Components:
-    """One coordinate's additive and multiplicative terms, as one-sided formulas."""
+    """One coordinate's additive terms ``a`` and multiplicative terms ``b``, as formulas."""
 
     a: str | None = None
     b: str | None = None
@@ -46,7 +46,10 @@ class DimsSpec:
 
 @dataclass(frozen=True, repr=False)
 class AmmSpec:
-    """A specification made by :func:`amm_spec`. ``dims`` replaces ``a`` and ``b`` when p > 1."""
+    """A specification made by :func:`amm_spec`. ``dims`` replaces ``a`` and ``b`` when p > 1.
+
+    ``W`` is the basis that modulates the covariates ``x_vars``, and ``p`` the number of outcomes.
+    """
 
     a: str | None = None
     b: str | None = None

@@ -29,7 +29,10 @@ _FIELDS = {
 
 @dataclass(frozen=True, repr=False)
 class WBasis:
-    """A basis for W, as made by :func:`W_basis`. ``functions`` are a user basis's expressions."""
+    """A basis for W, as made by :func:`W_basis`. ``functions`` are a user basis's expressions.
+
+    ``type``, ``degree``, ``knots``, ``df``, ``boundary_knots`` and ``p`` are the arguments.
+    """
 
     type: str
     degree: int | None = None

@@ -12,7 +12,10 @@ from gdpar.spec.wrappers import one_sided
 
 @dataclass(frozen=True, repr=False)
 class AmmBuilder:
-    """An unfinished specification; :func:`as_amm_spec` finishes it."""
+    """An unfinished specification; :func:`as_amm_spec` finishes it.
+
+    It holds the ``p``, ``dims``, ``W`` and ``x_vars`` that `amm_spec` will get.
+    """
 
     p: int
     dims: DimsSpec = field(default_factory=DimsSpec)

@@ -17,7 +17,11 @@ _BAYES = 'Remove them, or use gdpar() with path="bayes", by MCMC or method="lapl
 
 @dataclass(frozen=True, repr=False)
 class Latent(Displayed):
-    """A field. The column ``index`` gives each row's node; ``edges`` join ``regions``."""
+    """A field. The column ``index`` gives each row's node; ``edges`` join ``regions``.
+
+    ``kind`` names the function that declared it, and ``by``, ``cyclic`` and ``sigma_prior`` are
+    that function's arguments.
+    """
 
     kind: str
     index: str | None

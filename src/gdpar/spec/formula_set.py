@@ -13,7 +13,8 @@ from gdpar.spec.wrappers import outcomes, parse_formula
 class FormulaSet:
     """Formulas by slot name. The first names the outcome; the others are one-sided.
 
-    Index it by name or by position from 0; a list or a slice gives a dict.
+    Index it by name or by position from 0; a list or a slice gives a dict. ``formulas`` has them
+    all, ``param_names`` their slots, and ``outcome`` the first one's left side.
     """
 
     formulas: dict[str, str]

@@ -1,5 +1,6 @@
 """The resolved specification: every way of declaring a model ends in this one form."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,16 @@ class ModelSpec:
     def level(self) -> int:
         """The highest AMM level of any slot."""
         return amm_level((s.a for s in self.slots), (s.b or s.x for s in self.slots))
+
+    @property
+    def K(self) -> int:
+        """The most slots that any outcome models."""
+        return max(Counter(slot.coordinate for slot in self.slots if slot.modelled).values())
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        """The family parameters that any outcome models."""
+        return tuple(dict.fromkeys(slot.slot for slot in self.slots if slot.modelled))
 
     @property
     def fields(self) -> list[tuple[int, str, Latent]]:

@@ -41,7 +41,9 @@ class Prior(Displayed):
     """The result of ``gdpar_prior``.
 
     ``given`` names the priors that the user wrote. In a fit's prior, ``used`` pairs each
-    parameter's label with the distribution that it received.
+    parameter's label with the distribution that it received. ``theta_ref``, ``sigma_theta_ref``,
+    ``sigma_a``, ``sigma_b``, ``sigma_W``, ``sigma_y``, ``phi``, ``priors_by_kind`` and
+    ``autoscale`` are the arguments, with their defaults.
     """
 
     theta_ref: str
@@ -62,12 +64,12 @@ class Prior(Displayed):
         return self.priors_by_kind.get(name_or_kind, _BY_KIND[name_or_kind])
 
     def distribution(self, name_or_kind: str) -> Distribution:
-        """The user's distribution for an argument's name or a kind, or the unscaled default."""
+        """The user's distribution for ``name_or_kind``, or the unscaled default."""
         checks.choice("name_or_kind", name_or_kind, [*_BY_NAME, *_BY_KIND])
         return _parsed(self._text(name_or_kind), name_or_kind)
 
     def written(self, name_or_kind: str) -> bool:
-        """Whether the user gave the prior for an argument's name or a kind."""
+        """Whether the user gave the prior for ``name_or_kind``: an argument's name, or a kind."""
         return checks.choice("name_or_kind", name_or_kind, [*_BY_NAME, *_BY_KIND]) in self.given
 
     def to_state(self) -> dict[str, Any]:

@@ -23,7 +23,8 @@ STEPS = 50
 class Mixture:
     """Two components of the quantile residuals, the lower first, with one ``sd``.
 
-    ``memberships`` is each row's probability of belonging to the upper one.
+    ``memberships`` is each row's probability of belonging to the upper one. ``weights`` and
+    ``means`` are the components' shares and centres.
     """
 
     weights: tuple[float, float]

@@ -43,10 +43,11 @@ STRAIGHT = (
 class Validity(Displayed):
     """The tests of homogeneity (HOM), regularity (REG) and closure (CLOS).
 
-    ``verdict`` is "valid", "conditionally valid" or "invalid", or "not tested" if no test could
-    be made. ``change_point`` is the first time after the likeliest change, and ``extremes`` has
-    the deviation and residual of the most deviant rows. Like ``mixture``, each is None if its
-    test was not made, and means little if that test passed.
+    ``verdict`` is "valid", "conditionally valid" or "invalid", or "not tested" if no test could be
+    made. ``change_point`` is the first time after the likeliest change, and ``extremes`` has the
+    deviation and residual of the most deviant rows. Like ``mixture``, each is None if its test was
+    not made, and means little if that test passed. ``table`` has a row for each test, made on ``n``
+    rows at the level ``alpha``, and ``caveats`` says what limits them.
     """
 
     table: pd.DataFrame
