@@ -14,7 +14,7 @@ from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
 from gdpar.design.labels import rows_phrase
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import require_fit
-from gdpar.inference.importance import FEWEST_DRAWS, WORST_K, smooth_tail
+from gdpar.inference.importance import FEWEST_DRAWS, WORST_K, smooth_tails
 from gdpar.inference.mixing import ess
 from gdpar.parallel import repeat
 from gdpar.results.predictive import Predictive, row_weights
@@ -118,6 +118,6 @@ def psis(log_lik: Array, copies: Array, r_eff: Array, chains: int) -> Array:
         r_eff = np.nan_to_num(ess(relative.reshape(count, chains, -1)) / draws, nan=1.0)
     ordered = np.sort(-log_lik)
     ratios = ordered * copies[:, None]
-    shape = np.array(list(map(smooth_tail, ratios, r_eff)))
+    shape = smooth_tails(ratios, r_eff)
     held_out = log_mean_exp(np.subtract(ratios, ordered, out=ordered)) - log_mean_exp(ratios)
     return np.array([held_out, np.log(relative.mean(axis=1)) + top, shape, r_eff])
