@@ -66,15 +66,19 @@ class Excess:
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """``skews`` hold, at `PROBES` along each scale's axis, the force that the excesses miss."""
+    """The scales act on the predictors by widening or narrowing each other coordinate.
+
+    ``skews`` hold, at `PROBES` along each scale's axis, the force that the excesses miss.
+    """
 
     posterior: Posterior
     excesses: list[Excess]
+    widening: Array  # (dim, scales): the slope of each coordinate's log width in each scale's z
     skews: tuple[Array, ...] = ()
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Dynamics":
-        plain, skews = cls(posterior, _excesses(posterior)), []
+        plain, skews = cls(posterior, _excesses(posterior), _widening(posterior)), []
         for axis in range(posterior.model.n_outer):
             z = np.zeros((posterior.model.dim, len(PROBES)))
             z[axis] = PROBES
@@ -84,7 +88,10 @@ class Dynamics:
         return replace(plain, skews=tuple(skews))
 
     def force(self, z: Array) -> Array:
-        total = np.sum([excess.force(z) for excess in self.excesses], axis=0)
+        scales = slice(self.widening.shape[1])
+        widths = np.exp(self.widening @ z[scales])
+        total = widths * np.sum([excess.force(widths * z) for excess in self.excesses], axis=0)
+        total[scales] += self.widening.T @ (total * z)
         for axis, skew in enumerate(self.skews):
             total[axis] += np.interp(z[axis], PROBES, skew)
         return total
@@ -119,6 +126,19 @@ def is_wide(posterior: Posterior) -> bool:
     cells = sum(predictor.linear.size for predictor in varying)
     dense = posterior.model.dim * sum(len(predictor.linear) for predictor in varying)
     return cells >= FEWEST_CELLS and dense <= MOST_FILL * cells
+
+
+def _widening(posterior: Posterior) -> Array:
+    dim, scales = posterior.model.dim, posterior.model.n_outer
+
+    def log_widths(origin: Array) -> Array:
+        values = posterior.transport(origin[:, None] + NUDGE * np.eye(dim, dim + 1))[0]
+        return np.log(np.linalg.norm(values[:, scales:-1] - values[:, -1:], axis=0))
+
+    slopes, centre = np.zeros((dim, scales)), log_widths(np.zeros(dim))
+    for axis, origin in enumerate(NUDGE * np.eye(scales, dim)):
+        slopes[scales:, axis] = (log_widths(origin) - centre) / NUDGE
+    return slopes
 
 
 def _excesses(posterior: Posterior) -> list[Excess]:
