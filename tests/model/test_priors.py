@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from shapes import QUADRATIC, general_data, problem_of
 
@@ -61,3 +62,13 @@ def test_a_splines_prior_is_no_wider_where_rows_are_few():
     columns = problem_of({"x": x, "y": np.sin(x)}, formula="y ~ bs(x, df=9)").rows.slots[0].a
     spread = np.linalg.norm(columns, axis=1)
     assert spread.max() < 2 * np.median(spread)
+
+
+def test_weights_count_as_rows_in_the_offset_of_a_later_slot():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"o": np.repeat([0.0, 3.0], 20), "w": np.repeat([9, 1], 20)})
+    data["y"] = rng.normal(0, np.exp(data.o))
+    formula = gdpar.gdpar_bf("y ~ 1", "sigma ~ offset(o)")
+    weighted = gdpar.gdpar(formula, data, weights="w", seed=1)
+    repeated = gdpar.gdpar(formula, data.loc[data.index.repeat(data.w)], seed=1)
+    assert weighted.prior.used == repeated.prior.used

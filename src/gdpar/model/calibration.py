@@ -29,7 +29,8 @@ def calibrate(
         start = family.start(y, rows.weights, rows.trials, offset)
         for position, centre in enumerate(start):
             other = rows.slots[len(centres)].offset if position else None
-            centres.append(float(centre - (0.0 if other is None else other.mean())))
+            shift = 0.0 if other is None else np.average(other, weights=rows.weights)
+            centres.append(float(centre - shift))
         spreads += [_spread(family, y, rows.weights, offset)] * len(start)
     anchors = _anchors(anchor, spec, families, centres, prior)
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
@@ -122,8 +123,7 @@ def _anchors(
         return [_declared_mean(prior, families, slot.coordinate, slot.slot) for slot in spec.slots]
     if isinstance(anchor, Real):
         return [checks.number("anchor", anchor)] * len(spec.slots)
-    names = list(dict.fromkeys(slot.slot for slot in spec.slots if slot.modelled))
-    p = len(spec.outcomes)
+    names, p = list(spec.slot_names), len(spec.outcomes)
     if isinstance(anchor, Mapping) and set(anchor) == set(names):
         anchor = [anchor[name] for name in names]
         shapes = [(len(names),), (len(names), p)]
