@@ -99,7 +99,7 @@ class Fit(Displayed):
     @property
     def anchor(self) -> float | dict[str, float]:
         """Where W is zero; a dict by `prediction_names` if there are several predictors."""
-        anchors = [slot.anchor for slot in self.problem.model.slots if slot.spec.modelled]
+        anchors = [slot.anchor for slot in self.problem.model.modelled]
         named = dict(zip(self.prediction_names(), anchors, strict=True))
         return named if len(anchors) > 1 else anchors[0]
 

@@ -45,6 +45,12 @@ class Problem:
     model: Model
     identifiability: IdentifiabilityReport
 
+    def recalibrated(self, rows: Rows, anchor: Any) -> Model:
+        """The model with the default priors and the start that ``rows`` would have given it."""
+        families, prior = self.model.families, self.model.declared
+        learned = calibrate(self.design.spec, families, rows, prior, anchor)
+        return build_model(self.design, families, rows, prior, learned)[0]
+
 
 def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
     """Check the model arguments among those of a call to `gdpar`, and learn from ``data``.

@@ -9,8 +9,9 @@ from shapes import SHAPES, general_data, problem_of
 
 import gdpar
 from gdpar.empirical.control import Control
-from gdpar.empirical.marginal import Marginal, bounded, unbounded
+from gdpar.empirical.marginal import Marginal
 from gdpar.empirical.optimise import ridge_for
+from gdpar.model.blocks import bounded, unbounded
 from gdpar.model.likelihood import Likelihood
 
 

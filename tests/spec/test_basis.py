@@ -44,7 +44,7 @@ THETA = np.array([[0.3, -1.1, 2.2, 0.9, -0.2, 1.4, 0.1], [-3.1, -1.2, -0.5, 0.0,
 
 def weighted_sum(*bases):
     """A program whose density is a weighted sum of the bases, with its value and gradient."""
-    weights = np.random.default_rng(0).normal(size=(sum(b.size(2) for b in bases), 7))
+    weights = np.random.default_rng(0).normal(size=(sum(b.size for b in bases), 7))
     code = Code(parameters=["vector[7] t1;", "vector[7] t2;"])
     code.declare(f"array[{len(weights)}] vector[7]", "w", weights)
     texts = [text for basis in bases for text in basis.stan(["t1", "t2"], 1, code)]
@@ -98,7 +98,7 @@ def test_splines_match_scipy_and_are_constant_outside(degree, knots):
     full = np.pad([-100.0, *sorted(knots), 100.0], degree, mode="edge")
     expected = BSpline.design_matrix(theta.clip(-100, 100).ravel(), full, degree).toarray()
     found = np.array(basis.values([theta], 0))
-    assert found.shape == (basis.size(1), 3, 20)
+    assert found.shape == (basis.size, 3, 20)
     np.testing.assert_allclose(found.reshape(len(found), -1), expected.T[1:], atol=1e-8)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gdpar import GdparInputError
-from gdpar.spec.terms import check_terms, parse_terms, variables
+from gdpar.spec.terms import parse_terms, variables
 
 
 def labels(formula):
@@ -72,7 +72,7 @@ def test_variables():
 )
 def test_refusals(formula, message):
     with pytest.raises(GdparInputError, match=message):
-        check_terms(formula)
+        parse_terms(formula)
 
 
 NAMES = [f"x{i}" for i in range(2000)]
@@ -95,7 +95,7 @@ NAMES = [f"x{i}" for i in range(2000)]
 def test_limits_are_quick(text):
     start = time.process_time()
     with pytest.raises(GdparInputError, match="the limit is"):
-        check_terms(f"~{text}")
+        parse_terms(f"~{text}")
     assert time.process_time() - start < 3
 
 

@@ -11,7 +11,7 @@ from gdpar.arrays import Array
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparInputError
 from gdpar.fit import Fit
-from gdpar.model.labels import Parameter
+from gdpar.model.labels import Parameter, by_label
 
 REFERENCES = ("theta_ref", "mu_theta_ref")
 FEWEST_DRAWS = 100
@@ -82,9 +82,8 @@ def chosen(fit: Fit, wanted: Callable[[Parameter], bool]) -> list[str]:
 
 def draws_of(fit: Fit, labels: list[str]) -> Array:
     """(labels, draws)."""
-    rows = [row for parameter in fit.posterior.parameters for row in parameter.draws]
-    picked = [rows[at] for at in fit.posterior.labels.get_indexer(pd.Index(labels))]
-    return np.reshape(picked, (len(labels), fit.posterior.values.shape[1]))
+    rows = by_label(fit.posterior.parameters)
+    return np.reshape([rows[label] for label in labels], (-1, fit.posterior.values.shape[1]))
 
 
 def effective(fit: Fit, labels: list[str]) -> Array:

@@ -20,9 +20,7 @@ from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.inference.settings import TREE_DEPTH, Settings
 from gdpar.model.blocks import Block
-from gdpar.model.build import build_model
-from gdpar.model.calibration import calibrate
-from gdpar.model.labels import Parameter, parameters
+from gdpar.model.labels import Parameter, by_label, parameters
 from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.results.prediction import replicates
@@ -60,12 +58,8 @@ class ModelStudy:
     def labels(self) -> list[str]:
         return list(self._labelled(self.problem.model.start[:, None]))
 
-    def _parameters(self, values: Array) -> list[Parameter]:
-        return parameters(self.problem.model, self.problem.design, values)
-
     def _labelled(self, values: Array, keep: Callable[[Parameter], Any] = bool) -> dict[str, Array]:
-        chosen = filter(keep, self._parameters(values))
-        return {name: row for p in chosen for name, row in zip(p.labels, p.draws, strict=True)}
+        return by_label(filter(keep, parameters(self.problem.model, self.problem.design, values)))
 
     def _predictive(self, values: Array, rows: Rows) -> Predictive:
         return Predictive.at(self.problem.model, self.problem.design, rows, values, 0)
@@ -126,7 +120,7 @@ class ModelStudy:
         raise GdparNumericalError("The generator's parameters lie outside the model's range.")
 
     def fit(self, data: dict[str, Any], seed: int, doublings: int) -> Sampled:
-        model, design, rows = self.problem.model, self.problem.design, self._rows(data)
+        model, rows = self.problem.model, self._rows(data)
         for family, y in zip(model.families, data.values(), strict=True):
             if fault := family.support_problem(y, rows.trials):
                 raise GdparNumericalError(fault)
@@ -135,8 +129,7 @@ class ModelStudy:
             if np.isin(y, EDGES).any():
                 raise GdparNumericalError("A simulated outcome rounds to the edge of its support.")
         # The search starts where a fit of these data would start it.
-        learned = calibrate(design.spec, model.families, rows, model.declared, self.anchor)
-        start = build_model(design, model.families, rows, model.declared, learned)[0].start
+        start = self.problem.recalibrated(rows, self.anchor).start
         problem = replace(self.problem, rows=rows, model=replace(model, start=start))
         settings = replace(self.settings, draws=self.settings.draws << doublings)
         draws, _ = redraw(settings, problem, np.random.default_rng(seed))

@@ -10,7 +10,6 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.causal.covariates import clean, is_labelled
 from gdpar.causal.overlap import overlap
-from gdpar.dependence.plots import dots
 from gdpar.errors import GdparInputError
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, COLOURS, GREY, RED, plain
@@ -50,7 +49,9 @@ def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> A
                 faint = float(np.clip(250 / n, 0.03, 0.6))
                 lines = panel.vlines(x[chosen], *ends[chosen, j].T, color=colour, alpha=faint)
                 lines.set(linewidth=1, rasterized=n > 5000)
-                points = panel.scatter(x[chosen], means[chosen, j], color=colour, **dots(4 * n))
+                points = panel.scatter(
+                    x[chosen], means[chosen, j], color=colour, **canvas.dots(4 * n)
+                )
                 points.set_zorder(3)
                 entries.append((panel.plot([], [], "o", color=colour)[0], label))
         if levels:
@@ -122,7 +123,7 @@ def agreement(comparison: Comparison, *, ax: Any = None) -> Any:
     axes = canvas.panels(ax, len(fitted), (3.8, 3.8))
     for panel, (label, found) in zip(axes, fitted.items(), strict=True):
         panel.axline((own.mean(), own.mean()), slope=1, color=GREY, linewidth=0.8)
-        panel.scatter(own, found.cate_mean, color=BLUE, alpha=0.5, **dots(2 * len(own)))
+        panel.scatter(own, found.cate_mean, color=BLUE, alpha=0.5, **canvas.dots(2 * len(own)))
         panel.set(xlabel="Effect: bridge", ylabel=f"Effect: {plain(label)}")
         panel.set_title(f"RMSE {rmse[label]:.3g}", fontsize="medium")
     return canvas.returned(axes)

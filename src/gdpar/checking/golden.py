@@ -106,12 +106,8 @@ def gdpar_golden_compare(
 
 
 def _floors(given: Any) -> dict[str, float]:
-    if not isinstance(given, Mapping | None):
-        checks.reject("sanity_floor", given, "a dict such as {'rhat_max': 1.1}")
-    return SANITY_FLOOR | {
-        checks.choice("sanity_floor's key", name, SANITY_FLOOR): checks.number(name, value)
-        for name, value in (given or {}).items()
-    }
+    floors = checks.known_keys("sanity_floor", given, SANITY_FLOOR)
+    return SANITY_FLOOR | {name: checks.number(name, value) for name, value in floors.items()}
 
 
 def _text(value: Any) -> str:

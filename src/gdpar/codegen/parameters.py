@@ -159,7 +159,8 @@ def _bounded(stage: Stage, value: str, code: Code) -> str:
         for side, bound in (("lower", low), ("upper", high))
     )
     if lower and upper:
-        code.model.append(f"target += logistic_lpdf({name}_free | 0, 1);  // Jacobian")
+        jacobian = f"logistic_lpdf({name}_free | 0, 1) + log({upper} - {lower})"
+        code.model.append(f"target += {jacobian};  // Jacobian")
         return f"{lower} + ({upper} - {lower}) * inv_logit({name}_free)"
     code.model.append(f"target += {name}_free;  // Jacobian")
     return f"{lower} + exp({name}_free)" if lower else f"{upper} - exp({name}_free)"

@@ -1,5 +1,7 @@
 """The Stan program of a posterior. Sizes and numbers are data, so a compiled program is reused."""
 
+from functools import reduce
+
 import numpy as np
 
 from gdpar.backends.base import Program
@@ -67,9 +69,7 @@ def _predictor(predictor: Predictor, size: str, group: str, code: Code) -> site.
     names = [block.name for block in linear if block]
     if not names:
         return site.Predictor(intercept, constant=False)
-    coefficients = names[0]
-    for name in names[1:]:
-        coefficients = f"append_row({coefficients}, {name})"
+    coefficients = reduce("append_row({}, {})".format, names)
     design = matrix("Z", rows.a if slot.anchors else predictor.linear[:, :-1])
     expression = f"{intercept} + {design} * {coefficients}"
     return site.Predictor(expression, False, (design, intercept, coefficients))

@@ -18,9 +18,7 @@ from gdpar.fitting import DEFAULTS
 from gdpar.inference.callback import Callback, Draw, Reader
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
-from gdpar.model.build import build_model
-from gdpar.model.calibration import calibrate
-from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
+from gdpar.problem import MODEL_ARGUMENTS, prepare
 from gdpar.spec.fields import unsupported
 from gdpar.spec.prior import Prior
 from gdpar.threads import single_blas_thread
@@ -286,7 +284,9 @@ def gdpar_sampler(
         inputs = Inputs(problem, problem.rows, problem.design.data, {})
         if offset is not None:
             inputs = inputs.with_offset(offset, 0)
-            inputs = replace(inputs, problem=_recalibrated(inputs, call["anchor"]))
+            # The default priors are those of a model with this offset in its formula.
+            shifted = problem.recalibrated(inputs.installed(), call["anchor"])
+            inputs = replace(inputs, problem=replace(problem, model=shifted))
         if weights is not None:
             inputs = inputs.with_weights(weights)
         if sigma is not None:
@@ -297,11 +297,3 @@ def gdpar_sampler(
         names = live_predictors if many else [live_predictors]
         live = [checks.choice("live_predictors", name, column_names(problem)) for name in names]
         return Sampler(inputs, tuple(live), generator)
-
-
-def _recalibrated(inputs: Inputs, anchor: Any) -> Problem:
-    """The default priors of a model that has the installed offset in its formula."""
-    design, model, rows = inputs.problem.design, inputs.problem.model, inputs.installed()
-    learned = calibrate(design.spec, model.families, rows, model.declared, anchor)
-    model, _ = build_model(design, model.families, rows, model.declared, learned)
-    return replace(inputs.problem, model=model)

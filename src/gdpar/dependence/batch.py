@@ -15,7 +15,7 @@ from scipy import sparse
 from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.inference.curvature import Expansion
-from gdpar.inference.quadratic import fixed_prior_derivatives
+from gdpar.inference.quadratic import prior_derivatives
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.model import Model
 from gdpar.model.predictor import Jacobian, Predictor
@@ -110,11 +110,7 @@ class Batch:
     def _prior_gradient(self, values: Array) -> Array:
         model, gradient = self.model, np.zeros_like(values)
         for block in self.moving:
-            if block.scale is None:
-                slope = fixed_prior_derivatives(model, block, values)[0]
-            else:
-                precision = np.exp(-2 * self.mode[block.scale.start])
-                slope = precision * (model.prior_mean(block, values) - values[block.span])
+            slope = prior_derivatives(model, block, values)[0]
             gradient[block.span] += slope
             if block.role == "anchors":
                 gradient[model.owner[block].mean_span] -= model.group_means.T @ slope

@@ -14,6 +14,7 @@ from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
+from gdpar.results.residuals import TYPES
 
 RESIDUAL_CELLS = 20_000_000  # rows × draws; with more rows the posterior is narrow, so fewer do
 LEAST_DRAWS = 100
@@ -44,7 +45,7 @@ class Source:
 
     def residuals(self, type: str, coord: Any, seed: Seed) -> Array:
         draws = max(LEAST_DRAWS, RESIDUAL_CELLS // len(self.table))
-        checks.choice("residual_type", type, ("quantile", "response", "pearson", "deviance"))
+        checks.choice("residual_type", type, TYPES)
         found = self.fit.residuals(type, coordinate(self.fit, coord) + 1, seed, ndraws=draws)
         return found.to_numpy()[self.used]
 

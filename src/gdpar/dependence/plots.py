@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtri
@@ -41,11 +41,6 @@ def autocorrelation(result: DependenceDiagnostic, *, ax: Axes | None = None) -> 
     return ax
 
 
-def dots(count: int) -> dict[str, Any]:
-    """Scatter settings that stay legible from tens of points to a million."""
-    return {"s": float(np.clip(2e4 / count, 0.5, 30)), "linewidths": 0, "rasterized": count > 5000}
-
-
 def moran_scatter(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None) -> Axes:
     """Each residual against the mean of its neighbours'. The line's slope is Moran's I.
 
@@ -54,7 +49,7 @@ def moran_scatter(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None
     ax, own, around = canvas.panel(ax), result.points["residual"], result.points["neighbours"]
     ax.axhline(own.mean(), color=GREY, linewidth=0.8, zorder=0)
     ax.axvline(own.mean(), color=GREY, linewidth=0.8, zorder=0)
-    ax.scatter(own, around, color=BLUE, alpha=0.5, **dots(len(own)))
+    ax.scatter(own, around, color=BLUE, alpha=0.5, **canvas.dots(len(own)))
     line = ax.axline((own.mean(), around.mean()), slope=result.morans_i, color=RED)
     ax.set(xlabel=f"{result.residual_type.capitalize()} residual", ylabel="Mean of the neighbours")
     canvas.legend(ax, [(line, f"Moran's I = {result.morans_i:.3f} (p = {result.p_value:.2g})")])
@@ -71,7 +66,7 @@ def residual_map(result: SpatialDependenceDiagnostic, *, ax: Axes | None = None)
         raise GdparInputError("A map needs coordinates. Give the diagnostic `coords` beside `W`.")
     ax, limit = canvas.panel(ax, 5.0), np.quantile(points["residual"].abs(), 0.99)
     colours = {"c": points["residual"], "cmap": "coolwarm", "vmin": -limit, "vmax": limit}
-    drawn = ax.scatter(points["x"], points["y"], **colours, **dots(len(points)))
+    drawn = ax.scatter(points["x"], points["y"], **colours, **canvas.dots(len(points)))
     ax.set_aspect("equal", adjustable="datalim")
     ax.set(xlabel="First coordinate", ylabel="Second coordinate")
     label = f"{result.residual_type.capitalize()} residual"

@@ -53,7 +53,7 @@ def _trial_references(anchor: float, size: int, basis: WBasis | None, coordinate
         return anchor + shares * (anchor if abs(anchor) > 1 else -1 if anchor < 0 else 1)
     given = [basis.boundary_knots[0], *(basis.knots or ()), basis.boundary_knots[1]]
     # The Greville points: each function is largest near one of them.
-    degree, count = basis.degree or 1, basis.size(1) + 1
+    degree, count = basis.degree or 1, basis.size + 1
     knots = np.interp(np.linspace(0, 1, count - degree + 1), np.linspace(0, 1, len(given)), given)
     peaks = np.convolve(np.pad(knots, degree - 1, mode="edge"), np.ones(degree) / degree, "valid")
     return np.interp(shares, np.linspace(0, 1, count), peaks)
@@ -120,7 +120,7 @@ class Check:
         slot = self.spec.slots[i]
         if slot.basis is None:
             return []
-        size = slot.basis.size(self.p)
+        size = slot.basis.size
         remedy = "Use fewer covariates or basis functions."
         limits.check_limit(size * len(x.labels), limits.DESIGN_COLUMNS, "W", "coefficients", remedy)
         anchors = [self.anchors[i]] * self.p
@@ -222,7 +222,7 @@ class Check:
         failed = [
             f"in {name}, {test.culprits()}" for name, test in tests.items() if not test.passed
         ]
-        sizes = [slot.basis.size(self.p) for slot in self.spec.slots if slot.basis]
+        sizes = [slot.basis.size for slot in self.spec.slots if slot.basis]
         if not failed:
             shape = " One reference shows one slope per covariate; the shape of W needs groups."
             unseen = self.groups < 2 and max(sizes, default=0) > 1

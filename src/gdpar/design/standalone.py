@@ -25,8 +25,7 @@ from gdpar.errors import (
 from gdpar.families.resolve import resolve_families
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.model import ModelSpec, SlotSpec
-from gdpar.spec.tree import column
-from gdpar.spec.wrappers import one_sided
+from gdpar.spec.wrappers import one_sided, sum_of
 
 
 def _family_check(family: Any, p: int, rigor: str) -> FamilyCheck:
@@ -48,7 +47,7 @@ def _as_model(amm: Any, formula_rhs: Any) -> ModelSpec:
         checks.reject("amm", amm, "a specification made by amm_spec()")
     x = one_sided("formula_rhs", formula_rhs)
     if amm.x_vars:
-        x = "~" + " + ".join(column(name).text for name in amm.x_vars)
+        x = f"~{sum_of(amm.x_vars)}"
     if amm.W and x is None:
         raise GdparInputError('W has no covariates. Give `amm` x_vars, or pass formula_rhs="~ x".')
     slots = tuple(

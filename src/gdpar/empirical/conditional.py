@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.empirical.marginal import Marginal, bounded, unbounded
+from gdpar.empirical.marginal import Marginal
 from gdpar.empirical.optimise import Peak
-from gdpar.model.blocks import Block
+from gdpar.inference.transport import pooled_variance
+from gdpar.model.blocks import Block, bounded, unbounded
 from gdpar.model.model import Model
 from gdpar.model.priors import FixedPrior
 from gdpar.spec.distributions import Distribution
@@ -80,9 +81,6 @@ def _widening(model: Model, block: Block, peak: Peak, values: Array) -> Array | 
     if slot.anchors is None or slot.anchors.scale is None:
         return np.sqrt(noise)
     q, scale = model.grouped.index(slot), slot.anchors.scale.start
-    curvature, between = (
-        np.maximum(peak.state.local.data.local[:, q, q], 0),
-        np.exp(2 * point[scale]),
-    )
-    total = 1 / max(np.mean(curvature / (1 + curvature * between)), 1e-9 / between)
-    return np.sqrt(((total - between) * noise + np.exp(2 * values[scale])) / total)
+    between = np.exp(2 * point[scale])
+    within = pooled_variance(np.maximum(peak.state.local.data.local[:, q, q], 0), between)
+    return np.sqrt((within * noise + np.exp(2 * values[scale])) / (within + between))

@@ -55,7 +55,7 @@ def estimate(
     error = marginal.error(peak.state, control.laplace_draws, generator)
     table = _table(problem, peak)
 
-    references = [slot.reference for slot in model.slots if slot.spec.modelled]
+    references = [slot.reference for slot in model.modelled]
     at, labels = [block.start for block in references], [block.label for block in references]
     own = table.loc[labels]
     given = pinned(replace(model, start=peak.state.point), own["estimate"], own["se"])

@@ -20,7 +20,6 @@ from gdpar.empirical.marginal import has_prior
 from gdpar.fit import Fit
 from gdpar.inference.convergence import Diagnostics
 from gdpar.inference.settings import Settings
-from gdpar.model.blocks import Slot
 from gdpar.results.coefficients import Coefficients
 from gdpar.results.refit import Refitter
 from gdpar.spec.prior import Prior
@@ -82,7 +81,7 @@ class EBFit(Fit):
     @property
     def theta_ref_kp_cov_per_slot(self) -> dict[str, pd.DataFrame]:
         """For each slot, the part of ``theta_ref_cov`` that is between its coordinates."""
-        names = np.array([slot.spec.slot for slot in self._modelled])
+        names = np.array([slot.spec.slot for slot in self.problem.model.modelled])
         return {k: self.theta_ref_cov.loc[names == k, names == k] for k in self.slot_names}
 
     @property
@@ -91,14 +90,10 @@ class EBFit(Fit):
         constant = self.theta_ref_cov * (R_CONSTANT if self.correction_applied else np.nan)
         return constant if len(constant) > 1 else float(constant.to_numpy()[0, 0])
 
-    @property
-    def _modelled(self) -> list[Slot]:
-        return [slot for slot in self.problem.model.slots if slot.spec.modelled]
-
     def _by_slot(self, values: pd.Series) -> Array:
-        rows = values.to_numpy().reshape(len(self._modelled), -1)
+        rows = values.to_numpy().reshape(len(self.problem.model.modelled), -1)
         table = np.full((rows.shape[1], len(self.slot_names), self.p), np.nan)
-        for slot, row in zip(self._modelled, rows, strict=True):
+        for slot, row in zip(self.problem.model.modelled, rows, strict=True):
             table[:, self.slot_names.index(slot.spec.slot), slot.spec.coordinate] = row
         return table
 

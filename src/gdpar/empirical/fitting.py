@@ -75,7 +75,7 @@ def gdpar_eb(
         ]
     for condition in conditions:
         warn(condition)
-    labels = [slot.reference.label for slot in model.slots if slot.spec.modelled]
+    labels = [slot.reference.label for slot in model.modelled]
     conditional = found.conditional.run.values
     return EBFit(
         call,

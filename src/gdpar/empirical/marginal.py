@@ -11,14 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, log_expit, logit, logsumexp
+from scipy.special import logsumexp
 
 from gdpar.arrays import Array
+from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.inference.newton import Local, Newton
 from gdpar.inference.quadratic import Factor, Quadratic
-from gdpar.model.blocks import Block
+from gdpar.model.blocks import Block, bounded, unbounded
 from gdpar.model.likelihood import Likelihood
-from gdpar.model.model import HALF_LOG_2PI, Model
+from gdpar.model.model import Model
 
 TOLERANCE = 1e-14  # the determinant is differenced, and any error in û enters it directly
 BATCH_VALUES = 1 << 20
@@ -35,29 +36,6 @@ def has_prior(model: Model, block: Block) -> bool:
         declared.written(name) and declared.distribution(name) == block.prior.distribution
         for name in (kind, "theta_ref")
     )
-
-
-def unbounded(block: Block, value: Array) -> Array:
-    """A scalar on a scale where the bounds of its prior are at infinity."""
-    assert block.prior is not None
-    low, high = block.prior.bounds
-    if np.isfinite(high - low):
-        return logit((value - low) / (high - low))
-    if np.isfinite(low) or np.isfinite(high):
-        return np.log(np.minimum(value - low, high - value))
-    return value
-
-
-def bounded(block: Block, free: Array) -> tuple[Array, Array | float]:
-    """The inverse of `unbounded`, and its log Jacobian."""
-    assert block.prior is not None
-    low, high = block.prior.bounds
-    if np.isfinite(high - low):
-        jacobian = np.log(high - low) + log_expit(free) + log_expit(-free)
-        return low + (high - low) * expit(free), jacobian
-    if np.isfinite(low) or np.isfinite(high):
-        return (low + np.exp(free) if np.isfinite(low) else high - np.exp(free)), free
-    return free, 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +90,7 @@ class Marginal:
                     log_prior += float(self.model.block_log_prior(block, point) + jacobian)
             local = self.inner.maximise(point, tolerance)
         size = self.model.dim - len(self.blocks)
-        marginal = local.value - local.factor.log_det / 2 + size * HALF_LOG_2PI
+        marginal = local.value - local.factor.log_det / 2 + size * LOG_ROOT_2PI
         return State(free, local, marginal, marginal + log_prior)
 
     def error(self, state: State, draws: int, generator: np.random.Generator) -> float:

@@ -12,7 +12,7 @@ from gdpar.arrays import Array
 from gdpar.design.design import Design
 from gdpar.design.rows import Rows
 from gdpar.inference.sampling import Draws
-from gdpar.model.labels import parameters
+from gdpar.model.labels import by_label, parameters
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 
@@ -32,8 +32,7 @@ class Reader:
 
     def params(self, values: Array) -> dict[str, Array]:
         """For ``values`` (dim, draws), the draws of each label."""
-        found = parameters(self.model, self.design, values)
-        return {label: row for p in found for label, row in zip(p.labels, p.draws, strict=True)}
+        return by_label(parameters(self.model, self.design, values))
 
     def eta(self, point: Array, offsets: Mapping[int, Array] | None = None) -> Array:
         """(rows,), or (rows, slots) if several are modelled."""

@@ -12,7 +12,7 @@ from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.curvature import blurred_log_likelihood
 from gdpar.inference.newton import Local, Newton
-from gdpar.inference.quadratic import Factor, Quadratic, fixed_prior_derivatives
+from gdpar.inference.quadratic import Factor, Quadratic, prior_derivatives
 from gdpar.model.blocks import Block, Slot
 from gdpar.model.model import Model
 
@@ -166,7 +166,7 @@ def _vagueness(model: Model, local: Local, later: dict[Slot, Array]) -> dict[str
             found[slot.prefix[:-1]] = float(np.sqrt(np.mean(sd**2)))
         else:
             at = slot.reference.start
-            _, prior = fixed_prior_derivatives(model, slot.reference, local.point)
+            _, prior = prior_derivatives(model, slot.reference, local.point)
             alone = 1 / (local.data.shared[at, at] + prior[0])
             shared = np.square(local.factor.root[at]).sum() - alone
             found[slot.prefix[:-1]] = float(np.sqrt(max(shared, 0)))

@@ -39,13 +39,7 @@ class Quadratic:
     def add_prior(self, model: Model, block: Block, point: Array) -> None:
         """Add a block's prior, with its scale held at its value in ``point``."""
         own = np.arange(block.start, block.span.stop)
-        if block.scale is None:
-            slope, curvature = fixed_prior_derivatives(model, block, point)
-            self.gradient[own] += slope
-            self.shared[own, own] += curvature
-            return
-        precision = np.exp(-2 * point[block.scale.start])
-        slope = precision * (model.prior_mean(block, point) - point[own])
+        slope, precision = prior_derivatives(model, block, point)
         self.gradient[own] += slope
         if block.role != "anchors":
             self.shared[own, own] += precision
@@ -58,11 +52,14 @@ class Quadratic:
         self.local[:, q, q] += precision
 
 
-def fixed_prior_derivatives(model: Model, block: Block, point: Array) -> tuple[Array, Array]:
-    """Slope and curvature of a fixed prior, with a barrier at any bound of its support.
+def prior_derivatives(model: Model, block: Block, point: Array) -> tuple[Array, Array]:
+    """Slope and curvature of a block's prior in its own values, with a barrier at any bound.
 
     The barrier is the Jacobian of the sampler's transform. The curvature is kept positive.
     """
+    if block.scale:
+        precision = np.exp(-2 * point[block.scale.start])
+        return precision * (model.prior_mean(block, point) - point[block.span]), precision
     assert block.prior is not None
     value, unit = point[block.span], model.owner[block].unit
     low, high = block.prior.bounds

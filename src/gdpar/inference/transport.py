@@ -13,12 +13,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
 
 from gdpar.arrays import Array
 from gdpar.inference.centre import Centre
-from gdpar.inference.quadratic import Quadratic, fixed_prior_derivatives
-from gdpar.model.blocks import Block
+from gdpar.inference.quadratic import Quadratic, prior_derivatives
+from gdpar.model.blocks import Block, bounded, unbounded
 from gdpar.model.model import Model
 
 
@@ -45,10 +44,8 @@ class Stage:
         assert self.block.prior is not None
         (low, high), centre = self.block.prior.bounds, float(self.centre[0])
         slope = 1 / (centre - low) + 1 / (high - centre)
-        if np.isfinite(high - low):
-            return float(logit((centre - low) / (high - low))) - slope * centre, slope
         slope = slope if np.isfinite(low) else -slope
-        return float(np.log(min(centre - low, high - centre))) - slope * centre, slope
+        return float(unbounded(self.block, self.centre)[0]) - slope * centre, slope
 
     @property
     def is_bounded(self) -> bool:
@@ -81,7 +78,8 @@ class Transport:
                 value, precision = self._partial(stage, own, values)
                 log_jacobian -= np.log(precision).sum(axis=0) / 2
             if stage.is_bounded:
-                value, change = _bounded(stage, value[0])
+                intercept, slope = stage.squash
+                value, change = bounded(block, intercept + slope * value[0])
                 log_jacobian += change
             values[block.span] = value
         return values, log_jacobian
@@ -90,10 +88,10 @@ class Transport:
         """The z that give ``values`` (dim, draws)."""
         z = np.zeros_like(values)
         for stage in self.stages:
-            block = stage.block
-            value = (
-                _unbounded(stage, values[block.span]) if stage.is_bounded else values[block.span]
-            )
+            block, value = stage.block, values[stage.block.span]
+            if stage.is_bounded:
+                intercept, slope = stage.squash
+                value = (unbounded(block, value) - intercept) / slope
             if stage.form == "affine":
                 z[block.span] = (value - stage.centre[:, None]) / stage.spread
             elif stage.form == "partial":
@@ -159,23 +157,6 @@ class Transport:
         return z
 
 
-def _bounded(stage: Stage, value: Array) -> tuple[Array, Array]:
-    assert stage.block.prior is not None
-    (low, high), (intercept, slope) = stage.block.prior.bounds, stage.squash
-    free = intercept + slope * value
-    if np.isfinite(high - low):
-        return low + (high - low) * expit(free), log_expit(free) + log_expit(-free)
-    return (low + np.exp(free) if np.isfinite(low) else high - np.exp(free)), free
-
-
-def _unbounded(stage: Stage, value: Array) -> Array:
-    assert stage.block.prior is not None
-    (low, high), (intercept, slope) = stage.block.prior.bounds, stage.squash
-    if np.isfinite(high - low):
-        return (logit((value - low) / (high - low)) - intercept) / slope
-    return (np.log(value - low if np.isfinite(low) else high - value) - intercept) / slope
-
-
 def build_transport(model: Model, centre: Centre) -> Transport:
     """From the last block to the first: note its terms, then integrate it out under its prior."""
     rest, point = centre.data.copy(), centre.point
@@ -231,7 +212,7 @@ def shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> S
         cross,
     )
     if block.scale is None:
-        slope, precision = fixed_prior_derivatives(model, block, point)
+        slope, precision = prior_derivatives(model, block, point)
         pull = (slope + precision[0] * point[own]) @ basis
         stage = replace(stage, prior_precision=float(precision[0]), prior_pull=pull)
 
@@ -243,8 +224,13 @@ def shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> S
 
 
 def pooling(anchors: Stage, point: Array) -> tuple[Block, float]:
-    """The one sampling variance that, in every group, gives the anchors' mean its precision."""
+    """The anchors' scale, and their `pooled_variance`."""
     assert anchors.block.scale is not None and anchors.curvature is not None
-    variance = np.exp(2 * point[anchors.block.scale.start])
-    precision = np.mean(anchors.curvature / (1 + anchors.curvature * variance))
-    return anchors.block.scale, max(1 / max(precision, 1e-9 / variance) - variance, 0.0)
+    between = np.exp(2 * point[anchors.block.scale.start])
+    return anchors.block.scale, pooled_variance(anchors.curvature, between)
+
+
+def pooled_variance(curvature: Array, between: float) -> float:
+    """The one sampling variance that, in every group, gives the groups' mean its precision."""
+    precision = float(np.mean(curvature / (1 + curvature * between)))
+    return max(1 / max(precision, 1e-9 / between) - between, 0.0)

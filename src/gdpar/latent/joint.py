@@ -14,12 +14,12 @@ from scipy import sparse
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparNumericalError
+from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.inference.curvature import Expansion, blurred_log_likelihood, row_slopes
-from gdpar.inference.quadratic import fixed_prior_derivatives
+from gdpar.inference.quadratic import prior_derivatives
 from gdpar.latent.sparse import Entries, Factor, elimination_order
 from gdpar.model.blocks import Block
 from gdpar.model.likelihood import Likelihood
-from gdpar.model.model import HALF_LOG_2PI
 from gdpar.model.predictor import Predictor
 
 NEWTON_STEPS = 100
@@ -181,11 +181,7 @@ class Joint:
                 gradient[own] += precision.times(mean - point[own])
                 cells.append(precision.shifted(block.start))
                 continue
-            if block.scale is None:
-                slope, curvature = fixed_prior_derivatives(self.model, block, point)
-            else:
-                curvature = np.exp(-2 * point[block.scale.start])
-                slope = curvature * (self.model.prior_mean(block, point) - point[own])
+            slope, curvature = prior_derivatives(self.model, block, point)
             gradient[own] += slope
             cells.append(Entries.diagonal(own, curvature))
             if block.role == "anchors":
@@ -245,7 +241,7 @@ class Joint:
         """Laplace's log density of the outer values and the data."""
         rank = self.is_inner.sum() - (0 if self.constraints is None else len(self.constraints))
         peak = found.data.value + self._log_prior(found.data.point) + found.decrement / 2
-        return peak - found.factor.log_det / 2 + rank * HALF_LOG_2PI
+        return peak - found.factor.log_det / 2 + rank * LOG_ROOT_2PI
 
     def row_sds(self, found: Gaussian, deviations: Array) -> list[dict[int, Array]]:
         """For each outcome, by slot, the spread of each row's eta over ``deviations``."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
+from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.latent.custom import Tgmrf
 from gdpar.latent.sparse import Entries
 from gdpar.latent.structures import Structure
 from gdpar.model.blocks import Block
-from gdpar.model.model import HALF_LOG_2PI
 
 SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
 
@@ -52,7 +52,7 @@ class Weighted:
 
     def log_density(self, own: Array, values: Array) -> Array:
         structure, weights = self.structure, self.weights(values)
-        total = structure.log_det - 2 * HALF_LOG_2PI * structure.rank
+        total = structure.log_det - 2 * LOG_ROOT_2PI * structure.rank
         for term, weight in zip(structure.terms, weights, strict=True):
             total = total - weight * (term.values @ (own[term.rows] * own[term.columns]))
         if self.form == "ar1":
@@ -112,7 +112,7 @@ class Written:
         except np.linalg.LinAlgError:
             return np.array(-np.inf)
         gap, rank = own - mean, len(own) - len(() if self.constraints is None else self.constraints)
-        return (log_det - gap @ precision.times(gap)) / 2 - rank * HALF_LOG_2PI
+        return (log_det - gap @ precision.times(gap)) / 2 - rank * LOG_ROOT_2PI
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         draws = []

@@ -14,7 +14,7 @@ from gdpar.arrays import Array
 from gdpar.inference.centre import Centre
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.quadratic import Quadratic
-from gdpar.inference.transport import Stage, Transport, pooling, shared_stage
+from gdpar.inference.transport import Stage, Transport, pooled_variance, pooling, shared_stage
 from gdpar.latent.joint import Gaussian, Joint, unusable
 from gdpar.latent.laws import Weighted
 from gdpar.latent.outer import BLUR_DRAWS, Marginal, Peak, find_peak, first_marginal, near_mean
@@ -218,7 +218,6 @@ def _rotated_stage(joint: Joint, block: Block, rest: Quadratic, point: Array, da
         field = next(field for field in joint.model.fields if block in field.parts)
         later, seen = field.parts[1].law, np.maximum(data.diagonal()[own], 1e-12)
         assert isinstance(later, Weighted)
-        variance = 1 / later.weights(point)[0]
-        blurring = later, max(float(1 / np.mean(seen / (1 + seen * variance)) - variance), 0.0)
+        blurring = later, pooled_variance(seen, 1 / later.weights(point)[0])
     parts = (point[own], 1.0, basis, curvature, score, cross)
     return FieldStage(block, "field", *parts, diagonals=diagonals, blurring=blurring)

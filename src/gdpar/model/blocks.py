@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
+from scipy.special import expit, log_expit, logit
 
 from gdpar.arrays import Array
 from gdpar.design.networks import Network
@@ -105,3 +106,26 @@ class Slot:
     @property
     def is_linear(self) -> bool:
         return self.anchors is None or (self.b is None and self.W is None)
+
+
+def unbounded(block: Block, value: Array) -> Array:
+    """A scalar on a scale where the bounds of its prior are at infinity."""
+    assert block.prior is not None
+    low, high = block.prior.bounds
+    if np.isfinite(high - low):
+        return logit((value - low) / (high - low))
+    if np.isfinite(low) or np.isfinite(high):
+        return np.log(np.minimum(value - low, high - value))
+    return value
+
+
+def bounded(block: Block, free: Array) -> tuple[Array, Array | float]:
+    """The inverse of `unbounded`, and its log Jacobian."""
+    assert block.prior is not None
+    low, high = block.prior.bounds
+    if np.isfinite(high - low):
+        jacobian = np.log(high - low) + log_expit(free) + log_expit(-free)
+        return low + (high - low) * expit(free), jacobian
+    if np.isfinite(low) or np.isfinite(high):
+        return (low + np.exp(free) if np.isfinite(low) else high - np.exp(free)), free
+    return free, 0.0

@@ -136,7 +136,7 @@ class _Builder:
     def _sizes(self, i: int) -> dict[Role, int]:
         """The blocks of a slot that have a learned scale."""
         spec, rows = self.specs[i], self.rows.slots[i]
-        functions = spec.basis.size(len(self.families)) if spec.basis and self.groups else 1
+        functions = spec.basis.size if spec.basis and self.groups else 1
         sizes: dict[Role, int] = {
             "a": rows.a.shape[1],
             "b": rows.b.shape[1],

@@ -1,7 +1,7 @@
 """The parameters as users see them: labelled, and in the units of the data."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -54,6 +54,11 @@ def parameters(model: Model, design: Design, values: Array) -> list[Parameter]:
     """Every reported parameter of draws ``values`` (dim, draws), slot by slot."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return [found for i in range(len(model.slots)) for found in _of(model, design, values, i)]
+
+
+def by_label(found: Iterable[Parameter]) -> dict[str, Array]:
+    """The draws of each label."""
+    return {label: row for p in found for label, row in zip(p.labels, p.draws, strict=True)}
 
 
 def check_labels(model: Model, design: Design) -> None:

@@ -10,14 +10,13 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.families.base import Family
+from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.model.blocks import Block, Slot
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 
 if TYPE_CHECKING:
     from gdpar.latent.fields import Field
-
-HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +44,11 @@ class Model:
     @property
     def n_groups(self) -> int:
         return len(self.group_means)
+
+    @cached_property
+    def modelled(self) -> tuple[Slot, ...]:
+        """The slots that are not constants."""
+        return tuple(slot for slot in self.slots if slot.spec.modelled)
 
     @cached_property
     def grouped(self) -> tuple[Slot, ...]:
@@ -101,7 +105,7 @@ class Model:
         log_scale = values[block.scale.start]
         gap = values[block.span] - self.prior_mean(block, values)
         squares = np.einsum("i...,i...->...", gap, gap)
-        return -0.5 * squares * np.exp(-2 * log_scale) - block.size * (log_scale + HALF_LOG_2PI)
+        return -0.5 * squares * np.exp(-2 * log_scale) - block.size * (log_scale + LOG_ROOT_2PI)
 
     def log_prior(self, values: Array) -> Array:
         return np.sum([self.block_log_prior(block, values) for block in self.blocks], axis=0)

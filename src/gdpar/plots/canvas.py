@@ -132,6 +132,11 @@ def forest(ax: Any, labels: Sequence[str], ends: Array) -> Axes:
     return ax
 
 
+def dots(count: int) -> dict[str, Any]:
+    """Scatter settings that stay legible from tens of points to a million."""
+    return {"s": float(np.clip(2e4 / count, 0.5, 30)), "linewidths": 0, "rasterized": count > 5000}
+
+
 def spaced(count: int, most: int) -> Array:
     """At most ``most`` evenly spaced positions among ``count``, the first and last included."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)

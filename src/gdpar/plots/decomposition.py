@@ -13,7 +13,8 @@ from gdpar.design.intake import as_table
 from gdpar.errors import GdparUnseenGroupWarning
 from gdpar.plots import canvas
 from gdpar.plots.canvas import COLOURS, GREY, INK, plain
-from gdpar.plots.parameters import link_note, slot_named
+from gdpar.plots.parameters import link_note
+from gdpar.results.prediction import slot_named
 from gdpar.results.tables import LEVEL
 
 if TYPE_CHECKING:

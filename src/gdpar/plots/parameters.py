@@ -11,8 +11,10 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.model.blocks import Slot
+from gdpar.model.labels import by_label
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, GREY, INK, plain
+from gdpar.results.prediction import slot_named
 from gdpar.results.tables import LEVEL
 
 if TYPE_CHECKING:
@@ -223,24 +225,13 @@ def listed(name: str, given: Any, default: Sequence[str] = ()) -> list[str]:
 
 def _chosen(fit: Fit, labels: Labels) -> tuple[list[str], Array]:
     """The names and draws (parameters, draws) of some labels or stems."""
-    rows: dict[str, Array] = {}
-    stems: dict[str, list[str]] = {}
-    for parameter in fit.posterior.parameters:
-        stems[parameter.stem] = parameter.labels
-        rows.update(zip(parameter.labels, parameter.draws, strict=True))
+    rows = by_label(fit.posterior.parameters)
+    stems = {parameter.stem: parameter.labels for parameter in fit.posterior.parameters}
     names = [name for label in listed("labels", labels) for name in stems.get(label, [label])]
     if unknown := [name for name in names if name not in rows]:
         hint = checks.suggestion(unknown[0], [*stems, *rows])
         raise GdparInputError(f"The fit has no parameter {unknown[0]!r}.{hint}", argument="labels")
     return names, np.array([rows[name] for name in names])
-
-
-def slot_named(fit: Fit, slot: str | None) -> tuple[str, Slot]:
-    """One of ``fit.prediction_names()``, by default the first, and its slot."""
-    modelled = [own for own in fit.problem.model.slots if own.spec.modelled]
-    named = dict(zip(fit.prediction_names(), modelled, strict=True))
-    name = next(iter(named)) if slot is None else checks.choice("slot", slot, named)
-    return name, named[name]
 
 
 def link_note(slot: Slot) -> str:

@@ -13,7 +13,7 @@ from gdpar import checks
 from gdpar.arrays import Array, Seed
 from gdpar.model.blocks import Block
 from gdpar.model.predictor import Predictor
-from gdpar.results.prediction import prediction_names
+from gdpar.results.prediction import slot_named
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.threads import single_blas_thread
@@ -47,9 +47,8 @@ def decompose(
     seed
         Repeats the references drawn for groups that the fit has not seen.
     """
-    names, statistics = prediction_names(fit), Statistics(checks.level(level))
-    chosen = 0 if slot is None else names.index(checks.choice("slot", slot, names))
-    index = [i for i, spec in enumerate(fit.design.spec.slots) if spec.modelled][chosen]
+    statistics = Statistics(checks.level(level))
+    index = fit.problem.model.slots.index(slot_named(fit, slot)[1])
     rows = read_rows(fit.design, fit.problem.rows, newdata, counted=False)
     predictive = Predictive.of(fit, rows, seed)
     terms = predictive.model.slots[index].coefficients

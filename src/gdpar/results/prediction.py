@@ -9,6 +9,7 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
+from gdpar.model.blocks import Slot
 from gdpar.results.predictive import Piece, Predictive, observed_rows, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 
@@ -31,6 +32,13 @@ def prediction_names(fit: Fit, type: str = "theta_i") -> list[str]:
     return [f"{outcomes[slot.coordinate]}.{slot.slot}" for slot in slots]
 
 
+def slot_named(fit: Fit, slot: str | None) -> tuple[str, Slot]:
+    """One of `prediction_names`, by default the first, and its slot."""
+    named = dict(zip(prediction_names(fit), fit.problem.model.modelled, strict=True))
+    name = next(iter(named)) if slot is None else checks.choice("slot", slot, named)
+    return name, named[name]
+
+
 def quantity(fit: Fit, type: str) -> Callable[[list[Piece]], list[Array]]:
     """From a block's pieces to the draws of each of `prediction_names`."""
     if type == "response":
@@ -41,7 +49,7 @@ def quantity(fit: Fit, type: str) -> Callable[[list[Piece]], list[Array]]:
             for piece in pieces
             for link, eta in zip(piece.family.links, piece.etas, strict=True)
         ]
-    slots = [slot for slot in fit.problem.model.slots if slot.spec.modelled]
+    slots = fit.problem.model.modelled
     return lambda pieces: [pieces[slot.spec.coordinate].etas[slot.position] for slot in slots]
 
 

@@ -12,6 +12,7 @@ from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.design.design import Design
 from gdpar.design.intake import as_table
+from gdpar.design.learn import check_outcomes
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
@@ -178,11 +179,8 @@ def observed_rows(fit: Fit, newdata: Any, weights: Any = None, trials: Any = Non
     rows = read_rows(fit.design, training, newdata, outcome=True, weights=weights, trials=trials)
     assert rows.y is not None
     counts = row_weights(rows) > 0
-    outcomes = zip(fit.design.outcome_names, fit.problem.model.families, rows.y, strict=True)
-    for name, family, y in outcomes:
-        limit = None if rows.trials is None else rows.trials[counts]
-        if problem := family.support_problem(y[counts], limit):
-            raise GdparInputError(f"Outcome {name!r}: {problem}", column=name)
+    y, limit = [own[counts] for own in rows.y], None if rows.trials is None else rows.trials[counts]
+    check_outcomes(fit.design.outcome_names, fit.problem.model.families, y, limit)
     return rows
 
 

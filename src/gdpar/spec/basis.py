@@ -47,14 +47,14 @@ class WBasis:
         """The length of ``evaluator``'s result; None while it depends on an unknown ``p``."""
         if self.functions:
             return len(self.functions)
-        return self.p and self.p * self.size(self.p)
+        return self.p and self.p * self.size
 
     @property
     def block_indices(self) -> tuple[range, ...] | None:
         """Each coordinate's positions, from 0, in ``evaluator``'s result."""
         if self.functions or self.p is None:
             return None
-        size = self.size(self.p)
+        size = self.size
         return tuple(range(k * size, (k + 1) * size) for k in range(self.p))
 
     def evaluator(self, theta: Any) -> Array:
@@ -76,8 +76,9 @@ class WBasis:
                 argument="boundary_knots",
             )
 
-    def size(self, p: int) -> int:
-        """How many functions each of a model's ``p`` coordinates uses."""
+    @property
+    def size(self) -> int:
+        """How many functions each coordinate uses."""
         return len(self.functions or ()) or self.df or len(self.knots or ()) + (self.degree or 0)
 
     def coupled(self, p: int) -> bool:
@@ -92,7 +93,7 @@ class WBasis:
         if self.type == "user":
             return [symbolic.evaluate(tree, read) for tree in self._trees]
         powers = [read[0]]
-        while len(powers) < self.size(1):
+        while len(powers) < self.size:
             powers.append(powers[-1] * read[0])
         return powers
 
@@ -103,7 +104,7 @@ class WBasis:
             return self._spline.stan(names[0], code)
         if self.type == "user":
             return [symbolic.to_stan(tree, names) for tree in self._trees]
-        return [names[0], *(f"pow({names[0]}, {m})" for m in range(2, self.size(1) + 1))]
+        return [names[0], *(f"pow({names[0]}, {m})" for m in range(2, self.size + 1))]
 
     def _read(self, thetas: Sequence[Any], coordinate: int) -> Sequence[Any]:
         return thetas if self.coupled(len(thetas)) else [thetas[coordinate]]

@@ -8,7 +8,6 @@ from typing import Any
 
 from gdpar import checks
 from gdpar.display import Displayed, View
-from gdpar.errors import GdparInputError
 from gdpar.spec.distributions import Distribution, parse_distribution
 
 _BY_NAME = {
@@ -109,22 +108,8 @@ def _checked(name: str, text: str, argument: str) -> str:
 
 
 def _checked_kinds(priors_by_kind: Mapping[str, str] | None) -> dict[str, str]:
-    if priors_by_kind is None:
-        return {}
-    if not isinstance(priors_by_kind, Mapping):
-        checks.reject("priors_by_kind", priors_by_kind, "a dict such as {'log_nu': 'normal(2, 1)'}")
-    for kind in priors_by_kind:
-        if kind not in _BY_KIND:
-            raise GdparInputError(
-                f"`priors_by_kind` has the unknown kind {kind!r}."
-                f"{checks.suggestion(str(kind), _BY_KIND)} The kinds are {', '.join(_BY_KIND)}.",
-                argument="priors_by_kind",
-            )
-    return {
-        kind: _checked(kind, priors_by_kind[kind], f"priors_by_kind[{kind!r}]")
-        for kind in _BY_KIND
-        if kind in priors_by_kind
-    }
+    given = checks.known_keys("priors_by_kind", priors_by_kind, _BY_KIND)
+    return {k: _checked(k, given[k], f"priors_by_kind[{k!r}]") for k in _BY_KIND if k in given}
 
 
 def gdpar_prior(

@@ -306,11 +306,6 @@ def parse_terms(formula_text: str) -> Formula:
     return _parse(formula_text.lstrip()[1:].strip())
 
 
-def check_terms(formula_text: str) -> None:
-    """Raise an input error unless the one-sided formula has only allowed syntax and functions."""
-    parse_terms(formula_text)
-
-
 def names_in(expressions: Iterable[Node], columns: Container[str] = ()) -> list[str]:
     """The columns read. Beside another column, pi is the constant unless it is in ``columns``."""
     names = []

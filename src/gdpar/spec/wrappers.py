@@ -7,7 +7,7 @@ from typing import Any
 
 from gdpar import checks, limits
 from gdpar.errors import GdparInputError
-from gdpar.spec.terms import check_terms, parse_expression, parse_terms
+from gdpar.spec.terms import parse_expression, parse_terms
 from gdpar.spec.tree import Node, column, read, refuse
 
 WRAPPERS = ("a", "b", "W")
@@ -75,7 +75,7 @@ def _terms(tree: Node) -> str:
             )
         if node.kind == "call" and "." in node.columns():
             refuse(_formula(node.text), "a dot cannot be an argument. Name the column.")
-    check_terms(f"~{tree.text}")
+    parse_terms(f"~{tree.text}")  # refuses what a formula may not hold
     return _formula(tree.text)
 
 
