@@ -11,6 +11,7 @@ from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import Centre, Rival, search
 from gdpar.inference.curvature import Expansion
 from gdpar.inference.newton import Newton
+from gdpar.inference.waves import looser_starts
 from gdpar.model.blocks import Block, Slot
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.priors import WIDTH
@@ -61,6 +62,10 @@ def _starts(likelihood: Likelihood, centre: Centre) -> Iterator[tuple[Array, lis
 
     if curved := [slot for slot in model.grouped if not slot.is_linear]:
         yield from _slope_starts(likelihood, centre, curved)
+
+    if any(block.penalty and block.scale for block in model.blocks):
+        for start in looser_starts(Newton(likelihood).local(centre.point)):
+            yield start, []
 
 
 def _slope_starts(

@@ -15,6 +15,8 @@ from gdpar.empirical.marginal import TOLERANCE, Marginal, State, bounded
 from gdpar.empirical.optimise import NOISY, Peak, Ridge, Search
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import Centre, data_shares
+from gdpar.inference.newton import Newton
+from gdpar.inference.waves import looser_starts
 from gdpar.model.blocks import Block
 from gdpar.model.likelihood import Likelihood
 
@@ -52,8 +54,29 @@ class Smoothing(Search):
         if not self.marginal.blocks:
             empty = np.empty((len(state.point), 0))
             return Peak(state, np.empty((0, 0)), empty, 1.0, Ridge(0.0, 0, 1.0))
-        peak = self._newton(state, np.sqrt(self._covariance().diagonal()))
+        peak = self._nearest(state)
+        for _ in self.scaled:  # one curve's waves may show only once another's are fitted
+            before = peak
+            for start in looser_starts(before.state.local):
+                peak = self._restart(peak, start)
+            if peak is before:
+                break
         return replace(peak, sensitivity=peak.sensitivity * ~self.settled)
+
+    def _nearest(self, state: State) -> Peak:
+        return self._newton(state, np.sqrt(self._covariance().diagonal()))
+
+    def _restart(self, peak: Peak, start: Array) -> Peak:
+        """The higher of ``peak`` and the maximum that is reached from ``start``."""
+        before = self.settled, self.rise
+        with suppress(GdparNumericalError):
+            # The dispersion follows first, or the scale would run straight back.
+            point = Newton(self.marginal.likelihood).maximise(start, tolerance=1.0).point
+            other = self._nearest(self.marginal.at(self.marginal.free(point), point))
+            if self.converged and other.state.value > peak.state.value + NOISY:
+                return other
+        self.settled, self.rise = before
+        return peak
 
     def _advance(self, state: State, step: Array, rise: float) -> State | None:
         """Towards a scale of 0 the marginal is linear in the variance.

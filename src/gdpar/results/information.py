@@ -62,12 +62,18 @@ def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInforma
     if (rival := posterior.centre.rival) and rival.share > RIVAL_SHARE:
         values, centre = draws.values[rival.position], posterior.centre.point[rival.position]
         if np.mean(abs(values - rival.value) < abs(values - centre)) < rival.share / 4:
-            label = next(b.label for b in model.blocks if b.span.stop > rival.position)
+            block = next(b for b in model.blocks if b.span.stop > rival.position)
+            cause = (
+                "The data may hold quick waves, or noise: compare fits with a smaller k and with a "
+                "fixed `lam`."
+                if block.penalty
+                else "Either the prior of theta_ref disagrees with the data, so widen it; or the "
+                "groups' references are too alike to fix the sign of b or W, so move those terms "
+                "to a."
+            )
             yield GdparInformationWarning(
-                f"The posterior has two modes that differ in {label}, and the draws miss the "
-                f"smaller one (about {rival.share:.1%} of the mass). Either the prior of theta_ref "
-                "disagrees with the data, so widen it; or the groups' references are too alike "
-                "to fix the sign of b or W, so move those terms to a."
+                f"The posterior has two modes that differ in {block.label}, and the draws miss "
+                f"the smaller one (about {rival.share:.1%} of the mass). {cause}"
             )
     if columns := _separating(posterior, draws):
         yield GdparInformationWarning(
