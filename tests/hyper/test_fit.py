@@ -300,3 +300,16 @@ def test_what_has_no_meaning_is_refused(arguments, cause):
 def test_other_paths_take_no_control():
     with pytest.raises(gdpar.GdparInputError, match="`hyper_control`"):
         gdpar.gdpar(FORMULA, DATA, hyper_control={})
+
+
+def test_a_curved_spread_is_found_beside_a_straight_mean():
+    errors, covered = [], []
+    for seed in range(2):
+        data = simulate(1600, seed, "linear")
+        truth = -0.7 + 0.5 * np.sin(2 * data.x2)
+        data["y"] = data.eta + 2 * (data.y - data.eta) * np.exp(truth)
+        formula = gdpar.gdpar_bf("y ~ x1 + x2", "sigma ~ x1 + x2 + x3 + x4")
+        draws = gdpar.gdpar(formula, data, path="hyper", seed=1).predict()[..., 1]
+        errors.append(draws.mean(axis=0) - truth)
+        covered.append(truth.between(*np.quantile(draws, [0.05, 0.95], axis=0)))
+    assert np.std(errors) < truth.std() / 2 and np.mean(covered) > 0.8

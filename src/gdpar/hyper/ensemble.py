@@ -30,7 +30,7 @@ W_FEATURES = 4  # a smooth function of one number has few that matter
 FEWEST_HELD = 5
 # The variance of each row's weight in training. A Bayesian bootstrap has 1, but the last layer,
 # refitted to the rows as they are, undoes part of the members' differences.
-RESAMPLING = 2.0
+RESAMPLING = 1.5
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,8 @@ from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
 
+KNOT_SLOPE = 2.0  # in standard deviations of an input
+
 
 @dataclass(frozen=True, eq=False)
 class Trained:
@@ -50,6 +52,19 @@ def _size(values: Array) -> Array:
     return np.where(size > 0, size, 1.0)
 
 
+def _bend_along_inputs(units: Array, generator: np.random.Generator) -> None:
+    """Start these units as knots, each on one input. Their last row is the bias.
+
+    Small random weights give nearly straight features. On weak data training stops before they
+    bend, and the last layer's intervals then leave out curves that the data allow.
+    """
+    inputs, count = len(units) - 1, units.shape[1]
+    slopes = KNOT_SLOPE * generator.choice([-1, 1], count)
+    units[:] = 0
+    units[np.resize(generator.permutation(inputs), count), np.arange(count)] = slopes
+    units[-1] = slopes * generator.standard_normal(count)
+
+
 class _Perceptron:
     """Its output starts at 0. The weights come from NumPy, so torch's own stream is untouched."""
 
@@ -57,12 +72,14 @@ class _Perceptron:
         self, inputs: int, outputs: int, control: Control, generator: np.random.Generator
     ) -> None:
         self.activation = getattr(torch.nn.functional, control.activation)
-        self.body = [
-            tuple(
-                _tensor(generator.uniform(-1, 1, shape) / math.sqrt(before)).requires_grad_()
-                for shape in ((before, after), after)
-            )
+        layers = [
+            generator.uniform(-1, 1, (before + 1, after)) / math.sqrt(before)
             for before, after in pairwise((inputs, *control.hidden))
+        ]
+        _bend_along_inputs(layers[0][:, : control.hidden[0] // 3], generator)
+        self.body = [
+            (_tensor(layer[:-1]).requires_grad_(), _tensor(layer[-1]).requires_grad_())
+            for layer in layers
         ]
         self.head = _zeros(control.hidden[-1], outputs)
 
