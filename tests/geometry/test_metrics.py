@@ -88,10 +88,10 @@ def test_a_step_that_succeeds_can_always_be_undone():
     metric = replace(build("softabs_alpha_1"), fp_max=30)
     theta, p = np.random.default_rng(1).normal(size=(2, 100, 3))
     with np.errstate(all="ignore"):
-        there, q = flow(metric, theta, p, 1.4, 1)
+        there, q = flow(metric, theta, p, 1.8, 1)
     good = np.isfinite(q).all(axis=1)
     assert 10 < good.sum() < 90
-    assert_allclose(flow(metric, there[good], -q[good], 1.4, 1)[0], theta[good], atol=1e-6)
+    assert_allclose(flow(metric, there[good], -q[good], 1.8, 1)[0], theta[good], atol=1e-6)
 
 
 def test_the_derivative_respects_the_floor_and_dfisher():

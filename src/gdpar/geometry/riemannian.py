@@ -14,7 +14,8 @@ from gdpar.geometry.metric import Metric
 from gdpar.geometry.target import Point, Target, as_target
 
 REVERSAL_SLACK = 1000  # times the solver's tolerance; another root lies much further off
-RUNAWAY = 4  # times its first gap, at which a solve is given up
+PLAIN_STEPS = 3
+RUNAWAY = 100  # times its first gap, at which a solve is given up
 
 
 class MetricError(GdparNumericalError):
@@ -109,14 +110,15 @@ class Riemannian(Metric):
     def _solve(self, update: Callable[[Array], Array], value: Array, norm: Array) -> Array:
         """A fixed point by Broyden's method, with gaps measured by ``norm``; NaN if none is near.
 
-        It takes less than half the updates of plain iteration.
+        The first steps are plain iteration, which ends at once where each coordinate's mass
+        depends only on earlier ones, as in a funnel. Elsewhere that needs twice the updates.
         """
         inverse, gap = np.eye(self.dim), update(value) - value
         first = size = _size(gap, norm)
-        for _ in range(self.fp_max - 1):
+        for done in range(self.fp_max - 1):
             if not (active := size >= self.fp_tol).any():
                 break
-            step = _apply(inverse, gap) * active[..., None]
+            step = (gap if done < PLAIN_STEPS else _apply(inverse, gap)) * active[..., None]
             value = value + step
             gap, last = update(value) - value, gap
             size = _size(gap, norm)
