@@ -4,6 +4,7 @@ import statsmodels.api as sm
 from shapes import SHAPES, family_data, general_data, posterior_of
 
 from gdpar.inference.newton import Newton
+from gdpar.inference.quadratic import Factor, Quadratic
 
 
 @pytest.mark.parametrize(
@@ -46,3 +47,12 @@ def test_given_the_scales_a_normal_posterior_becomes_standard_normal():
     z = np.random.default_rng(0).standard_normal((posterior.model.dim, 20))
     z[: posterior.model.n_outer] = 0
     assert np.ptp(posterior.evaluate(z)[1] + (z**2).sum(axis=0) / 2) < 1e-6
+
+
+@pytest.mark.parametrize("size", [20, 400])
+def test_a_factor_inverts_the_curvature_at_any_size(size):
+    columns = np.random.default_rng(1).normal(size=(2 * size, size))
+    curvature = columns.T @ columns
+    quadratic = Quadratic(np.zeros(size), curvature, np.zeros((0, 0, size)), np.zeros((0, 0, 0)))
+    root = Factor(quadratic, np.ones(size, dtype=bool)).root
+    np.testing.assert_allclose(root @ root.T @ curvature, np.eye(size), atol=1e-10)

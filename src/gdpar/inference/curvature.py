@@ -154,10 +154,13 @@ def _accumulate(total: Quadratic, terms: _RowTerms, group: Array | None, positiv
         if positive and k != m:
             continue
         weight = np.abs(terms.curvature[k, m]) if positive else terms.curvature[k, m]
-        weighted = other.shared.T * weight
-        total.shared[other.span, one.span] += weighted @ one.shared
+        if k == m and weight.min() >= 0:  # a symmetric product takes half the work
+            scaled = one.shared.T * np.sqrt(weight)
+            total.shared[one.span, one.span] += scaled @ scaled.T
+        else:
+            total.shared[other.span, one.span] += (other.shared.T * weight) @ one.shared
         for q, rate in one.local.items():
-            for j, column in enumerate(weighted, other.span.start):
-                total.cross[:, q, j] += by_group(column * rate)
+            for j, column in enumerate(other.shared.T, other.span.start):
+                total.cross[:, q, j] += by_group(column * weight * rate)
             for r, other_rate in other.local.items():
                 total.local[:, q, r] += by_group(weight * rate * other_rate)

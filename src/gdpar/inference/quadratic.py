@@ -71,6 +71,14 @@ def prior_derivatives(model: Model, block: Block, point: Array) -> tuple[Array, 
     return slope, np.maximum(curvature, 1e-3 / unit**2)
 
 
+def _unit_lower_inverse(lower: Array) -> Array:
+    if len(lower) < 300:  # not worth importing SciPy's routine, which does an eighth of the work
+        return np.linalg.inv(lower)
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(lower, lower=True)[0]
+
+
 class Factor:
     """The inverse of a quadratic's H in the shared values marked ``free`` and in all anchors.
 
@@ -86,7 +94,7 @@ class Factor:
         root = np.linalg.cholesky(schur[free][:, free])
         diagonal = np.diagonal(root)
         self.root = np.zeros((G, len(root)))  # of the shared values' covariance
-        self.root[free] = np.linalg.inv(root / diagonal[:, None]).T / diagonal[:, None]
+        self.root[free] = _unit_lower_inverse(root / diagonal[:, None]).T / diagonal[:, None]
         pivots = np.r_[diagonal, np.diagonal(local_root, axis1=1, axis2=2).ravel()]
         self.log_det = 2 * float(np.log(pivots).sum())
         if not np.isfinite(self.log_det):
