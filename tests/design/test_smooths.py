@@ -135,3 +135,14 @@ def test_a_factor_that_describes_groups_can_still_have_curves():
         design_of("s(x1, by=arm)", data, group="~ g")
     design = design_of("s(x1, by=arm) - arm", data, group="~ g", group_covariates="~ arm")
     assert len(design.slots[0].a.curves) == 2
+
+
+def test_none_stands_for_an_option_left_out():
+    spelled = design_of("s(x1, by=None, k=6, range=None, knots=None, lam=None)")
+    assert spelled.memory == design_of("s(x1, k=6)").memory
+
+
+def test_a_level_with_one_row_is_named():
+    data = general_data().assign(f=lambda d: ["lone", *d.f[1:]])
+    with pytest.raises(gdpar.GdparInputError, match="level 'lone', whose 1 row cannot"):
+        design_of("s(x1, by=f)", data)

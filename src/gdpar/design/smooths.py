@@ -108,17 +108,33 @@ class SmoothBasis:
         by, evaluator = self.smooth.by, self.evaluator
         values = self._uncentred(self.points(), evaluator.warned)
         if evaluator.learning:
+            self._require_spread(values)
             self._state["centres"] = [self.mean(values, level).tolist() for level in self.curves]
         for level, centre in zip(self.curves, self._state["centres"], strict=True):
             centred = values - centre
             if by:
-                centred *= (evaluator.per_row(by) if level is None else self._rows(level))[:, None]
+                centred *= self.multiplier(level)[:, None]
             yield centred
+
+    def multiplier(self, level: int | None) -> Array:
+        """What a curve is multiplied by in each row."""
+        by = self.smooth.by
+        return self.evaluator.per_row(by) if by and level is None else self._rows(level)
 
     def mean(self, values: Array, level: int | None) -> Array:
         """The weighted mean of ``values`` over a curve's rows."""
         weights = self._rows(level) * (1.0 if self.weights is None else self.weights)
         return weights @ values / (weights.sum() or 1.0)
+
+    def _require_spread(self, values: Array) -> None:
+        for level, name in enumerate(self.levels or ()):
+            own = values[self._rows(level)]
+            if len(own) and (own == own[0]).all():
+                raise GdparInputError(
+                    f"{self.smooth.label} needs a curve for the level {name!r}, whose "
+                    f"{len(own):,} row{'s' * (len(own) > 1)} cannot show one: the smooth's "
+                    "variable does not vary there. Merge that level with another, or leave it out."
+                )
 
     def _uncentred(self, points: Sequence[Array], warned: set[str]) -> Array:
         for node, margin, z in zip(self.smooth.variables, self.margins, points, strict=True):

@@ -13,7 +13,6 @@ from gdpar.arrays import Array
 from gdpar.display import View
 from gdpar.errors import (
     GdparDiagnosticWarning,
-    GdparInformationWarning,
     GdparUnsupportedFeatureError,
     GdparWarning,
     warn,
@@ -22,12 +21,11 @@ from gdpar.fit import Fit
 from gdpar.inference.settings import Settings
 from gdpar.model.labels import parameters
 from gdpar.penalised.estimate import estimate, reestimate
+from gdpar.penalised.stiffness import stiffness_warnings
 from gdpar.problem import prepare
 from gdpar.results.curves import Normal, smooth_terms
 from gdpar.results.refit import Refitter
 from gdpar.threads import single_blas_thread
-
-CROWDED = 0.9  # the share of its columns at which a smooth may be too stiff
 
 
 def needs_priors(fit: Fit) -> NoReturn:
@@ -165,10 +163,5 @@ def fit_vcm(call: dict[str, Any], data: Any) -> VcmFit:
 
 def _conditions(fit: VcmFit, verbose: bool) -> Iterator[GdparWarning]:
     yield from map(GdparDiagnosticWarning, fit.sampler["faults"])
-    for term in smooth_terms(fit) if verbose else ():
-        is_learned = any(block.scale for block in term.blocks)
-        if is_learned and (edf := term.edf(fit)) > CROWDED * term.size:
-            yield GdparInformationWarning(
-                f"{term.name} uses {edf:.1f} of its {term.size} degrees of freedom, so it may be "
-                "too stiff for the data. Raise its k."
-            )
+    if verbose:
+        yield from stiffness_warnings(fit, fit.point)

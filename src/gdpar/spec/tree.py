@@ -168,6 +168,10 @@ class _Reader:
             keywords.append(self.tokens.pop()[1] if self.peek(1) == "=" else "")
             if keywords[-1]:
                 self.tokens.pop()
+                is_unset = self.peek() == "None" and self.peek(1) in (",", closing)
+                if is_unset and arguments and function in ("s", "te"):  # the option's default
+                    del self.tokens[-1], keywords[-1]
+                    continue
             arguments.append(self.expression(0, depth + 1))
         pairs = zip(keywords, arguments, strict=True)
         inside = ", ".join(f"{key}={node.text}" if key else node.text for key, node in pairs)
