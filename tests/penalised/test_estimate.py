@@ -208,3 +208,17 @@ def test_the_lynx_cycle_is_not_taken_for_noise(path, family):
     )
     assert fit.smooths["edf"].item() > 30 and fit.diagnostics.converged
     assert np.corrcoef(fit.predict().mean(axis=0), np.log(lynx["value"]))[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("group", [None, "~ g"])
+def test_a_stretch_of_zero_counts_is_predicted_near_zero(group):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        z, g = rng.random(300), rng.integers(10, size=300)
+        mean = np.exp(np.sin(6 * z) + g / 10) * (z < 0.5)
+        fit = vcm(
+            "y ~ s(z)", {"z": z, "g": g, "y": rng.poisson(mean)}, family="poisson", group=group
+        )
+        predicted = fit.predict(type="response").mean(axis=0)
+        assert predicted[z > 0.7].max() < 0.1
+        assert_allclose(predicted[z < 0.4].mean(), mean[z < 0.4].mean(), rtol=0.15)

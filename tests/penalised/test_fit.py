@@ -84,3 +84,9 @@ def test_there_is_no_prior(fit):
     for ask in (lambda: fit.prior, lambda: fit.stan_code, lambda: gdpar.gdpar_prior_predict(fit)):
         with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="no priors"):
             ask()
+
+
+def test_a_fold_that_takes_a_whole_level_is_named():
+    data = DATA.assign(f=["lone", *DATA.f[1:]])
+    with pytest.raises(gdpar.GdparNumericalError, match="holds all of a rare level"):
+        gdpar.gdpar_kfold(gdpar.gdpar("y ~ x1 + f", data, path="vcm"), seed=1)

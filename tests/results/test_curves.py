@@ -81,3 +81,16 @@ def test_a_fit_without_smooths_says_so(path):
     assert fit.smooths.empty
     with pytest.raises(gdpar.GdparInputError, match="no smooth"):
         fit.curve("s(x1)")
+
+
+def test_a_grid_is_read_by_name():
+    fit = fitted("vcm", "te(x1, x3)")
+    expected = fit.curve("te(x1, x3)", DATA[["x1", "x3"]].to_numpy())
+    for grid in (DATA[["x3", "x1"]], DATA, DATA.to_dict("list")):
+        assert_allclose(fit.curve("te(x1, x3)", grid), expected)
+
+
+@pytest.mark.parametrize("given", [{"relative_to": True}, {"grid": pd.date_range("2020", "2021")}])
+def test_flags_and_dates_are_no_points(given):
+    with pytest.raises(gdpar.GdparInputError, match="finite numbers"):
+        fitted("vcm").curve("s(x3, by=x2)", **given)

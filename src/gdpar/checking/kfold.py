@@ -13,7 +13,7 @@ from gdpar import checks
 from gdpar.arrays import Array, Seed
 from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
 from gdpar.design.intake import read_vector
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.fit import require_fit
 from gdpar.inference.settings import read_settings
 from gdpar.parallel import repeat
@@ -116,7 +116,11 @@ def held_out_predictive(
     """A group without rows keeps its anchor, which then follows the population of groups."""
     rows = problem.rows
     training = rows.take(np.delete(np.arange(len(rows)), held))
-    draws, messages = refitter(replace(problem, rows=training), generator)
+    try:
+        draws, messages = refitter(replace(problem, rows=training), generator)
+    except GdparNumericalError as error:
+        cause = "A refit without one fold failed, as when that fold holds all of a rare level."
+        raise GdparNumericalError(f"{cause} {error}", **vars(error)) from error
     model, scored = draws.model, draws.design.complete(rows.take(held))  # networks are learned anew
     return Predictive(model, scored, draws.values, model.references(draws.values)), messages
 

@@ -14,14 +14,17 @@ from gdpar.empirical.optimise import Peak
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import data_shares
 from gdpar.inference.modes import find_centre
+from gdpar.inference.newton import Local
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
 from gdpar.model.likelihood import Likelihood
-from gdpar.penalised.reml import Smoothing, restricted_marginal
+from gdpar.penalised.reml import FALL, Smoothing, restricted_marginal
 from gdpar.problem import Problem
 
 UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
 SHORT_OF_FLAT = 1e-10  # a decrement at which a climb to infinity still has a curvature
+VAGUE = 0.7  # a standard error, in the same units, over which a likelihood is not quadratic
+REDRAWS = 20
 _REMEDY = (
     "Without priors the data must bound every plain term, and b and W need groups that differ. "
     'Simplify the model, or use path="bayes".'
@@ -117,12 +120,48 @@ def _sample(
     inner = factor.root.shape[1]
     noise = _standardised(generator.standard_normal((inner + outer.shape[1], draws)))
     own = generator.standard_normal((*factor.gain.shape[:2], draws))
+    suspect = np.arange(draws * _is_vague(state.local))
+    for _ in range(REDRAWS):
+        if not len(suspect):
+            break
+        moves = factor.deviations(noise[:inner, suspect], 0 * own[..., suspect])
+        moves += carried @ noise[inner:, suspect]
+        moves[[block.start for block in search.marginal.blocks]] = 0
+        suspect = suspect[_ruled_out(state.local, moves)]
+        noise[:, suspect] = generator.standard_normal((len(noise), len(suspect)))
     values = factor.deviations(noise[:inner], own - own.mean(axis=2, keepdims=True))
     values += state.point[:, None] + carried @ noise[inner:]
     unknowns = state.free[:, None] + outer @ noise[inner:]
     for block, free in zip(search.marginal.blocks, unknowns, strict=True):
         values[block.start] = bounded(block, free)[0]
     return values
+
+
+def _is_vague(local: Local) -> bool:
+    """Whether any row's predictor is known only roughly."""
+    for outcome, terms in zip(
+        local.expansion.likelihood.outcomes, local.expansion.terms, strict=True
+    ):
+        for predictor, (span, columns, _) in zip(outcome.predictors, terms.jacobians, strict=True):
+            variance = local.factor.variance(span, columns, None, 0.0, None)
+            if variance.max() > (VAGUE * predictor.slot.unit) ** 2:
+                return True
+    return False
+
+
+def _ruled_out(local: Local, moves: Array) -> Array:
+    """Which ``moves`` (dim, draws) lose far more likelihood than the normal approximation says.
+
+    Along a stretch of zero counts, the normal's upper tail would predict enormous ones.
+    """
+    data = local.data
+    groups, slots, size = data.cross.shape
+    shared, own = moves[:size], moves[size:].reshape(slots, groups, moves.shape[1]).swapaxes(0, 1)
+    bend = (shared * (data.shared @ shared)).sum(axis=0)
+    bend += (own * (2 * data.cross @ shared + data.local @ own)).sum(axis=(0, 1))
+    with np.errstate(all="ignore"):
+        gain = local.expansion.likelihood(local.point[:, None] + moves) - local.expansion.value
+    return ~(gain > data.gradient @ moves - bend / 2 - FALL)
 
 
 def _standardised(noise: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -118,8 +119,8 @@ def curve(
     term
         A name in ``fit.smooths``, such as ``"s(z)"`` or ``"sigma.s(z, by=x)"``.
     grid
-        Values of the smooth's variable, or for ``te`` a table with two columns. By default, even
-        steps across the range.
+        Values of the smooth's variable, or for ``te`` a table with two columns. Columns with the
+        variables' names are found by name. By default, even steps across the range.
     level
         The probability of the band.
     simultaneous
@@ -135,7 +136,7 @@ def curve(
     simultaneous = checks.flag("simultaneous", simultaneous)
     layout = fit.design.layout(found.terms, fit.problem.rows.weights)
     basis = layout.bases[found.curve.smooth]
-    points = _default_grid(basis) if grid is None else _points("grid", grid, len(basis.margins))
+    points = _default_grid(basis) if grid is None else _points("grid", grid, basis)
     limits.check_result_size(len(points) * found.size, "The curve", "Use a coarser `grid`.")
     raw = basis.functions(list(points.T), found.curve.level)
     if relative_to is None:
@@ -157,9 +158,13 @@ def _default_grid(basis: SmoothBasis) -> Array:
     return np.column_stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
 
 
-def _points(argument: str, given: Any, width: int) -> Array:
+def _points(argument: str, given: Any, basis: SmoothBasis) -> Array:
+    names = [z.label for z in basis.smooth.variables]
+    is_named = isinstance(given, pd.DataFrame | Mapping) and all(name in given for name in names)
+    width = len(names)
     try:
-        points = np.asarray(given, dtype=float)
+        points = np.column_stack([given[name] for name in names]) if is_named else np.asarray(given)
+        points = np.empty(0) if points.dtype.kind in "bmM" else points.astype(float)
     except (TypeError, ValueError):
         points = np.empty(0)
     points = points.reshape(-1, 1) if width == 1 and points.ndim < 2 else np.atleast_2d(points)
@@ -172,7 +177,7 @@ def _origin(relative_to: Any, basis: SmoothBasis, term: SmoothTerm) -> Array:
     if isinstance(relative_to, str):
         checks.choice("relative_to", relative_to, ["at_mean"])
         return basis.mean(np.column_stack(basis.points()), term.curve.level)[None]
-    origin = _points("relative_to", relative_to, len(basis.margins))
+    origin = _points("relative_to", relative_to, basis)
     if len(origin) > 1:
         checks.reject("relative_to", relative_to, '"at_mean" or one point')
     return origin
