@@ -21,11 +21,12 @@ import pandas as pd
 import gdpar
 from gdpar.calibration.ranks import ALPHA, holm
 from gdpar.families.registry import FAMILIES
-from gdpar.inference import nuts
+from gdpar.inference import hamiltonian, nuts, sampling
 from gdpar.latent import engines, fields
 from gdpar.model.likelihood import Likelihood
 
 SAMPLERS = {"independence": "Indep.", "nuts": "NUTS", "nuts, rerun": "Rerun"}
+SAMPLERS |= {"hamiltonian": "Split HMC"}
 SAMPLERS |= {"rotation": "Rotation", "sweeps": "Sweeps"}
 LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
@@ -89,8 +90,10 @@ LATENT_FIELDS = {
 }
 CAREFUL = (nuts, "ATTEMPTS", nuts.ATTEMPTS[1:])
 SPARSE = ((fields, "ROTATED_LEVELS", 0), (fields, "ROTATED_NODES", 0))
+WIDE = ((hamiltonian, "FEWEST_CELLS", 0), (sampling, "WORST_LAG", 0))
 SHORTCUTS = {
     "independence Metropolis": Scenario("y ~ x1 + x2", POISSON, 200, {"sampler": "independence"}),
+    "split HMC": Scenario("y ~ x1 + x2 + x3 + f", BERNOULLI, 400, patches=WIDE),
     "tuned NUTS": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS),
     "careful rerun": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS, patches=(CAREFUL,)),
     "merged rows": Scenario("y ~ f", GROUPS | BERNOULLI, 400, merged=True),

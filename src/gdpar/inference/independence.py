@@ -16,6 +16,7 @@ from gdpar.arrays import Array
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import Run, Settings
+from gdpar.model.blocks import Slot
 from gdpar.progress import progress
 
 PILOT = 400
@@ -45,18 +46,23 @@ def steps_per_draw(log_weight: Array) -> float:
     return float(weights @ (2 / leaving - 1) / weights.sum())
 
 
+def try_out(proposal: Proposal, size: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """The unbent shared coordinates of ``size`` proposals, and their log weights."""
+    batches = [proposal.weigh(generator, part) for part in batch_sizes(proposal, size)]
+    return np.hstack([b.normal for b in batches]), np.hstack([b.log_weight for b in batches])
+
+
 def tune(proposal: Proposal, generator: np.random.Generator) -> Pilot:
     """Match the proposal to the posterior's moments for as long as that helps."""
     best, size = Pilot(proposal, math.inf), PILOT
     for _ in range(PILOT_ROUNDS):
-        batches = [proposal.weigh(generator, part) for part in batch_sizes(proposal, size)]
-        log_weight = np.concatenate([batch.log_weight for batch in batches])
+        normal, log_weight = try_out(proposal, size, generator)
         lag, before = steps_per_draw(log_weight), best.lag
         if lag < before or size == 2 * PILOT:  # the first, small pilot flatters its proposal
             best = Pilot(proposal, lag)
         if lag < GOOD_LAG or lag > min(1.5 * before, size / 4):
             break
-        proposal = proposal.matched(np.hstack([batch.normal for batch in batches]), log_weight)
+        proposal = proposal.matched(normal, log_weight)
         size *= 2
     return best
 
@@ -67,10 +73,15 @@ def objection(posterior: Posterior) -> str | None:
         return "the shape of a custom likelihood is unknown"
     if posterior.model.fields:
         return "the weights of latent fields can have heavy tails"
-    for name, spread in posterior.centre.vagueness.items():
-        if spread > MOST_VAGUE:
-            return f"the data say too little about {name}"
+    if slots := vague_slots(posterior):
+        return f"the data say too little about {slots[0].prefix[:-1]}"
     return None
+
+
+def vague_slots(posterior: Posterior) -> list[Slot]:
+    spreads = posterior.centre.vagueness
+    later = (slot for slot in posterior.model.slots if slot.position)
+    return [slot for slot in later if spreads[slot.prefix[:-1]] > MOST_VAGUE]
 
 
 def run_independence(pilot: Pilot, settings: Settings, generator: np.random.Generator) -> Run:

@@ -73,7 +73,7 @@ class Proposal:
         z = generator.standard_normal((self.posterior.model.dim, size))
         heavy = np.flatnonzero(generator.random(size) < self.heavy_share)
         z[:shared, heavy] *= np.sqrt(TAIL_DEGREES / generator.chisquare(TAIL_DEGREES, len(heavy)))
-        log_q = self._mixture(np.einsum("ij,ij->j", z[:shared], z[:shared]))
+        normal, log_q = self._place(generator, z[:shared])
         log_q -= np.einsum("ij,ij->j", z[shared:], z[shared:]) / 2
         if self.lean is not None:
             # shift + z + bend·z² near 0, straightening further out so that it keeps rising
@@ -81,7 +81,6 @@ class Proposal:
             root = np.sqrt(1 + np.square(anchors / BEND_REACH))
             log_q -= np.log(1 + 2 * bend * anchors / root).sum(axis=0)
             anchors += shift + 2 * bend * BEND_REACH**2 * (root - 1)
-        normal = self.mean[:, None] + self.root @ z[:shared]
         z[:shared] = normal
         place = (normal[self.axes] - KNOTS[0]) / KNOT_STEP
         piece = np.clip(place, 0, len(KNOTS) - 2).astype(np.intp)
@@ -96,7 +95,12 @@ class Proposal:
         values, density = self.posterior.evaluate(z)
         return Batch(normal, z, values, density, density - log_q)
 
-    def _mixture(self, squares: Array) -> Array:
+    def _place(self, generator: np.random.Generator, white: Array) -> tuple[Array, Array]:
+        """The unbent coordinates that ``white`` noise stands for, and their log density."""
+        squares = np.einsum("ij,ij->j", white, white)
+        return self.mean[:, None] + self.root @ white, self._radial(squares)
+
+    def _radial(self, squares: Array) -> Array:
         if not self.heavy_share:
             return -squares / 2
         half, nu = len(self.mean) / 2, TAIL_DEGREES

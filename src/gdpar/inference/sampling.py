@@ -14,6 +14,7 @@ from gdpar.inference.hamiltonian import is_wide, run_hamiltonian
 from gdpar.inference.independence import WORST_LAG, objection, run_independence, tune
 from gdpar.inference.laplace import laplace_faults, run_laplace
 from gdpar.inference.mixing import mixing
+from gdpar.inference.mixture import is_learnable, learn
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import TREE_DEPTH, Run, Settings
@@ -107,7 +108,8 @@ def _runs(
         yield run_laplace(proposal, settings, generator)
         return
     if settings.sampler == "independence":
-        yield run_independence(tune(proposal, generator), settings, generator)
+        pilot = learn if is_learnable(posterior) else tune
+        yield run_independence(pilot(proposal, generator), settings, generator)
         return
     if settings.sampler == "auto":
         yield from _near_normal_runs(proposal, settings, generator, attempts)
@@ -121,14 +123,14 @@ def _near_normal_runs(
 ) -> Iterator[Run]:
     """Runs of the samplers that lean on the normal approximation, where that is safe."""
     posterior = proposal.posterior
-    if reason := objection(posterior):
+    if (reason := objection(posterior)) and not is_learnable(posterior):
         attempts.append(f"independence: {reason}.")
         return
-    if (pilot := tune(proposal, generator)).lag > WORST_LAG:
+    if (pilot := (learn if reason else tune)(proposal, generator)).lag > WORST_LAG:
         attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps for each draw.")
     else:
         yield run_independence(pilot, settings, generator)
-    if is_wide(posterior):
+    if not reason and is_wide(posterior):
         if run := run_hamiltonian(posterior, settings, generator):
             yield run
         else:
