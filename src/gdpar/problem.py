@@ -1,5 +1,6 @@
 """From a user's model arguments to a checked model: the stage that every estimator shares."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from gdpar.design.learn import learn_design
 from gdpar.design.report import IdentifiabilityReport
 from gdpar.design.request import amount
 from gdpar.design.rows import Rows
-from gdpar.errors import GdparInputError, GdparWarning, warn
+from gdpar.errors import GdparError, GdparInformationWarning, GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.resolve import gdpar_family, resolve_families
+from gdpar.inference.resolution import finer_sizes
 from gdpar.inference.settings import FORMS
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
@@ -57,12 +59,31 @@ def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
 
     ``draws`` is how many a sampler is to keep of each parameter.
     """
+    table, sizes = as_table(data), dict[str, int]()
+    problem = _problem(call, table, draws, sizes)
+    # A finer basis may pass a limit of size, and a failed search is the estimator's to report.
+    with suppress(GdparError), warnings.catch_warnings(action="ignore", category=GdparWarning):
+        while finer := finer_sizes(problem.model, problem.design, problem.rows):
+            problem = _problem(call, table, draws, sizes | finer)
+            sizes |= finer
+    for text, k in sizes.items() if call.get("verbose") else ():
+        warn(
+            GdparInformationWarning(
+                f"{text} was too stiff for the data, so it has k={k}. Write a k to fix its size, "
+                "as when neighbouring rows are dependent and the curve should not follow that."
+            )
+        )
+    return problem
+
+
+def _problem(
+    call: Mapping[str, Any], table: pd.DataFrame, draws: int, sizes: Mapping[str, int]
+) -> Problem:
     prior = gdpar_prior() if call["prior"] is None else call["prior"]
     if not isinstance(prior, Prior):
         checks.reject("prior", prior, "the result of gdpar_prior()")
     skip = checks.flag("skip_id_check", call["skip_id_check"])
     rigor = checks.choice("id_check_rigor", call["id_check_rigor"], ("full", "fast"))
-    table = as_table(data)
     left, family, trials = _binomial_forms(call["formula"], call["family"], call["trials"])
     by_row = {key: call[key] for key in ("group", "group_covariates", "weights")}
     by_row["trials"] = trials
@@ -92,6 +113,7 @@ def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
         autoscale=prior.autoscale,
         na_action=call["na_action"],
         draws=draws,
+        sizes=sizes,
         **by_row,
     )
     learned = calibrate(spec, families, rows, prior, call["anchor"])

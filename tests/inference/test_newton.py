@@ -3,6 +3,7 @@ import pytest
 import statsmodels.api as sm
 from shapes import SHAPES, family_data, general_data, posterior_of
 
+import gdpar
 from gdpar.inference.newton import Newton
 from gdpar.inference.quadratic import Factor, Quadratic
 
@@ -56,3 +57,10 @@ def test_a_factor_inverts_the_curvature_at_any_size(size):
     quadratic = Quadratic(np.zeros(size), curvature, np.zeros((0, 0, size)), np.zeros((0, 0, 0)))
     root = Factor(quadratic, np.ones(size, dtype=bool)).root
     np.testing.assert_allclose(root @ root.T @ curvature, np.eye(size), atol=1e-10)
+
+
+def test_counts_under_a_continuous_family_are_named():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.standard_normal(200), "y": rng.poisson(2, 200)}
+    with pytest.raises(gdpar.GdparNumericalError, match="only whole numbers"):
+        gdpar.gdpar("y ~ x", data, family="tweedie", seed=1)

@@ -14,7 +14,7 @@ def warned(formula, data, **arguments):
 
 
 def test_a_modelled_spread_does_not_hide_a_stiff_mean():
-    formula = gdpar.gdpar_bf("accel ~ s(times)", "sigma ~ s(times)")
+    formula = gdpar.gdpar_bf("accel ~ s(times, k=10)", "sigma ~ s(times, k=10)")
     assert warned(formula, rdatasets.data("MASS", "mcycle")) == ["s(times)"]
 
 
@@ -24,7 +24,7 @@ def test_a_skewed_variable_warns_until_it_is_transformed(term):
     log_z, x, u = rng.standard_normal((3, 600))
     y = rng.normal(np.sin(1.5 * log_z) * (x if "by" in term else 1) + np.sin(u), 0.5)
     data = {"z": np.exp(2 * log_z), "x": x, "u": u, "y": y}
-    assert warned(f"y ~ s(u) + {term.format('z')}", data) == [term.format("z")]
+    assert warned(f"y ~ s(u) + {term.format('z, k=10')}", data) == [term.format("z")]
     assert not gdpar.gdpar(f"y ~ s(u) + {term.format('log(z)')}", data, path="vcm").warnings
 
 

@@ -1,6 +1,6 @@
 """The values of formula expressions. Whatever depends on the training rows is remembered."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,7 @@ class Evaluator:
         self.index = sample.index
         self.learning = memory is None
         self.memory: dict[str, Any] = {} if memory is None else memory
+        self.sizes: Mapping[str, int] = {}  # by a smooth's text, the k that replaces the default
         self.warned: set[str] = set()  # what these rows have been warned of
         self._values: dict[str, Column] = {}
         self._basis_columns = 0

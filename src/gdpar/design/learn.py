@@ -1,6 +1,6 @@
 """Check the training data and learn the design from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -52,10 +52,12 @@ def learn_design(
     na_action: str = NA_ACTION,
     autoscale: bool = True,
     draws: int = 0,
+    sizes: Mapping[str, int] | None = None,
 ) -> tuple[Design, Rows]:
     """The design of ``spec`` on ``data``, and the training rows. Each outcome has one family.
 
     A model that is too large, or would be with so many ``draws``, is refused before any matrix.
+    ``sizes`` are the k of smooths that give none, by their text.
     """
     checks.choice("na_action", na_action, ("raise", "drop"))
     autoscale = checks.flag("autoscale", autoscale)
@@ -66,6 +68,7 @@ def learn_design(
     nodes = [*predictors(spec), *described, *filter(None, [grouping])]
     request = Request(nodes, outcomes, {"weights": weights, "trials": trials}, table.columns)
     evaluator, dropped = complete_rows(request, table, na_action)
+    evaluator.sizes = sizes or {}
     w, m = request.amounts("weights", evaluator), request.amounts("trials", evaluator)
     if w is not None:
         _check_weights(w)

@@ -191,7 +191,8 @@ def _learn(smooth: Smooth, evaluator: Evaluator) -> dict[str, list]:
     knots, ends = (evaluator.fixed(options.get(name)) for name in ("knots", "range"))
     if ends is not None and (len(ends) != 2 * count or (ends[::2] >= ends[1::2]).any()):
         raise GdparInputError("`range` must be a lower and a larger upper end for each variable.")
-    settings = (each("k", 10 if count == 1 else 5), each("bs", "ps"), each("degree", 3))
+    default = evaluator.sizes.get(smooth.node.text, 10 if count == 1 else 5)
+    settings = (each("k", default), each("bs", "ps"), each("degree", 3))
     margins = []
     for i, (node, k, bs, degree, order) in enumerate(
         zip(smooth.variables, *settings, each("order", 2), strict=True)

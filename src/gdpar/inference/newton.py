@@ -75,9 +75,15 @@ class Newton:
                     value, rise = expansion.value + self.log_prior(point), step @ total.gradient
                     if np.isfinite(value + rise):
                         return Local(point, value, expansion, data, factor, step, float(rise))
+        remedy = "Look for extreme outcomes, covariates or offsets."
+        if any(not (own.family.discrete or (own.y % 1).any()) for own in self.likelihood.outcomes):
+            remedy = (
+                "The outcome has only whole numbers, on which the density of a continuous family "
+                f"can grow without bound. For counts, use a family for counts. {remedy}"
+            )
         raise GdparNumericalError(
             "The likelihood has no usable curvature: it is not finite, or is flat in some "
-            "direction. Look for extreme outcomes, covariates or offsets.",
+            f"direction. {remedy}"
         )
 
     def advance(self, local: Local, blurs: list[Array] | None = None) -> Array | None:

@@ -20,10 +20,11 @@ from gdpar.errors import (
 from gdpar.fit import Fit
 from gdpar.inference.settings import Settings
 from gdpar.model.labels import parameters
+from gdpar.model.smooths import smooth_terms
 from gdpar.penalised.estimate import estimate, reestimate
 from gdpar.penalised.stiffness import stiffness_warnings
 from gdpar.problem import prepare
-from gdpar.results.curves import Normal, smooth_terms
+from gdpar.results.curves import Normal
 from gdpar.results.refit import Refitter
 from gdpar.threads import single_blas_thread
 
@@ -100,7 +101,7 @@ class VcmFit(Fit):
     def lam(self) -> pd.Series:
         """λ of each penalty, in the units of the data; for group anchors, 1 / their variance."""
         found = {}
-        for term in smooth_terms(self):
+        for term in smooth_terms(self.problem.model, self.design):
             for block, penalty in zip(term.blocks, term.curve.penalties, strict=True):
                 variance = block.prior_variance(self.point) * term.terms.stretch(penalty) ** 2
                 found[term.prefix + penalty.label] = 1 / variance

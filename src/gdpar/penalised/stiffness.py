@@ -9,8 +9,9 @@ from gdpar.arrays import Array
 from gdpar.errors import GdparInformationWarning
 from gdpar.fit import Fit
 from gdpar.inference.curvature import Expansion
+from gdpar.inference.resolution import Scores, scores_along
 from gdpar.model.likelihood import Likelihood
-from gdpar.results.curves import SmoothTerm, smooth_terms
+from gdpar.model.smooths import smooth_terms
 
 CROWDED = 0.9  # the share of its columns at which a smooth may be too stiff
 BIN_ROWS, MOST_BINS = 6, 50
@@ -20,20 +21,21 @@ NOTABLE = 0.02  # the share of the scores' variance that a pattern must explain
 
 def stiffness_warnings(fit: Fit, point: Array) -> Iterator[GdparInformationWarning]:
     """For the smooths whose λ was estimated. ``point`` is the fit's estimate."""
-    terms = [term for term in smooth_terms(fit) if any(block.scale for block in term.blocks)]
+    model, rows = fit.problem.model, fit.problem.rows
+    terms = [term for term in smooth_terms(model, fit.design) if term.is_learned]
     if not terms:
         return
     with np.errstate(all="ignore"):
-        expansion = Expansion(Likelihood(fit.problem.model, fit.problem.rows, False), point, None)
+        expansion = Expansion(Likelihood(model, rows, False), point, None)
     for term in terms:
-        if (edf := term.edf(fit)) > CROWDED * term.size:
+        if (edf := term.edf(fit.shrinkage)) > CROWDED * term.size:
             yield GdparInformationWarning(
                 f"{term.name} uses {edf:.1f} of its {term.size} degrees of freedom, so it may be "
                 "too stiff for the data. Raise its k."
             )
         elif term.slot.position or len(term.smooth.variables) > 1:
             continue  # a later slot's scores are too skewed for bins, and a surface has no order
-        elif _has_pattern(*_along(fit, term, point, expansion), edf):
+        elif _has_pattern(scores_along(term, fit.design, rows, point, expansion), edf):
             yield GdparInformationWarning(
                 f"{term.name} leaves a pattern in the residuals along "
                 f"{term.smooth.variables[0].label!r}, so it may be too stiff for the data. Raise "
@@ -42,25 +44,12 @@ def stiffness_warnings(fit: Fit, point: Array) -> Iterator[GdparInformationWarni
             )
 
 
-def _along(
-    fit: Fit, term: SmoothTerm, point: Array, expansion: Expansion
-) -> tuple[Array, Array, Array]:
-    """Of each row that the curve moves: z, and the slope and curvature in the curve's height."""
-    rows, own = fit.problem.rows, expansion.terms[term.slot.spec.coordinate]
-    basis = fit.design.layout(term.terms, rows.weights).bases[term.curve.smooth]
-    rate = basis.multiplier(term.curve.level)
-    if term.whole.role == "b" and term.slot.anchors:
-        rate = rate * point[term.slot.anchors.span][rows.group]
-    table = np.array([basis.points()[0], rate * own.slope[0], rate**2 * own.curvature[0, 0]])
-    z, slope, curvature = table[:, np.abs(table[1]) > 0]
-    return z, slope, curvature
-
-
-def _has_pattern(z: Array, slope: Array, curvature: Array, edf: float) -> bool:
+def _has_pattern(scores: Scores, edf: float) -> bool:
     """A score test of one step for each bin of equally many rows.
 
     The model's variance is too small under overdispersion, and the empirical one for rare events.
     """
+    z, slope, curvature = scores.z, scores.slope, scores.curvature
     count = min(len(z) // BIN_ROWS, MOST_BINS)
     if count < 2:
         return False

@@ -54,7 +54,7 @@ def plot_smooths(
         (_line if "z" in table else _surface)(panel, table)
         labels = [*(z.label for z in term.smooth.variables), "link scale"]
         panel.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]))
-        panel.set_title(f"{plain(term.name)}, edf {term.edf(fit):.1f}", fontsize="medium")
+        panel.set_title(f"{plain(term.name)}, edf {term.edf(fit.shrinkage):.1f}", fontsize="medium")
     return canvas.returned(axes)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,12 +11,11 @@ from scipy.special import ndtri
 
 from gdpar import checks, limits
 from gdpar.arrays import Array
-from gdpar.design.scaling import Terms, row_blocks
-from gdpar.design.smooths import Curve, SmoothBasis
+from gdpar.design.scaling import row_blocks
+from gdpar.design.smooths import SmoothBasis
 from gdpar.errors import GdparInputError
-from gdpar.model.blocks import Block, Slot
+from gdpar.model.smooths import SmoothTerm, smooth_terms
 from gdpar.results.tables import LEVEL, Statistics
-from gdpar.spec.terms import Smooth, parse_terms
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit
@@ -27,72 +25,19 @@ GRID = {1: 100, 2: 30}  # points along each variable, by the number of variables
 BAND_DRAWS = 10_000
 
 
-@dataclass(frozen=True, eq=False)
-class SmoothTerm:
-    """One curve, within the slot and the block (a or b) that hold it."""
-
-    slot: Slot
-    whole: Block
-    terms: Terms
-    curve: Curve
-
-    @property
-    def prefix(self) -> str:
-        return self.slot.prefix + "b." * (self.whole.role == "b")
-
-    @property
-    def name(self) -> str:
-        return self.prefix + self.curve.label
-
-    @property
-    def smooth(self) -> Smooth:
-        return parse_terms(self.terms.formula).smooths[self.curve.smooth]
-
-    @property
-    def blocks(self) -> list[Block]:
-        return [block for block in self.whole.members if block.penalty in self.curve.penalties]
-
-    @property
-    def is_coefficient(self) -> bool:
-        """Whether the curve multiplies a number, whose plain coefficient is then its constant."""
-        return self.smooth.by is not None and self.curve.level is None
-
-    @property
-    def columns(self) -> Array:
-        """Its raw columns, with any constant last."""
-        by, names = self.smooth.by, self.terms.names
-        if by and self.is_coefficient and by.label in names:
-            return np.r_[self.curve.columns, names.index(by.label)]
-        return self.curve.columns
-
-    @property
-    def size(self) -> int:
-        return len(self.columns)
-
-    def edf(self, fit: Fit) -> float:
-        return self.size - sum(b.size * (1 - fit.shrinkage[b.label]) for b in self.blocks)
-
-
-def smooth_terms(fit: Fit) -> list[SmoothTerm]:
-    return [
-        SmoothTerm(slot, whole, terms, curve)
-        for slot, design in zip(fit.problem.model.slots, fit.design.slots, strict=True)
-        for whole, terms in ((slot.a, design.a), (slot.b, design.b))
-        if whole
-        for curve in terms.curves
-    ]
-
-
 def smooths(fit: Fit) -> pd.DataFrame:
     """For each smooth, its number of ``columns`` and its effective degrees of freedom ``edf``."""
-    terms = smooth_terms(fit)
-    table = {"columns": [term.size for term in terms], "edf": [term.edf(fit) for term in terms]}
+    terms = smooth_terms(fit.problem.model, fit.design)
+    table = {
+        "columns": [term.size for term in terms],
+        "edf": [term.edf(fit.shrinkage) for term in terms],
+    }
     return pd.DataFrame(table, pd.Index([term.name for term in terms], name="smooth"))
 
 
 def find_term(fit: Fit, name: Any, argument: str = "term") -> SmoothTerm:
     """The smooth of this name, however it is spaced."""
-    terms = {term.name: term for term in smooth_terms(fit)}
+    terms = {term.name: term for term in smooth_terms(fit.problem.model, fit.design)}
     if not terms:
         raise GdparInputError("The fit has no smooth. Add one to its formula, as in y ~ s(x).")
     if isinstance(name, str) and name not in terms:

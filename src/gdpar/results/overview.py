@@ -11,7 +11,7 @@ import pandas as pd
 from gdpar.design.request import covariates
 from gdpar.display import View
 from gdpar.inference.mixing import COLUMNS
-from gdpar.results.curves import smooth_terms
+from gdpar.model.smooths import smooth_terms
 from gdpar.results.prediction import prediction_names
 from gdpar.results.tables import NotedFrame
 from gdpar.spec.amm import AmmSpec, Components
@@ -67,7 +67,8 @@ def notes(fit: Fit) -> tuple[str, ...]:
             "Coefficients are the linear part of what the networks fit. Intervals for a mean can "
             "cover less than their level where it bends sharply; see conformal() for responses."
         )
-    if degrees := [f"{term.name} {term.edf(fit):.1f}" for term in smooth_terms(fit)]:
+    smooths = smooth_terms(fit.problem.model, fit.design)
+    if degrees := [f"{term.name} {term.edf(fit.shrinkage):.1f}" for term in smooths]:
         found.append(f"Effective degrees of freedom: {'; '.join(degrees)}. See curve().")
     if not design.group_levels and any(slot.b for slot in design.spec.slots):
         found.append("Without groups the data see only c_b = theta_ref·b; b is derived from it.")
