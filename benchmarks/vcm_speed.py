@@ -33,6 +33,7 @@ CASES = {
     "wave and low arch": ("gaussian", lambda z: (0.8 + 0.7 * wave(z), 0.1 + 1.5 * arch(z))),
     "the same, counts": ("poisson", lambda z: (0.8 + 0.7 * wave(z), 0.1 + 1.5 * arch(z))),
     "wave and line": ("gaussian", lambda z: (1 + wave(z), 0.5 - 0.4 * z)),
+    "three waves and one": ("gaussian", lambda z: (wave(3 * z), wave(z))),
 }
 
 
