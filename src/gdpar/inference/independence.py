@@ -16,14 +16,12 @@ from gdpar.arrays import Array
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import Run, Settings
-from gdpar.model.blocks import Slot
 from gdpar.progress import progress
 
 PILOT = 400
 PILOT_ROUNDS = 4
 GOOD_LAG = 1.8  # steps per effective draw at which a proposal needs no more tuning
 WORST_LAG = 10.0
-MOST_VAGUE = 0.25  # see `Centre.vagueness`
 BURN_IN = 10  # kept steps dropped from the start of each chain
 BATCH_VALUES = 1 << 18
 BATCH_CELLS = 1 << 25
@@ -73,15 +71,9 @@ def objection(posterior: Posterior) -> str | None:
         return "the shape of a custom likelihood is unknown"
     if posterior.model.fields:
         return "the weights of latent fields can have heavy tails"
-    if slots := vague_slots(posterior):
+    if slots := posterior.vague_slots:
         return f"the data say too little about {slots[0].prefix[:-1]}"
     return None
-
-
-def vague_slots(posterior: Posterior) -> list[Slot]:
-    spreads = posterior.centre.vagueness
-    later = (slot for slot in posterior.model.slots if slot.position)
-    return [slot for slot in later if spreads[slot.prefix[:-1]] > MOST_VAGUE]
 
 
 def run_independence(pilot: Pilot, settings: Settings, generator: np.random.Generator) -> Run:

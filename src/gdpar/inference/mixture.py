@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.inference.independence import Pilot, steps_per_draw, try_out, vague_slots
+from gdpar.inference.independence import Pilot, steps_per_draw, try_out
 from gdpar.inference.normals import Normals, fit_normals
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
@@ -74,7 +74,7 @@ def is_learnable(posterior: Posterior) -> bool:
     model = posterior.model
     if model.n_groups or model.fields or not all(family.native for family in model.families):
         return False
-    return model.dim <= MOST_VALUES and bool(vague_slots(posterior))
+    return model.dim <= MOST_VALUES and bool(posterior.vague_slots)
 
 
 def learn(plain: Proposal, generator: np.random.Generator) -> Pilot:
@@ -82,7 +82,7 @@ def learn(plain: Proposal, generator: np.random.Generator) -> Pilot:
     model = plain.posterior.model
     spans = [
         np.r_[*(block.span for block in model.blocks if model.owner[block] is slot)]
-        for slot in vague_slots(plain.posterior)
+        for slot in plain.posterior.vague_slots
     ]
     vague = np.concatenate(spans)
     bent = ~np.isin(plain.axes, vague)  # the profile along a vague axis misses the plateau
@@ -91,6 +91,8 @@ def learn(plain: Proposal, generator: np.random.Generator) -> Pilot:
     for count, span in enumerate(spans[1:], 2):
         wide = wide.joined(_like_prior(plain, span, generator), 1 / count)
     learned = Normals(np.ones(1), np.zeros((1, model.dim, 1)), 1.2 * np.eye(model.dim)[None])
+    if plain.posterior.plateaus:  # beside a long one, EM can lose sight of the mode
+        wide = wide.joined(learned, 0.4)
     history = _History(model.dim)
     for size, share in ROUNDS:
         proposal = Mixture(**vars(plain), normals=learned.joined(wide, share))
@@ -109,7 +111,11 @@ def _like_prior(plain: Proposal, span: Array, generator: np.random.Generator) ->
     with np.errstate(all="ignore"):
         values = transport(z)[0]
         values[span] = model.sample_prior(generator, PRIOR_DRAWS)[span]
-        moved = np.clip(np.nan_to_num(normal + transport.invert(values) - z), -FARTHEST, FARTHEST)
+        for slot, low, high, _, step in plain.posterior.plateaus:
+            if (at := slot.reference.start) in span:
+                values += np.outer(step, (low < values[at]) & (values[at] < high))
+        moved = np.nan_to_num(normal + transport.invert(values) - z)
+        limit = np.maximum(FARTHEST, 4 * np.median(np.abs(moved), axis=1, keepdims=True))
         fits = np.nan_to_num(plain.posterior.likelihood(values), nan=-1e300, neginf=-1e300)
     weights = np.exp(np.clip((fits - np.quantile(fits, 0.98)) / TEMPER, -300, 0))
-    return fit_normals(moved, weights, PRIOR_COMPONENTS, span, generator)
+    return fit_normals(np.clip(moved, -limit, limit), weights, PRIOR_COMPONENTS, span, generator)

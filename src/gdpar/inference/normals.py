@@ -9,6 +9,7 @@ from gdpar.arrays import Array
 
 STEPS = 6
 BROAD, BROAD_SHARE = 1.5, 0.15  # copies of the components that are this much wider
+MOST_BORROWED = 10.0  # times a component's own width, so that a wide plateau cannot blur a mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,10 @@ def fit_normals(
         # A component that rests on few points borrows the shape of all.
         seen = 1 / np.square(own).sum(axis=1)[:, None, None]
         pooled = np.tensordot(shares, scatter, 1) + 1e-3 * whole
-        roots = np.linalg.cholesky((seen * scatter + doubt * pooled) / (seen + doubt))
+        widest = MOST_BORROWED**2 * np.maximum(np.diagonal(scatter, axis1=1, axis2=2), 1)
+        cut = np.sqrt(np.minimum(widest / np.diag(pooled), 1))
+        borrowed = cut[:, :, None] * pooled * cut[:, None]
+        roots = np.linalg.cholesky((seen * scatter + doubt * borrowed) / (seen + doubt))
         found = Normals(shares, means, roots)
         fits = found.log_heights - found.squares(points) / 2
     return found

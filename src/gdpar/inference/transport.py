@@ -144,6 +144,17 @@ class Transport:
             stages.append(stage)
         return replace(self, stages=tuple(stages))
 
+    def detached(self, position: int) -> "Transport":
+        """The same map, but that later blocks no longer follow the value at ``position``."""
+        column, stages = position - self.model.n_outer, []
+        for stage in self.stages:
+            if stage.cross is not None and 0 <= column < stage.cross.shape[1]:
+                score = stage.score - stage.cross[:, column] * self.point[position]
+                cross = stage.cross * (np.arange(stage.cross.shape[1]) != column)
+                stage = replace(stage, score=score, cross=cross)
+            stages.append(stage)
+        return replace(self, stages=tuple(stages))
+
     def adopt(self, z: Array, values: Array) -> Array:
         """The z that give ``values`` here, from the z that gave them before any form was forced."""
         z = z.copy()

@@ -75,6 +75,7 @@ def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInforma
                 f"The posterior has two modes that differ in {block.label}, and the draws miss "
                 f"the smaller one (about {rival.share:.1%} of the mass). {cause}"
             )
+    yield from _missed_plateaus(posterior, draws)
     if columns := _separating(posterior, draws):
         yield GdparInformationWarning(
             f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "
@@ -91,6 +92,17 @@ def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInforma
                     f"{outside:.0%} of the draws of {slot.anchors.label} lie beyond the boundary "
                     f"knots, where W is constant. Widen them to cover {low:.3g} to {high:.3g}."
                 )
+
+
+def _missed_plateaus(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
+    for slot, low, high, share, _ in posterior.plateaus:
+        values = draws.values[slot.reference.start]
+        if share > RIVAL_SHARE and np.mean((low < values) & (values < high)) < share / 4:
+            yield GdparInformationWarning(
+                f"The draws miss a plateau of the posterior (roughly {share:.0%} of the mass), "
+                f"where {slot.reference.label} is so extreme that the likelihood is flat. Give it "
+                "a narrower prior, or compare with a family that lacks it."
+            )
 
 
 def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
