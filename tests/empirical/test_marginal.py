@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from eb_cases import R, linear
@@ -128,3 +130,24 @@ def test_a_small_determinant_alone_needs_no_ridge_and_a_short_series_runs_out():
     with pytest.raises(gdpar.GdparNumericalError, match="ridge_max_iter") as caught:
         ridge_for(np.array([[1, 1.5], [1.5, 1]]), Control(ridge_max_iter=6))
     assert caught.value.lm_status == "exhausted"
+
+
+@pytest.mark.parametrize("coupled", [False, True])
+def test_only_linked_scalars_interact(coupled):
+    rng = np.random.default_rng(1)
+    data = {"x": rng.normal(size=60), "g": np.arange(60) % 6}
+    data |= {y: data["g"] * (1 + 0.3 * data["x"]) + rng.normal(size=60) for y in ("y1", "y2")}
+    joint = gdpar.W_basis("user", basis_fn=lambda theta: theta[0] * theta[1], p=2)
+    basis = joint if coupled else gdpar.W_basis()
+    fit = gdpar.gdpar("cbind(y1, y2) ~ W(x)", data, group="~ g", W=basis, path="vcm", seed=1)
+    marginal = Marginal(Likelihood(fit.problem.model, fit.problem.rows))
+    point = fit.posterior.values.mean(axis=1)
+    free, steps = marginal.free(point), 0.3 * np.eye(len(marginal.blocks))
+    here = marginal.at(free, point).value
+    rises = [marginal.at(free + step, point).value - here for step in steps]
+    pairs = list(combinations(range(len(steps)), 2))
+    apart = set(pairs) - set(marginal.linked())
+    assert len(apart) == (0 if coupled else 3 * 3)  # μ, τ and σ of each outcome
+    for i, j in apart:
+        both = marginal.at(free + steps[i] + steps[j], point).value - here
+        assert both == pytest.approx(rises[i] + rises[j], abs=1e-6)

@@ -9,6 +9,7 @@ groups, the anchors' mean), each log scale and each constant slot.
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 from scipy.special import logsumexp
@@ -79,6 +80,16 @@ class Marginal:
 
     def free(self, point: Array) -> Array:
         return np.array([unbounded(block, point[block.start]) for block in self.blocks])
+
+    def linked(self) -> list[tuple[int, int]]:
+        """The pairs of φ that can interact. ℓ is a sum over outcomes, unless W couples them."""
+        specs, p = [self.model.owner[block].spec for block in self.blocks], len(self.model.families)
+        coupled = any(spec.basis and spec.basis.coupled(p) for spec in specs)
+        return [
+            (i, j)
+            for i, j in combinations(range(len(specs)), 2)
+            if coupled or specs[i].coordinate == specs[j].coordinate
+        ]
 
     def at(self, free: Array, start: Array, tolerance: float = TOLERANCE) -> State:
         """Find û from the coefficients in ``start``."""

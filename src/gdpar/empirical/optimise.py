@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,7 +199,7 @@ class Search:
 
         bends, rises, shifts = map(np.array, zip(*map(sides, axes), strict=True))
         hessian = np.diag(bends)
-        for i, j in combinations(range(len(axes)), 2):
+        for i, j in self.marginal.linked():
             hessian[i, j] = hessian[j, i] = (sides(axes[i] + axes[j])[0] - bends[i] - bends[j]) / 2
         if not np.isfinite(hessian).all():
             raise GdparNumericalError("The marginal likelihood is not finite near its maximum.")
