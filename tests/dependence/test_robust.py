@@ -154,6 +154,9 @@ def test_mcmc_is_chosen_when_mode_and_mean_disagree():
     with warnings.catch_warnings(action="ignore", category=gdpar.GdparDiagnosticWarning):
         found = robust(fit, B=3, seed=1)
     assert found.mode_gap > 0.3 and found.refit == "mcmc"
+    # As an error, the notice shows that it comes before the 100,000 fits.
+    with pytest.raises(gdpar.GdparInformationWarning, match="100000 resamples are fitted by MCMC"):
+        robust(fit, B=100_000, seed=1)
 
 
 @pytest.mark.parametrize("name", SHAPES)

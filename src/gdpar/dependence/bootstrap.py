@@ -18,7 +18,13 @@ from gdpar.dependence.blocks import Scheme
 from gdpar.dependence.inputs import Source
 from gdpar.dependence.refits import Resampler, coefficients, sampler_settings
 from gdpar.display import Displayed, View
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
+from gdpar.errors import (
+    GdparDiagnosticWarning,
+    GdparInformationWarning,
+    GdparInputError,
+    GdparNumericalError,
+    warn,
+)
 from gdpar.inference.newton import Newton
 from gdpar.inference.settings import Settings
 from gdpar.model.labels import parameters
@@ -27,6 +33,7 @@ from gdpar.spec.fields import unsupported
 from gdpar.threads import single_blas_thread
 
 MAX_RESAMPLES = 1_000_000
+FEW_REFITS = 50  # so few whole fits are soon over, and need no notice
 MAX_GAP = 0.25  # posterior standard deviations between mode and mean, beyond Monte Carlo error
 FEW_BLOCKS = 10
 
@@ -141,6 +148,8 @@ class Bootstrap:
         labels, draws = coefficients(model, fit.posterior.parameters)
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
         refit, gap = self._method(labels, estimate, model_se)
+        if self.verbose and self.refit == "auto" and refit == "mcmc" and self.B > FEW_REFITS:
+            warn(GdparInformationWarning(_long_run(self.B, gap)))
         start = self._mean if self._mode is None else self._mode
         estimator = fit._refitter(self.settings) if refit == "mcmc" else None
         resampler = Resampler(replace(fit.problem, rows=self.source.rows), scheme, start, estimator)
@@ -198,6 +207,17 @@ def size_rule(name: str, call: Mapping[str, Any], most: int) -> str:
     if value is not None:
         checks.count(name, value, high=most)
     return "rate" if value is None else "fixed"
+
+
+def _long_run(B: int, gap: float) -> str:
+    """Said before the work starts, since a script shows no progress bar."""
+    cost = f"so the {B} resamples are fitted by MCMC, each about as slowly as the fit itself"
+    if math.isinf(gap):
+        return f"The posterior has no mode to follow, {cost}. `n_jobs` shares the work."
+    return (
+        f"A mode lies {gap:.2f} posterior standard deviations from its mean, {cost}. `n_jobs` "
+        'shares the work; refit="newton" is far quicker, but gives the spread of the modes.'
+    )
 
 
 def _few_blocks(n_blocks: float) -> list[str]:

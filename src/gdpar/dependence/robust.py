@@ -111,7 +111,7 @@ def gdpar_dependence_robust(
     chains
         Chains in MCMC refits; 2 unless given.
     verbose
-        Show a progress bar for long work.
+        Show a progress bar for long work, and warn before ``"auto"`` starts many MCMC refits.
     series
         For a panel, each row's series, or a column name. No block crosses series.
     refit
