@@ -83,8 +83,7 @@ class Marginal:
 
     def linked(self) -> list[tuple[int, int]]:
         """The pairs of φ that can interact. ℓ is a sum over outcomes, unless W couples them."""
-        specs, p = [self.model.owner[block].spec for block in self.blocks], len(self.model.families)
-        coupled = any(spec.basis and spec.basis.coupled(p) for spec in specs)
+        specs, coupled = [self.model.owner[b].spec for b in self.blocks], self.model.is_coupled
         return [
             (i, j)
             for i, j in combinations(range(len(specs)), 2)

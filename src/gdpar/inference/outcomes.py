@@ -38,8 +38,7 @@ def sample_outcomes(
         return Part(posterior, sample(posterior, design, settings, generator))
 
     p = len(model.families)
-    coupled = model.fields or any(s.spec.basis and s.spec.basis.coupled(p) for s in model.grouped)
-    if p <= MOST_JOINT or coupled or settings.sampler == "laplace":
+    if p <= MOST_JOINT or model.fields or model.is_coupled or settings.sampler == "laplace":
         whole = run(model, design, rows, settings)
         return whole.draws, [whole]
     parts, values = [], np.empty((model.dim, settings.chains, settings.draws))

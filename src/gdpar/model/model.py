@@ -56,6 +56,12 @@ class Model:
         owners = {slot.anchors: slot for slot in self.slots}
         return tuple(owners[block] for block in self.blocks if block.role == "anchors")
 
+    @property
+    def is_coupled(self) -> bool:
+        """Whether one outcome's W reads the references of another."""
+        bases = (slot.spec.basis for slot in self.grouped)
+        return any(basis and basis.coupled(len(self.families)) for basis in bases)
+
     @cached_property
     def n_shared(self) -> int:
         return self.dim - sum(b.size for b in self.blocks if b.role in ("anchors", "nodes"))

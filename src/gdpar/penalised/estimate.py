@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.empirical.marginal import State, bounded
+from gdpar.empirical.marginal import State
 from gdpar.empirical.optimise import Peak
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import data_shares
@@ -17,6 +17,7 @@ from gdpar.inference.modes import find_centre
 from gdpar.inference.newton import Local
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
+from gdpar.model.blocks import bounded
 from gdpar.model.likelihood import Likelihood
 from gdpar.penalised.reml import FALL, Smoothing, restricted_marginal
 from gdpar.problem import Problem

@@ -11,13 +11,13 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.empirical.control import Control
-from gdpar.empirical.marginal import TOLERANCE, Marginal, State, bounded
+from gdpar.empirical.marginal import TOLERANCE, Marginal, State
 from gdpar.empirical.optimise import NOISY, Peak, Ridge, Search
 from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import Centre, data_shares
 from gdpar.inference.newton import Newton
 from gdpar.inference.waves import looser_starts
-from gdpar.model.blocks import Block
+from gdpar.model.blocks import Block, bounded
 from gdpar.model.likelihood import Likelihood
 
 LEVEL = 1e-4  # a slope and curvature at which an unknown is at infinity for every purpose
