@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 from gdpar.inference.importance import smooth_tails
 
 
-@pytest.mark.parametrize("draws", [25, 130, 4000])
+@pytest.mark.parametrize("draws", [30, 130, 4000])
 def test_rows_with_tails_of_different_lengths_match_arviz(draws):
     rng = np.random.default_rng(1)
     r_eff, widths = rng.uniform(0.05, 2, 30), np.geomspace(0.01, 20, 30)[:, None]

@@ -57,7 +57,7 @@ def test_a_gaussian_marginal_is_exact(constrained):
     centre, sd = slot.reference.prior.distribution.args
     x, same = problem.rows.slots[0].a, problem.rows.group == problem.rows.group[:, None]
     covariance = sd**2 + slot.a.prior_variance(point) * x @ x.T
-    covariance += slot.anchors.prior_variance(point) * same + np.linalg.pinv(precision([0.4]))
+    covariance += slot.anchors.prior_variance(point) * same + np.linalg.pinv(precision([0.4]), 1e-9)
     covariance += np.exp(2 * point[noise.reference.start]) * np.eye(100)
     expected = stats.multivariate_normal(centre + 0.4 * mean, covariance).logpdf(counts().z)
     expected += sum(model.block_log_prior(block, point) for block in joint.outer_blocks)

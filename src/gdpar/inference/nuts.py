@@ -9,6 +9,7 @@ from gdpar.arrays import Array
 from gdpar.backends.base import Nuts, Program, build
 from gdpar.codegen.program import write_program
 from gdpar.design.rows import Rows
+from gdpar.inference.convergence import MAX_DIVERGENT
 from gdpar.inference.posterior import Posterior
 from gdpar.inference.proposal import Proposal
 from gdpar.inference.settings import TREE_DEPTH, Run, Settings, forced_forms
@@ -17,7 +18,10 @@ from gdpar.model.model import Model
 from gdpar.threads import single_blas_thread
 
 # Warm-up, target acceptance and transitions per kept draw, for each attempt in turn.
-ATTEMPTS = ((140, 0.85, 1), (600, 0.95, 2), (1000, 0.99, 4))
+ATTEMPTS = ((140, 0.85, 1), (600, 0.95, 2), (1000, 0.99, 4), (1000, 0.999, 4))
+NEAR_MISS = (
+    0.01  # the largest share of divergent draws for which the last attempt is worth its time
+)
 METRIC_WARMUP = 150  # the shortest warm-up in which Stan learns a metric
 CANDIDATES = 64  # for each chain's start
 
@@ -79,6 +83,10 @@ def nuts_runs(
             "steps_per_draw": nuts.thin,
         }
         yield Run("nuts", values.reshape(model.dim, settings.chains, -1), chains.stats, details)
+        if adapt_delta == ATTEMPTS[-2][1] and not (
+            MAX_DIVERGENT < chains.stats["divergent"].mean() <= NEAR_MISS
+        ):
+            return
         inits = chains.points[:, -1]
 
 
