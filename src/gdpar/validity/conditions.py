@@ -16,7 +16,9 @@ from gdpar.validity.evidence import Evidence, Straightened
 CELLS = 1 << 16  # simulated values held at a time
 TRIM = 0.15  # the share of the rows, at each end, in which no change is sought
 FEWEST = 10  # extreme rows, or degrees of freedom, that a test needs
-CLEAR = 4.0  # a difference of AIC that is more than chance
+# The deviance that smooths and networks must save: for each degree of freedom, and beyond that.
+# AIC's price of 2 is too low for features that were learned from the same rows.
+PRICE, CLEAR = 3.0, 4.0
 
 Shift = Callable[[Array], Array]  # from residuals (count, rows) to the evidence of a shift in each
 
@@ -118,11 +120,11 @@ class Conditions:
         return Finding(reason=reason) if reason else self._closure(whole, extreme, generator)
 
     def _bends(self, straight: Straightened, rows: Array) -> bool:
-        """Whether the smooths and networks clearly lower the AIC of these ``rows``."""
+        """Whether the smooths and networks clearly lower the deviance of these ``rows``."""
         score = self.evidence.score / np.sqrt(self.evidence.information)
-        rests = straight.projection.within(rows)(np.array([score + straight.bend, score]) * rows)
+        rests = straight.step.within(rows)(np.array([score + straight.bend, score]) * rows)
         plain, bent = np.square(rests).sum(axis=1)
-        return plain - bent > 2 * straight.edf + CLEAR
+        return plain - bent > PRICE * straight.edf + CLEAR
 
     def _closure(
         self, fit: Evidence | Straightened, extreme: Array, generator: np.random.Generator
@@ -149,7 +151,7 @@ class Conditions:
 
         The model allows a gentle curve, which the other rows alone may be too few to show.
         """
-        root = np.sqrt(self.evidence.information)[:, None]
+        root = np.sqrt(fit.information)[:, None]
         powers = (fit.deviation / fit.deviation.std())[:, None] ** [2, 3]
         curved, stepped = (fit.projection.extended(root * own) for own in (powers, sides))
         return lambda rest: (np.square(curved(rest)) - np.square(stepped(rest))).sum(axis=1)

@@ -73,11 +73,14 @@ class Straightened:
     """The fit of the plain terms alone, found by one least-squares step from the whole fit.
 
     ``bend`` is √w times what the smooths and networks add to it, on ``edf`` degrees of freedom.
+    It and ``step``, the projection of that step, use the w of the whole fit.
     """
 
     residual: Array
     deviation: Array
+    information: Array
     projection: Projection
+    step: Projection
     bend: Array
     edf: float
 
@@ -106,7 +109,7 @@ class Evidence:
         predictor, root = outcome.predictors[0], np.sqrt(information)
         slot, jacobian, offset = predictor.slot, predictor.jacobian(point), predictor.rows.offset
         group = np.zeros(len(rows), dtype=int) if rows.group is None else rows.group
-        rates = root * (jacobian.local[model.grouped.index(slot)] if slot.anchors else 0.0)
+        rates = jacobian.local[model.grouped.index(slot)] if slot.anchors else 0.0
         deviation = etas[0] - model.references(point)[predictor.index][group]
         deviation = (deviation - (0.0 if offset is None else offset)) * bool(slot.coefficients)
         blocks = [b for whole in slot.coefficients for b in whole.members]
@@ -114,19 +117,20 @@ class Evidence:
         if bent := [block for block in blocks if block.penalty]:
             own = np.r_[*(block.span for block in bent)]
             places = own - jacobian.span.start
-            plain = np.delete(jacobian.shared, places, axis=1) * root[:, None]
-            project = Projection.of(plain, rates, group)
-            bend = project(root * (jacobian.shared[:, places] @ point[own])[None])[0]
-            residual = _residuals(outcome, [etas[0] - bend / root, *etas[1:]], jitter)
-            straightened = Straightened(
-                residual, deviation - bend / root, project, bend, _edf(fit, bent)
-            )
+            plain = np.delete(jacobian.shared, places, axis=1)
+            step = Projection.of(plain * root[:, None], rates * root, group)
+            bend = step(root * (jacobian.shared[:, places] @ point[own])[None])[0]
+            straight = [etas[0] - bend / root, *etas[1:]]
+            w = _information(outcome, straight, generator)
+            project = Projection.of(plain * np.sqrt(w)[:, None], rates * np.sqrt(w), group)
+            shown = (_residuals(outcome, straight, jitter), deviation - bend / root, w, project)
+            straightened = Straightened(*shown, step, bend, _edf(fit, bent))
         return cls(
             _residuals(outcome, etas, jitter),
             row_slopes(outcome, etas)[1][0],
             information,
             deviation,
-            Projection.of(_fitted_columns(fit, predictor, jacobian, root), rates, group),
+            Projection.of(_fitted_columns(fit, predictor, jacobian, root), rates * root, group),
             _edf(fit, [*blocks, slot.anchors or slot.reference]),
             straightened,
         )
