@@ -21,6 +21,7 @@ from gdpar.inference.settings import TREE_DEPTH, Run, Settings
 from gdpar.model.labels import Parameter, parameters
 from gdpar.model.model import Model
 
+SHORT_STAY = 0.025  # as a share of the draws
 STICKY = (
     "The {} sampler stayed too long at one point, so it may miss a tail of the "
     'posterior. Use sampler="auto" or "nuts".'
@@ -129,7 +130,10 @@ def _near_normal_runs(
     if (pilot := (learn if reason else tune)(proposal, generator)).lag > WORST_LAG:
         attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps for each draw.")
     else:
-        yield run_independence(pilot, settings, generator)
+        yield (first := run_independence(pilot, settings, generator))
+        # A plateau's heavy weights may only need a longer run; a very long stay shows missed mass.
+        if reason and first.details["longest_stay"] <= SHORT_STAY * first.stats["lp"].size:
+            yield run_independence(replace(pilot, lag=3 * pilot.lag), settings, generator)
     if not reason and is_wide(posterior):
         if run := run_hamiltonian(posterior, settings, generator):
             yield run
