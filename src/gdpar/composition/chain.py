@@ -9,13 +9,14 @@ from gdpar.arrays import Array
 from gdpar.composition.conditional import Conditional, centre_of, with_sigma
 from gdpar.composition.inputs import Inputs
 from gdpar.errors import GdparDiagnosticWarning, warn
-from gdpar.geometry.adaptation import Adaptation
+from gdpar.geometry.adaptation import Adaptation, Mass
 from gdpar.geometry.metric import Euclidean
 from gdpar.geometry.target import Point
 from gdpar.geometry.transition import Tuning, transition
 from gdpar.inference.centre import Centre
 
 MOST_DENSE = 100  # coordinates for which a dense metric is learned
+ACCEPTANCE = 0.9  # high, since the step must still serve after the target has changed
 SHORTEST_LEG = 10
 STUCK = 20  # divergent sweeps in a row
 
@@ -93,7 +94,8 @@ class Chain:
     def _begin_leg(self) -> None:
         state, target = self.state, self._conditional.target
         state.centre = centre_of(state.inputs)
-        adaptation = Adaptation(state.legs[0], "dense" if target.dim <= MOST_DENSE else "diagonal")
+        mass: Mass = "dense" if target.dim <= MOST_DENSE else "diagonal"
+        adaptation = Adaptation(state.legs[0], mass, ACCEPTANCE)
         point = self._current()
         state.tuning = adaptation.start(target, point, _untuned(target.dim), state.generator)
         state.adaptation, state.legs = adaptation, state.legs[1:]
