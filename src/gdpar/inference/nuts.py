@@ -19,9 +19,7 @@ from gdpar.threads import single_blas_thread
 
 # Warm-up, target acceptance and transitions per kept draw, for each attempt in turn.
 ATTEMPTS = ((140, 0.85, 1), (600, 0.95, 2), (1000, 0.99, 4), (1000, 0.999, 4))
-NEAR_MISS = (
-    0.01  # the largest share of divergent draws for which the last attempt is worth its time
-)
+NEAR_MISS = 0.01  # the largest share of divergences for which the last attempt pays
 METRIC_WARMUP = 150  # the shortest warm-up in which Stan learns a metric
 CANDIDATES = 64  # for each chain's start
 

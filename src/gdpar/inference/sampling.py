@@ -11,7 +11,7 @@ from gdpar.arrays import Array
 from gdpar.design.design import Design
 from gdpar.inference.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics, diagnose
 from gdpar.inference.hamiltonian import is_wide, run_hamiltonian
-from gdpar.inference.independence import WORST_LAG, objection, run_independence, tune
+from gdpar.inference.independence import WORST_LAG, Pilot, objection, run_independence, tune
 from gdpar.inference.laplace import laplace_faults, run_laplace
 from gdpar.inference.mixing import mixing
 from gdpar.inference.mixture import is_learnable, learn
@@ -109,14 +109,17 @@ def _runs(
         yield run_laplace(proposal, settings, generator)
         return
     if settings.sampler == "independence":
-        pilot = learn if is_learnable(posterior) else tune
-        yield run_independence(pilot(proposal, generator), settings, generator)
+        yield run_independence(_pilot(proposal, generator), settings, generator)
         return
     if settings.sampler == "auto":
         yield from _near_normal_runs(proposal, settings, generator, attempts)
     from gdpar.inference.nuts import nuts_runs  # most fits never load Stan
 
     yield from nuts_runs(proposal, settings, generator)
+
+
+def _pilot(proposal: Proposal, generator: np.random.Generator) -> Pilot:
+    return (learn if is_learnable(proposal.posterior) else tune)(proposal, generator)
 
 
 def _near_normal_runs(
@@ -127,7 +130,7 @@ def _near_normal_runs(
     if (reason := objection(posterior)) and not is_learnable(posterior):
         attempts.append(f"independence: {reason}.")
         return
-    if (pilot := (learn if reason else tune)(proposal, generator)).lag > WORST_LAG:
+    if (pilot := _pilot(proposal, generator)).lag > WORST_LAG:
         attempts.append(f"independence: the pilot needs {pilot.lag:.0f} steps for each draw.")
     else:
         yield (first := run_independence(pilot, settings, generator))

@@ -5,6 +5,7 @@ Batches of values are arrays of shape (dim, draws).
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -61,6 +62,10 @@ class Block:
             return math.exp(2 * point[self.scale.start])
         assert self.prior is not None
         return float(self.prior.distribution.variance)
+
+    def edf(self, shrinkage: Mapping[str, float]) -> float:
+        """Its effective degrees of freedom, given the share of each block that the data decide."""
+        return self.size * shrinkage.get(self.label, 1.0)
 
     @property
     def is_scalar(self) -> bool:

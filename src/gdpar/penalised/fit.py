@@ -114,7 +114,7 @@ class VcmFit(Fit):
     def edf(self) -> pd.Series:
         """Effective degrees of freedom of each smooth, and the ``total`` of all coefficients."""
         blocks = [b for b in self.problem.model.blocks if b.role not in ("scale", "constant")]
-        total = sum(block.size * self.shrinkage.get(block.label, 1.0) for block in blocks)
+        total = sum(block.edf(self.shrinkage) for block in blocks)
         return pd.Series({**self.smooths["edf"], "total": total}, name="edf")
 
     @property

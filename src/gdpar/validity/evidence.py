@@ -137,7 +137,7 @@ class Evidence:
 
 
 def _edf(fit: Fit, blocks: list[Block]) -> float:
-    return sum(block.size * fit.shrinkage.get(block.label, 1.0) for block in blocks)
+    return sum(block.edf(fit.shrinkage) for block in blocks)
 
 
 def _residuals(outcome: Outcome, etas: list[Array], jitter: Array) -> Array:
