@@ -6,6 +6,7 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
+from gdpar.spec.bspline import b_splines, clamped, linear_beyond
 
 
 def learn_polynomial(x: Array, degree: int) -> dict[str, list[float]]:
@@ -47,24 +48,11 @@ def learn_knots(x: Array, count: int, knots: Array | None, ends: Array | None) -
 
 def b_spline(x: Array, knots: list[float], degree: int) -> Array:
     """Beyond the ends, the outermost polynomial pieces continue."""
-    from formulaic.transforms import basis_spline
-
-    low, *interior, high = knots
-    columns = basis_spline(
-        x, knots=interior, degree=degree, lower_bound=low, upper_bound=high, extrapolation="extend"
-    )
-    return np.column_stack(list(columns.values()))
+    return clamped(knots, degree)(x)
 
 
 def natural_spline(x: Array, knots: list[float]) -> Array:
     """Cubic B-splines without curvature at the ends, and linear beyond them."""
-    from scipy.interpolate import BSpline
-
-    ends = [knots[0], knots[-1]]
-    padded = np.pad(knots, 3, mode="edge")
-    functions = np.eye(len(knots) + 2)[:, 1:]
-    curvature = BSpline(padded, functions, 3)(ends, nu=2)
-    free = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
-    spline = BSpline(padded, functions @ free, 3)
-    nearest = np.clip(x, ends[0], ends[1])
-    return spline(nearest) + (x - nearest)[:, None] * spline(nearest, nu=1)
+    cubic, ends = clamped(knots, 3), (knots[0], knots[-1])
+    free = np.linalg.qr(cubic(ends, nu=2).T, mode="complete")[0][:, 2:]
+    return linear_beyond(b_splines(cubic.t, cubic.c @ free, 3), x, *ends)

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gdpar.arrays import Array
+from gdpar.spec.bspline import b_splines, linear_beyond
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,8 @@ class PSpline:
     def __call__(self, z: Array) -> Array:
         """The functions at ``z``, (n, size). Beyond the range they wrap around or run straight."""
         position = self._position(z)
-        inside = position % 1 if self.cyclic else np.clip(position, 0, 1)
-        values = self._evaluate(self._coefficients, inside)
-        if not self.cyclic and (beyond := position != inside).any():
-            slopes = self._evaluate(self._coefficients, inside[beyond], derivative=1)
-            values[beyond] += (position - inside)[beyond, None] * slopes
-        return values
+        spline = self._spline(self._coefficients)
+        return spline(position % 1) if self.cyclic else linear_beyond(spline, position, 0, 1)
 
     def _position(self, z: Array) -> Array:
         return (z - self.breaks[0]) / (self.breaks[-1] - self.breaks[0])
@@ -50,11 +51,9 @@ class PSpline:
         knots = np.r_[0, np.cumsum(padded)]
         return knots - knots[self.degree]
 
-    def _evaluate(self, coefficients: Array, position: Array, derivative: int = 0) -> Array:
-        from scipy.interpolate import BSpline
-
+    def _spline(self, coefficients: Array) -> "BSpline":
         wrapped = coefficients[np.arange(len(self._knots) - self.degree - 1) % self.size]
-        return BSpline(self._knots, wrapped, self.degree)(position, nu=derivative)
+        return b_splines(self._knots, wrapped, self.degree)
 
     def _differences(self) -> Array:
         """D of full row rank, for the penalty D'D."""
@@ -78,7 +77,7 @@ class PSpline:
         powers = np.vander(np.linspace(-1, 1, self.size), self.free, increasing=True)
         free = powers - inverse @ (differences @ powers)
         points = 20 * self.size
-        on_range = self._evaluate(np.eye(self.size), (np.arange(points) + 0.5) / points)
+        on_range = self._spline(np.eye(self.size))((np.arange(points) + 0.5) / points)
         products = on_range.T @ on_range / points
         free = free @ np.linalg.inv(np.linalg.cholesky(free.T @ products @ free)).T
         return np.hstack([free, inverse - free @ (free.T @ products @ inverse)])

@@ -1,54 +1,67 @@
-"""The B-spline basis of W as polynomial pieces, which NumPy and Stan both evaluate."""
+"""B-splines: SciPy's for every basis, and those of W as polynomial pieces for Stan."""
 
+import math
 from dataclasses import dataclass
 from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.stantext import Code, snippet
 
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
-def _cox_de_boor(knots: Array, degree: int, first: int) -> Array:
-    """The splines that are not zero after knot ``first``, in powers of the position from 0 to 1."""
-    start, width = knots[first], knots[first + 1] - knots[first]
-    splines = np.eye(1, degree + 1)
-    for order in range(1, degree + 1):
-        low = knots[first - order + 1 : first + 1, None]
-        high = knots[first + 1 : first + order + 1, None]
-        rising = ((start - low) * splines + width * np.roll(splines, 1, axis=1)) / (high - low)
-        splines = np.pad(splines - rising, ((0, 1), (0, 0))) + np.pad(rising, ((1, 0), (0, 0)))
-    return splines
+
+def b_splines(knots: Array, coefficients: Array, degree: int) -> "BSpline":
+    """One function for each column of ``coefficients``."""
+    from scipy.interpolate import BSpline  # 0.2 s that a model without splines never pays
+
+    return BSpline(knots, coefficients, degree)
+
+
+def clamped(breaks: Array | list[float], degree: int) -> "BSpline":
+    """R's ``bs``: all B-splines but the first, on sorted knots that include the two boundaries."""
+    functions = np.eye(len(breaks) - 1 + degree)[:, 1:]
+    return b_splines(np.pad(breaks, degree, mode="edge"), functions, degree)
+
+
+def linear_beyond(spline: "BSpline", x: Array, low: float, high: float) -> Array:
+    """``spline`` at ``x``, continued along its tangents at ``low`` and ``high``."""
+    nearest = np.clip(x, low, high)
+    values = spline(nearest)
+    if (beyond := x != nearest).any():
+        values[beyond] += (x - nearest)[beyond, None] * spline(nearest[beyond], nu=1)
+    return values
 
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """``pieces[m, l, r]`` multiplies u^r in function m, where u crosses interval l of ``edges``."""
+    """The basis of W: ``functions`` between distinct ``edges``, and constant beyond them."""
 
     edges: Array
-    pieces: Array
+    functions: "BSpline"
 
     @classmethod
     def on(cls, breaks: Array, degree: int) -> "Spline":
-        """The basis without its first function, on sorted knots that include the two boundaries."""
-        knots = np.pad(breaks, degree, mode="edge")
-        starts = np.flatnonzero(np.diff(knots))
-        pieces = np.zeros((len(knots) - degree - 1, len(starts), degree + 1))
-        for interval, first in enumerate(starts.tolist()):
-            pieces[first - degree : first + 1, interval] = _cox_de_boor(knots, degree, first)
-        return cls(np.unique(breaks), pieces[1:])
+        return cls(np.unique(breaks), clamped(breaks, degree))
 
     def values(self, theta: Array) -> list[Array]:
         inside = np.clip(theta, self.edges[0], self.edges[-1])
-        interval = np.searchsorted(self.edges[1:-1], inside, side="right")
-        u = (inside - self.edges[interval]) / np.diff(self.edges)[interval]
-        total = self.pieces[:, interval, -1]
-        for power in reversed(range(self.pieces.shape[2] - 1)):
-            total = total * u + self.pieces[:, interval, power]
-        return list(total)
+        return list(np.moveaxis(self.functions(inside), -1, 0))
+
+    def _rises(self) -> Array:
+        """[m, l, r] multiplies u^(r + 1) in function m, as u crosses interval l from 0 to 1."""
+        starts, widths = self.edges[:-1], np.diff(self.edges)
+        taylor = [
+            self.functions(starts, nu=r).T * widths**r / math.factorial(r)
+            for r in range(1, self.functions.k + 1)
+        ]
+        return np.stack(taylor, axis=-1)
 
     def stan(self, theta: str, code: Code) -> list[str]:
-        rises = self.pieces[:, :, 1:]
+        rises = self._rises()
         size, intervals, degree = rises.shape
         # Slots with the same spline share its data.
         number = next(
