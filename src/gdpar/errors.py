@@ -3,6 +3,9 @@
 import functools
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +59,29 @@ class GdparUnseenGroupWarning(GdparWarning):
     """New data hold groups that the fit has not seen; see ``unseen_levels``."""
 
 
-def warn(warning: GdparWarning) -> None:
+_HELD: ContextVar[tuple[tuple[type[Warning], list[Any]], ...]] = ContextVar("held", default=())
+
+
+@contextmanager
+def withheld(category: type[Warning] = GdparWarning) -> Iterator[list[Any]]:
+    """Put this thread's calls of `warn` with a ``category`` in a list, in place of giving them.
+
+    ``warnings.catch_warnings`` would change the filters of every thread, and can leave them so.
+    """
+    held: list[Any] = []
+    token = _HELD.set(((category, held), *_HELD.get()))
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
+
+
+def warn(warning: Warning) -> None:
     """Give a warning that points at the first caller outside this package."""
+    for category, held in _HELD.get():
+        if isinstance(warning, category):
+            held.append(warning)
+            return
     level, frame = 1, sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         level, frame = level + 1, frame.f_back

@@ -1,21 +1,24 @@
 """The runner for repeated work, such as folds, resamples and refits."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Seed
-from gdpar.errors import warn
+from gdpar.errors import warn, withheld
 from gdpar.progress import progress
 from gdpar.threads import single_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_ROUND = 4  # tasks for each worker between reports, where a back end cannot stream its results
 
 
 def repeat(
@@ -31,7 +34,7 @@ def repeat(
     """``task(item, generator)`` for each item, in order.
 
     Each item has its own random stream, so the results do not depend on where the tasks run.
-    Each distinct warning of the tasks is given once, in the caller.
+    Each distinct warning that gdpar gives in the tasks is given once, in the caller.
 
     Parameters
     ----------
@@ -51,15 +54,13 @@ def repeat(
     on_result
         Called in the caller with each result, as soon as those before it are in.
     """
-    from joblib import Parallel, delayed
-
     n_jobs = checks.jobs("n_jobs", n_jobs)
     root = np.random.SeedSequence(checks.generator(seed).integers(1 << 63, size=2).tolist())
-    jobs = (delayed(_run)(task, *job) for job in zip(items, root.spawn(len(items)), strict=True))
+    jobs = zip(items, root.spawn(len(items)), strict=True)
     results: list[Result] = []
     found: dict[tuple[type, str], Any] = {}
     with progress(len(items), description, checks.flag("verbose", verbose)) as bar:
-        for result, caught in Parallel(n_jobs, return_as="generator")(jobs):
+        for result, caught in _dispatch(task, jobs, n_jobs):
             results.append(result)
             if on_result is not None:
                 on_result(result)
@@ -70,51 +71,32 @@ def repeat(
     return results
 
 
+def _dispatch(task: Callable, jobs: Iterator[tuple], n_jobs: int | None) -> Iterator[Any]:
+    """The result of `_run` for each job, in order, on joblib's active back end."""
+    from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
+    from joblib.parallel import get_active_backend
+
+    run, caller = delayed(_run), os.getpid()
+    if get_active_backend()[0].supports_return_generator:
+        yield from Parallel(n_jobs, return_as="generator")(run(task, *job, caller) for job in jobs)
+        return
+    # The multiprocessing back end also uses plain pickle, which refuses a user's lambda.
+    task = wrap_non_picklable_objects(task, keep_wrapper=False)
+    with Parallel(n_jobs) as pool:
+        while some := list(islice(jobs, _ROUND * effective_n_jobs(n_jobs))):
+            yield from pool(run(task, *job, caller) for job in some)
+
+
 def _run(
-    task: Callable[[Item, np.random.Generator], Result], item: Item, seed: np.random.SeedSequence
+    task: Callable[[Item, np.random.Generator], Result],
+    item: Item,
+    seed: np.random.SeedSequence,
+    caller: int,
 ) -> tuple[Result, list[Any]]:
-    with _PROCESS.task() as caught:
-        return task(item, np.random.default_rng(seed)), caught
-
-
-class _Process:
-    """Warning filters and BLAS threads belong to the process, but a worker runs tasks on threads.
-
-    So the first task to start sets both, the last to end restores them, and each warning goes to
-    the task on whose thread it arose.
-    """
-
-    def __init__(self) -> None:
-        self.lock, self.settings = threading.Lock(), ExitStack()
-        self.running: list[tuple[int, list[Any]]] = []
-
-    @contextmanager
-    def task(self) -> Iterator[list[Any]]:
-        caught: list[Any] = []
-        with self.lock:
-            if not self.running:
-                self._take_over()
-            self.running = [(threading.get_ident(), caught), *self.running]
-        try:
-            yield caught
-        finally:
-            with self.lock:
-                self.running = [entry for entry in self.running if entry[1] is not caught]
-                if not self.running:
-                    self.settings.close()
-
-    def _take_over(self) -> None:
-        self.settings.enter_context(warnings.catch_warnings(action="always"))
-        self.settings.enter_context(single_blas_thread())
-        usual = warnings.showwarning
-
-        def route(message: Any, *place: Any, **options: Any) -> None:
-            for thread, caught in self.running:
-                if thread == threading.get_ident():
-                    return caught.append(message)
-            return usual(message, *place, **options)
-
-        warnings.showwarning = route
-
-
-_PROCESS = _Process()
+    generator = np.random.default_rng(seed)
+    with single_blas_thread(), withheld(Warning) as held:
+        if os.getpid() == caller or threading.current_thread() is not threading.main_thread():
+            return task(item, generator), held
+        # This process runs nothing else, so its filters are ours to change.
+        with warnings.catch_warnings(record=True, action="always") as others:
+            return task(item, generator), [*held, *(other.message for other in others)]

@@ -1,6 +1,5 @@
 """From a user's model arguments to a checked model: the stage that every estimator shares."""
 
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,14 @@ from gdpar.design.learn import learn_design
 from gdpar.design.report import IdentifiabilityReport
 from gdpar.design.request import amount
 from gdpar.design.rows import Rows
-from gdpar.errors import GdparError, GdparInformationWarning, GdparInputError, GdparWarning, warn
+from gdpar.errors import (
+    GdparError,
+    GdparInformationWarning,
+    GdparInputError,
+    GdparWarning,
+    warn,
+    withheld,
+)
 from gdpar.families.base import Family
 from gdpar.families.resolve import gdpar_family, resolve_families
 from gdpar.inference.resolution import finer_sizes
@@ -62,7 +68,7 @@ def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
     table, sizes = as_table(data), dict[str, int]()
     problem = _problem(call, table, draws, sizes)
     # A finer basis may pass a limit of size, and a failed search is the estimator's to report.
-    with suppress(GdparError), warnings.catch_warnings(action="ignore", category=GdparWarning):
+    with suppress(GdparError), withheld():
         while finer := finer_sizes(problem.model, problem.design, problem.rows):
             problem = _problem(call, table, draws, sizes | finer)
             sizes |= finer

@@ -1,10 +1,10 @@
 """A progress bar for long work, shown only where a person is watching."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from time import monotonic
 from typing import Any
 
@@ -28,19 +28,23 @@ class Progress:
         if self._bar is not None:
             self._bar.update(n)
         elif self.visible and monotonic() - self._start >= _DELAY_SECONDS:
-            # Without ipywidgets tqdm warns, then draws a text bar that serves as well.
-            with warnings.catch_warnings(action="ignore"):
+            # Without ipywidgets `tqdm.auto` warns, then draws the text bar.
+            if _in_notebook() and find_spec("ipywidgets"):
                 from tqdm.auto import tqdm
+            else:
+                from tqdm.std import tqdm
 
             self._bar = tqdm(
                 total=self.total, initial=self.done, desc=self.description, leave=False
             )
 
 
+def _in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def _watched() -> bool:
-    stream = sys.stderr
-    in_notebook = type(stream).__module__.startswith("ipykernel")
-    return in_notebook or (stream is not None and stream.isatty())
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """The ``gdpar_golden`` fixture. Every pytest run loads this, so it imports little until used."""
 
+from __future__ import annotations  # pytest 6 does not export the types
+
 import re
 import zlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -26,7 +29,8 @@ def gdpar_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     ``goldens/<test file>/<test>.json`` beside the test. ``name`` tells a test's fits apart.
     ``k_sigma`` by default grows with the number of parameters. See `gdpar_golden_compare`.
     """
-    folder = request.path.parent / "goldens" / request.path.stem
+    module = Path(request.module.__file__)
+    folder = module.parent / "goldens" / module.stem
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     used = set()
 
@@ -40,6 +44,7 @@ def gdpar_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     ) -> None:
         __tracebackhide__ = True
         import gdpar
+        from gdpar.files import writing
 
         path = folder / _file_name(test if name is None else f"{test}.{name}")
         if path in used:
@@ -61,7 +66,8 @@ def gdpar_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
             remedy = f"If the change is meant, run pytest --gdpar-update-goldens to replace {path}."
             pytest.fail(f"{found}\n\n{'The golden was not stored.' if update else remedy}")
         if update:
-            folder.mkdir(parents=True, exist_ok=True)
+            with writing(path):
+                folder.mkdir(parents=True, exist_ok=True)
             snapshot.save(path)
 
     return pin

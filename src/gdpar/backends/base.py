@@ -31,12 +31,14 @@ class Program:
     """Stan ``code`` with its ``data``, and the shape of each of its ``parameters``.
 
     Every parameter is an unconstrained real, of shape ``()``, or vector, of shape ``(n,)``. A point
-    is their values end to end, in the order of declaration.
+    is their values end to end, in the order of declaration. ``outputs`` says that the generated
+    quantities are needed.
     """
 
     code: str
     data: dict[str, Any]
     parameters: dict[str, tuple[int, ...]]
+    outputs: bool = False
 
     @property
     def dim(self) -> int:

@@ -24,6 +24,7 @@ from platformdirs import user_cache_path
 from gdpar.arrays import Array
 from gdpar.backends.base import ITERATION, STATS, Chains, Nuts, Program
 from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparNumericalError
+from gdpar.files import writing
 from gdpar.progress import Progress
 from gdpar.progress import progress as track
 
@@ -38,8 +39,7 @@ _HOW_TO_INSTALL = (
 
 def installation() -> str:
     """The folder of a CmdStan that is recent enough."""
-    with cmdstanpy.disable_logging():
-        version = cmdstanpy.cmdstan_version()
+    version = cmdstanpy.cmdstan_version()
     if version is None or version < _OLDEST:
         found = "none was found" if version is None else f"{version[0]}.{version[1]} was found"
         raise GdparMissingDependencyError(
@@ -57,10 +57,11 @@ def _executable(code: str) -> Path:
     cache = Path(os.environ.get("GDPAR_CACHE_DIR") or user_cache_path("gdpar")).absolute()
     target = cache / f"model-{key[:32]}{'.exe' if os.name == 'nt' else ''}"
     if not target.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
-                _compile(code, target, home)
+        with writing(target, "Set GDPAR_CACHE_DIR to a folder that has room."):
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(target.with_suffix(".lock")):
+                if not target.exists():
+                    _compile(code, target, home)
     return target
 
 
@@ -95,7 +96,8 @@ def _sampler_arguments(nuts: Nuts, metric_file: bool) -> list[str]:
 
 
 def _write(path: Path, values: dict[str, Any]) -> None:
-    cmdstanpy.write_stan_json(str(path), values)
+    with writing(path, "Set TMPDIR to a folder that has room."):
+        cmdstanpy.write_stan_json(str(path), values)
 
 
 def _table(path: Path, columns: int) -> Array:
@@ -123,9 +125,8 @@ class Engine:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        with cmdstanpy.disable_logging():
-            # Loading the model also puts the libraries that it needs on Windows' search path.
-            self._exe = str(cmdstanpy.CmdStanModel(exe_file=_executable(program.code)).exe_file)
+        # Loading the model also puts the libraries that it needs on Windows' search path.
+        self._exe = str(cmdstanpy.CmdStanModel(exe_file=_executable(program.code)).exe_file)
 
     @contextmanager
     def _workspace(self) -> Iterator[Path]:

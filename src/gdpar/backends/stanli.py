@@ -1,15 +1,12 @@
 """The default engine, which interprets a Stan program inside this process."""
 
-import io
-from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import stanli
 
 from gdpar.arrays import Array
+from gdpar.backends import interpreter
 from gdpar.backends.base import ITERATION, Chains, Nuts, Program
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.progress import Progress
@@ -19,27 +16,17 @@ from gdpar.progress import progress as track
 _FIXED_METRIC_WARMUP = 149
 
 
-@lru_cache(maxsize=64)
-def _compiled(code: str) -> str:
-    try:
-        return stanli.stan_to_mir(code)
-    except RuntimeError as error:
-        raise GdparInputError(f"Stan cannot compile the program:\n{error}") from None
-
-
-class _Console(io.StringIO):
+class _Console:
     """Turns the lines that stanli prints into steps of a progress bar."""
 
     def __init__(self, bar: Progress) -> None:
-        super().__init__()
         self._bar = bar
         self._reached: dict[str, int] = {}
 
-    def write(self, text: str) -> int:
+    def __call__(self, text: str) -> None:
         for chain, iteration in ITERATION.findall(text):
             self._bar.update(int(iteration) - self._reached.get(chain, 0))
             self._reached[chain] = int(iteration)
-        return len(text)
 
 
 class Engine:
@@ -51,7 +38,7 @@ class Engine:
         arrays = {name: np.asarray(value) for name, value in program.data.items()}
         data = {name: a.astype(int) if a.dtype == bool else a for name, a in arrays.items()}
         try:
-            self._model = stanli.Model(mir=_compiled(program.code), data=data)
+            self._model = interpreter.load(program.code, data, program.outputs)
         except RuntimeError as error:
             raise GdparNumericalError(f"Stan cannot load the model and data: {error}") from None
 
@@ -117,7 +104,7 @@ class Engine:
 
     def _fit(self, nuts: Nuts, inits: Array | None, inv_metric: Array | None, bar: Progress) -> Any:
         try:
-            with redirect_stdout(_Console(bar)) if bar.visible else nullcontext():
+            with interpreter.heard_by(_Console(bar)):
                 return self._model.sample(
                     chains=nuts.chains,
                     seed=nuts.seed,
@@ -135,4 +122,5 @@ class Engine:
                     adapt_engaged=nuts.warmup > 0,
                 )
         except RuntimeError as error:
+            interpreter.check_support(error)
             raise GdparNumericalError(f"The sampler could not run: {error}") from None

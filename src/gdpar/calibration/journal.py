@@ -15,7 +15,7 @@ import numpy as np
 from gdpar import checks
 from gdpar.calibration.trials import COLUMNS, Row, as_frame
 from gdpar.errors import GdparInputError
-from gdpar.files import as_path, atomic_write
+from gdpar.files import append, as_path, atomic_write
 
 TITLE = "# gdpar_sbc, format 1"
 _ACTIVE = tuple("=+-@\t\r'")  # a spreadsheet would evaluate text that starts with one
@@ -91,8 +91,7 @@ class Journal:
         return kept
 
     def append(self, rows: list[Row]) -> None:
-        with self.path.open("ab") as file:
-            file.write(_lines(rows))
+        append(self.path, _lines(rows), "Its trials are kept: mend that, and pass resume=True.")
 
 
 def _read(content: bytes) -> tuple[dict[str, Any], list[Row]]:

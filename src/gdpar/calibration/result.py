@@ -114,7 +114,7 @@ class Calibration(Displayed):
             own.fill_between(share, low / N - share, high / N - share, color="0.88", linewidth=0)
             gap = ranks.counts_below(self._ranks[label], L) / N - share
             own.plot(share, gap, color=canvas.RED if p < ranks.ALPHA else canvas.BLUE)
-            own.set(xlabel="Fractional rank", ylabel="ECDF − uniform")
+            own.set(xlabel="Fractional rank", ylabel="ECDF - uniform")
             own.set_title(f"{canvas.plain(label)}, adjusted p {p:.2g}", fontsize="medium")
         return canvas.returned(axes)
 

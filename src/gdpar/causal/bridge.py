@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from warnings import catch_warnings, simplefilter
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,13 @@ from gdpar.causal.arms import Arms, Contrast
 from gdpar.causal.overlap import overlap
 from gdpar.design.intake import as_table, read_sample
 from gdpar.display import Displayed, View
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnseenGroupWarning, warn
+from gdpar.errors import (
+    GdparDiagnosticWarning,
+    GdparInputError,
+    GdparUnseenGroupWarning,
+    warn,
+    withheld,
+)
 from gdpar.fit import Fit, require_fit
 from gdpar.results.prediction import TYPES
 from gdpar.results.tables import Statistics
@@ -177,8 +182,8 @@ class CausalBridge(Effects):
         """None if an arm cannot predict the other's rows."""
         if self.on_training_rows:
             return self.contrast
-        with suppress(GdparInputError), catch_warnings():
-            simplefilter("ignore", GdparUnseenGroupWarning)  # they are no rows of the user's
+        # Unseen groups are in no rows of the user's.
+        with suppress(GdparInputError), withheld(GdparUnseenGroupWarning):
             return self.contrast.arms.training_contrast(self.type)
         return None
 

@@ -1,6 +1,7 @@
 """Adapters for EconML's causal forests."""
 
 import math
+import threading
 import warnings
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from gdpar.causal.covariates import Coding
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 
 MAX_TREES = 1_000_000
+
+# scikit-learn saves and restores the warning filters, which two threads would do out of turn.
+_ONE_FOREST = threading.Lock()
 
 
 class Forest(NamedTuple):
@@ -135,8 +139,8 @@ def _fit_predict(
     seed = seed if seed_run is None else seed_run
     if seed is None:  # scikit-learn would draw from NumPy's global state
         seed = int(np.random.default_rng().integers(2**31))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # about EconML's own use of scikit-learn
+    with _ONE_FOREST, warnings.catch_warnings():  # about EconML's own use of scikit-learn
+        warnings.filterwarnings("ignore", category=FutureWarning, module="sklearn")
         model = grow(coding.matrix(X), np.asarray(Y, float), np.asarray(T), sample_weight, seed)
     state = Forest(model, coding)
     return predict(state=state, X_newdata=X_newdata, level=level) | {"state": state}

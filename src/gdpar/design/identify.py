@@ -233,7 +233,7 @@ class Check:
         if self.groups > 1 and any(slot.b or slot.x for slot in self.spec.slots):
             remedy += (
                 f" With {self.groups:,} groups a covariate carries at most as many coefficients, "
-                "counting a, b and each function of W, and they must vary with θ in different ways."
+                "counting a, b and each function of W, and they must vary differently with theta."
             )
         elif any(slot.b or slot.x for slot in self.spec.slots):
             remedy += " Without groups, a covariate can be in only one of a, b and W."

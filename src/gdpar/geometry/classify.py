@@ -54,6 +54,6 @@ def classify(signals: Mapping[str, float], thresholds: Mapping[str, float]) -> V
         value, threshold = signals.get(signal, 0.0), thresholds[name]
         margin = 1 - threshold / (value + threshold) if value > 0 else 0.0
         if value >= threshold:
-            return Verdict(pathology, margin, f"{signal} {value:.3g} ≥ {threshold:g}")
+            return Verdict(pathology, margin, f"{signal} {value:.3g} >= {threshold:g}")
         nearest = max(nearest, margin)
     return Verdict("isotropic", 1 - nearest, "no signal reached its threshold")

@@ -5,6 +5,7 @@ That is exact unless b or W meet groups, and only the networks' bodies are kept.
 """
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -225,16 +226,23 @@ class _Member:
         return found
 
 
+_LOCK = threading.Lock()
+_EARLIER: list[int] = []  # torch's number of threads, once for each training under way
+
+
 @contextmanager
 def _one_thread() -> Iterator[None]:
     """With more, rounding would depend on the machine."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    with _LOCK:
+        count = torch.get_num_threads()  # a new thread inherits the 1 of a training under way
+        _EARLIER.append(_EARLIER[0] if _EARLIER else count)
+        torch.set_num_threads(1)
     try:
         with torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
-        torch.set_num_threads(before)
+        with _LOCK:
+            torch.set_num_threads(_EARLIER.pop())
 
 
 def _batches(

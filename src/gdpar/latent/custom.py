@@ -116,14 +116,16 @@ class Tgmrf(Latent):
         if (outside := (known[at] != keys) & (given.values != 0)).any():
             row, column = divmod(int(keys[outside][0]), size)
             raise GdparInputError(
-                f"At θ = {theta.tolist()}, Q fills the cell ({row}, {column}), outside its "
+                f"At theta = {theta.tolist()}, Q fills the cell ({row}, {column}), outside its "
                 "pattern. Pass a `graph` with every cell that Q can fill.",
                 argument="graph",
             )
         values = np.bincount(at, given.values, len(known))
         mirrored = values[np.searchsorted(known, cells.columns * size + cells.rows)]
         if np.abs(values - mirrored).max() > ASYMMETRY * np.abs(values).max():
-            raise GdparInputError(f"`Q` is not symmetric at θ = {theta.tolist()}.", argument="Q")
+            raise GdparInputError(
+                f"`Q` is not symmetric at theta = {theta.tolist()}.", argument="Q"
+            )
         found = cells._replace(values=values)
         return found if self.constraints is None else found.lifted()
 
@@ -183,7 +185,7 @@ def tgmrf(
     """
     for argument, function in {"Q": Q, "prior": prior, "mu": Q if mu is None else mu}.items():
         if not callable(function):
-            checks.reject(argument, function, "a function of θ")
+            checks.reject(argument, function, "a function of theta")
     if not isinstance(name, str | None):
         checks.reject("name", name, "text")
     names, start = _start(init)

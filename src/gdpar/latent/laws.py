@@ -142,7 +142,7 @@ class WrittenPrior:
                 if len(draws) == values.shape[1]:
                     return np.transpose(draws)
         raise GdparInputError(
-            "`Q` is indefinite for nearly every θ that `prior` allows.", argument="prior"
+            "`Q` is indefinite for nearly every theta that `prior` allows.", argument="prior"
         )
 
     def _is_definite(self, theta: Array) -> bool:

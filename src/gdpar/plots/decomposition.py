@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 
 from gdpar.arrays import Array, Seed
 from gdpar.design.intake import as_table
-from gdpar.errors import GdparUnseenGroupWarning
+from gdpar.errors import GdparUnseenGroupWarning, withheld
 from gdpar.plots import canvas
 from gdpar.plots.canvas import COLOURS, GREY, INK, plain
 from gdpar.plots.parameters import link_note
@@ -102,8 +101,7 @@ def _some_rows(
 ) -> tuple[pd.DataFrame, str]:
     if len(data) <= MAX_ROWS:
         return fit.decompose(data, slot=name, level=level, seed=seed), "Row"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", GdparUnseenGroupWarning)  # `decompose` warns below
+    with withheld(GdparUnseenGroupWarning):  # `decompose` warns below
         rough = fit.predict(data, summary="mean_se", ndraws=50, seed=seed)
     means = rough[name]["mean"] if rough.columns.nlevels > 1 else rough["mean"]
     order = np.argsort(means.to_numpy(), kind="stable")
