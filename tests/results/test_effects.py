@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from shaped_fits import quick
 from workflow_fits import DATA, MODELS, fitted, flat, of_family
 
@@ -68,3 +70,88 @@ def test_bad_variables_are_named():
         fit.conditional_effects("z")
     with pytest.raises(GdparInputError, match="baseline"):
         fit.contrasts("x1", [1])
+
+
+def people(n=400):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"age": rng.integers(20, 81, n), "x": rng.normal(size=n)})
+    data["dose"], data["d"] = rng.integers(6, size=n), rng.integers(2, size=n)
+    data["tenths"], data["n"] = rng.integers(8, size=n) / 10, rng.integers(1, 30, n)
+    data["y"] = 0.1 * data.age + 2 * (data.age >= 65) + np.sqrt(data.dose) + (data.x > 0)
+    data["y"] += (data.tenths > 0.3) + rng.normal(size=n)
+    data["count"] = rng.poisson(np.exp(1 + 1.2 * data.d))
+    return data.assign(k=rng.binomial(data.n, expit(data.x + 0.05 * data.n)))
+
+
+@pytest.mark.parametrize(
+    ("terms", "name", "step"),
+    [
+        ("age + I(age >= 65)", "age", 1),
+        ("age + I(age > 64.5)", "age", 1),
+        ("floor(age / 10)", "age", 1),
+        ("C(age %/% 20)", "age", 1),
+        ("sqrt(dose)", "dose", 1),
+        ("log(dose + 0.001)", "dose", 1),
+        ("sqrt(5 - dose)", "dose", 1),
+        ("I(tenths > 0.3)", "tenths", 0.1),
+        ("ifelse(x > 0, 1, 0)", "x", 0.3),
+    ],
+)
+def test_a_step_or_an_infinite_derivative_gives_a_finite_change(terms, name, step):
+    data = people()
+    fit = quick(data, formula=f"y ~ {terms}")
+    low = np.minimum(data[name], data[name].max() - step)
+    below, above = (fit.predict({name: at.round(9)}).mean() for at in (low, low + step))
+    table = fit.slopes()
+    assert table.loc[name, "mean"] == pytest.approx((above - below) / step)
+    assert f"{name}: from a rise of {step}," in repr(table)
+
+
+def test_smooth_and_kinked_terms_keep_their_derivative():
+    data = people()
+    fit = quick(data, formula="y ~ log(age) + pmax(dose - 2, 0)")
+    log, hinge = fit.summary().filter(like="a[", axis=0)["mean"][:2]
+    table = fit.slopes()
+    expected = [log * np.mean(1 / data.age), hinge * np.mean(np.heaviside(data.dose - 2, 0.5))]
+    assert_allclose(table["mean"], expected, rtol=1e-4)
+    assert table.attrs["notes"] == ("Change of E[y] for one unit of the variable.",)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (1, 2), (-0.5, 0.5), (10, 30)])
+def test_the_slope_of_two_values_is_the_change_between_them(low, high):
+    data = people().assign(d=lambda rows: np.where(rows.d, high, low))
+    fit = quick(data, formula="count ~ d", family="poisson")
+    assert_allclose(fit.slopes() * (high - low), fit.contrasts("d"))
+
+
+def test_binomial_effects_are_those_of_the_trials_written_out():
+    data = people()
+    fit = quick(data, formula="k ~ x + n", family="binomial", trials="n")
+    trials = data.loc[data.index.repeat(data.n)]
+    p = fit.predict(trials, "response", trials=1)
+    for name in ("x", "n"):
+        expected = (p * (1 - p) * flat(fit, f"a[{name}]")[:, None]).mean()
+        assert fit.slopes().loc[name, "mean"] == pytest.approx(expected, rel=1e-4)
+    low, high = (fit.predict(trials.assign(n=n), "response", trials=1).mean() for n in (5, 25))
+    assert fit.contrasts("n", [5, 25])["mean"].item() == pytest.approx(high - low)
+    for table in (fit.slopes(), fit.contrasts("x"), fit.conditional_effects("n")):
+        assert "E[k] per trial" in repr(table) and "per trial" in table._repr_html_()
+    assert "(link scale)" in repr(fit.contrasts("x", type="theta_i"))
+
+
+def test_new_rows_need_no_trials():
+    fit = quick(people(), formula="k ~ x", family="binomial", trials=people().n.to_numpy())
+    expected = np.diff(fit.conditional_effects("x", at={"x": [0, 1]})["mean"])
+    assert_allclose(fit.contrasts("x", [0, 1], {"x": [0.0]})["mean"], expected)
+    assert_allclose(fit.slopes(), fit.slopes(newdata=fit.design.data))
+
+
+def test_a_grid_meets_every_value_that_a_step_picks_out():
+    fit = quick(people(), formula="y ~ I(dose == 3)")
+    assert list(fit.conditional_effects("dose")["dose"]) == list(range(6))
+
+
+def test_a_slope_that_is_undefined_points_to_contrasts():
+    data = people().assign(most=lambda rows: rows.dose + rows.d)
+    with pytest.raises(GdparInputError, match=r"contrasts\('dose'"):
+        quick(data, formula="y ~ sqrt(most - dose)").slopes("dose")

@@ -11,7 +11,7 @@ import pandas as pd
 from gdpar.arrays import Array
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, COLOURS, plain
-from gdpar.results.effects import conditional_effects
+from gdpar.results.effects import conditional_effects, units
 from gdpar.results.scenarios import is_categorical
 from gdpar.results.tables import LEVEL
 
@@ -49,7 +49,7 @@ def plot_conditional_effects(
         Axes to draw on, one for each of ``fit.prediction_names(type)``.
     """
     table = conditional_effects(fit, variable, by, at=at, type=type, level=level)
-    names = fit.prediction_names(type)
+    names = units(fit, type)
     axes = canvas.panels(ax, len(names), (4.5, 4.0))
     # Columns go by position, since a user's column may be called "mean" or "output".
     grid = table.iloc[: len(table) // len(names)]
@@ -67,8 +67,7 @@ def plot_conditional_effects(
             canvas.legend(panel, list(zip(artists, map(_label, labels), strict=True)), by)
         if discrete:
             _ticks(panel, [plain(_label(tick)) for tick in ticks])
-        shown = {"response": f"E[{name}]", "parameters": name}.get(type, f"{name} (link scale)")
-        panel.set(xlabel=plain(variable), ylabel=plain(shown))
+        panel.set(xlabel=plain(variable), ylabel=plain(name))
     return canvas.returned(axes)
 
 

@@ -14,22 +14,28 @@ from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
 from gdpar.design.design import Design
 from gdpar.design.intake import as_table
+from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
-from gdpar.results import scenarios
-from gdpar.results.prediction import prediction_names, quantity
+from gdpar.families.base import Family
+from gdpar.results import increments, scenarios
+from gdpar.results.prediction import predicted_slots, prediction_names, quantity
 from gdpar.results.predictive import Predictive, read_rows, row_weights
-from gdpar.results.tables import LEVEL, Statistics
+from gdpar.results.tables import LEVEL, Statistics, noted
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit
 
 GRID = 50
 MAX_VALUES = 1_000
+UNSTABLE = 0.05  # a derivative that changes by this share with its step does not describe the rows
 
 
 @dataclass(frozen=True, eq=False)
 class _Population:
-    """The rows to average over. ``cell`` is each row's position among the ``labels`` of ``by``."""
+    """The rows to average over. ``cell`` is each row's position among the ``labels`` of ``by``.
+
+    ``share`` (outputs, rows) is each row's part in the average of its cell.
+    """
 
     fit: Fit
     type: str
@@ -44,7 +50,7 @@ class _Population:
         prediction_names(fit, type)
         table = fit.design.data if newdata is None else as_table(newdata, "newdata")
         table = table.dropna(how="all")
-        counted = type == "response"
+        counted = fit.design.inherited("trials", table) is not None
         rows = read_rows(fit.design, fit.problem.rows, table, counted=counted, weighted=True)
         if len(rows) < len(table):
             raise GdparInputError("`newdata` has empty rows. Remove them.", argument="newdata")
@@ -54,24 +60,52 @@ class _Population:
             cell, labels[by] = pd.factorize(column, sort=True, use_na_sentinel=False)
             remedy = "Average by a column with fewer values."
             limits.check_limit(len(labels[by]), MAX_VALUES, "`by`", "values", remedy)
-        weights = row_weights(rows)
+        weights = np.array([_amounts(rows, slot.family) for slot in predicted_slots(fit, type)])
         with np.errstate(invalid="ignore"):  # a cell without weight has no average
-            share = weights / np.bincount(cell, weights)[cell]
+            share = weights / [np.bincount(cell, own)[cell] for own in weights]
         return cls(fit, type, table, Predictive.of(fit, rows, seed), cell, share, labels)
 
-    def average(self, name: str, value: Any, factor: Array | float = 1.0) -> Array:
-        """(outputs, cells, draws): the mean of ``factor`` times the prediction at that value."""
-        fit, share = self.fit, self.share * factor
-        table = self.table.assign(**{name: value})
-        predictive = scenarios.changed(fit, self.base, table, name, self.type == "response")
-        compute, outputs = quantity(fit, self.type), len(prediction_names(fit, self.type))
-        sums = np.zeros((outputs, self.cell.max() + 1, predictive.draws))
+    def at(self, name: str, value: Any) -> Predictive:
+        """The rows, with one trial each and that value in the column ``name``."""
+        return scenarios.changed(self.fit, self.base, self.table.assign(**{name: value}), name)
+
+    def average(self, predictive: Predictive, factor: Array | float = 1.0) -> Array:
+        """(outputs, cells, draws): the mean of ``factor`` times the prediction."""
+        compute, shares = quantity(self.fit, self.type), self.share * factor
+        sums = np.zeros((len(shares), self.cell.max() + 1, predictive.draws))
         for stretch, pieces in predictive.blocks():
             cells, local = np.unique(self.cell[stretch], return_inverse=True)
-            weights = (local == np.arange(len(cells))[:, None]) * share[stretch]
-            for target, draws in zip(sums, compute(pieces), strict=True):
-                target[cells] += weights @ np.broadcast_to(draws, (len(local), draws.shape[1]))
+            members = local == np.arange(len(cells))[:, None]
+            for target, share, draws in zip(sums, shares, compute(pieces), strict=True):
+                whole = np.broadcast_to(draws, (len(local), draws.shape[1]))
+                target[cells] += (members * share[stretch]) @ whole
         return sums
+
+    def slope(self, name: str) -> tuple[Array, float | None]:
+        """Draws of the average slope, and the step that it is taken over unless a derivative."""
+        values, training = (
+            rows[name].to_numpy(float) for rows in (self.table, self.fit.design.data)
+        )
+
+        def between(low: Array, high: Array) -> tuple[Predictive, Predictive, Array]:
+            try:
+                return self.at(name, low), self.at(name, high), high - low
+            except GdparInputError as error:
+                raise GdparInputError(
+                    f"The model has no slope in {name!r}: it is undefined beside some rows' "
+                    f"values. Compare chosen values with contrasts({name!r}, [from, to]).",
+                    argument="variables",
+                ) from error
+
+        smooth = len(np.unique(training)) != 2 and not increments.has_steps(self.fit.design, name)
+        if smooth:
+            ends = between(*increments.around(values, training))
+            wider = between(*increments.around(values, training, 1e-3))
+            fine, coarse = (increments.difference_quotients(*pair) for pair in (ends, wider))
+            smooth = np.abs(fine - coarse).sum() <= UNSTABLE * np.abs(coarse).sum()
+        step = None if smooth else increments.finite_step(training)
+        below, above, gaps = between(*increments.raised(values, training, step)) if step else ends
+        return self.average(above, 1 / gaps) - self.average(below, 1 / gaps), step
 
     def frame(self, key: str, found: dict[str, Array]) -> pd.DataFrame:
         """From the statistics (outputs × cells, columns) of each effect."""
@@ -81,6 +115,19 @@ class _Population:
         index = pd.MultiIndex.from_product(values, names=labels)
         index = index if index.nlevels > 1 else index.get_level_values(0)
         return pd.DataFrame(np.vstack(list(found.values())), index=index)
+
+
+def _amounts(rows: Rows, family: Family) -> Array:
+    """A binomial row counts once for each trial, as it would if written as rows of 0 and 1."""
+    return row_weights(rows) * (rows.trials if family.needs_trials else 1)
+
+
+def units(fit: Fit, type: str, counted: str = "per trial") -> list[str]:
+    """What each of `prediction_names` measures; ``counted`` is how a binomial outcome is."""
+    pairs = zip(prediction_names(fit, type), predicted_slots(fit, type), strict=True)
+    if type == "response":
+        return [f"E[{name}]" + f" {counted}" * slot.family.needs_trials for name, slot in pairs]
+    return [name if type == "parameters" else f"{name} (link scale)" for name, _ in pairs]
 
 
 def slopes(
@@ -94,6 +141,10 @@ def slopes(
     seed: Seed = None,
 ) -> pd.DataFrame:
     """The change of E[y] per unit of a numeric column, averaged over the rows with their weights.
+
+    It is a derivative, except for a column that has two values or enters through a step or an
+    infinitely steep curve. That gets a finite change per unit, whose step the table's notes give.
+    A binomial outcome is taken per trial.
 
     Parameters
     ----------
@@ -119,25 +170,15 @@ def slopes(
         expected = f"among the model's numeric columns {numeric} (`contrasts` compares levels)"
         checks.reject("variables", variables, expected)
     population, found = _Population.of(fit, newdata, by, type, seed), {}
+    notes = [f"Change of {', '.join(units(fit, type))} for one unit of the variable."]
     for name in names:
-        low, high = _around(
-            population.table[name].to_numpy(float), design.data[name].to_numpy(float)
-        )
-        below, above = (population.average(name, at, 1 / (high - low)) for at in (low, high))
-        found[name] = statistics(np.vstack([*(above - below)]))
-    return population.frame("variable", found).set_axis(statistics.columns, axis=1)
-
-
-def _around(values: Array, training: Array) -> tuple[Array, Array]:
-    """Points close on both sides of each value; one within the training range stays within it."""
-    step = np.full(len(values), 1e-5 * (training.std() or 1.0))
-    if (values > 0).all():  # the column may be under a logarithm or a root
-        step = np.minimum(step, 1e-4 * values)
-    step = np.maximum(step, 64 * np.spacing(np.abs(values)))
-    least, most = training.min(), training.max()
-    inside = (least <= values) & (values <= most) & (least < most)
-    low, high = values - step, values + step
-    return np.where(inside, low.clip(least), low), np.where(inside, high.clip(None, most), high)
+        draws, step = population.slope(name)
+        found[name] = statistics(np.vstack([*draws]))
+        if step:
+            notes.append(
+                f"{name}: from a rise of {step:.6g}, not a derivative. For others, see contrasts()."
+            )
+    return noted(population.frame("variable", found).set_axis(statistics.columns, axis=1), notes)
 
 
 def contrasts(
@@ -152,6 +193,8 @@ def contrasts(
     seed: Seed = None,
 ) -> pd.DataFrame:
     """The average change of E[y] when every row's ``variable`` goes from one value to another.
+
+    A binomial outcome is taken per trial.
 
     Parameters
     ----------
@@ -177,12 +220,13 @@ def contrasts(
     if not others:
         checks.reject("values", values, "a baseline and at least one other value")
     population = _Population.of(fit, newdata, by, type, seed)
-    start = population.average(variable, baseline)
+    start = population.average(population.at(variable, baseline))
     found = {}
     for value in others:
-        change = population.average(variable, value) - start
+        change = population.average(population.at(variable, value)) - start
         found[f"{_label(value)} vs {_label(baseline)}"] = statistics(np.vstack([*change]))
-    return population.frame("contrast", found).set_axis(statistics.columns, axis=1)
+    table = population.frame("contrast", found).set_axis(statistics.columns, axis=1)
+    return noted(table, [f"Change of {', '.join(units(fit, type))}."])
 
 
 def _label(value: Any) -> str:
@@ -196,6 +240,8 @@ def _values(design: Design, name: str, given: Any, quantiles: list[float] | None
         found = scenarios.listed("values", given)
     elif scenarios.is_categorical(design, name) or column.nunique() <= 2:
         found = scenarios.seen_values(design, name)
+    elif quantiles is None and column.nunique() <= GRID and increments.has_steps(design, name):
+        found = scenarios.seen_values(design, name)  # an even grid would miss I(x == 3)
     elif quantiles is None:
         found = np.linspace(column.min(), column.max(), GRID).tolist()
     else:
@@ -252,7 +298,8 @@ def conditional_effects(
         pd.DataFrame({"output": name} if len(names) > 1 else {}, grid.index) for name in names
     ]
     parts = [pd.concat([grid, own, table[n]], axis=1) for n, own in zip(names, labels, strict=True)]
-    return pd.concat(parts, ignore_index=True)
+    note = f"{', '.join(units(fit, type))}, with the other columns held fixed."
+    return noted(pd.concat(parts, ignore_index=True), [note])
 
 
 def _on_grid(fit: Fit, grid: pd.DataFrame, fixed: dict[str, Any]) -> Predictive:

@@ -32,6 +32,14 @@ def prediction_names(fit: Fit, type: str = "theta_i") -> list[str]:
     return [f"{outcomes[slot.coordinate]}.{slot.slot}" for slot in slots]
 
 
+def predicted_slots(fit: Fit, type: str) -> list[Slot]:
+    """The slot behind each of `prediction_names`; for an outcome, its first."""
+    model = fit.problem.model
+    if type == "response":
+        return [slot for slot in model.slots if slot.position == 0]
+    return list(model.slots if type == "parameters" else model.modelled)
+
+
 def slot_named(fit: Fit, slot: str | None) -> tuple[str, Slot]:
     """One of `prediction_names`, by default the first, and its slot."""
     named = dict(zip(prediction_names(fit), fit.problem.model.modelled, strict=True))

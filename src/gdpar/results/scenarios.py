@@ -60,15 +60,13 @@ def listed(argument: str, values: Any) -> list[Any]:
     return found
 
 
-def changed(
-    fit: Fit, base: Predictive, table: pd.DataFrame, name: str, counted: bool
-) -> Predictive:
+def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str) -> Predictive:
     """``base`` on ``table``, which holds its rows with another value in the column ``name``.
 
-    Each group keeps its own deviation from the mean of the references.
+    Each row has one trial, and each group keeps its own deviation from the mean of the references.
     """
     design = fit.design
-    rows = read_rows(design, fit.problem.rows, table, counted=counted)
+    rows = read_rows(design, fit.problem.rows, table, counted=False)
     if name in field_columns(design):
         if any(rows.unseen_nodes) or rows.unseen_levels:
             raise GdparInputError(

@@ -59,3 +59,9 @@ class NotedFrame(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         return (super()._repr_html_() or "") + View("", notes=self.attrs.get("notes", ())).html()
+
+
+def noted(table: pd.DataFrame, notes: Iterable[str]) -> NotedFrame:
+    table = NotedFrame(table)
+    table.attrs["notes"] = tuple(notes)
+    return table
