@@ -10,8 +10,6 @@ from typing import Any
 
 import pytest
 
-FALSE_ALARMS = 1e-4  # the chance that an unchanged analysis fails, whatever its size
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("gdpar").addoption(
@@ -58,7 +56,6 @@ def gdpar_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
             pytest.fail(f"There is no golden {path}. Run pytest --gdpar-update-goldens to make it.")
         # A new golden is compared with itself, so that a fit that failed to converge is not stored.
         golden = snapshot if update else gdpar.load_snapshot(path)
-        k_sigma = _tolerance(golden) if k_sigma is None else k_sigma
         found = gdpar.gdpar_golden_compare(
             snapshot, golden, k_sigma, sanity_floor, discrete=discrete
         )
@@ -77,11 +74,3 @@ def _file_name(test: str) -> str:
     """A name that any file system takes, and that differs for different tests, even in case."""
     safe = re.sub(r"[^a-z0-9_.-]+", "-", test.lower()).strip("-")[:100]
     return f"{safe}.json" if safe == test else f"{safe}-{zlib.crc32(test.encode()):08x}.json"
-
-
-def _tolerance(golden: Any) -> float:
-    """Bonferroni's bound for a mean and a spread of each variable."""
-    from statistics import NormalDist
-
-    figures = 2 * sum(map(len, (golden.continuous or {}).values()))
-    return -NormalDist().inv_cdf(FALSE_ALARMS / 2 / max(figures, 1))

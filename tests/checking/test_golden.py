@@ -59,6 +59,36 @@ def test_real_changes_fail():
     assert {"families", "a:a[w]", "nu:nu"} <= set(other.failures["item"])
 
 
+@pytest.mark.filterwarnings("ignore::gdpar.GdparWarning")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"method": "laplace"},
+        {"path": "vcm"},
+        {"path": "vcm", "group": "site", "unconditional": False},
+        pytest.param({"path": "hyper"}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_a_fit_without_chains_is_pinned(arguments):
+    if arguments.get("path") == "hyper":
+        pytest.importorskip("torch")
+
+    def pin(data, seed):
+        return gdpar.gdpar_snapshot_fit(gdpar.gdpar("y ~ x + z", data, seed=seed, **arguments))
+
+    golden, data = pin(table(), 1), table()
+    assert compare(golden, golden) and compare(pin(data, 2), golden)
+    assert not compare(pin(data.assign(y=data["y"] + 0.5 * data["x"]), 1), golden)
+    assert not compare(vars(golden) | {"sanity": {"failed_searches": 1}}, golden)
+
+
+def test_the_default_tolerance_grows_with_the_parameters():
+    data = table().assign(unit=lambda rows: range(len(rows))).eval("unit = unit % 60")
+    golden, *reruns = (snapshot(data, group="unit", method="laplace", seed=s) for s in range(6))
+    assert all(compare(rerun, golden) for rerun in reruns)
+
+
 def test_absent_layers_and_figures_fail(oracle):
     golden = oracle["golden_compare"]["golden"]
     assert list(compare({}, golden).failures["item"]) == ["snapshot_present"] * 3

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -19,6 +20,8 @@ SANITY_FLOOR = {
     "divergent_pct": 0.01,
     "ebfmi_min": 0.3,
 }
+FALSE_ALARMS = 1e-4  # the chance that an unchanged analysis fails, whatever its size
+_PATHS = {"n_leapfrog_total_per_chain", "acceptance_per_chain"}
 _ERRORS = {"mean": "mc_se", "spread": "spread_mc_se"}
 _EPSILON = 2.2e-16
 Layer = Mapping[str, Any]
@@ -59,7 +62,7 @@ class GoldenComparison(Displayed):
 def gdpar_golden_compare(
     observed: Snapshot | Mapping[str, Any],
     golden: Snapshot | Mapping[str, Any],
-    k_sigma: float = 3,
+    k_sigma: float | None = None,
     sanity_floor: Mapping[str, float] | None = None,
     *,
     discrete: bool | None = None,
@@ -75,6 +78,7 @@ def gdpar_golden_compare(
     k_sigma
         How many Monte Carlo errors a posterior mean or spread may move. The errors of two
         independent runs are combined; a run that repeats the golden's sampler path adds none.
+        By default 3 for such a run; for an independent one, enough for one false alarm in 10,000.
     sanity_floor
         Other limits for ``rhat_max`` (1.05), ``ess_bulk_min`` (100), ``ess_tail_min`` (100),
         ``divergent_pct`` (0.01) or ``ebfmi_min`` (0.3).
@@ -83,11 +87,16 @@ def gdpar_golden_compare(
         different seeds or none.
     """
     new, old = as_snapshot("observed", observed), as_snapshot("golden", golden)
-    k_sigma, floors = checks.number("k_sigma", k_sigma, low=0), _floors(sanity_floor)
+    floors = _floors(sanity_floor)
     seeds = {(snapshot.discrete or {}).get("seed", "unrecorded") for snapshot in (new, old)}
     same_seed = len(seeds) == 1 and None not in seeds
     discrete = same_seed if discrete is None else checks.flag("discrete", discrete)
-    same_path = same_seed and bool(old.discrete) and new.discrete == old.discrete
+    same_path = (
+        same_seed and new.discrete == old.discrete and bool(_PATHS & {*(old.discrete or ())})
+    )
+    if k_sigma is None:
+        k_sigma = 3 if same_path else _bonferroni(old)
+    k_sigma = checks.number("k_sigma", k_sigma, low=0)
     rows = []
     for layer in LAYERS if discrete else [name for name in LAYERS if name != "discrete"]:
         ours, theirs = getattr(new, layer), getattr(old, layer)
@@ -103,6 +112,12 @@ def gdpar_golden_compare(
     failures = pd.DataFrame(rows, columns=["layer", *_Failure._fields]).assign(severity="fail")
     counts = {layer: int((failures["layer"] == layer).sum()) for layer in LAYERS}
     return GoldenComparison(not rows, failures, counts)
+
+
+def _bonferroni(golden: Snapshot) -> float:
+    """The bound for a mean and a spread of each variable."""
+    figures = 2 * sum(map(len, (golden.continuous or {}).values()))
+    return -NormalDist().inv_cdf(FALSE_ALARMS / 2 / max(figures, 1))
 
 
 def _floors(given: Any) -> dict[str, float]:
@@ -149,6 +164,8 @@ def _continuous(new: Layer, old: Layer, k_sigma: float, same_path: bool) -> Iter
 
 
 def _sanity(figures: Layer, floors: Mapping[str, float]) -> Iterator[_Failure]:
+    if "failed_searches" in figures:  # a fit without chains
+        floors = {"failed_searches": 0}
     for name, floor in floors.items():
         if name == "ebfmi_min" and name not in figures:  # only NUTS has an energy
             continue

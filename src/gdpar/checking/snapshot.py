@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from numbers import Integral
 from typing import Any
@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from gdpar import checks
+from gdpar.arrays import Array
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.files import as_path, atomic_write
 from gdpar.fit import Fit, require_fit
 from gdpar.inference.mixing import ess
-from gdpar.inference.sampling import Draws
+from gdpar.results.prediction import quantity
+from gdpar.results.predictive import Predictive
 
 SCHEMA_VERSION = 1
 LAYERS = ("structural", "discrete", "continuous", "sanity")
+PINNED_ROWS = 20
+OPTIMISER_ERROR = 1e-4  # the relative error of an estimate that is the same in every draw
 Layer = dict[str, Any] | None
 
 
@@ -53,22 +57,26 @@ def gdpar_snapshot_fit(fit: Fit) -> Snapshot:
     """The structure, sampler path, posterior summaries and diagnostics of ``fit``.
 
     Every parameter is included, except ratios such as b without groups, which have no mean.
+    Networks, whose weights differ from seed to seed, are pinned by their predictions at 20 rows.
     """
     require_fit("fit", fit)
     found, resolved = fit.diagnostics, {}
-    sanity = {
+    sanity: dict[str, float] = {
         "rhat_max": found.rhat_max,
         "ess_bulk_min": found.ess_bulk_min,
         "ess_tail_min": found.ess_tail_min,
         "divergent_pct": found.divergent_relative,
     }
+    if fit.sampler.get("approximate"):
+        # There are no chains to judge. A poor approximation is repeatable; a failed search is not.
+        sanity = {"failed_searches": len(fit.sampler.get("faults", ()))}
     if "energy" in fit.posterior.run.stats:
         sanity["ebfmi_min"] = found.efmi_min
     if fit.sampler["name"] != "normal":  # such draws involve no parametrization
         forms = fit.parametrization
         resolved = {name: value for name, value in vars(forms).items() if name.startswith("cp_")}
         resolved["aggregation"] = forms.meta["aggregation"]
-    layers = [_structural(fit), _discrete(fit), _continuous(fit.posterior), sanity, resolved]
+    layers = [_structural(fit), _discrete(fit), _continuous(fit), sanity, resolved]
     return Snapshot(*json.loads(json.dumps(layers), parse_constant=lambda _: None))
 
 
@@ -146,11 +154,13 @@ def _discrete(fit: Fit) -> dict[str, Any]:
     return layer
 
 
-def _continuous(draws: Draws) -> dict[str, Any]:
-    """``spread`` is the mean absolute deviation, whose error is finite whenever the mean's is."""
+def _continuous(fit: Fit) -> dict[str, Any]:
+    draws, start = fit.posterior, 0
+    if any(slot.networks for slot in fit.design.slots):
+        return _ensemble(fit)
     layer: dict[str, Any] = {}
     columns = {name: draws.mixing[name] for name in ("mean", "sd", "ess_bulk", "ess_tail", "rhat")}
-    columns["mc_se"], start = draws.mixing["mcse"], 0
+    columns["mc_se"] = draws.mixing["mcse"]
     for parameter in draws.parameters:
         rows = slice(start, start := start + len(parameter.draws))
         if parameter.derived:
@@ -158,9 +168,37 @@ def _continuous(draws: Draws) -> dict[str, Any]:
         figures = {name: column[rows] for name, column in columns.items()}
         gaps = np.abs(parameter.draws - figures["mean"][:, None])
         sizes = ess(gaps.reshape(-1, *draws.run.values.shape[1:]))
+        # The error of the mean absolute deviation is finite whenever the mean's is.
         figures |= {"spread": gaps.mean(axis=1), "spread_mc_se": gaps.std(axis=1) / np.sqrt(sizes)}
-        layer[parameter.stem] = {
-            label: {name: float(column[i]) for name, column in figures.items()}
-            for i, label in enumerate(parameter.labels)
-        }
+        fixed = figures["spread"] <= 1e-12 * np.abs(figures["mean"])
+        for error in ("mc_se", "spread_mc_se"):
+            least = OPTIMISER_ERROR * np.abs(figures["mean"])
+            figures[error] = np.where(fixed, least, figures[error])
+        layer[parameter.stem] = _by_label(parameter.labels, figures)
     return layer
+
+
+def _ensemble(fit: Fit) -> dict[str, Any]:
+    """Another seed trains other members, so each member counts as one draw in the errors."""
+    rows, members = fit.problem.rows, fit.posterior.run.values.shape[1]
+    chosen = np.unique(np.linspace(0, len(rows) - 1, PINNED_ROWS).astype(int))
+    names = fit.prediction_names()
+    etas = Predictive.of(fit, rows.take(chosen)).collect(quantity(fit, "theta_i"), len(names))
+    labels = [f"{name}[{row + 1}]" for name in names for row in chosen]
+    found = {"theta_i": (labels, etas.T.reshape(len(labels), -1))}
+    for parameter in fit.posterior.parameters:
+        if not (parameter.derived or "network" in parameter.name):
+            found[parameter.stem] = (parameter.labels, parameter.draws)
+    layer = {}
+    for stem, (labels, draws) in found.items():
+        mean, sd = draws.mean(axis=1), draws.std(axis=1)
+        error = np.maximum(sd / np.sqrt(members), OPTIMISER_ERROR * np.abs(mean))
+        layer[stem] = _by_label(labels, {"mean": mean, "sd": sd, "mc_se": error})
+    return layer
+
+
+def _by_label(labels: Sequence[str], figures: Mapping[str, Array]) -> dict[str, Any]:
+    return {
+        label: {name: float(column[i]) for name, column in figures.items()}
+        for i, label in enumerate(labels)
+    }
