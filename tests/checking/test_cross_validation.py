@@ -122,7 +122,7 @@ def test_a_model_of_log_y_is_the_lognormal_model():
     ("other", "reason"),
     [
         ({"data": DATA[1:]}, "same complete rows"),
-        ({"data": DATA[::-1]}, "outcomes differ"),
+        ({"data": DATA[::-1].reset_index(drop=True)}, "cannot be paired"),
         ({"formula": "y2 ~ 1"}, "outcomes differ"),
         ({"formula": "abs(y) ~ 1"}, "one-to-one"),
         ({"formula": "I(y > 1) ~ 1", "family": "bernoulli"}, "probabilities"),
@@ -132,6 +132,43 @@ def test_a_model_of_log_y_is_the_lognormal_model():
 def test_compare_refuses_other_data(other, reason):
     with pytest.raises(GdparInputError, match=reason):
         gdpar_compare([fitted("no terms"), quick(**{"data": DATA, "formula": "y ~ 1"} | other)])
+
+
+def two_orders():
+    """Both have the same sequence of outcomes."""
+    data = DATA.assign(hit=(DATA.y > DATA.y.median()).astype(int))
+    return data.sort_values(["hit", "x1"]), data.sort_values(["hit", "x2"])
+
+
+def logistic(data, terms="x1"):
+    return quick(data, formula=f"hit ~ {terms}", family="bernoulli")
+
+
+def test_compare_pairs_rows_by_label():
+    one, other = two_orders()
+    renumbered, rescaled = one.reset_index(drop=True), other.assign(x1=3 * other.x1)
+    for rows in (other, one[::-1], renumbered, rescaled):
+        assert gdpar_compare([logistic(one), logistic(rows)])["se_diff"].max() < 0.1
+    tables = [gdpar_compare([logistic(one), logistic(rows, "x2")]) for rows in (one, other)]
+    assert_allclose(*tables, atol=0.1)
+
+
+def test_folds_cells_and_jacobians_follow_their_rows():
+    fits = [quick(rows, formula="cbind(y, y2) ~ x1") for rows in (DATA, DATA[::-1])]
+    assert gdpar_compare([gdpar_loo(fit, "cell") for fit in fits])["se_diff"].max() < 0.2
+    fits = [quick(DATA, formula="y2 ~ x1", family="lognormal")]
+    fits.append(quick(DATA[::-1], formula="log(y2) ~ x1"))
+    scores = [gdpar_kfold(fit, folds=pd.Series(DATA.g % 2), seed=0) for fit in fits]
+    assert gdpar_compare(scores)["se_diff"].max() < 0.5
+
+
+def test_rows_that_cannot_be_paired_are_refused():
+    one, other = two_orders()
+    stale = [logistic(rows.reset_index(drop=True)) for rows in (one, other)]
+    subsets = [logistic(one.iloc[1:]), logistic(one.drop(one.index[9]), "x2")]
+    for fits in (stale, subsets):
+        with pytest.raises(GdparInputError, match="cannot be paired"):
+            gdpar_compare(fits)
 
 
 def test_compare_needs_the_same_folds():

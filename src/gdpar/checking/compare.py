@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,12 +13,13 @@ from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.checking.elpd import CrossValidation, total
 from gdpar.checking.loo import gdpar_loo
+from gdpar.checking.pairing import paired_rows
 from gdpar.errors import GdparInputError
 from gdpar.fit import Fit
 from gdpar.problem import Problem
 from gdpar.results.predictive import Piece, row_weights
 from gdpar.results.residuals import mass_at_zero
-from gdpar.results.tables import NotedFrame
+from gdpar.results.tables import noted
 from gdpar.spec.terms import names_in, parse_expression
 
 
@@ -27,7 +29,7 @@ def gdpar_compare(models: Any) -> pd.DataFrame:
     The columns are ``elpd`` and its ``se``, the effective number of parameters ``p``, the
     difference from the best ``elpd_diff`` with its ``se_diff``, and the stacking ``weight``.
     If the models transform the outcome differently, as ``y`` and ``log(y)`` do, all densities
-    are put on the scale of the data's column.
+    are put on the scale of the data's column. Rows are paired by their labels, in any order.
 
     Parameters
     ----------
@@ -42,8 +44,11 @@ def gdpar_compare(models: Any) -> pd.DataFrame:
     for name, model in models.items():
         if not isinstance(model, Fit | CrossValidation):
             checks.reject(f"models[{name!r}]", model, "a fit, or its gdpar_loo or gdpar_kfold")
-    jacobians = _common_scale([model.problem for model in models.values()])
+    problems = [model.problem for model in models.values()]
+    orders = _row_orders(problems)
+    jacobians = _common_scale(list(map(_reordered, problems, orders)))
     results = [gdpar_loo(m) if isinstance(m, Fit) else m for m in models.values()]
+    results = list(map(_paired, results, orders))
     _check_same_scheme(results)
     weights = results[0].pointwise["weight"].to_numpy()
     elpd = np.array([result.pointwise[f"elpd_{result.method}"] for result in results])
@@ -56,10 +61,9 @@ def gdpar_compare(models: Any) -> pd.DataFrame:
     index = pd.Index(list(models), name="model")
     table = pd.DataFrame(rows, index=index, columns=["elpd", "se", "p", "elpd_diff", "se_diff"])
     table["weight"] = stacking(elpd[:, weights > 0] / weights[weights > 0], weights[weights > 0])
-    table = NotedFrame(table.sort_values("elpd", ascending=False, kind="stable"))
     named = zip(models, results, strict=True)
-    table.attrs["notes"] = tuple(f"{name}: {text}" for name, r in named for text in r.warnings)
-    return table
+    notes = [f"{name}: {text}" for name, result in named for text in result.warnings]
+    return noted(table.sort_values("elpd", ascending=False, kind="stable"), notes)
 
 
 def stacking(densities: Array, weights: Array) -> Array:
@@ -83,6 +87,32 @@ def _refuse(reason: str) -> NoReturn:
     raise GdparInputError(f"The models cannot be compared: {reason}", argument="models")
 
 
+def _row_orders(problems: list[Problem]) -> list[Array]:
+    """For each model, the positions of the first model's rows."""
+    shapes = [(len(problem.rows), len(problem.model.families)) for problem in problems]
+    if len(set(shapes)) > 1:
+        _refuse(f"their (rows, outcomes) are {shapes}. Fit them all to the same complete rows.")
+    orders = [np.arange(shapes[0][0])]
+    for problem in problems[1:]:
+        if (order := paired_rows(problems[0], problem)) is None:
+            _refuse(
+                "their rows cannot be paired, since the labels and the shared columns disagree. "
+                "Fit them to the same rows of one table, and keep its index if you sort it."
+            )
+        orders.append(order)
+    return orders
+
+
+def _reordered(problem: Problem, order: Array) -> Problem:
+    design = replace(problem.design, data=problem.design.data.iloc[order])
+    return replace(problem, design=design, rows=problem.rows.take(order))
+
+
+def _paired(result: CrossValidation, order: Array) -> CrossValidation:
+    lines = np.arange(len(result.pointwise)).reshape(len(order), -1)  # a row may have several cells
+    return replace(result, pointwise=result.pointwise.iloc[lines[order].ravel()])
+
+
 def _check_same_scheme(results: list[CrossValidation]) -> None:
     if len({(result.method, len(result.pointwise)) for result in results}) > 1:
         _refuse("they were not all scored by the same method and aggregation.")
@@ -98,13 +128,12 @@ def _all_equal(arrays: list[Any]) -> bool:
 
 def _common_scale(problems: list[Problem]) -> Array:
     """log |d outcome / d column|, as (models, rows, outcomes), once the data are found the same."""
-    shapes = [(len(problem.rows), len(problem.model.families)) for problem in problems]
-    if len(set(shapes)) > 1:
-        _refuse(f"their (rows, outcomes) are {shapes}. Fit them all to the same complete rows.")
     if not _all_equal([row_weights(problem.rows) for problem in problems]):
         _refuse("their weights differ.")
-    jacobians = np.zeros((len(problems), *shapes[0]))
-    for k in range(shapes[0][1]):
+    if not _all_equal([p.rows.trials for p in problems if p.rows.trials is not None]):
+        _refuse("their trials differ.")
+    jacobians = np.zeros((len(problems), len(problems[0].rows), len(problems[0].model.families)))
+    for k in range(jacobians.shape[2]):
         atoms = [_atoms(problem, k) for problem in problems]
         if not _all_equal(atoms):
             _refuse("one gives probabilities where another gives densities. Use like families.")
@@ -138,7 +167,7 @@ def _shared_column(problems: list[Problem], k: int) -> str:
         shared = [name for name in shared if not any(name in d.variables for d in designs)]
     if len(shared) != 1 or not _all_equal([design.data[shared[0]] for design in designs]):
         _refuse(
-            "their outcomes differ. Fit them to the same rows in the same order, and write any "
+            "their outcomes differ. Fit them to the same rows, and write any "
             "transformation in the formula, as in log(y) ~ x."
         )
     return shared[0]
