@@ -182,20 +182,13 @@ class Contrast:
                         add(target, values, out=target)
             yield stretch, effects
 
-    def averages(self, weights: Array, generator: np.random.Generator | None = None) -> Array:
-        """Draws (sets, names, draws) of the mean effect under each row of ``weights``.
+    def take(self, positions: Array) -> "Contrast":
+        sides = (replace(side, rows=side.rows.take(positions)) for side in (self.treat, self.ctrl))
+        return Contrast(self.arms, self.type, *sides)
 
-        With a ``generator``, the weights are redrawn from a Dirichlet for every draw.
-        """
-        totals = np.zeros((len(weights), len(self.names), self.treat.draws))
-        masses = np.zeros((len(weights), 1, self.treat.draws))
+    def averages(self, weights: Array) -> Array:
+        """Draws (sets, names, draws) of the mean effect under each row of ``weights``."""
+        totals = np.zeros((len(self.names), len(weights), self.treat.draws))
         for stretch, effects in self.blocks():
-            own = weights[:, stretch]
-            if generator is None:
-                totals += (own @ effects).swapaxes(0, 1)
-                masses += own.sum(axis=1)[:, None, None]
-                continue
-            random = generator.standard_gamma(own.max(axis=0)[:, None], effects.shape[1:])
-            totals += ((own > 0) @ (effects * random)).swapaxes(0, 1)
-            masses += ((own > 0) @ random)[:, None]
-        return totals / masses
+            totals += weights[:, stretch] @ effects
+        return (totals / weights.sum(axis=1)[:, None]).swapaxes(0, 1)

@@ -1,8 +1,9 @@
 """Treatment effects from one fit for each arm: a Bayesian T-learner."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gdpar.arrays import Array, Seed
 from gdpar.causal import plots
 from gdpar.causal.arms import Arms, Contrast
 from gdpar.causal.overlap import overlap
+from gdpar.causal.population import population_averages, sampled_units
 from gdpar.design.intake import as_table, read_sample
 from gdpar.display import Displayed, View
 from gdpar.errors import (
@@ -23,8 +25,9 @@ from gdpar.errors import (
     withheld,
 )
 from gdpar.fit import Fit, require_fit
+from gdpar.results.effects import units
 from gdpar.results.prediction import TYPES
-from gdpar.results.tables import Statistics
+from gdpar.results.tables import Statistics, noted
 
 MOST_FLAGGED = 0.1  # even a randomised trial has a few rows beyond the other arm's extremes
 
@@ -53,6 +56,7 @@ class BridgeSummary(Displayed):
 
     ``ate`` and ``ate_ci`` are the first of those: the mean over the bridge's own rows. ``level``,
     ``type``, ``n_draws`` and ``n_obs`` are the bridge's, ``population`` is the argument, and
+    ``sampled`` names what it treats as a sample. ``units`` says what each effect changes, and
     ``notes`` has the warnings.
     """
 
@@ -65,15 +69,19 @@ class BridgeSummary(Displayed):
     n_draws: int
     n_obs: int
     population: bool
+    sampled: str
+    units: tuple[str, ...]
     notes: tuple[str, ...]
 
     def _view(self) -> View:
         fields = {
-            "effect on": "E[y]" if self.type == "response" else self.type,
+            "effect on": ", ".join(self.units),
             "rows": f"{self.n_obs:,}",
             "draws": f"{self.n_draws:,}",
             "level": self.level,
-            "averages": "of the population" if self.population else "of these very rows",
+            "averages": f"of the population of {self.sampled}"
+            if self.population
+            else "of these very rows",
         }
         return View("Causal bridge", fields, {"": self.averages}, self.notes)
 
@@ -103,6 +111,11 @@ class CausalBridge(Effects):
     @property
     def type(self) -> str:
         return self.contrast.type
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """What each effect changes. A binomial outcome counts the successes in a row's trials."""
+        return tuple(units(self.contrast.arms.treat, self.type, "in the row's trials"))
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -158,23 +171,34 @@ class CausalBridge(Effects):
             "cate_upper": upper,
             "overlap": self.overlap["overlap"].to_numpy()[rows],
         }
-        return pd.DataFrame(columns, index=self.overlap.index[rows])
+        return self._with_units(pd.DataFrame(columns, index=self.overlap.index[rows]))
+
+    def _with_units(self, table: pd.DataFrame) -> pd.DataFrame:
+        return noted(table, [f"Change of {', '.join(self.units)}."])
 
     def average_draws(self, population: bool = False) -> dict[str, Array]:
         """Draws (slots, draws) of each mean effect of `summary`, by the rows that it averages.
 
         ``population`` is as for `summary`.
         """
-        arms, found = self.contrast.arms, {}
-        generator = None
+        arms = self.contrast.arms
+        found: dict[str, Array] = {}
+        average: Callable[[Contrast, Array], Array] = Contrast.averages
         if checks.flag("population", population):
-            generator = np.random.default_rng([arms.seed, 1])
+            average = partial(population_averages, rng=np.random.default_rng([arms.seed, 1]))
+        inside = self.overlap["overlap"].to_numpy()
+        own = arms.weights if self.on_training_rows else np.ones(self.n_obs)
+        trimmed = {"overlap": own * inside} if _lacks_overlap(inside) and own @ inside else {}
+
+        def add(contrast: Contrast, sets: dict[str, Array]) -> None:
+            found.update(zip(sets, average(contrast, np.array([*sets.values()])), strict=True))
+
         if not self.on_training_rows:
-            found["newdata"] = self.contrast.averages(np.ones((1, self.n_obs)), generator)[0]
+            add(self.contrast, {"newdata": own, **trimmed})
         if (training := self._training) is not None:
-            sets = {"all": True, "treated": arms.treated, "controls": ~arms.treated}
-            weights = np.array([arms.weights * chosen for chosen in sets.values()])
-            found |= zip(sets, training.averages(weights, generator), strict=True)
+            chosen = {"all": True, "treated": arms.treated, "controls": ~arms.treated}
+            sets = {name: arms.weights * rows for name, rows in chosen.items()}
+            add(training, sets | trimmed if self.on_training_rows else sets)
         return found
 
     @cached_property
@@ -190,12 +214,13 @@ class CausalBridge(Effects):
     def summary(self, *, population: bool = False) -> BridgeSummary:
         """The effects by row, and averaged over all training rows, the treated and the controls.
 
-        The fits' weights apply to those rows. Rows given as ``newdata`` are averaged too.
+        The fits' weights apply to those rows. Rows given as ``newdata`` are averaged too. If
+        many of the bridge's rows lack overlap, the line ``overlap`` averages the others.
 
         Parameters
         ----------
         population
-            Treat the rows as a sample, by giving them Dirichlet weights in each draw.
+            Treat the fits' groups as a sample from a population, or without groups the rows.
         """
         draws, names = self.average_draws(population), self.contrast.names
         index = pd.MultiIndex.from_product([list(draws), names], names=["rows", "slot"])
@@ -210,7 +235,7 @@ class CausalBridge(Effects):
             notes += ("An arm cannot predict the other's rows, so those are not averaged.",)
         return BridgeSummary(
             table=self.to_frame(),
-            averages=averages,
+            averages=self._with_units(averages),
             ate=first.T[0],
             ate_ci=first[..., 1:],
             level=self.level,
@@ -218,6 +243,8 @@ class CausalBridge(Effects):
             n_draws=self.n_draws,
             n_obs=self.n_obs,
             population=population,
+            sampled=" and ".join(sampled_units(self.contrast)) or "rows",
+            units=self.units,
             notes=notes,
         )
 
@@ -252,6 +279,10 @@ class CausalBridge(Effects):
         return self.summary()._view()
 
 
+def _lacks_overlap(inside: Array) -> bool:
+    return bool(np.mean(~inside) > MOST_FLAGGED)
+
+
 def read_level(level: Any) -> float:
     return checks.number("level", level, 0.001, 0.999)
 
@@ -283,10 +314,10 @@ def evaluate(
             found[stretch, j] = mean_and_ends(draws, level)
     found = found if found.shape[1] > 1 else found[:, 0]
     flags = overlap(arms, table)
-    if (flagged := (~flags["overlap"]).sum()) > MOST_FLAGGED * len(flags):
+    if _lacks_overlap(inside := flags["overlap"].to_numpy()):
         notes += (
-            f"{flagged:,} of {len(flags):,} rows lack overlap, so their effects rest on the "
-            "models' form and not on data. See `overlap`.",
+            f"{(~inside).sum():,} of {len(flags):,} rows lack overlap, so their effects rest on "
+            "the models' form and not on data. See `overlap`.",
         )
     for note in notes:
         warn(GdparDiagnosticWarning(note))

@@ -13,7 +13,8 @@ from gdpar.fit import Fit
 from gdpar.results.predictive import row_weights
 from gdpar.threads import single_blas_thread
 
-EXTREME = 0.05  # a propensity nearer to 0 or 1, once the arms are given equal size
+EXTREME = 0.1  # a propensity between this and its complement is never trimmed
+RIDGES = (1e4, 1e3, 100, 10, 1)  # the prior precisions of the slopes, of which the data choose one
 _FAR = 6.0  # standard deviations, beyond which a covariate's pull on the propensity stops
 
 
@@ -36,24 +37,52 @@ class Propensity:
 
 
 def _logistic(X: Array, treated: Array, weights: Array) -> Array:
-    """The mode under a standard normal prior on the slopes, which keeps separation finite."""
-    ridge = np.r_[0.0, np.ones(X.shape[1] - 1)]
+    """The mode under the ridge that has the best Laplace evidence.
+
+    Separation then stays finite, and chance imbalance in a small arm does not pass for selection.
+    """
+    beta, fits = np.zeros(X.shape[1]), []
+    beta[0] = logit(np.average(treated, weights=weights))
+    for precision in RIDGES:
+        ridge = np.r_[0.0, np.full(X.shape[1] - 1, precision)]
+        beta, loss, curvature = _mode(X, treated, weights, ridge, beta)
+        fits.append((2 * loss + np.linalg.slogdet(curvature)[1] - np.log(ridge[1:]).sum(), beta))
+    return min(fits, key=lambda fit: fit[0])[1]
+
+
+def _mode(
+    X: Array, treated: Array, weights: Array, ridge: Array, beta: Array
+) -> tuple[Array, float, Array]:
+    """By Newton's method from ``beta``: the mode, the loss there, and its Hessian."""
 
     def loss(beta: Array) -> float:
         return weights @ np.logaddexp(0, (1 - 2 * treated) * (X @ beta)) + ridge @ beta**2 / 2
 
-    beta = np.zeros(X.shape[1])
+    least = loss(beta)
     for _ in range(100):
         p = expit(X @ beta)
         gradient = (weights * (treated - p)) @ X - ridge * beta
-        step = np.linalg.solve((X.T * (weights * p * (1 - p))) @ X + np.diag(ridge), gradient)
-        if step @ gradient < 1e-6:
+        curvature = (X.T * (weights * p * (1 - p))) @ X + np.diag(ridge)
+        step = np.linalg.solve(curvature, gradient)
+        if step @ gradient < 1e-4:
             break
-        before = loss(beta)
-        while loss(beta + step) > before:
+        while (trial := loss(beta + step)) > least:
             step /= 2
-        beta += step
-    return beta
+        beta, least = beta + step, trial
+    return beta, least, curvature
+
+
+def _trimming_bound(odds: Array, weights: Array) -> float:
+    """The largest absolute log odds to keep, by the rule of Crump, Hotz, Imbens and Mitnik.
+
+    It keeps the rows whose average effect is estimated most precisely, a row's variance being
+    proportional to 1 / (p(1 − p)). So a rare treatment is not in itself a lack of overlap.
+    """
+    order = np.argsort(sizes := np.abs(odds[weights > 0]))
+    weights, variances = weights[weights > 0][order], 2 + 2 * np.cosh(sizes[order].clip(max=50))
+    totals, masses = np.cumsum(weights * variances), np.cumsum(weights)
+    best = np.argmin(totals / masses**2)
+    return max(np.arccosh(totals[best] / masses[best] - 1), logit(1 - EXTREME))
 
 
 def overlap(arms: Arms, table: pd.DataFrame) -> pd.DataFrame:
@@ -65,9 +94,10 @@ def overlap(arms: Arms, table: pd.DataFrame) -> pd.DataFrame:
     training, treated = arms.covariates(names), arms.treated.astype(float)
     with single_blas_thread():
         model = Propensity.learn(training)
-        odds = model.design(rows) @ _logistic(model.design(training), treated, arms.weights)
-    balanced = odds - logit(np.average(treated, weights=arms.weights))
-    extreme = np.abs(balanced) > logit(1 - EXTREME)
+        X = model.design(training)
+        beta = _logistic(X, treated, arms.weights)
+        odds = model.design(rows) @ beta
+        extreme = np.abs(odds) > _trimming_bound(X @ beta, arms.weights)
     columns = {
         "outside_treat": outside[0],
         "outside_ctrl": outside[1],

@@ -21,9 +21,8 @@ if TYPE_CHECKING:
     from gdpar.causal.comparison import Comparison
 
 
-def _effect_label(bridge: CausalBridge, name: str) -> str:
-    forms = {"response": "E[{}]", "parameters": "{}"}
-    return "Effect on " + forms.get(bridge.type, "{}, link scale").format(plain(name))
+def _effect_label(bridge: CausalBridge, unit: str) -> str:
+    return f"Effect on {plain(unit)} ({canvas.percent(bridge.level)} interval)"
 
 
 def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> Any:
@@ -36,7 +35,7 @@ def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> A
     ax
         Axes to draw on, one for each slot.
     """
-    names, n = bridge.contrast.names, bridge.n_obs
+    names, n = bridge.units, bridge.n_obs
     means, ends = bridge.cate_mean.reshape(n, -1), bridge.cate_ci.reshape(n, -1, 2)
     along, levels = (None, []) if by is None else _positions(bridge, by)
     axes, inside = canvas.panels(ax, len(names), (4.5, 3.6)), bridge.overlap["overlap"].to_numpy()
@@ -58,7 +57,7 @@ def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> A
             shown = canvas.spaced(len(levels), 12)
             panel.set_xticks(shown, [plain(levels[i]) for i in shown])
         panel.set_xlabel("Rows, sorted by effect" if by is None else plain(by))
-        panel.set_ylabel(f"{_effect_label(bridge, name)} ({canvas.percent(bridge.level)} interval)")
+        panel.set_ylabel(_effect_label(bridge, name))
         canvas.legend(panel, entries)
     return canvas.returned(axes)
 
@@ -83,13 +82,13 @@ def averages(bridge: CausalBridge, *, population: bool = False, ax: Any = None) 
     ax
         Axes to draw on, one for each slot.
     """
-    draws, names = bridge.average_draws(population), bridge.contrast.names
+    draws, names = bridge.average_draws(population), bridge.units
     axes = canvas.panels(ax, len(names), (4.0, 2.2))
     for j, (panel, name) in enumerate(zip(axes, names, strict=True)):
         ends = canvas.intervals(np.array([own[j] for own in draws.values()]), bridge.level)
         canvas.forest(panel, list(draws), ends)
         panel.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-        panel.set_xlabel(f"{_effect_label(bridge, name)} ({canvas.percent(bridge.level)} interval)")
+        panel.set_xlabel(_effect_label(bridge, name))
     return canvas.returned(axes)
 
 
