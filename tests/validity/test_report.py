@@ -84,9 +84,9 @@ def test_blocks_allow_for_serial_dependence():
     for _ in range(20):
         x = rng.standard_normal(600)
         fit = fitted({"x": x, "y": x + lfilter([1], [1, -0.7], rng.standard_normal(600))}, "y ~ x")
-        found.append([validity(fit, np.arange(600), block=b).table.p[1] for b in (None, 40)])
-    alone, blocked = np.mean(np.array(found) <= 0.05, axis=0)
-    assert alone > 0.5 and blocked <= 0.2
+        found.append([validity(fit, np.arange(600), block=b).table.p[1] for b in (1, 40, None)])
+    alone, blocked, default = np.mean(np.array(found) <= 0.05, axis=0)
+    assert alone > 0.5 and blocked <= 0.2 and default <= 0.2
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -77,7 +77,9 @@ class Conditions:
             p = min(1.0, 2 * min(p, float(chdtrc(freedom, residual @ residual))))
         return Finding(ratio, p, found)
 
-    def regularity(self, times: Array, block: int, generator: np.random.Generator) -> Finding:
+    def regularity(
+        self, times: Array, block: int | None, generator: np.random.Generator
+    ) -> Finding:
         """The detail is the first row after the likeliest change."""
         project, information = self.evidence.projection, self.evidence.information
         if project.free.sum() < FEWEST:
@@ -96,13 +98,18 @@ class Conditions:
         score = self.evidence.score[None] / root
         observed = scan(score)[0]
         # Projecting shrinks each row by its leverage, and the flipped rows are projected again.
-        restored, blocks = project(score) / np.sqrt(project.free), np.arange(self.n) // block
+        restored, best = project(score) / np.sqrt(project.free), int(observed.argmax())
+        if block is None:  # a change would pass for dependence, so the likeliest is taken out
+            step = project((root * (np.arange(self.n) > cuts[best]))[None])[0]
+            rest = project(score)[0] - step * (score[0] @ step) / (step @ step)
+            blocks = _serial_blocks(rest * root, times)
+        else:
+            blocks = np.arange(self.n) // block
 
         def simulate(size: int) -> Array:
             signs = 2.0 * generator.integers(2, size=(size, blocks[-1] + 1), dtype=np.int8) - 1
             return scan(restored * signs[:, blocks]).max(axis=1)
 
-        best = int(observed.argmax())
         return Finding(observed[best], self._p(observed[best], simulate, self.n), cuts[best] + 1)
 
     def closure(self, tail: float, generator: np.random.Generator) -> Finding:
@@ -155,6 +162,20 @@ class Conditions:
         powers = (fit.deviation / fit.deviation.std())[:, None] ** [2, 3]
         curved, stepped = (fit.projection.extended(root * own) for own in (powers, sides))
         return lambda rest: (np.square(curved(rest)) - np.square(stepped(rest))).sum(axis=1)
+
+
+def _serial_blocks(scores: Array, times: Array) -> Array:
+    """Each row's block: itself, unless the sums of the scores at successive times are correlated.
+
+    Blocks of b times miss about 2ρ / (b(1 − ρ²)) of an AR(1) sum's variance; this allows a tenth.
+    """
+    codes = np.unique(times, return_inverse=True)[1]
+    sums = np.bincount(codes, scores)
+    products = sums[1:] * sums[:-1]
+    if products.sum() <= 2 * np.linalg.norm(products):
+        return np.arange(len(scores))
+    rho = products.sum() / (sums @ sums)
+    return codes // int(np.clip(20 * rho / (1 - rho**2), 1, max(len(sums) // FEWEST, 1)))
 
 
 def _summed(sides: Array) -> Shift:

@@ -29,7 +29,7 @@ ADVICE = {
     "CLOS": "Model the extreme rows apart.",
 }
 CAVEATS = (
-    "A wrong family, missing curvature or serial dependence can also trigger these tests.",
+    "A wrong family, missing curvature or very persistent dependence can also trigger these tests.",
     "A normally distributed hidden effect in a Gaussian model is invisible to them.",
 )
 BENT = "The smooths or networks can bend to the extreme rows, so CLOS sees little but their spread."
@@ -103,7 +103,8 @@ def gdpar_validity(
     n_sim
         Simulations for each p-value; at least 10/alpha − 1, so that a test can fail.
     block
-        For REG under serial dependence: how many consecutive rows depend on each other.
+        For REG under serial dependence: how many consecutive rows depend on each other. By default
+        it follows from the residuals' autocorrelation.
     seed
         A whole number or NumPy generator, to repeat the result.
     data
@@ -125,7 +126,8 @@ def gdpar_validity(
     ranks = np.zeros(len(source.used), int) if time is None else source.ranks("time", time)
     order = _copies(source)
     order = order[np.argsort(ranks[order], kind="stable")]
-    block = 1 if block is None else checks.count("block", block, high=max(1, len(order) // FEWEST))
+    if block is not None:
+        block = checks.count("block", block, high=max(1, len(order) // FEWEST))
     rows, family = replace(source.rows, weights=None).take(order), fit.problem.model.families[k]
     is_binary = family.binary or bool(family.needs_trials and np.all(rows.trials == 1))
     with single_blas_thread():
