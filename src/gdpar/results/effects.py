@@ -104,7 +104,7 @@ class _Population:
             fine, coarse = (increments.difference_quotients(*pair) for pair in (ends, wider))
             smooth = np.abs(fine - coarse).sum() <= UNSTABLE * np.abs(coarse).sum()
         step = None if smooth else increments.finite_step(training)
-        below, above, gaps = between(*increments.raised(values, training, step)) if step else ends
+        below, above, gaps = between(*increments.raised(values, training)) if step else ends
         return self.average(above, 1 / gaps) - self.average(below, 1 / gaps), step
 
     def frame(self, key: str, found: dict[str, Array]) -> pd.DataFrame:

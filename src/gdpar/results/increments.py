@@ -12,6 +12,7 @@ from gdpar.spec.tree import Node
 
 _STEP_FUNCTIONS = {"floor", "ceiling", "ceil", "round", "sign", "cut", "C", "factor", "as.factor"}
 _FINEST_LATTICE = 0.02  # in standard deviations; few rows would cross a step on a finer one
+_ROUNDING = 1e-3  # in spacings, as when tenths were stored in single precision
 
 
 def has_steps(design: Design, name: str) -> bool:
@@ -55,21 +56,22 @@ def difference_quotients(below: Predictive, above: Predictive, gaps: Array) -> A
 
 def finite_step(training: Array) -> float:
     """The spacing of a column on a coarse lattice, such as whole years; else about sd / 4."""
-    gaps, sd = np.diff(np.unique(training)), training.std() or 1.0
-    least = gaps.min() if len(gaps) else 0.0
-    if least >= _FINEST_LATTICE * sd and np.abs(gaps / least - np.rint(gaps / least)).max() < 1e-3:
-        return float(least)
-    return float(f"{sd / 4:.1g}")
+    return _spacing(training) or float(f"{(training.std() or 1.0) / 4:.1g}")
 
 
-def raised(values: Array, training: Array, step: float) -> tuple[Array, Array]:
-    """Each value and the one a ``step`` above; rows that would leave the range end at its top."""
-    seen = np.unique(training)
+def _spacing(training: Array) -> float | None:
+    gaps = np.diff(np.unique(training))
+    if not len(gaps) or (least := float(gaps.min())) < _FINEST_LATTICE * training.std():
+        return None
+    return least if np.abs(gaps / least - np.rint(gaps / least)).max() < _ROUNDING else None
+
+
+def raised(values: Array, training: Array) -> tuple[Array, Array]:
+    """Each value and the one a `finite_step` above, moved down where it would leave the range."""
+    seen, step = np.unique(training), finite_step(training)
     low = np.where(values <= seen[-1], np.minimum(values, seen[-1] - step), values)
-
-    def snapped(points: Array) -> Array:
-        """0.2 + 0.1 must not pass a threshold at 0.3."""
-        near = seen[np.searchsorted(seen, points - 1e-4 * step).clip(max=len(seen) - 1)]
-        return np.where(np.abs(near - points) <= 1e-4 * step, near, points)
-
-    return snapped(low), snapped(low + step)
+    ends = np.array([low, low + step])
+    if _spacing(training):  # 0.2 + 0.1 must not pass a threshold at 0.3
+        near = seen[np.searchsorted(seen, ends - _ROUNDING * step).clip(max=len(seen) - 1)]
+        ends = np.where(np.abs(near - ends) <= _ROUNDING * step, near, ends)
+    return ends[0], ends[1]
