@@ -72,6 +72,20 @@ def test_an_influential_row_is_named():
         assert gdpar_loo(fit).warnings
 
 
+@pytest.mark.parametrize("weight", [1, 1.01])
+def test_an_influential_row_is_refitted(weight):
+    data = DATA[:30].assign(y=np.r_[DATA.y[:29], 40], n=np.r_[np.ones(29), weight])
+    arguments = {"formula": "y ~ 1", "weights": "n", "prior": gdpar.gdpar_prior(autoscale=False)}
+    fit = quick(data, iter_sampling=1000, **arguments)
+    without = quick(data.assign(n=data.n - (data.y == 40)), iter_sampling=1000, **arguments)
+    expected = logsumexp(without.log_lik(data[29:], weights=1)) - np.log(2000)
+    found, plain = (gdpar_loo(fit, refits=n).pointwise["elpd_loo"] for n in (10, 0))
+    # Each estimate rests on the largest sigma drawn, so they agree only roughly.
+    assert found.iloc[-1] == pytest.approx(weight * expected, rel=0.35)
+    assert plain.iloc[-1] > 0.5 * expected
+    assert found[:29].equals(plain[:29])
+
+
 def test_kfold_with_a_fold_for_each_row_is_loo():
     fit = quick(DATA[:25], formula="y ~ x1", iter_sampling=1000)
     assert gdpar_kfold(fit, 25, seed=0).elpd_kfold == pytest.approx(

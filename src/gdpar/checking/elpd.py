@@ -65,7 +65,7 @@ class Loo(CrossValidation):
     """Leave-one-out cross-validation, from `gdpar_loo`.
 
     ``elpd_loo`` is the total, ``p_loo`` the effective number of parameters and ``looic`` −2·elpd.
-    ``pareto_k`` has each observation's tail shape; above 0.7 its estimate is unreliable.
+    ``pareto_k`` has each observation's tail shape; above 0.7 importance sampling is unreliable.
     """
 
     elpd_loo = property(lambda self: self._sum("elpd_loo"))

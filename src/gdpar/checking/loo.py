@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,13 +12,16 @@ import pandas as pd
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
+from gdpar.checking.kfold import fold_refitter, held_out_predictive, log_scores
 from gdpar.design.labels import rows_phrase
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.fit import require_fit
 from gdpar.inference.importance import FEWEST_DRAWS, WORST_K, smooth_tails
 from gdpar.inference.mixing import ess
 from gdpar.parallel import repeat
+from gdpar.problem import Problem
 from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit
@@ -25,8 +29,10 @@ if TYPE_CHECKING:
 _ROWS_PER_TASK = 2_000
 
 
-def gdpar_loo(fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: int = 1) -> Loo:
-    """Estimate how well the model predicts a row that it has not seen, without refitting.
+def gdpar_loo(
+    fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: int = 1, *, refits: int = 10
+) -> Loo:
+    """Estimate how well the model predicts a row that it has not seen, by importance sampling.
 
     With groups it is a new row of a known group; see `gdpar_kfold` for new groups. A row of
     weight 2 counts as two rows, left out one at a time.
@@ -43,10 +49,14 @@ def gdpar_loo(fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: 
         is estimated from the chains.
     cores
         The number of processes.
+    refits
+        If at most this many rows have a high Pareto k, the model is refitted without each of them.
+        Cells are never refitted.
     """
     require_fit("fit", fit)
     cells = checks.choice("aggregation", aggregation, ("subject", "cell")) == "cell"
     width, cores = fit.p if cells else 1, checks.count("cores", cores)
+    refits = checks.count("refits", refits, low=0)
     rows, predictive = fit.problem.rows, Predictive.of(fit)
     if predictive.draws < FEWEST_DRAWS:
         raise GdparInputError(f"LOO needs at least {FEWEST_DRAWS} draws. Raise `iter_sampling`.")
@@ -59,14 +69,21 @@ def gdpar_loo(fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: 
     results = repeat(_leave_out, tasks, n_jobs=cores, description="Leaving rows out")
     found[:, kept] = np.concatenate(results, axis=1)
     held_out, within, shape, used = found.reshape(4, -1)
-    index = rows.index
+    threshold = min(1 - 1 / np.log10(predictive.draws), WORST_K)
+    high, exact = shape > threshold, np.full(len(shape), np.nan)
+    if width == 1 and 0 < high.sum() <= refits:
+        task = partial(_refit_without, fit.problem, fold_refitter(fit, cores))
+        chosen = np.flatnonzero(high).tolist()
+        exact[high] = repeat(task, chosen, seed=0, n_jobs=cores, description="Refitting")
+    refitted = ~np.isnan(exact)
+    held_out, index = np.where(refitted, exact, held_out), rows.index
     if width > 1:
         outcomes = np.tile(fit.design.outcome_names, len(rows))
         labels = index.to_flat_index().repeat(width)
         index = pd.MultiIndex.from_arrays([labels, outcomes], names=[index.name, "outcome"])
     table = pointwise_table("loo", held_out, within, row_weights(rows).repeat(width), index)
     table = table.assign(pareto_k=shape, r_eff=used)
-    return Loo("loo", table, fit.problem, _judge(shape, index, predictive.draws))
+    return Loo("loo", table, fit.problem, _judge(high, refitted, index, threshold))
 
 
 def _efficiency(r_eff: Any, size: int) -> Array:
@@ -80,16 +97,34 @@ def _efficiency(r_eff: Any, size: int) -> Array:
     return np.full(size, values, dtype=float)
 
 
-def _judge(shape: Array, index: pd.Index, draws: int) -> tuple[str, ...]:
-    threshold = min(1 - 1 / np.log10(draws), WORST_K)
-    if not (high := shape > threshold).any():
-        return ()
-    message = (
-        f"Pareto k exceeds {threshold:.2g} in {rows_phrase(index, high)}, so LOO is unreliable "
-        "there. Look at those rows, and use gdpar_kfold or a family with heavier tails."
+def _judge(high: Array, refitted: Array, index: pd.Index, threshold: float) -> tuple[str, ...]:
+    endings = (
+        "so the model was refitted without each. Look at them, or try a family with heavier tails.",
+        "so LOO is unreliable there. Look at those rows, and use gdpar_kfold or a family with "
+        "heavier tails.",
     )
-    warn(GdparDiagnosticWarning(message, rows=index[high], threshold=threshold))
-    return (message,)
+    messages = []
+    for rows, ending in zip((refitted, high & ~refitted), endings, strict=True):
+        if rows.any():
+            text = f"Pareto k exceeds {threshold:.2g} in {rows_phrase(index, rows)}, {ending}"
+            warn(GdparDiagnosticWarning(text, rows=index[rows], threshold=threshold))
+            messages.append(text)
+    return tuple(messages)
+
+
+def _refit_without(
+    problem: Problem, refitter: Refitter, row: int, generator: np.random.Generator
+) -> float:
+    """The log density of one copy of ``row`` given all else, or NaN if the refit fails."""
+    rows, held = problem.rows, np.array([row])
+    if (weights := row_weights(rows))[row] > 1:  # its other copies stay
+        held, weights = np.array([len(rows)]), weights - (np.arange(len(rows)) == row)
+        rows = replace(rows, weights=weights).take(np.r_[: len(rows), row])
+    try:
+        found, faults = held_out_predictive(replace(problem, rows=rows), refitter, held, generator)
+    except GdparNumericalError:
+        return np.nan
+    return np.nan if faults else float(log_scores(found)[0])
 
 
 def _leave_out(task: tuple[Predictive, Array, int], _: np.random.Generator) -> Array:
