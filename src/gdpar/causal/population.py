@@ -19,7 +19,7 @@ def sampled_units(contrast: Contrast) -> dict[str, Array]:
             found[str(fit.design.group_name)] = side.rows.group
         for (_, _, field), nodes in zip(fit.design.spec.fields, side.rows.nodes, strict=True):
             if field.kind == "iid":
-                found[field.index] = nodes
+                found[str(field.index)] = nodes
     found = {name: codes for name, codes in found.items() if np.ptp(codes)}
     for name, codes in list(found.items()):
         others = [other for key, other in found.items() if key != name]
@@ -65,7 +65,8 @@ def _unit_deviations(contrast: Contrast, weights: Array, codes: Array, means: Ar
             sums = csr_array((weights[i, stretch], members)) @ (effects[j] - means[i, j])
             sums[0] += unfinished[i, j]
             done, unfinished[i, j] = sums[: stop - first], sums[stop - first :].sum(axis=0)
-            found[:, i, j, first:stop] = done.mean(axis=1), done.var(axis=1)
+            centre = done.mean(axis=1)
+            found[:, i, j, first:stop] = centre, np.vecdot(done, done) / sums.shape[1] - centre**2
     return found
 
 
