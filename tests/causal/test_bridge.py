@@ -211,3 +211,11 @@ def test_each_arm_warns_once_of_a_range_and_points_at_the_caller():
         with pytest.warns(gdpar.GdparWarning, match="outside its smooth's range") as caught:
             connect(*fits, newdata).summary()
         assert [found.filename for found in caught] == [__file__] * 2
+
+
+@ANY_OVERLAP
+def test_the_outermost_of_nested_groupings_and_every_crossed_one_is_sampled():
+    data = study().eval("region = site // 2").eval("day = id % 7")
+    for index, sampled in {"region": "region", "day": "site and day"}.items():
+        fits = fit_arms(f"y ~ x + latent(iid({index}))", data, group="site")
+        assert connect(*fits).summary(population=True).sampled == sampled

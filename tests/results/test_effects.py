@@ -155,3 +155,10 @@ def test_a_slope_that_is_undefined_points_to_contrasts():
     data = people().assign(most=lambda rows: rows.dose + rows.d)
     with pytest.raises(GdparInputError, match=r"contrasts\('dose'"):
         quick(data, formula="y ~ sqrt(most - dose)").slopes("dose")
+
+
+def test_a_cell_without_trials_spoils_no_other():
+    data = people().eval("n = n * d").eval("k = k * d")
+    fit = quick(data, formula="k ~ x", family="binomial", trials="n")
+    empty, full = fit.slopes(newdata=data, by="d")["mean"]
+    assert np.isnan(empty) and full == pytest.approx(fit.slopes()["mean"].item())

@@ -78,7 +78,7 @@ class _Population:
             members = local == np.arange(len(cells))[:, None]
             for target, share, draws in zip(sums, shares, compute(pieces), strict=True):
                 whole = np.broadcast_to(draws, (len(local), draws.shape[1]))
-                target[cells] += (members * share[stretch]) @ whole
+                target[cells] += np.where(members, share[stretch], 0) @ whole
         return sums
 
     def slope(self, name: str) -> tuple[Array, float | None]:
