@@ -8,6 +8,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from shapes import QUADRATIC, SHAPES, family_data, general_data
@@ -15,7 +16,7 @@ from shapes import QUADRATIC, SHAPES, family_data, general_data
 import gdpar
 from gdpar.design.networks import ACTIVATIONS, Network
 from gdpar.families.registry import FAMILIES
-from gdpar.hyper.comparison import verdict
+from gdpar.hyper.comparison import LEVELS, are_calibrated, verdict
 from gdpar.inference.settings import read_settings
 
 TESTS = Path(__file__).parents[1]
@@ -313,3 +314,11 @@ def test_a_curved_spread_is_found_beside_a_straight_mean():
         errors.append(draws.mean(axis=0) - truth)
         covered.append(truth.between(*np.quantile(draws, [0.05, 0.95], axis=0)))
     assert np.std(errors) < truth.std() / 2 and np.mean(covered) > 0.8
+
+
+@pytest.mark.parametrize("rows", [60, 200, 2000])
+def test_chance_alone_is_not_miscalibration(rows):
+    levels, shares = np.array(LEVELS), np.random.default_rng(0).random((rows, 500))
+    right = pd.DataFrame((shares < levels[:, None, None]).mean(axis=1), levels)
+    assert np.mean(list(are_calibrated(right, np.ones(rows)).values())) > 0.94
+    assert not any(are_calibrated(0.7 * right, np.ones(rows)).values())

@@ -24,6 +24,7 @@ from gdpar.spec.fields import unsupported
 NAMES = ("simple", "hyper")
 LEVELS = (0.95, 0.8, 0.5)
 SLACK = 0.05  # of coverage
+CHANCE = 2.5  # binomial standard errors, which three right levels pass about 97% of the time
 WINNING_FOLDS = 0.8
 PARTS = ("a", "b", "W")
 MEANINGS = {
@@ -113,7 +114,7 @@ def gdpar_compare_paths(
     (gain, se), by_fold = total(elpd["difference"].to_numpy(), weights), elpd.groupby("fold").sum()
     win = bool(gain > 2 * se and (by_fold["difference"] > 0).mean() >= WINNING_FOLDS)
     coverage = _coverage(found[:, 1:], weights)
-    calibrated = (coverage.sub(coverage.index, axis=0).abs() <= SLACK).all().to_dict()
+    calibrated = are_calibrated(coverage, weights)
     messages = tuple(dict.fromkeys(message for _, own in results for message in own))
     for message in messages:
         warn(GdparDiagnosticWarning(message))
@@ -122,6 +123,14 @@ def gdpar_compare_paths(
         *(verdict(stability, win, calibrated), stability, gain, se, win, by_fold, coverage),
         *(calibrated, _shares(simple, hyper), messages),
     )
+
+
+def are_calibrated(coverage: pd.DataFrame, weights: Array) -> dict[str, bool]:
+    """Whether each column is near the levels in the index, or as near as chance allows."""
+    levels = coverage.index.to_numpy()
+    rows = weights.sum() ** 2 / (weights @ weights)  # a row's copies are held out together
+    slack = np.maximum(SLACK, CHANCE * np.sqrt(levels * (1 - levels) / rows))
+    return coverage.sub(levels, axis=0).abs().le(slack, axis=0).all().to_dict()
 
 
 def verdict(stability: float, win: bool, calibrated: dict[str, bool]) -> str:
