@@ -84,7 +84,8 @@ SHAPES = {
         "group": "~ g",
     },
     "smooths in a and b": {
-        "formula": "y ~ a(s(x1, k=6) + s(x1, by=x3, k=5, lam=30)) + b(s(x2, bs='cc', k=5))",
+        "formula": "y ~ a(s(x1, k=6) + s(x1, by=x3, k=5, lam=30))"
+        " + b(s(x2, bs='cc', k=5, range=(-3, 3)))",
     },
     "grouped smooths in two slots": {
         "formula": gdpar.gdpar_bf(

@@ -33,10 +33,17 @@ def test_the_penalty_is_the_sum_of_squared_differences(degree, order, k, cyclic)
     assert_allclose(np.square(ours[spline.free :]).sum(), differences @ differences, rtol=1e-7)
 
 
-def test_uneven_knots_leave_a_line_free():
-    values = PSpline((0, 0.05, 0.1, 0.5, 1), 3, 2, False)(Z)
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_uneven_knots_leave_a_line_free(adaptive):
+    values = PSpline((0, 0.05, 0.1, 0.5, 1), 3, 2, False, adaptive)(Z)
     assert_allclose(values[:, 0], 1)
     assert_allclose(np.diff(values[:, 1], 2), 0, atol=1e-12)
+
+
+@given(st.integers(1, 4), st.integers(1, 4))
+def test_on_even_knots_the_adaptive_penalty_is_the_plain_one(degree, order):
+    plain, adaptive = (PSpline(tuple(Z[::20]), degree, order, False, a) for a in (False, True))
+    assert_allclose(adaptive(Z), plain(Z), atol=1e-8)
 
 
 def test_curves_run_straight_or_wrap_beyond_the_range():
@@ -58,7 +65,7 @@ def test_curves_run_straight_or_wrap_beyond_the_range():
         ("s(log(m), k=5, order=1)", 0, [4]),
         ("s(x1, knots=c(-5, -1, 0, 5))", 1, [4]),
         ("te(x1, x2)", 3, [6, 6, 9]),
-        ("te(x1, x2, k=c(4, 6), bs=c('ps', 'cc'))", 1, [2, 10, 10]),
+        ("te(x1, x2, k=c(4, 6), bs=c('ps', 'cc'), range=c(-5, 5, 0, 6))", 1, [2, 10, 10]),
     ],
 )
 def test_columns_are_counted_centred_and_stored(terms, free, penalties):
@@ -98,6 +105,8 @@ def test_incomplete_rows_are_dropped_before_the_range_is_learned():
         ("s(f)", "must hold numbers"),
         ("s(1 / (m - 1), k=4)", "na_action"),
         ("s(x1, bs='tp')", "'ps', 'cc'"),
+        ("s(m, bs='cc', k=5)", "needs the period of 'm'"),
+        ("te(x1, x2, bs=c('ps', 'cc'))", "period of 'x2'.*four numbers"),
         ("s(x1, lam=0)", "`lam` must"),
         ("s(x1, range=(1, 0))", "`range` must"),
         ("s(x1, range=(50, 60))", "outside the range"),

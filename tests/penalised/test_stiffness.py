@@ -19,13 +19,14 @@ def test_a_modelled_spread_does_not_hide_a_stiff_mean():
 
 
 @pytest.mark.parametrize("term", ["s({})", "s({}, by=x)"])
-def test_a_skewed_variable_warns_until_it_is_transformed(term):
+def test_even_knots_on_a_skewed_variable_warn(term):
     rng = np.random.default_rng(0)
     log_z, x, u = rng.standard_normal((3, 600))
     y = rng.normal(np.sin(1.5 * log_z) * (x if "by" in term else 1) + np.sin(u), 0.5)
     data = {"z": np.exp(2 * log_z), "x": x, "u": u, "y": y}
-    assert warned(f"y ~ s(u) + {term.format('z, k=10')}", data) == [term.format("z")]
-    assert not gdpar.gdpar(f"y ~ s(u) + {term.format('log(z)')}", data, path="vcm").warnings
+    even = term.format("z, knots=c(0, 100, 200, 300, 400, 500)")
+    assert warned(f"y ~ s(u) + {even}", data) == [term.format("z")]
+    assert not gdpar.gdpar(f"y ~ s(u) + {term.format('z')}", data, path="vcm").warnings
 
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -13,11 +13,13 @@ from gdpar import checks, limits
 from gdpar.arrays import Array
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.labels import recode
-from gdpar.design.splines import PSpline
+from gdpar.design.splines import PSpline, is_crowded, quantile_breaks
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.spec.terms import Smooth
 from gdpar.spec.tree import Node
 
+FUNCTIONS = 10
+TE_FUNCTIONS = 5
 MAX_DEGREE = 7
 MAX_ORDER = 4
 MAX_FUNCTIONS = 500
@@ -73,7 +75,8 @@ class SmoothBasis:
         weights: Array | None,
     ) -> None:
         self.smooth, self.evaluator, self.weights = smooth, evaluator, weights
-        self._state = state = evaluator.remember(smooth.node, lambda: _learn(smooth, evaluator))
+        state = evaluator.remember(smooth.node, lambda: _learn(smooth, evaluator, weights))
+        self._state = state
         self.margins = [PSpline(tuple(breaks), *rest) for breaks, *rest in state["margins"]]
         self.lam = state["lam"]
         self.levels = levels.get(smooth.by.text) if smooth.by else None
@@ -169,7 +172,7 @@ def _warn_outside(node: Node, margin: PSpline, z: Array, warned: set[str]) -> No
             warn(GdparWarning(message))
 
 
-def _learn(smooth: Smooth, evaluator: Evaluator) -> dict[str, list]:
+def _learn(smooth: Smooth, evaluator: Evaluator, weights: Array | None) -> dict[str, list]:
     options, count = smooth.options, len(smooth.variables)
 
     def each(name: str, default: Any, size: int = count) -> list:
@@ -191,23 +194,40 @@ def _learn(smooth: Smooth, evaluator: Evaluator) -> dict[str, list]:
     knots, ends = (evaluator.fixed(options.get(name)) for name in ("knots", "range"))
     if ends is not None and (len(ends) != 2 * count or (ends[::2] >= ends[1::2]).any()):
         raise GdparInputError("`range` must be a lower and a larger upper end for each variable.")
-    default = evaluator.sizes.get(smooth.node.text, 10 if count == 1 else 5)
+    default = evaluator.sizes.get(smooth.node.text, FUNCTIONS if count == 1 else TE_FUNCTIONS)
     settings = (each("k", default), each("bs", "ps"), each("degree", 3))
     margins = []
     for i, (node, k, bs, degree, order) in enumerate(
         zip(smooth.variables, *settings, each("order", 2), strict=True)
     ):
-        distinct = np.unique(evaluator.per_row(node))
+        distinct, codes = np.unique(evaluator.per_row(node), return_inverse=True)
+        if bs == "cc" and ends is None and knots is None:
+            raise GdparInputError(_no_period(node, count))
         span = distinct[[0, -1]] if ends is None else ends[2 * i : 2 * i + 2]
-        margins.append(margin := _margin(node, distinct, span, knots, k, bs, degree, order))
+        margin = _margin(node, distinct, span, knots, k, bs, degree, order)
         low, high = margin.breaks[0], margin.breaks[-1]
         if not (margin.cyclic or ((low < distinct) & (distinct < high)).any()):
             raise GdparInputError(f"all of {node.label!r} is outside the range. Correct that.")
+        is_movable = knots is None and not margin.cyclic
+        if is_movable and is_crowded(distinct, np.bincount(codes, weights), low, high):
+            # The one inner knot of a `te` could not serve both the crowd and the tail.
+            size = k if "k" in options else max(k, min(FUNCTIONS, len(distinct)))
+            breaks = quantile_breaks(distinct, low, high, int(size) - margin.degree)
+            margin = replace(margin, breaks=tuple(breaks.tolist()), adaptive=True)
+        margins.append(margin)
     limits.check_design_size(len(evaluator.index), math.prod(m.size for m in margins), smooth.label)
     lam = each("lam", None, 2**count - 1)
     for value in lam if "lam" in options else ():
         checks.number("lam", value, 1e-100, 1e100)
-    return {"margins": [[list(m.breaks), m.degree, m.order, m.cyclic] for m in margins], "lam": lam}
+    return {"margins": [[list(m.breaks), *astuple(m)[1:]] for m in margins], "lam": lam}
+
+
+def _no_period(node: Node, count: int) -> str:
+    return (
+        f"a cyclic smooth needs the period of {node.label!r}, which the data cannot tell. Give as "
+        "`range` two values that are the same point of the cycle: range=(0, 12) for months 1 to "
+        "12, or range=(0, 24) for hours."
+    ) + " `te` takes both ends of each variable, so four numbers." * (count > 1)
 
 
 def _margin(

@@ -1,34 +1,20 @@
-"""How many B-splines a smooth needs, where the user gave no k.
+"""The smooths that need more B-splines, judged at the centre of the model that holds them."""
 
-With the rest of the model held at its centre, and the likelihood taken as quadratic, one curve's
-marginal likelihood has a closed form for any basis. Rows enter it through sums over narrow bins.
-"""
-
-from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.design.design import Design
+from gdpar.design.growth import needed_size, refinements
 from gdpar.design.rows import Rows
 from gdpar.design.smooths import SmoothBasis
-from gdpar.design.splines import PSpline
 from gdpar.inference.centre import search
 from gdpar.inference.curvature import Expansion
 from gdpar.inference.newton import Newton
-from gdpar.inference.waves import log_marginal_gains
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.smooths import SmoothTerm, smooth_terms
-
-MOST_FUNCTIONS = 80
-MOST_PER_ROW = 0.6
-CLEARLY = 4.0  # how much higher the log marginal likelihood of a finer basis must be
-OUTLYING = 2.5  # standard deviations
-MIDDLES = (np.arange(560) + 0.5) / 560  # of the bins, within the range
-VARIANCES = np.exp(np.arange(-5, 40, 0.25))  # of the penalised coefficients, over the least noise
 
 
 class Scores(NamedTuple):
@@ -78,55 +64,11 @@ def _is_adjustable(term: SmoothTerm) -> bool:
 
 
 def _finer_size(term: SmoothTerm, scores: Scores, point: Array) -> int | None:
-    (margin,) = scores.basis.margins
-    low, high = margin.breaks[0], margin.breaks[-1]
-    position = (scores.z - low) / (high - low)
-    position = position % 1 if margin.cyclic else position
-    information, noise = _information(scores)
-    slope, curvature = (
-        np.histogram(position, len(MIDDLES), (0, 1), weights=own)[0]
-        for own in (scores.slope, information)
-    )
-    if not (np.isfinite(slope).all() and curvature.sum() > 0 and 0 < noise < np.inf):
-        return None
+    basis, (margin,) = scores.basis, scores.basis.margins
     coefficients = term.terms.transform[term.curve.columns] @ point[term.whole.span]
-    height = scores.basis.functions([low + (high - low) * MIDDLES], term.curve.level) @ coefficients
-    n, seen = scores.weight.sum(), curvature > 0
-    root = np.sqrt(curvature[seen] / noise)
-    fitted, step = root * height[seen], root * slope[seen] / curvature[seen]
-    most = min(MOST_FUNCTIONS, MOST_PER_ROW * n, len(np.unique(scores.z)))
-    found, pieces = dict[int, float](), len(margin.breaks) - 1
-    while (spline := replace(margin, breaks=tuple(np.linspace(0, 1, pieces + 1)))).size <= most:
-        columns = root[:, None] * _table(spline)[seen]
-        found[spline.size] = _log_marginal(columns, spline.free, fitted, step, n)
-        pieces *= 2  # so that each basis holds the one before
-    enough = (size for size, value in found.items() if value > max(found.values()) - CLEARLY)
-    size = next(enough, margin.size)
+    size = needed_size(
+        refinements(margin, basis.points()[0]),
+        lambda z: basis.functions([z], term.curve.level) @ coefficients,
+        *(scores.z, scores.slope, scores.curvature, scores.weight),
+    )
     return size if size > margin.size else None
-
-
-def _information(scores: Scores) -> tuple[Array, float]:
-    """Each row's curvature, raised so that no outlier passes for a curve, and the dispersion."""
-    squares = scores.slope**2 / scores.weight
-    typical = squares.sum() / np.abs(scores.curvature).sum()
-    information = np.maximum(scores.curvature, squares / (typical * OUTLYING**2))
-    by_row = np.average(squares / information, weights=scores.weight)
-    return information, max(squares.sum() / information.sum(), by_row)
-
-
-@lru_cache(maxsize=32)
-def _table(spline: PSpline) -> Array:
-    return spline(MIDDLES)
-
-
-def _log_marginal(columns: Array, free: int, fitted: Array, step: Array, n: float) -> float:
-    """The most that any λ gains over the ``free`` first columns, for the response fitted + step."""
-    line, both = columns[:, :free], np.column_stack([fitted, columns[:, free:]])
-    both -= line @ np.linalg.lstsq(line, both, rcond=None)[0]
-    bend, rest = both[:, 0], both[:, 1:]
-    values, vectors = np.linalg.eigh(rest.T @ rest)
-    seen = values > 1e-12 * values[-1]
-    ratios = np.outer(VARIANCES, values[seen] / values[-1])
-    squares = ((bend + step) @ rest @ vectors[:, seen]) ** 2 / values[seen]
-    shares = (squares * ratios / (1 + ratios)).sum(axis=1) / (n + bend @ (bend + 2 * step))
-    return float(log_marginal_gains(shares, 1 + ratios, n).max())

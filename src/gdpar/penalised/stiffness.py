@@ -39,8 +39,8 @@ def stiffness_warnings(fit: Fit, point: Array) -> Iterator[GdparInformationWarni
             yield GdparInformationWarning(
                 f"{term.name} leaves a pattern in the residuals along "
                 f"{term.smooth.variables[0].label!r}, so it may be too stiff for the data. Raise "
-                "its k or, if that variable is skewed, transform it or give `knots`. Dependence "
-                "between neighbouring rows leaves such a pattern too."
+                "its k, or move its `knots` to where the rows are. Dependence between "
+                "neighbouring rows leaves such a pattern too."
             )
 
 

@@ -65,7 +65,8 @@ def curve(
         A name in ``fit.smooths``, such as ``"s(z)"`` or ``"sigma.s(z, by=x)"``.
     grid
         Values of the smooth's variable, or for ``te`` a table with two columns. Columns with the
-        variables' names are found by name. By default, even steps across the range.
+        variables' names are found by name. By default, steps across the range, as close as
+        the default knots are.
     level
         The probability of the band.
     simultaneous
@@ -99,7 +100,7 @@ def curve(
 
 def _default_grid(basis: SmoothBasis) -> Array:
     steps = GRID[len(basis.margins)]
-    axes = [np.linspace(m.breaks[0], m.breaks[-1], steps) for m in basis.margins]
+    axes = [m.spread(np.linspace(0, 1, steps)) for m in basis.margins]
     return np.column_stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
 
 
