@@ -1,13 +1,19 @@
-"""Shared fixtures, and the rule that skips CmdStan tests where CmdStan is absent."""
+"""Shared fixtures, and the rules that skip tests of a program or package that is absent."""
 
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 DATA = Path(__file__).parent / "data"
+# These lack wheels for some platforms. A run that demands CmdStan demands them too.
+UNPORTABLE = "arch econml polyagamma sklearn stanli statsmodels stochtree torch"
+ABSENT = {name for name in UNPORTABLE.split() if find_spec(name) is None}
+if os.environ.get("GDPAR_REQUIRE_CMDSTAN"):
+    ABSENT.clear()
 
 settings.register_profile("gdpar", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("gdpar")
@@ -23,6 +29,29 @@ def pytest_runtest_setup(item):
             if os.environ.get("GDPAR_REQUIRE_CMDSTAN"):
                 raise
             pytest.skip("CmdStan is not installed, so the cmdstan back end is not tested")
+
+
+def skip_for_absence(report, call, path):
+    """Turn a failure into a skip if the import of an absent package caused it."""
+    error = call.excinfo and call.excinfo.value
+    while report.failed and error:
+        if isinstance(error, ImportError):
+            name = (getattr(error, "package", None) or error.name or "").partition(".")[0]
+            if name in ABSENT:
+                report.outcome, report.longrepr = "skipped", (str(path), 0, f"needs {name}")
+        error = error.__cause__ or error.__context__
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return skip_for_absence((yield), call, item.path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    return skip_for_absence(report, report.call, collector.path)
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,7 @@ _EXPORTS = {
     "geometry.metric": ["gdpar_geom_metric_euclidean"],
     "geometry.riemannian": ["gdpar_geom_metric_relativistic", "gdpar_geom_metric_riemannian"],
     "geometry.subriemannian": ["gdpar_geom_metric_subriemannian"],
-    "geometry.hmc": ["gdpar_geom_hmc"],
+    "geometry.single": ["gdpar_geom_hmc"],
     "geometry.gp_fisher": ["gdpar_geom_metric_gp_fisher"],
     "geometry.learning": [
         "gdpar_geom_fisher_simulator",

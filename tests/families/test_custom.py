@@ -4,6 +4,8 @@ from family_cases import custom_lognormal, custom_poisson
 from scipy import stats
 
 from gdpar import GdparInputError, gdpar_family, gdpar_family_custom_K
+from gdpar.backends.snippets import Snippets
+from gdpar.families.simulated import Lattice
 
 
 def test_density_is_what_the_snippet_says():
@@ -52,6 +54,40 @@ def test_a_custom_family_behaves_like_its_built_in_twin(make, name, centre):
     np.testing.assert_allclose(custom.cdf_below(y, etas), twin.cdf_below(y, etas), atol=0.02)
     np.testing.assert_allclose(custom.deviance(y, etas), twin.deviance(y, etas), atol=1e-7)
     assert custom.mean([etas[0][3], *etas[1:]]) == custom.mean(etas)[3]
+
+
+@pytest.mark.parametrize(
+    ("link", "call", "centre", "exact"),
+    [
+        (
+            "log",
+            "gamma_rng(1e6, 1e6 / exp(eta[i]))",
+            0,
+            lambda m: stats.gamma(1e6, 0, np.exp(m) / 1e6),
+        ),
+        ("log", "poisson_log_rng(eta[i])", 7, lambda m: stats.poisson(np.exp(m))),
+        ("log", "poisson_log_rng(eta[i])", 14, lambda m: stats.poisson(np.exp(m))),
+        ("identity", "lognormal_rng(eta[i], 1.5)", 1, lambda m: stats.lognorm(1.5, 0, np.exp(m))),
+        (
+            "identity",
+            "lognormal_rng(eta[i], 0.02)",
+            10,
+            lambda m: stats.lognorm(0.02, 0, np.exp(m)),
+        ),
+        ("identity", "poisson_rng(eta[i]) - 2000", 1000, lambda m: stats.poisson(m, -2000)),
+    ],
+)
+def test_the_simulated_distribution_is_right_however_narrow(link, call, centre, exact):
+    y_type = "int" if "poisson" in call else "real"
+    lattice = Lattice(Snippets("", "", f"y_pred[i] = {call};", y_type), link == "identity")
+    eta = centre + np.linspace(0, 0.05, 40)
+    law = exact(eta)
+    y = law.rvs(random_state=1).astype(float)
+    # Four standard errors of 10,000 replicates.
+    np.testing.assert_allclose(lattice.cdf(y, [eta], strict=False), law.cdf(y), atol=0.02)
+    below = law.cdf(y - (y_type == "int"))
+    np.testing.assert_allclose(lattice.cdf(y, [eta], strict=True), below, atol=0.02)
+    assert (np.abs(lattice.moments([eta])[0] - law.mean()) < 0.04 * law.std()).all()
 
 
 def test_draws_are_seeded_and_follow_each_cell():

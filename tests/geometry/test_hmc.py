@@ -145,3 +145,20 @@ def test_bad_settings_are_refused(arguments, message):
 def test_an_explicit_integrator_refuses_the_settings_of_an_implicit_one(setting):
     with pytest.raises(gdpar.GdparInputError, match="need a Riemannian"):
         gdpar.gdpar_geom_hmc(SUITE["G0_isotropic"].make(), **setting)
+
+
+def test_chains_that_agree_in_one_of_two_modes_are_warned_of():
+    two = gdpar.gdpar_geom_target(
+        log_prob=lambda t: np.logaddexp(-((t[..., 0] - 30) ** 2) / 2, -((t[..., 0] + 30) ** 2) / 2),
+        grad_log_prob=lambda t: 30 * np.tanh(30 * t) - t,
+        dim=1,
+        vectorized=True,
+    )
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="missed a mode"):
+        run = gdpar_geom_hmc(two, init=[30], seed=1)
+    assert run.draws.min() > 0 and not run.diagnostics.converged
+
+
+def test_a_run_that_fails_its_diagnostics_warns():
+    with pytest.warns(gdpar.GdparDiagnosticWarning):
+        assert not gdpar_geom_hmc(NORMAL, epsilon=0.01, L=1, seed=1).diagnostics.converged

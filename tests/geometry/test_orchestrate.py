@@ -7,6 +7,7 @@ import gdpar
 from gdpar import gdpar_geom_orchestrate as orchestrate
 from gdpar.geometry.gate import edge_acceptance
 from gdpar.geometry.journal import read_step
+from gdpar.geometry.search import fingerprint
 
 CASES = INSIDE | OUTSIDE
 EASY = SUITE["G0_isotropic"]
@@ -37,7 +38,8 @@ def test_chains_that_miss_a_mode_are_not_resolved():
 
 def test_chains_that_miss_a_neck_are_not_resolved():
     target = OUTSIDE["eight schools, centred"].target
-    run = gdpar.gdpar_geom_hmc(target, "dense", n_iter=500, adapt_delta=0.95, seed=1)
+    with pytest.warns(gdpar.GdparDiagnosticWarning):
+        run = gdpar.gdpar_geom_hmc(target, "dense", n_iter=500, adapt_delta=0.95, seed=1)
     assert edge_acceptance({"draws": run.draws, **run.stats}) < 0.35
     funnel = OUTSIDE["funnel in 2 dimensions"].target
     result = orchestrate(
@@ -134,6 +136,27 @@ def test_checkpoints_of_another_problem_or_damaged_ones_are_not_used(tmp_path):
         orchestrate(EASY, checkpoint_dir=tmp_path)
     with pytest.raises(gdpar.GdparInputError, match="for checkpoints"):
         orchestrate(EASY, checkpoint_dir=first)
+
+
+def test_checkpoints_are_not_used_after_a_change_in_one_small_region(tmp_path):
+    def dented(depth):
+        def parts(theta):
+            inside = np.clip(1 - ((theta[..., 0] - 1.5) / 0.2) ** 2, 0, None)
+            slope = depth * inside**2 * 150 * (theta[..., 0] - 1.5)
+            return -0.5 * theta[..., 0] ** 2 - depth * inside**3, slope[..., None] - theta
+
+        return gdpar.gdpar_geom_target(
+            log_prob=lambda t: parts(t)[0],
+            grad_log_prob=lambda t: parts(t)[1],
+            dim=1,
+            vectorized=True,
+        )
+
+    assert fingerprint(dented(0), np.zeros(1)) == fingerprint(dented(0.1), np.zeros(1))
+    orchestrate(dented(0), checkpoint_dir=tmp_path)
+    changed, again = (orchestrate(dented(0.1), checkpoint_dir=tmp_path) for _ in range(2))
+    assert changed.budget_spent["resumed_fits"] == again.budget_spent["fits"] == 0
+    assert_array_equal(again.draws, orchestrate(dented(0.1)).draws)
 
 
 def test_the_stored_format_is_still_read():

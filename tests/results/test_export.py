@@ -1,6 +1,7 @@
 """ArviZ, whichever release is installed, reads our fits and agrees with us."""
 
 import sys
+import tracemalloc
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -62,3 +63,29 @@ def test_a_missing_arviz_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "arviz", None)
     with pytest.raises(gdpar.GdparMissingDependencyError, match=r'install "gdpar\[arviz\]"'):
         shaped("plain").to_arviz()
+
+
+@pytest.mark.parametrize("formula", ["k ~ x", "k + m ~ x"])
+def test_counts_are_integers_and_each_has_a_loo_pit(formula):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=60)
+    k, m = rng.poisson(np.exp(1 + x / 2), size=(2, 60))
+    fit = gdpar.gdpar(formula, {"x": x, "k": k, "m": m}, family="poisson", seed=1)
+    data = fit.to_arviz(log_likelihood=True, posterior_predictive=True, seed=2)
+    (name,) = data.observed_data.data_vars
+    assert data.observed_data[name].dtype.kind == data.posterior_predictive[name].dtype.kind == "i"
+    replicates = gdpar.gdpar_posterior_predict(fit, seed=2)
+    np.testing.assert_array_equal(np.ravel(data.posterior_predictive[name]), np.ravel(replicates))
+    pit = az.loo_pit(data, y=name) if az.__version__ < "1" else az.loo_pit(data)[name]
+    assert pit.shape == data.observed_data[name].shape and 0.4 < pit.mean() < 0.75
+
+
+def test_the_log_likelihood_is_held_once():
+    x, noise = np.random.default_rng(1).normal(size=(2, 2000))
+    fit = gdpar.gdpar("y ~ x", {"x": x, "y": x + noise}, seed=1)
+    tracemalloc.start()
+    try:
+        size = fit.to_arviz(log_likelihood=True).log_likelihood["y"].nbytes
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * size
+    finally:
+        tracemalloc.stop()

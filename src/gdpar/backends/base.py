@@ -2,16 +2,25 @@
 
 import math
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array
+from gdpar.backends.interpreter import CannotInterpret
+from gdpar.errors import GdparInputError, GdparMissingDependencyError
+
+Result = TypeVar("Result")
 
 BACKENDS = ("stanli", "cmdstan")
+INSTALL_CMDSTAN = (
+    "Run `python -m cmdstanpy.install_cmdstan`, which needs a C++ compiler, or"
+    " `conda install -c conda-forge cmdstan` and activate that environment."
+)
 # Our name and type for each of Stan's sampler columns, in Stan's order.
 STATS: dict[str, Any] = {
     "lp": float,
@@ -95,6 +104,9 @@ class Chains:
         stats = {name: sampler[..., i].astype(kind) for i, (name, kind) in enumerate(STATS.items())}
         return Chains(np.ascontiguousarray(points), stats)
 
+    def named(self, labels: Sequence[str]) -> dict[str, Array]:
+        return dict(zip(labels, np.moveaxis(self.points, 2, 0), strict=True))
+
 
 class Engine(Protocol):
     """A program that is ready to run."""
@@ -110,6 +122,12 @@ class Engine(Protocol):
         ``inv_metric`` is (dim,) or (dim, dim), as ``nuts.metric`` says; ``None`` is the identity.
         """
 
+    def saved_at(self, values: dict[str, Array]) -> dict[str, Array]:
+        """Every quantity that the program saves, at the parameters among ``values``."""
+
+    def sample_saved(self, nuts: Nuts) -> tuple[dict[str, Array], dict[str, Array]]:
+        """From Stan's own starts: every saved quantity and the stats, each (chains, draws)."""
+
 
 def require(backend: str) -> None:
     """Raise an error that says what to do, unless ``backend`` is known and can run here."""
@@ -121,3 +139,21 @@ def build(backend: str, program: Program) -> Engine:
     """Compile ``program`` for ``backend``, reusing an earlier compilation of the same code."""
     require(backend)
     return import_module(f"gdpar.backends.{backend}").Engine(program)
+
+
+def on_either(argument: str, stanli: Callable[[], Result], cmdstan: Callable[[], Result]) -> Result:
+    """Run the user's Stan code, ``argument``, on stanli, or on CmdStan if only that can run it."""
+    try:
+        return stanli()
+    except (CannotInterpret, GdparMissingDependencyError) as error:
+        refusal = error
+    try:
+        require("cmdstan")
+    except GdparMissingDependencyError:
+        needs = f"`{argument}` needs CmdStan, because"
+        if isinstance(refusal, CannotInterpret):
+            message = f"{needs} {refusal.reason}. {INSTALL_CMDSTAN} Or write it another way."
+            raise GdparInputError(message, argument=argument) from None
+        message = f"{needs} stanli is not installed. {INSTALL_CMDSTAN}"
+        raise GdparMissingDependencyError(message, package="stanli") from None
+    return cmdstan()

@@ -22,7 +22,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from gdpar.arrays import Array
-from gdpar.backends.base import ITERATION, STATS, Chains, Nuts, Program
+from gdpar.backends.base import INSTALL_CMDSTAN, ITERATION, STATS, Chains, Nuts, Program
 from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparNumericalError
 from gdpar.files import writing
 from gdpar.progress import Progress
@@ -30,11 +30,10 @@ from gdpar.progress import progress as track
 
 _OLDEST = (2, 37)
 _POLL_SECONDS = 0.02
-_HOW_TO_INSTALL = (
-    "Run `python -m cmdstanpy.install_cmdstan`, which needs a C++ compiler, or"
-    " `conda install -c conda-forge cmdstan` and activate that environment. The default,"
-    ' backend="stanli", needs neither.'
-)
+_LOG_PROB = ["method=log_prob", "constrained_params=point.json"]
+_STAY = "random seed=1 init=point.json method=sample num_samples=1 algorithm=fixed_param"
+_MORE_ROOM = "Set TMPDIR to a folder that has room."
+_HOW_TO_INSTALL = f'{INSTALL_CMDSTAN} The default, backend="stanli", needs neither.'
 
 
 def installation() -> str:
@@ -96,7 +95,7 @@ def _sampler_arguments(nuts: Nuts, metric_file: bool) -> list[str]:
 
 
 def _write(path: Path, values: dict[str, Any]) -> None:
-    with writing(path, "Set TMPDIR to a folder that has room."):
+    with writing(path, _MORE_ROOM):
         cmdstanpy.write_stan_json(str(path), values)
 
 
@@ -105,6 +104,15 @@ def _table(path: Path, columns: int) -> Array:
     with path.open(encoding="utf-8", errors="replace") as lines:
         rows = (line for line in lines if not line.startswith("#"))
         return np.loadtxt(rows, delimiter=",", skiprows=1, usecols=range(columns), ndmin=2)
+
+
+def _named(path: Path) -> dict[str, Array]:
+    """Every column of an output file, under the label that Stan's summary gives it."""
+    with path.open(encoding="utf-8", errors="replace") as lines:
+        header = next(line for line in lines if not line.startswith("#")).strip().split(",")
+    parts = (name.split(".") for name in header)
+    labels = [f"{name}[{','.join(cell)}]" if cell else name for name, *cell in parts]
+    return dict(zip(labels, _table(path, len(labels)).T, strict=True))
 
 
 def _console(folder: Path, run: int) -> str:
@@ -152,20 +160,56 @@ class Engine:
             finally:
                 process.kill()
 
+    def _once(self, folder: Path, arguments: list[str]) -> bool:
+        """Whether a run, which writes ``0.csv``, succeeds."""
+        with self._process(folder, 0, 0, arguments) as process:
+            if not process.wait():
+                return True
+        # CmdStan opens its output only once it has accepted the data.
+        if not (folder / "0.csv").exists():
+            raise GdparNumericalError(f"Stan cannot load the data: {_complaint(folder, 0)}")
+        return False
+
     def log_density(self, point: Array) -> tuple[float, Array]:
         dim = self._program.dim
         with self._workspace() as folder:
             _write(folder / "point.json", self._program.unpack(np.asarray(point, dtype=float)))
-            arguments = ["method=log_prob", "constrained_params=point.json"]
-            with self._process(folder, 0, 0, arguments) as process:
-                failed = process.wait()
-            if not failed:
-                row = _table(folder / "0.csv", 1 + dim)[0]
-                return float(row[0]), row[1:]
-            # CmdStan opens its output only once it has accepted the data.
-            if (folder / "0.csv").exists():
+            if not self._once(folder, _LOG_PROB):
                 return -np.inf, np.full(dim, np.nan)
-            raise GdparNumericalError(f"Stan cannot load the data: {_complaint(folder, 0)}")
+            row = _table(folder / "0.csv", 1 + dim)[0]
+        return float(row[0]), row[1:]
+
+    def generate(self, points: Array, seed: int) -> Array:
+        """The generated quantities, a row for each of ``points``; NaN where Stan refuses."""
+        names = [
+            ".".join([name, *(str(i + 1) for i in reversed(cell))])
+            for name, shape in self._program.parameters.items()
+            for cell in np.ndindex(shape[::-1])
+        ]
+        with self._workspace() as folder:
+            with writing(path := folder / "points.csv", _MORE_ROOM):
+                np.savetxt(path, points, "%.17g", ",", header=",".join(names), comments="")
+            method = "method=generate_quantities fitted_params=points.csv"
+            if not self._once(folder, f"random seed={seed} {method}".split()):
+                raise GdparNumericalError(f"Stan could not run: {_complaint(folder, 0)}")
+            return np.column_stack(list(_named(folder / "0.csv").values()))
+
+    def saved_at(self, values: dict[str, Array]) -> dict[str, Array]:
+        with self._workspace() as folder:
+            _write(folder / "point.json", values)
+            # The sampler alone would start a missing parameter at random.
+            if not (self._once(folder, _LOG_PROB) and self._once(folder, _STAY.split())):
+                reason = _complaint(folder, 0)
+                raise GdparInputError(f"Stan cannot use the parameters' values: {reason}")
+            return {k: v for k, v in _named(folder / "0.csv").items() if not k.endswith("__")}
+
+    def sample_saved(self, nuts: Nuts) -> tuple[dict[str, Array], dict[str, Array]]:
+        with self._workspace() as folder:
+            self._run(folder, nuts, _sampler_arguments(nuts, False), Progress(0, "", visible=False))
+            chains = [_named(folder / f"{chain + 1}.csv") for chain in range(nuts.chains)]
+        table, first = np.array([list(chain.values()) for chain in chains]).mT, len(STATS)
+        run = Chains.from_columns(table[..., :first], table[..., first:])
+        return run.named(list(chains[0])[first:]), run.stats
 
     def sample(
         self, nuts: Nuts, inits: Array, inv_metric: Array | None, progress: bool = False
@@ -199,7 +243,12 @@ class Engine:
                     return
                 if len(started) < nuts.chains and codes.count(None) < nuts.parallel_chains:
                     chain = len(started) + 1
-                    own = [f"id={chain}", f"init=start{chain}.json", *arguments]
+                    start = f"start{chain}.json"
+                    own = [
+                        f"id={chain}",
+                        *[f"init={start}"] * (folder / start).exists(),
+                        *arguments,
+                    ]
                     started[chain] = stack.enter_context(self._process(folder, chain, refresh, own))
                 else:
                     time.sleep(_POLL_SECONDS)

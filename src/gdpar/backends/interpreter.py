@@ -14,7 +14,14 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparWarning, warn
+from gdpar.arrays import Array
+from gdpar.errors import (
+    GdparInputError,
+    GdparMissingDependencyError,
+    GdparNumericalError,
+    GdparWarning,
+    warn,
+)
 
 _LISTENER: ContextVar[Callable[[str], Any] | None] = ContextVar("listener", default=None)
 _LACKING = re.compile(r"(?:unsupported|region:) function (\w+)")
@@ -68,7 +75,6 @@ def _stanli() -> Any:
             "build for Alpine Linux or Windows on Arm: there, install CmdStan and pass "
             'backend="cmdstan".',
             package="stanli",
-            reason="stanli is not installed",
         ) from error
     if "print" not in vars(stanli):
         stanli.warnings = SimpleNamespace(warn=_routed(warnings.warn))
@@ -101,3 +107,23 @@ def load(code: str, data: Mapping[str, Any], outputs: bool = False) -> Any:
             left_out = "Transformed parameters and generated quantities are left out"
             warn(GdparWarning(f"{left_out}: {refusal.reason}."))
     return model
+
+
+def stay_at(model: Any, points: Array, draws: int, seed: int) -> Any:
+    """A chain at each of ``points``, for its generated quantities, which only draws have."""
+    try:
+        return model.sample(
+            chains=len(points),
+            warmup=0,
+            samples=draws,
+            seed=seed,
+            inits=points,
+            step_size=1e-300,  # too short to move
+            max_depth=1,
+            adapt_engaged=False,
+            parallel_chains=1,
+            refresh=0,
+        )
+    except RuntimeError as error:
+        check_support(error)
+        raise GdparNumericalError(f"Stan cannot compute its outputs: {error}") from None

@@ -3,6 +3,7 @@
 import atexit
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from textwrap import dedent, indent
@@ -12,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.errors import GdparInputError
+from gdpar.backends import interpreter
+from gdpar.backends.base import Program, build, on_either
+from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.stantext import snippet
 
 _ROWS = 256  # per density program, which is built once for its values of y
 _CELLS = 500  # outcomes drawn in one iteration
 _REPLICATES = 10_000
+_DRAWS = "stan_y_pred_block"
 _LOCK = Lock()  # a stanli model has one working space
 
 
@@ -66,80 +70,121 @@ class Snippets:
 
     def _program(self, block: str, template: str, row: str = "i") -> str:
         name, function = self.function(block)
-        slots = 1 + len(self.dispersions)
-        etas = ", ".join(f"eta[{row}, {k + 1}]" for k in range(slots))
+        slots = range(1, 2 + len(self.dispersions))
+        etas = ", ".join(f"eta[{row}, {k}]" for k in slots)
+        cell = ["to_int(y)" if self.y_type == "int" else "y", *(f"eta[{k}]" for k in slots)]
         prefix = "target += row_weight[i] * " if block == "stan_log_lik_block" else ""
         return snippet(
             f"families/{template}",
             function=function,
-            slots=str(slots),
+            slots=str(len(slots)),
             y_type=self.y_type,
             statement=f"{prefix}{name}(y[i], {etas});",
             call=f"{name}({etas})",
+            value=f"{name}({', '.join(cell)})",
             count=str(_CELLS),
             rows=str(_CELLS) if row == "i" else "1",
         )
 
     def compile(self) -> None:
-        """Raise an input error, with the compiler's words, unless every block is valid Stan."""
-        for block, template in (
-            ("stan_loglik_block", "custom_density"),
-            ("stan_log_lik_block", "custom_density"),
-            ("stan_y_pred_block", "custom_draws"),
-        ):
+        """Raise an input error unless every block is valid Stan that an engine here can run."""
+        # stanli meets a function inside a branch only when it takes that branch.
+        etas = np.tile([0.5, -3.0, 3.0], (1 + len(self.dispersions), 1))
+        for block in ("stan_loglik_block", "stan_log_lik_block", _DRAWS):
             try:
-                _compiled(self._program(block, template))
-            except RuntimeError as error:
-                raise GdparInputError(
-                    f"`{block}` is not valid Stan.\n{error}", argument=block
-                ) from error
+                with suppress(GdparNumericalError):  # these need not be values that it accepts
+                    if block == _DRAWS:
+                        self._outcomes(etas.T.repeat(_CELLS, axis=0), np.random.default_rng(0))
+                    else:
+                        self.scores(block, np.arange(3), etas)
+            except GdparInputError as error:
+                if "argument" in vars(error):
+                    raise
+                message = f"`{block}` is not valid Stan. {error}"
+                raise GdparInputError(message, argument=block) from None
+
+    def _typed(self, y: Array) -> tuple[float, ...]:
+        return tuple(y.astype(self.y_type.replace("real", "float")).tolist())
 
     def log_lik(self, y: Array, etas: Sequence[Array]) -> Array:
         """Each cell's value, for y of shape (n,) and slots (n, S); -inf where Stan refuses."""
-        program = self._program("stan_log_lik_block", "custom_density")
-        y, out = y.astype(self.y_type.replace("real", "float")), np.empty(etas[0].shape)
-        for first in range(0, len(y), _ROWS):
-            rows = slice(first, first + _ROWS)
-            values = tuple(y[rows].tolist())
-            points = np.stack([eta[rows].T for eta in etas], axis=1)
-            out[rows] = _row_values(program, values, points).T
+        block = "stan_log_lik_block"
+
+        def interpreted() -> Array:
+            program, out = self._program(block, "custom_density"), np.empty(etas[0].shape)
+            for first in range(0, len(y), _ROWS):
+                rows = slice(first, first + _ROWS)
+                points = np.stack([eta[rows].T for eta in etas], axis=1)
+                out[rows] = _row_values(program, self._typed(y[rows]), points).T
+            return out
+
+        def compiled() -> Array:
+            cells = np.stack(np.broadcast_arrays(y[:, None], *etas), axis=2)
+            engine = _built(self._program(block, "custom_value"), {}, y=(), eta=(len(etas),))
+            return engine.generate(cells.reshape(-1, 1 + len(etas)), 1).reshape(etas[0].shape)
+
+        out = on_either(block, interpreted, compiled)
         return np.where(np.isnan(out), -np.inf, out)
 
     def scores(self, block: str, y: Array, etas: Array) -> Array:
         """A density block's gradient in ``etas``, which has a row per slot; NaN if Stan refuses."""
-        values = tuple(y.astype(self.y_type.replace("real", "float")).tolist())
-        model = _model(self._program(block, "custom_density"), values)
-        gradient = _gradient(model, etas)
+        program, values = self._program(block, "custom_density"), self._typed(y)
+
+        def compiled() -> Array:
+            data = {"n": len(y), "y": values}
+            engine = _built(program, data, row_weight=y.shape, eta=etas.T.shape)
+            return engine.log_density(np.append(np.ones(len(y)), etas.T))[1]
+
+        gradient = on_either(block, lambda: _gradient(_model(program, values), etas), compiled)
         return np.full(etas.size, np.nan) if gradient is None else gradient[len(y) :]
 
     def draws(self, etas: Array, rng: np.random.Generator) -> Array:
         """One outcome for each row of ``etas``, which has a column per slot."""
-        model = _model(self._program("stan_y_pred_block", "custom_draws"), ())
+        return _checked(self._outcomes(etas, rng))
+
+    def _outcomes(self, etas: Array, rng: np.random.Generator) -> Array:
         padded = np.pad(etas, ((0, -len(etas) % _CELLS), (0, 0)), mode="edge")
-        parts = [
-            _generated(model, part.T.ravel(), 1, int(rng.integers(1, 2**31)))
-            for part in np.split(padded, len(padded) // _CELLS)
-        ]
-        return np.concatenate(parts)[: len(etas)]
+        points = padded.reshape(-1, _CELLS, etas.shape[1]).mT.reshape(-1, _CELLS * etas.shape[1])
+        seeds = [int(rng.integers(1, 2**31)) for _ in points]
+
+        def interpreted() -> Array:
+            model = _model(self._program(_DRAWS, "custom_draws"), ())
+            return np.concatenate(
+                [_generated(model, *part, 1) for part in zip(points, seeds, strict=True)]
+            )
+
+        return on_either(_DRAWS, interpreted, lambda: self._compiled(points, seeds[0]))[: len(etas)]
+
+    def _compiled(self, points: Array, seed: int) -> Array:
+        shape = (_CELLS, 1 + len(self.dispersions))
+        return (
+            _built(self._program(_DRAWS, "custom_draws"), {}, eta=shape)
+            .generate(points, seed)
+            .ravel()
+        )
 
     def replicates(self, etas: Sequence[float]) -> Array:
         """10,000 outcomes at one value of the slots, always from the same random numbers."""
-        model = _model(self._program("stan_y_pred_block", "custom_draws", row="1"), ())
-        return _generated(model, np.array(etas), _REPLICATES // _CELLS, seed=1)
+        program, count = self._program(_DRAWS, "custom_draws", row="1"), _REPLICATES // _CELLS
+        return _checked(
+            on_either(
+                _DRAWS,
+                lambda: _generated(_model(program, ()), np.array(etas), 1, count),
+                lambda: self._compiled(np.tile(np.repeat(etas, _CELLS), (count, 1)), 1),
+            )
+        )
 
 
-@lru_cache(maxsize=64)
-def _compiled(program: str) -> str:
-    import stanli
-
-    return stanli.stan_to_mir(program)
+def _built(program: str, data: dict[str, Any], **parameters: tuple[int, ...]) -> Any:
+    return build("cmdstan", Program(program, data, parameters))
 
 
 @lru_cache(maxsize=1024)
 def _model(program: str, y: tuple[float, ...]) -> Any:
-    import stanli
-
-    return stanli.Model(mir=_compiled(program), data={"n": len(y), "y": list(y)})
+    try:
+        return interpreter.load(program, {"n": len(y), "y": list(y)}, outputs=True)
+    except RuntimeError as error:
+        raise interpreter.CannotInterpret.because(str(error)) from None
 
 
 atexit.register(_model.cache_clear)  # stanli cannot free a model once it is itself unloaded
@@ -167,24 +212,16 @@ def _row_values(program: str, y: tuple[float, ...], points: Array) -> Array:
     return out
 
 
-def _generated(model: Any, point: Array, iterations: int, seed: int) -> Array:
+def _generated(model: Any, point: Array, seed: int, iterations: int) -> Array:
     with _LOCK:
-        fit = model.sample(
-            chains=1,
-            warmup=0,
-            samples=iterations,
-            seed=seed,
-            inits=point,
-            step_size=1e-300,
-            max_depth=1,
-            adapt_engaged=False,
-            refresh=0,
-        )
-    y = np.ravel(fit["y"])
+        return np.ravel(interpreter.stay_at(model, point[None], iterations, seed)["y"])
+
+
+def _checked(y: Array) -> Array:
     if np.isnan(y).any():
         raise GdparInputError(
-            "`stan_y_pred_block` gave no value for some rows. It must set y_pred[i], and its "
+            f"`{_DRAWS}` gave no value for some rows. It must set y_pred[i], and its "
             "random number function must accept every value that eta[i] takes.",
-            argument="stan_y_pred_block",
+            argument=_DRAWS,
         )
     return y

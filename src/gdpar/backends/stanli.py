@@ -49,33 +49,21 @@ class Engine:
 
     def constrain(self, points: Array) -> dict[str, Array]:
         """Every quantity that the program saves, at each of the unconstrained ``points``."""
-        # stanli reports these only for draws, so take one step too short to move a point.
-        fit = self._model.sample(
-            chains=len(points),
-            warmup=0,
-            samples=1,
-            max_depth=1,
-            inits=points,
-            parallel_chains=1,
-            refresh=0,
-            step_size=1e-200,
-            adapt_engaged=False,
-        )
+        fit = interpreter.stay_at(self._model, points, draws=1, seed=1)
         return dict(zip(fit.names, fit.draws()[:, 0].T, strict=True))
 
-    def unconstrain(self, values: dict[str, Array]) -> Array:
-        """The point for the parameters among ``values``; other names are passed over."""
+    def saved_at(self, values: dict[str, Array]) -> dict[str, Array]:
         declared = {name.split(".")[0].split("[")[0] for name in self._model.constrained_names}
         try:
-            return self._model.unconstrain({k: v for k, v in values.items() if k in declared})
+            point = self._model.unconstrain({k: v for k, v in values.items() if k in declared})
         except ValueError as error:
             raise GdparInputError(f"Stan cannot use the parameters' values: {error}") from None
+        return self.constrain(point[None])
 
     def sample_saved(self, nuts: Nuts) -> tuple[dict[str, Array], dict[str, Array]]:
-        """From Stan's own starts: every saved quantity and the stats, each (chains, draws)."""
         fit = self._fit(nuts, None, None, Progress(0, "", visible=False))
         chains = Chains.from_columns(fit.sampler_stats, fit.draws())
-        return dict(zip(fit.names, np.moveaxis(chains.points, 2, 0), strict=True)), chains.stats
+        return chains.named(fit.names), chains.stats
 
     def log_density(self, point: Array) -> tuple[float, Array]:
         try:

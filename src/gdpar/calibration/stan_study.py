@@ -1,6 +1,7 @@
 """Calibration of a user's Stan program against the user's generator."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array
-from gdpar.backends.base import Nuts, Program, build
+from gdpar.backends.base import BACKENDS, Engine, Nuts, Program, build, on_either
 from gdpar.calibration.study import LOG_LIK, Sampled, Simulation, UserGenerator, is_under, scalars
-from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.files import as_path
 
 _SAMPLING = {
@@ -19,6 +20,7 @@ _SAMPLING = {
     "iter_sampling": 1000,
     "adapt_delta": 0.8,
     "max_treedepth": 10,
+    "backend": None,
 }
 
 
@@ -31,6 +33,7 @@ class StanStudy:
     fixed: Mapping[str, Any]
     nuts: Nuts
     generator: UserGenerator
+    backend: str | None
 
     @classmethod
     def of(
@@ -56,14 +59,29 @@ class StanStudy:
             max_treedepth=checks.count("max_treedepth", given["max_treedepth"], high=30),
         )
         arrays = {name: np.asarray(value) for name, value in (fixed or {}).items()}
-        return cls(code, dict(measured), arrays, nuts, generator)
+        backend = checks.optional(checks.choice, "backend", given["backend"], BACKENDS)
+        if not re.search(rf"\b{LOG_LIK}\b", code):
+            warn(
+                GdparDiagnosticWarning(
+                    f"The Stan program has no `{LOG_LIK}`, so it would pass even if it ignored "
+                    "its data. Add one to its generated quantities."
+                )
+            )
+        return cls(code, dict(measured), arrays, nuts, generator, backend)
 
     @property
     def n_draws(self) -> int:
         return self.nuts.chains * self.nuts.draws
 
-    def _engine(self, data: dict[str, Any]) -> Any:
-        return build("stanli", Program(self.code, {**self.fixed, **data}, {}))
+    def _run(self, data: dict[str, Any], work: Callable[[Engine], Any]) -> Any:
+        program = Program(self.code, {**self.fixed, **data}, {}, outputs=True)
+
+        def on(backend: str) -> Any:
+            return work(build(backend, program))
+
+        if self.backend:
+            return on(self.backend)
+        return on_either("posterior_stan_file", lambda: on("stanli"), lambda: on("cmdstan"))
 
     def simulate(self, seed: int) -> Simulation:
         """The program's own ``log_lik`` at the true parameters is the truth of that quantity."""
@@ -73,8 +91,7 @@ class StanStudy:
             if (typed != data[name]).any():
                 raise GdparNumericalError(f"The simulated {name!r} does not fit a {kind.__name__}.")
             data[name] = typed
-        engine = self._engine(data)
-        saved = _with_total(engine.constrain(engine.unconstrain(given)[None]))
+        saved = _with_total(self._run(data, lambda engine: engine.saved_at(given)))
         truth = {label: value for label, value in scalars(given).items() if label in saved}
         truth = {label: value for label, value in truth.items() if not is_under(label, [LOG_LIK])}
         if LOG_LIK in saved:
@@ -83,7 +100,7 @@ class StanStudy:
 
     def fit(self, data: dict[str, Any], seed: int, doublings: int) -> Sampled:
         nuts = replace(self.nuts, draws=self.nuts.draws << doublings, seed=seed)
-        draws, stats = self._engine(data).sample_saved(nuts)
+        draws, stats = self._run(data, lambda engine: engine.sample_saved(nuts))
         return Sampled(_with_total(draws), stats, "nuts", nuts.max_treedepth)
 
     def prior_sds(self, seed: int) -> dict[str, float]:

@@ -31,7 +31,7 @@ _EFFECTS = {
 
 @dataclass(frozen=True, repr=False)
 class CustomFamily(Family):
-    """A likelihood given as Stan statements, which stanli evaluates for the NumPy methods."""
+    """A likelihood given as Stan statements, which an engine evaluates for the NumPy methods."""
 
     snippets: Snippets
 

@@ -8,11 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.backends.snippets import Snippets
+
+# Both are shares of the range between the 10% and 90% points.
+_APART = 0.1  # two nodes whose centres differ by more are too far apart to be mixed as they are
+_NEGLIGIBLE = 0.002
 
 
 @lru_cache(maxsize=1024)
@@ -20,10 +25,60 @@ def _sorted_replicates(snippets: Snippets, etas: tuple[float, ...]) -> Array:
     return np.sort(snippets.replicates(etas))
 
 
+class _Summary(NamedTuple):
+    """``centre`` is the trimmed mean, and ``spread`` the range from the 10% to the 90% point."""
+
+    mean: float
+    variance: float
+    centre: float
+    spread: float
+
+
 @lru_cache(maxsize=65536)
-def _moments(snippets: Snippets, etas: tuple[float, ...]) -> Array:
+def _summary(snippets: Snippets, etas: tuple[float, ...]) -> _Summary:
     replicates = _sorted_replicates(snippets, etas)
-    return np.array([replicates.mean(), replicates.var()])
+    inner = replicates[len(replicates) // 10 : -len(replicates) // 10]
+    return _Summary(replicates.mean(), replicates.var(), inner.mean(), inner[-1] - inner[0])
+
+
+class _Edge:
+    """Two neighbouring nodes that differ in the first slot alone."""
+
+    def __init__(self, snippets: Snippets, ends: Sequence[float], others: Sequence[float]) -> None:
+        self.snippets, self.nodes = snippets, [(end, *others) for end in ends]
+        low, high = self.summaries = [_summary(snippets, node) for node in self.nodes]
+        spread = max(low.spread, high.spread)
+        self.apart = abs(high.centre - low.centre) > _APART * spread
+        # The slot may shift the outcome or scale it. Where that matters, the midpoint tells which.
+        self.scales = False
+        if self.apart and min(low.centre, high.centre, low.mean, high.mean) > 0:
+            shifted, scaled = (low.centre + high.centre) / 2, np.sqrt(low.centre * high.centre)
+            if shifted - scaled > _NEGLIGIBLE * spread:
+                middle = _summary(snippets, (sum(ends) / 2, *others)).centre
+                self.scales = abs(middle - scaled) < abs(middle - shifted)
+
+    def between(self, figure: str, share: Array) -> Array:
+        low, high = (getattr(summary, figure) for summary in self.summaries)
+        return low ** (1 - share) * high**share if self.scales else low * (1 - share) + high * share
+
+    def cdf(self, y: Array, share: Array, strict: bool) -> Array:
+        """The mixture of the two ends, each first moved to the centre of the cell if ``apart``."""
+        out, centre = np.zeros(len(y)), self.between("centre", share)
+        counts = self.apart and self.snippets.y_type == "int"
+        if counts:  # each whole number is spread over the unit around it
+            y = np.ceil(y) - 0.5 if strict else np.floor(y) + 0.5
+        for node, own, weight in zip(self.nodes, self.summaries, (1 - share, share), strict=True):
+            replicates, at = _sorted_replicates(self.snippets, node), y
+            if self.apart:
+                at = y * (own.centre / centre) if self.scales else y + (own.centre - centre)
+            if counts:
+                part, whole = np.modf(np.clip(at, -(2.0**31), 2.0**31) + 0.5)
+                first, last = np.searchsorted(replicates, [whole, whole + np.sign(part)])
+                below = first + np.abs(part) * (last - first)
+            else:
+                below = np.searchsorted(replicates, at, "left" if strict else "right")
+            out += weight * below / len(replicates)
+        return out
 
 
 @dataclass(frozen=True)
@@ -40,8 +95,8 @@ class Lattice:
         low, high = cell / density, (cell + 1) / density
         return (np.sinh(low), np.sinh(high)) if stretch else (low, high)
 
-    def _nodes(self, etas: Sequence[Array]) -> Iterator[tuple[tuple[float, ...], Array, Array]]:
-        """Each node, with the flat cells that it borders and its weight in them."""
+    def _edges(self, etas: Sequence[Array]) -> Iterator[tuple[_Edge, Array, Array, Array]]:
+        """Each edge, the flat cells that it borders, their places along it, and its weight."""
         etas = [eta.ravel() for eta in etas]
         lows, highs = zip(*(self._bracket(k, eta) for k, eta in enumerate(etas)), strict=True)
         order = np.lexsort(lows)
@@ -52,26 +107,22 @@ class Lattice:
                 below, above = float(low[cells[0]]), float(high[cells[0]])
                 share = (eta[cells] - below) / (above - below)
                 sides.append([(below, 1 - share), (above, share)])
-            for corner in product(*sides):
-                node, shares = zip(*corner, strict=True)
-                yield node, cells, np.prod(shares, axis=0)
+            (below, _), (above, along) = sides[0]
+            for corner in product(*sides[1:]):
+                edge = _Edge(self.snippets, (below, above), [node for node, _ in corner])
+                yield edge, cells, along, np.prod([share for _, share in corner], axis=0)
 
     def moments(self, etas: Sequence[Array]) -> Array:
         """The mean and the variance, stacked on a first axis."""
         etas = np.broadcast_arrays(*etas)
         out = np.zeros((2, etas[0].size))
-        for node, cells, weight in self._nodes(etas):
-            out[:, cells] += np.outer(_moments(self.snippets, node), weight)
+        for edge, cells, along, weight in self._edges(etas):
+            out[:, cells] += [weight * edge.between(name, along) for name in ("mean", "variance")]
         return out.reshape(2, *etas[0].shape)
 
     def cdf(self, y: Array, etas: Sequence[Array], strict: bool) -> Array:
         y, *etas = np.broadcast_arrays(y, *etas)
-        # Nodes can lie many standard deviations apart, so a real y moves with the mean.
-        moving = self.unbounded and self.snippets.y_type == "real"
-        at, out = (y - self.moments(etas)[0] if moving else y).ravel(), np.zeros(y.size)
-        for node, cells, weight in self._nodes(etas):
-            replicates = _sorted_replicates(self.snippets, node)
-            shift = _moments(self.snippets, node)[0] if moving else 0
-            below = np.searchsorted(replicates, at[cells] + shift, "left" if strict else "right")
-            out[cells] += weight * below / len(replicates)
+        at, out = y.ravel(), np.zeros(y.size)
+        for edge, cells, along, weight in self._edges(etas):
+            out[cells] += weight * edge.cdf(at[cells], along, strict)
         return out.reshape(y.shape)

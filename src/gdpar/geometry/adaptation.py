@@ -11,6 +11,7 @@ from gdpar.geometry.metric import Euclidean, Metric
 from gdpar.geometry.target import Point, Target
 from gdpar.geometry.transition import Report, Tuning, propose
 
+MAX_POINTS = 1000
 ADAPT_DELTA = 0.85
 FIRST_WINDOW = 8
 EARLY_STEPS = 8  # the cap on a trajectory in the first window; it doubles with each window
@@ -173,3 +174,14 @@ def learn_duration(metric: Metric, thetas: Array) -> float:
         z = shift @ metric.chol_mass(typical)
         width = 1.5 * np.median(np.abs(z), axis=0).max()
     return math.pi * max(1.0, float(width))
+
+
+def thinned(draws: Array) -> Array:
+    """About `MAX_POINTS` of the draws (chains, draws, dim), evenly spaced."""
+    return draws[:, :: max(1, draws.shape[0] * draws.shape[1] // MAX_POINTS)]
+
+
+def covariance_root(target: Target, draws: Array, root: Array) -> Array:
+    """``root``, improved by ``draws``."""
+    points = thinned(draws).swapaxes(0, 1)
+    return learn_mass(Euclidean(root), points, target.grad_log_prob(points), True).matrix_root

@@ -1,31 +1,28 @@
-"""The sampling loop, and `gdpar_geom_hmc`."""
+"""The sampling loop and its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
+from gdpar.arrays import Array
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.geometry.adaptation import ADAPT_DELTA, Adaptation, Mass
-from gdpar.geometry.metric import Euclidean, Metric, require_metric
-from gdpar.geometry.riemannian import Riemannian
-from gdpar.geometry.target import Point, Target, as_target, position
+from gdpar.geometry.adaptation import Adaptation
+from gdpar.geometry.metric import Metric
+from gdpar.geometry.target import Point, Target, position
 from gdpar.geometry.transition import Report, Tuning, transition
 from gdpar.inference.convergence import Diagnostics, diagnose, efmi
 from gdpar.inference.mixing import mixing
-from gdpar.progress import progress
-from gdpar.threads import single_blas_thread
 
 Tick = Callable[[], None]  # called between transitions; it may raise to stop the work
 Trace = dict[str, Array]  # `draws` and `STATS`, each (chains, draws, ...)
 CANDIDATES = 25
-FP_TOL, FP_MAX = 1e-9, 100
 STATS = ("lp", *Report._fields)
+REMEDY = "Use gdpar_geom_orchestrate, which also lengthens a run that needs it."
 
 
 class NoStartError(GdparInputError):
@@ -116,6 +113,7 @@ class Sample(Displayed):
     run sampled the ``target`` with the ``metric`` and the step ``epsilon``; ``metric_type`` says
     whether the metric depends on the position. ``accept_rate``, ``n_divergent``, ``energy`` and
     ``ebfmi`` describe the transitions, and ``diagnostics`` judges them as for a fit.
+    ``missed`` describes a part of the target that chains which agree were found to have missed.
     """
 
     target: Target
@@ -124,6 +122,7 @@ class Sample(Displayed):
     metric: Metric
     epsilon: float
     n_divergent_warmup: int
+    missed: str | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, target: Target, trace: Trace, metric: Metric, step: Any, **more: Any) -> Any:
@@ -156,9 +155,11 @@ class Sample(Displayed):
 
     @property
     def diagnostics(self) -> Diagnostics:
-        return diagnose(
-            self.target.param_names, mixing(np.moveaxis(self.draws, 2, 0)), self.stats, 1
-        )
+        table = mixing(np.moveaxis(self.draws, 2, 0))
+        found = diagnose(self.target.param_names, table, self.stats, 1)
+        faults = [message.split(". ")[0] for message in found.messages]  # less a fit's remedies
+        faults += [f"The chains missed {self.missed}"] * bool(self.missed)
+        return replace(found, messages=tuple(f"{fault}. {REMEDY}" for fault in faults))
 
     def to_frame(self) -> pd.DataFrame:
         """The draws by chain and draw; on the constrained scale if the target has one."""
@@ -185,89 +186,3 @@ class Sample(Displayed):
 def check_size(chains: int, n_iter: int, dim: int) -> None:
     cells = chains * n_iter * (dim + len(STATS))
     limits.check_result_size(cells, "The draws", "Ask for fewer draws.")
-
-
-def gdpar_geom_hmc(
-    target: Any,
-    metric: Metric | str | None = None,
-    epsilon: float | None = None,
-    L: int | None = None,
-    n_iter: int = 1000,
-    n_warmup: int = 500,
-    init: Any = None,
-    seed: Seed = None,
-    fp_tol: float = FP_TOL,
-    fp_max: int = FP_MAX,
-    *,
-    chains: int = 4,
-    jitter: bool = True,
-    adapt_delta: float | None = None,
-) -> Sample:
-    """Hamiltonian Monte Carlo with any metric. Warm-up learns whatever is not given.
-
-    Parameters
-    ----------
-    target
-        The result of `gdpar_geom_target`, or an ``object`` that it accepts.
-    metric
-        A fixed metric from a ``gdpar_geom_metric_*`` function, or ``"diagonal"`` or ``"dense"`` to
-        learn a constant one. The default is ``"diagonal"``, or the identity if ``epsilon`` is
-        given.
-    epsilon
-        A fixed step size.
-    L
-        A fixed mean number of steps.
-    n_iter
-        Draws kept from each chain.
-    n_warmup
-        Transitions before those.
-    init
-        One starting point, or one for each chain; by default random within 2 of the origin.
-    seed
-        A whole number or NumPy generator.
-    fp_tol
-        The tolerance of an implicit step, in the metric's own units.
-    fp_max
-        The iterations after which an implicit step has failed.
-    chains
-        The number of chains, which advance together.
-    jitter
-        Randomise each trajectory's length and step. Without it a length near a period of the target
-        returns the chain to where it was.
-    adapt_delta
-        The acceptance that the step is tuned for; 0.85 unless given.
-    """
-    target, generator = as_target(target), checks.generator(seed)
-    epsilon, L = (
-        checks.optional(checks.above, "epsilon", epsilon),
-        checks.optional(checks.count, "L", L),
-    )
-    n_iter, n_warmup = checks.count("n_iter", n_iter), checks.count("n_warmup", n_warmup, low=0)
-    chains = checks.count("chains", chains, high=1000)
-    check_size(chains, n_iter, target.dim)
-    delta = checks.optional(checks.number, "adapt_delta", adapt_delta, 0.5, 0.999)
-    if delta and epsilon:
-        raise GdparInputError("`adapt_delta` tunes the step, which `epsilon` fixes. Give one.")
-    if not n_warmup and (epsilon is None or isinstance(metric, str)):
-        raise GdparInputError("With `n_warmup=0` nothing is learned: fix `epsilon` and `metric`.")
-    solver = {"fp_tol": checks.above("fp_tol", fp_tol), "fp_max": checks.count("fp_max", fp_max)}
-    fixed, mass = _read_metric(metric, epsilon, target.dim)
-    if isinstance(fixed, Riemannian):
-        fixed = replace(fixed, **solver)  # type: ignore[arg-type]
-    elif solver != {"fp_tol": FP_TOL, "fp_max": FP_MAX}:
-        raise GdparInputError("`fp_tol` and `fp_max` need a Riemannian or relativistic `metric`.")
-    tuning = Tuning(fixed, epsilon or 1.0, n_steps=L, jitter=checks.flag("jitter", jitter))
-    adaptation = Adaptation(n_warmup, mass, None if epsilon else delta or ADAPT_DELTA)
-    with single_blas_thread(), progress(n_warmup + n_iter, "Sampling") as bar:
-        point = starting_point(target, init, chains, generator)
-        trace, tuning = run_chains(target, point, tuning, adaptation, n_iter, generator, bar.update)
-    return Sample.of(target, trace, tuning.metric, tuning.step)
-
-
-def _read_metric(metric: Any, epsilon: float | None, dim: int) -> tuple[Metric, Mass]:
-    if metric is None:
-        return Euclidean(np.ones(dim)), None if epsilon else "diagonal"
-    if isinstance(metric, str):
-        dense = checks.choice("metric", metric, ("diagonal", "dense")) == "dense"
-        return Euclidean(np.ones(dim)), "dense" if dense else "diagonal"
-    return require_metric("metric", metric, dim), None

@@ -3,6 +3,7 @@
 The orchestrator is deterministic, so a run resumes by replaying its decisions: a step whose
 result is in the checkpoint directory is read, not run. A step's file is named by a hash of the
 problem, of all steps before it and of its own settings, so it is never used for anything else.
+A run also keeps the density at its draws, and is not used once that has changed.
 """
 
 import hashlib
@@ -17,8 +18,10 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.files import as_path, atomic_write
+from gdpar.geometry.adaptation import thinned
 from gdpar.geometry.budget import Budget
 from gdpar.geometry.hmc import Tick
+from gdpar.geometry.target import Target
 from gdpar.storage.archive import read_archive, write_archive
 
 VERSION = 1
@@ -60,6 +63,17 @@ def read_step(path: Path) -> Arrays:
         ) from error
 
 
+def _density(target: Target, run: Arrays) -> Array:
+    with np.errstate(all="ignore"):
+        return target.log_prob(thinned(run["draws"]).reshape(-1, target.dim))
+
+
+def _still_holds(target: Target, run: Arrays) -> bool:
+    if "density" not in run:  # from gdpar 0.1.1, where the file's name alone identifies the target
+        return True
+    return np.allclose(_density(target, run), run["density"], rtol=1e-11, atol=1e-9)
+
+
 class Journal:
     """Steps read from a checkpoint cost nothing, so each call gets its whole budget."""
 
@@ -82,14 +96,16 @@ class Journal:
         return np.random.default_rng([self.seed, self._steps])
 
     def step(
-        self, settings: list[Any], work: Callable[[np.random.Generator, Tick], Arrays], fit: bool
+        self,
+        settings: list[Any],
+        work: Callable[[np.random.Generator, Tick], Arrays],
+        sampled: Target | None = None,
+        save: bool = True,
     ) -> Arrays:
-        """The result of ``work``. ``settings`` are JSON values; ``fit`` says if it samples."""
+        """The result of ``work``. ``settings`` are JSON values; a fit names what it ``sampled``."""
         self._note(settings)
-        generator = self.generator()
-        path = self.directory and self.directory / f"{self._steps:03}-{self._key[:24]}.npz"
-        if path and path.exists():
-            result = read_step(path)
+        generator, fit = self.generator(), sampled is not None
+        if save and (result := self._recall(sampled)):
             self.resumed += fit
         else:
             if fit and self.fits >= self.budget.max_fits:
@@ -99,10 +115,22 @@ class Journal:
             self.fits += fit
             # The same layout in memory as a result read back, so that rounding is the same too.
             result = {name: np.array(a, order="C") for name, a in work(generator, tick).items()}
-            if path:
-                write_archive(path, {"checkpoint": VERSION, "step": settings}, result)
+            if save and (path := self._path()):
+                check = {"density": _density(sampled, result)} if sampled else {}
+                write_archive(path, {"checkpoint": VERSION, "step": settings}, result | check)
         self._note("finished")
         return result
+
+    def _path(self) -> Path | None:
+        return self.directory and self.directory / f"{self._steps:03}-{self._key[:24]}.npz"
+
+    def _recall(self, sampled: Target | None) -> Arrays:
+        while (path := self._path()) and path.exists():
+            result = read_step(path)
+            if sampled is None or _still_holds(sampled, result):
+                return result
+            self._note("changed")  # this step and all after it get other files
+        return {}
 
     def _watch(self) -> Tick:
         end, own_end = (

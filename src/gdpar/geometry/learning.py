@@ -9,11 +9,12 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
-from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, withheld
 from gdpar.geometry.gp_fisher import MAX_SITES, gdpar_geom_metric_gp_fisher
-from gdpar.geometry.hmc import Sample, gdpar_geom_hmc
+from gdpar.geometry.hmc import Sample
 from gdpar.geometry.masses import compose, matrix_field
 from gdpar.geometry.metric import Metric, require_metric
+from gdpar.geometry.single import gdpar_geom_hmc
 from gdpar.geometry.target import Field, Target, as_target, position, symmetric
 
 CHAINS = 4
@@ -143,7 +144,10 @@ def gdpar_geom_reservoir(
     """
     n_sites = checks.count("n_sites", n_sites, high=MAX_SITES)
     n_iter = THINNING * math.ceil(n_sites / CHAINS)
-    run = gdpar_geom_hmc(target, metric, epsilon, L, n_iter, n_warmup, init, seed, chains=CHAINS)
+    with withheld(GdparDiagnosticWarning):  # sites need not be draws from the target
+        run = gdpar_geom_hmc(
+            target, metric, epsilon, L, n_iter, n_warmup, init, seed, chains=CHAINS
+        )
     sites = distinct(run.draws, n_sites)
     if len(sites) < n_sites:
         raise GdparNumericalError(
@@ -251,9 +255,10 @@ def gdpar_geom_rmhmc_adaptive(
     start, sizes, novelties = np.resize(sites[::-1], (CHAINS, target.dim)), [size], []
     metric = gdpar_geom_metric_gp_fisher(target, known, sites, **kernel)
     for done in range(rounds):
-        run = gdpar_geom_hmc(
-            target, metric, epsilon, L, batch, 0 if epsilon else 30, start, generator
-        )
+        with withheld(GdparDiagnosticWarning):
+            run = gdpar_geom_hmc(
+                target, metric, epsilon, L, batch, 0 if epsilon else 30, start, generator
+            )
         start, visited = run.draws[:, -1], distinct(run.draws, CHAINS * batch)
         novelty = metric.novelty(visited)
         novelties.append(float(novelty.max()))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.errors import GdparUnsupportedFeatureError
-from gdpar.geometry.adaptation import ADAPT_DELTA
+from gdpar.geometry.adaptation import ADAPT_DELTA, covariance_root, thinned
 from gdpar.geometry.budget import Budget, Criteria
 from gdpar.geometry.flow import Flow
 from gdpar.geometry.flow_fit import fit_flow
@@ -17,7 +17,6 @@ from gdpar.geometry.journal import Arrays, Journal, Overrun
 from gdpar.geometry.levels import LEARNED, Job, Knowledge, Level, build_level
 from gdpar.geometry.modes import Mixture, find_modes, visits_all
 from gdpar.geometry.riemannian import MetricError
-from gdpar.geometry.signals import covariance_root, thinned
 from gdpar.geometry.unseen import with_unseen
 
 CAREFUL_DELTAS = (0.95, 0.99)
@@ -87,7 +86,9 @@ class Round:
             b.tune_epsilon,
             b.tune_iter,
         ]
-        return self.journal.step(settings, lambda *rest: level.run(state, plan, b, *rest), fit=True)
+        return self.journal.step(
+            settings, lambda *rest: level.run(state, plan, b, *rest), self.job.target
+        )
 
     def _keep(self, trace: Arrays) -> Gate:
         self.trace, gate = trace, measure(self.job.target, trace, self.known.modes)
@@ -119,7 +120,7 @@ class Round:
             self.known = replace(self.known, draws=self.trace["draws"])
         for done in range(1, REFITS + 1):
             self.known = replace(self.known, draws=_settled(self.known.draws))
-            flow = Flow.from_arrays(self.journal.step(["flow", self.name], self._learn, fit=False))
+            flow = Flow.from_arrays(self.journal.step(["flow", self.name], self._learn))
             gate = self._probe(replace(level, flow=flow))
             self.known = replace(self.known, draws=self.trace["draws"])
             is_easy = not gate.divergent_rate and self.trace["n_leapfrog"].mean() < EASY_STEPS
@@ -178,7 +179,8 @@ class Round:
                     more = with_unseen(self.job.target, seen, draws, stalls, generator, tick)
             return (more or found).to_arrays() | {"unseen": np.array(more is not None)}
 
-        result = self.journal.step(["modes", gate.passed], search, fit=False)
+        # Never read from a checkpoint: the target may have gained a mode where no chain went.
+        result = self.journal.step(["modes", gate.passed], search, save=False)
         modes = Mixture.from_arrays(result)
         if len(modes.weights) > len(before.weights):
             self.known = replace(self.known, modes=modes)

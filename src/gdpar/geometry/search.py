@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
+from gdpar.geometry.adaptation import covariance_root
 from gdpar.geometry.budget import Criteria
 from gdpar.geometry.classify import classify
 from gdpar.geometry.diagnostic import Diagnosis, conclude
@@ -17,7 +18,7 @@ from gdpar.geometry.levels import LEVELS, Job, Knowledge
 from gdpar.geometry.modes import Mixture
 from gdpar.geometry.pilot import Controls, Pilot, run_pilot
 from gdpar.geometry.rounds import Round
-from gdpar.geometry.signals import SIGNALS, covariance_root, shape_signals
+from gdpar.geometry.signals import SIGNALS, shape_signals
 from gdpar.geometry.sources import Bounds, Source
 from gdpar.geometry.target import Target
 from gdpar.progress import progress
@@ -76,7 +77,7 @@ class Search:
         settings = ["pilot", n, asdict(self.controls), dict(bounds), fingerprint(target, reference)]
         try:
             work = partial(run_pilot, target, bounds, reference, self.controls)
-            return self.journal.step(settings, work, fit=True)
+            return self.journal.step(settings, work, target)
         except (Overrun, NoStartError):
             return {}
 

@@ -7,9 +7,8 @@ the condition number and the largest variance depend on the units of the coordin
 import numpy as np
 
 from gdpar.arrays import Array
-from gdpar.geometry.adaptation import learn_mass
+from gdpar.geometry.adaptation import covariance_root, thinned
 from gdpar.geometry.hmc import Trace, ebfmi
-from gdpar.geometry.metric import Euclidean
 from gdpar.geometry.sources import Bounds
 from gdpar.geometry.target import Target
 
@@ -28,19 +27,7 @@ SIGNALS = (
     "heavy_kurtosis",
     "boundary_proximity",
 )
-MAX_POINTS = 1000
 PROBES = 3
-
-
-def thinned(draws: Array) -> Array:
-    """About `MAX_POINTS` of the draws (chains, draws, dim), evenly spaced."""
-    return draws[:, :: max(1, draws.shape[0] * draws.shape[1] // MAX_POINTS)]
-
-
-def covariance_root(target: Target, draws: Array, root: Array) -> Array:
-    """``root``, improved by ``draws``."""
-    points = thinned(draws).swapaxes(0, 1)
-    return learn_mass(Euclidean(root), points, target.grad_log_prob(points), True).matrix_root
 
 
 def shape_signals(

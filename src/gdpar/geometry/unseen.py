@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from gdpar.arrays import Array
+from gdpar.geometry.adaptation import thinned
 from gdpar.geometry.flow import Affine, Flow
 from gdpar.geometry.hmc import Tick
 from gdpar.geometry.modes import RADII, Mixture, ascend
-from gdpar.geometry.signals import thinned
 from gdpar.geometry.target import Target
 
 POINTS = 1000

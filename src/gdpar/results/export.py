@@ -10,7 +10,8 @@ import pandas as pd
 import gdpar
 from gdpar import checks, extras
 from gdpar.arrays import Array, Seed
-from gdpar.results.prediction import posterior_replicates
+from gdpar.results.prediction import replicates
+from gdpar.results.predictive import Predictive
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit
@@ -32,7 +33,7 @@ def to_arviz(
     Parameters
     ----------
     log_likelihood
-        Add each row's log likelihood in each draw, which ``az.loo`` needs.
+        Add each observation's log likelihood in each draw, which ``az.loo`` needs.
     posterior_predictive
         Add a replicate of the outcome for each draw.
     seed
@@ -50,18 +51,21 @@ def to_arviz(
     posterior, coords = _posterior(fit)
     coords |= {dim: np.arange(size) for dim, size in zip(_SAMPLE, shape, strict=True)}
     coords |= {"row": _row_labels(rows.index), "outcome": list(outcomes)}
+    # ArviZ tells counts from measurements by their type.
+    kind = int if all(family.discrete for family in fit.problem.model.families) else float
+    observed = (np.stack(rows.y, 1) if several else rows.y[0]).astype(kind)
     groups: dict[str, dict[str, Any]] = {
         "posterior": posterior,
         "sample_stats": {_STATS.get(k, k): (_SAMPLE, v.copy()) for k, v in run.stats.items()},
-        "observed_data": {name: (cells, np.stack(rows.y, 1) if several else rows.y[0].copy())},
+        "observed_data": {name: (cells, observed)},
     }
+    large = {}
     if wants_density:
-        density = fit.log_lik().reshape(*shape, len(rows), -1).sum(axis=3)
-        groups["log_likelihood"] = {name: ((*_SAMPLE, "row"), density)}
+        large["log_likelihood"] = fit.log_lik()
     if wants_replicates:
-        replicates = posterior_replicates(fit, seed=generator)
-        replicates = replicates.reshape(*shape, *replicates.shape[1:])
-        groups["posterior_predictive"] = {name: ((*_SAMPLE, *cells), replicates)}
+        large["posterior_predictive"] = replicates(Predictive.of(fit), generator, kind)
+    for group, draws in large.items():  # splitting an axis copies nothing
+        groups[group] = {name: ((*_SAMPLE, *cells), draws.reshape(*shape, *observed.shape))}
     attrs = {"inference_library": "gdpar", "inference_library_version": gdpar.__version__}
     datasets: dict[str, Any] = {}
     for group, variables in groups.items():

@@ -147,9 +147,13 @@ def log_lik(
     return result
 
 
-def replicates(predictive: Predictive, generator: np.random.Generator) -> Array:
+def replicates(
+    predictive: Predictive, generator: np.random.Generator, dtype: type = float
+) -> Array:
     outcomes = len(predictive.model.families)
-    return predictive.collect(lambda pieces: [piece.rng(generator) for piece in pieces], outcomes)
+    return predictive.collect(
+        lambda pieces: [piece.rng(generator) for piece in pieces], outcomes, dtype
+    )
 
 
 def posterior_replicates(

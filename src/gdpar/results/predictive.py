@@ -126,12 +126,14 @@ class Predictive:
                     pieces.append(Piece(family, own, y, trials))
                 yield stretch, pieces
 
-    def collect(self, compute: Callable[[list[Piece]], list[Array]], outputs: int) -> Array:
+    def collect(
+        self, compute: Callable[[list[Piece]], list[Array]], outputs: int, dtype: type = float
+    ) -> Array:
         """``compute`` on every block, as (draws, rows), or (draws, rows, outputs) for several."""
         shape = (outputs, len(self.rows), self.draws)
         remedy = "Ask for a summary, fewer rows or fewer draws."
         limits.check_result_size(outputs * shape[1] * shape[2], "The array of draws", remedy)
-        result = np.empty(shape)
+        result = np.empty(shape, dtype)
         for stretch, pieces in self.blocks():
             for target, block in zip(result, compute(pieces), strict=True):
                 target[stretch] = block
