@@ -75,7 +75,7 @@ def needed_size(
         return [np.c_[root * height + score[seen] / sd, root[:, None] * t] for t in tables]
 
     within = np.square(gradient - curvature * (score[bins] / information[bins])) @ (1 / curvature)
-    fits = [_Ridge.fit(r, free, weight.sum(), within) for r in regressions(information, 1.0)]
+    fits = [_Ridge.fit(r, free, weight.sum(), float(within)) for r in regressions(information, 1.0)]
     if not (best := _smallest_adequate([fit.log_marginal for fit in fits])):
         return first.size
     # Leave-one-out residuals of the finer fit hold every outlier, and little of a true curve.

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 SLICES = 20
 LEAST_FILLED = 0.4  # a normal sample fills 0.6 of its range at 300 rows, and 0.4 at 100,000
+ROUNDING = 1e-12  # values this close, beside their size, are one: no knots fit between them
 GAP = 5.0  # times the span of the tenth of the values that lie next to it
 
 
@@ -37,7 +38,10 @@ def quantile_breaks(distinct: Array, low: float, high: float, intervals: int) ->
     spaced ranks would leave each tail, however long, to one interval. A knot is pinned wherever the
     values stop at a gap, since a piece that spans the gap is straight over the rows beside it.
     """
-    values = np.r_[low, distinct[(low < distinct) & (distinct < high)], high]
+    inside = distinct[(low < distinct) & (distinct < high)]
+    rounding = ROUNDING * np.maximum(np.abs(inside), abs(low))
+    is_apart = np.minimum(np.diff(inside, prepend=low), high - inside) > rounding
+    values = np.r_[low, inside[is_apart], high]
     scores = ndtri((np.arange(len(values)) + 0.5) / len(values))
     places = (1 - scores / scores[0]) / 2 * intervals
     pinned = {0: scores[0]}
@@ -55,7 +59,7 @@ def _gap_edges(values: Array) -> list[tuple[int, int]]:
     gaps, spans = np.diff(values), values[run:] - values[:-run]
     above = np.flatnonzero(gaps[run:] > GAP * spans[:-1]) + run
     below = np.flatnonzero(gaps[:-run] > GAP * spans[1:]) + 1
-    return sorted([*((i, 1) for i in above), *((i, -1) for i in below)])
+    return sorted([*((i, 1) for i in above.tolist()), *((i, -1) for i in below.tolist())])
 
 
 @dataclass(frozen=True)
