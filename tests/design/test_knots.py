@@ -20,7 +20,7 @@ CROWDED = {
     "skewed to the left": (-SKEWED, lambda x: np.log(-x)),
     "heavy tails": (NORMAL / OTHER, lambda x: 2 * np.tanh(x)),
     "counts": (np.floor(3 * SKEWED), np.log1p),
-    "counts with rounding errors": (1 + np.floor(3 * SKEWED) + 1e-15 * OTHER, np.log),
+    "counts with rounding errors": (np.floor(3 * SKEWED) + 1e-10 * OTHER, np.log1p),
     "mostly zeros": (SKEWED * (UNIFORM < 0.4), np.log1p),
     "one mistyped": (np.r_[99999, UNIFORM[1:]], lambda x: np.sin(6 * x)),
     "three outliers": (np.r_[-500, 999, 2000, NORMAL[3:]], lambda x: np.sin(2 * x)),

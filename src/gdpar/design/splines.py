@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 SLICES = 20
 LEAST_FILLED = 0.4  # a normal sample fills 0.6 of its range at 300 rows, and 0.4 at 100,000
-ROUNDING = 1e-12  # values this close, beside their size, are one: no knots fit between them
+# Values count as one if they are this close, beside the interquartile range or beside their size.
+TIED, ROUNDING = 1e-8, 1e-12
 GAP = 5.0  # times the span of the tenth of the values that lie next to it
 
 
@@ -38,10 +39,12 @@ def quantile_breaks(distinct: Array, low: float, high: float, intervals: int) ->
     spaced ranks would leave each tail, however long, to one interval. A knot is pinned wherever the
     values stop at a gap, since a piece that spans the gap is straight over the rows beside it.
     """
-    inside = distinct[(low < distinct) & (distinct < high)]
-    rounding = ROUNDING * np.maximum(np.abs(inside), abs(low))
-    is_apart = np.minimum(np.diff(inside, prepend=low), high - inside) > rounding
-    values = np.r_[low, inside[is_apart], high]
+    quartiles = distinct[[len(distinct) // 4, 3 * len(distinct) // 4]]
+    rounding = max(TIED * np.ptp(quartiles), ROUNDING * np.abs(quartiles).max())
+    inside = distinct[(low < distinct) & (distinct < high - rounding)]
+    # The first of each step of that size, since merging neighbours would chain through dense data.
+    steps = np.floor((inside - low) / rounding)
+    values = np.r_[low, inside[np.diff(steps, prepend=0) > 0], high]
     scores = ndtri((np.arange(len(values)) + 0.5) / len(values))
     places = (1 - scores / scores[0]) / 2 * intervals
     pinned = {0: scores[0]}
