@@ -56,7 +56,7 @@ class Problem:
     def recalibrated(self, rows: Rows, anchor: Any) -> Model:
         """The model with the default priors and the start that ``rows`` would have given it."""
         families, prior = self.model.families, self.model.declared
-        learned = calibrate(self.design.spec, families, rows, prior, anchor)
+        learned = calibrate(self.design, families, rows, prior, anchor)
         return build_model(self.design, families, rows, prior, learned)[0]
 
 
@@ -122,9 +122,8 @@ def _problem(
         sizes=sizes,
         **by_row,
     )
-    learned = calibrate(spec, families, rows, prior, call["anchor"])
-    if call.get("path", "bayes") != "bayes":
-        learned["unpenalised"] = []  # a mark: plain terms get no learned scale
+    flat = call.get("path", "bayes") != "bayes"
+    learned = calibrate(design, families, rows, prior, call["anchor"], flat)
     model, taken = build_model(design, families, rows, prior, learned)
     limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped), draws)
     check_labels(model, design)
@@ -142,9 +141,12 @@ def _problem(
 
 def _warn_of_unused_forms(call: Mapping[str, Any], model: Model) -> None:
     roles = {block.role for block in model.blocks}
+    scaled = {block.role for block in model.blocks if block.scale}
     for role, name in FORMS.items():
-        if call.get(f"parametrization_{name}") is not None and role not in roles:
+        if call.get(f"parametrization_{name}") is not None and role not in scaled:
             lack = "groups" if role == "anchors" else f"{name}(...) term"
+            if role in roles:
+                lack = f'learned scale for {name}, as gdpar_prior(shrink="ridge") would give it'
             warn(GdparWarning(f"`parametrization_{name}` has no effect: the model has no {lack}."))
 
 

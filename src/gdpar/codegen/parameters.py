@@ -170,6 +170,14 @@ def _write_prior(model: Model, block: Block, code: Code) -> None:
     value = variable(block)
     if block.scale:
         density = f"normal_lpdf({value} | {_mean(model, block, code)}, {block.scale.name})"
+    elif block.joint:
+        terms, at = [], 0
+        for part in (*block.joint.earlier, block):
+            kind, name = f"matrix[{_size(block)}, {_size(part)}]", f"{value}_root_{part.name}"
+            root = code.declare(kind, name, block.joint.root[:, at : at + part.size])
+            terms.append(f"{root} * {part.name}")
+            at += part.size
+        density = f"std_normal_lpdf({' + '.join(terms)})"
     else:
         assert block.prior is not None
         distribution, link = block.prior.distribution, block.prior.link

@@ -110,6 +110,9 @@ class Batch:
     def _prior_gradient(self, values: Array) -> Array:
         model, gradient = self.model, np.zeros_like(values)
         for block in self.moving:
+            if joint := block.joint:
+                gradient[joint.positions] -= joint.precision @ values[joint.positions]
+                continue
             slope = prior_derivatives(model, block, values)[0]
             gradient[block.span] += slope
             if block.role == "anchors":

@@ -90,6 +90,10 @@ def _slope_starts(
             if attempt and block.scale:
                 width = np.exp(start[block.scale.start]) * 2.0 ** (attempt % 3)
                 start[block.span] = width * generator.standard_normal(block.size)
+            elif attempt and block.joint:
+                start[block.span] = (
+                    block.joint.sample(generator, start) / WIDTH * 2.0 ** (attempt % 3)
+                )
             else:
                 start[block.span] *= -1
         yield start, held

@@ -38,6 +38,10 @@ class Quadratic:
 
     def add_prior(self, model: Model, block: Block, point: Array) -> None:
         """Add a block's prior, with its scale held at its value in ``point``."""
+        if joint := block.joint:
+            self.gradient[joint.positions] -= joint.precision @ point[joint.positions]
+            self.shared[np.ix_(joint.positions, joint.positions)] += joint.precision
+            return
         own = np.arange(block.start, block.span.stop)
         slope, precision = prior_derivatives(model, block, point)
         self.gradient[own] += slope

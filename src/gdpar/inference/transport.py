@@ -180,7 +180,7 @@ def build_transport(model: Model, centre: Centre) -> Transport:
         else:
             stage = shared_stage(model, block, rest, point)
             anchors = model.owner[block].anchors
-            if anchors and block.scale is None:
+            if anchors and block.role in ("reference", "gamma"):
                 stage = replace(stage, pooling=pooling(stages[anchors], point))
             stages[block] = stage
     return Transport(model, point, tuple(stages[block] for block in model.blocks), centre.reach)
@@ -208,6 +208,8 @@ def _anchor_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> 
 
 def shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> Stage:
     own, before = block.span, slice(model.n_outer, block.start)
+    if block.joint:  # weak, so it may pass for part of the likelihood
+        rest.add_prior(model, block, point)
     curvature, basis = np.linalg.eigh(rest.shared[own, own])
     basis *= np.where(basis[0] < 0, -1, 1)
     curvature, cross = np.maximum(curvature, 0), basis.T @ rest.shared[own, before]
@@ -222,12 +224,16 @@ def shared_stage(model: Model, block: Block, rest: Quadratic, point: Array) -> S
         score,
         cross,
     )
-    if block.scale is None:
+    if block.joint:
+        curvature = np.maximum(curvature, 1e-16 * curvature[-1])
+        stage = replace(stage, curvature=curvature, prior_pull=np.zeros(block.size))
+    elif block.scale is None:
         slope, precision = prior_derivatives(model, block, point)
         pull = (slope + precision[0] * point[own]) @ basis
         stage = replace(stage, prior_precision=float(precision[0]), prior_pull=pull)
 
-    rest.add_prior(model, block, point)
+    if not block.joint:
+        rest.add_prior(model, block, point)
     gain = np.linalg.solve(rest.shared[own, own], rest.shared[own, before])
     rest.shared[before, before] -= rest.shared[before, own] @ gain
     rest.gradient[before] -= rest.gradient[own] @ gain

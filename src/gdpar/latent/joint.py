@@ -181,6 +181,10 @@ class Joint:
                 gradient[own] += precision.times(mean - point[own])
                 cells.append(precision.shifted(block.start))
                 continue
+            if joint := block.joint:
+                gradient[joint.positions] -= joint.precision @ point[joint.positions]
+                cells.append(Entries.dense(joint.positions, joint.positions, joint.precision))
+                continue
             slope, curvature = prior_derivatives(self.model, block, point)
             gradient[own] += slope
             cells.append(Entries.diagonal(own, curvature))

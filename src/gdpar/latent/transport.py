@@ -145,7 +145,7 @@ def _stages(joint: Joint, found: Gaussian, spread: Array) -> tuple[Stage, ...]:
             stages[block] = _rotated_stage(joint, block, rest, point, data)
         else:
             stages[block] = shared_stage(model, block, rest, point)
-            if (anchors := model.owner[block].anchors) and block.scale is None:
+            if (anchors := model.owner[block].anchors) and block.role in ("reference", "gamma"):
                 stages[block] = replace(stages[block], pooling=pooling(stages[anchors], point))
     return tuple(stages[block] for block in model.blocks)
 

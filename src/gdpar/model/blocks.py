@@ -7,6 +7,7 @@ Batches of values are arrays of shape (dim, draws).
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from gdpar.arrays import Array
 from gdpar.design.networks import Network
 from gdpar.design.smooths import Penalty
 from gdpar.families.base import Family
+from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.model.priors import FixedPrior
 from gdpar.spec.model import SlotSpec
 
@@ -33,6 +35,35 @@ class Law(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class JointNormal:
+    """One block's factor of a joint normal prior: ``root`` @ values is standard normal.
+
+    The values are those of the ``earlier`` blocks, then the block's own, in which ``root`` is
+    lower triangular. ``sd`` is that of one pseudo-observation.
+    """
+
+    earlier: tuple["Block", ...]
+    positions: Array
+    root: Array
+    sd: float
+
+    def log_density(self, values: Array) -> Array:
+        z = np.tensordot(self.root, values[self.positions], axes=1)
+        constant = np.log(self.root[:, -len(z) :].diagonal()).sum() - len(z) * LOG_ROOT_2PI
+        return constant - np.einsum("i...,i...->...", z, z) / 2
+
+    @cached_property
+    def precision(self) -> Array:
+        return self.root.T @ self.root
+
+    def sample(self, generator: np.random.Generator, values: Array) -> Array:
+        size = len(self.root)
+        z = generator.standard_normal((size, *values.shape[1:]))
+        z -= self.root[:, :-size] @ values[self.positions[:-size]]
+        return np.linalg.solve(self.root[:, -size:], z)
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
     """Parameters that share a prior: a fixed one, or a normal whose ``scale`` is learned."""
 
@@ -47,6 +78,7 @@ class Block:
     parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
     penalty: Penalty | None = None  # if it is the penalised part of a smooth, or that part's scale
     law: Law | None = None  # in place of ``prior`` and ``scale``, for a latent field
+    joint: JointNormal | None = None  # in their place, for plain coefficients
 
     @property
     def members(self) -> tuple["Block", ...]:

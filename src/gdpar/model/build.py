@@ -13,7 +13,7 @@ from gdpar.design.scaling import Terms
 from gdpar.design.smooths import Penalty
 from gdpar.families.base import Family
 from gdpar.model import calibration
-from gdpar.model.blocks import Block, Role, Slot
+from gdpar.model.blocks import Block, JointNormal, Role, Slot
 from gdpar.model.model import Model, group_means
 from gdpar.model.priors import WIDTH, FixedPrior, PriorChooser
 from gdpar.spec.distributions import Distribution
@@ -62,7 +62,7 @@ class _Builder:
             for i in order
             for role in self._sizes(i)
             for penalty in self._members(i, role)
-            if self._has_scale(role, penalty)
+            if self._has_scale(i, role, penalty)
         }
         latents = self._latents()
         noise = {self.specs[i].coordinate: self._reference(i) for i in order if self._is_noise(i)}
@@ -145,10 +145,10 @@ class _Builder:
         }
         return {role: size for role, size in sizes.items() if size}
 
-    def _has_scale(self, role: Role, penalty: Penalty | None) -> bool:
+    def _has_scale(self, i: int, role: Role, penalty: Penalty | None) -> bool:
         if penalty:
             return penalty.lam is None
-        return role == "anchors" or "unpenalised" not in self.learned
+        return role == "anchors" or role in self.learned["ridge"][i]
 
     def _terms(self, i: int, role: Role) -> Terms:
         return getattr(self.design.slots[i], role)
@@ -159,6 +159,9 @@ class _Builder:
             size = features * (self.rows.slots[i].x.shape[1] if role == "W" else 1)
             plain = self._sizes(i)[role] - size
             return {None: plain, Penalty("network", plain, size, None): size}
+        if role == "W" and (size := self.learned["bend"][i] * self.rows.slots[i].x.shape[1]):
+            plain = self._sizes(i)[role] - size
+            return {None: plain, Penalty("bend", plain, size, None): size}
         if role not in ("a", "b") or not (terms := self._terms(i, role)).curves:
             return {None: self._sizes(i)[role]}
         sizes = [(None, terms.free), *((penalty, penalty.size) for penalty in terms.penalties)]
@@ -189,14 +192,14 @@ class _Builder:
     def _scale(self, i: int, role: Role, penalty: Penalty | None) -> Block:
         unit = self._unit(i, role)
         stem = "sigma_theta_ref" if role == "anchors" else f"sigma_{role}"
-        prior = self.chooser.scale(stem, self._prior_unit(unit))
+        size = self.learned["tau"][i] if role == "anchors" else self._prior_unit(unit)
+        prior = self.chooser.scale(stem, size)
         return self._add(i, stem, "scale", math.log(unit), 1, prior=prior, penalty=penalty)
 
     def _reference(self, i: int, noise: Block | None = None) -> Block:
         fields, modelled, centre = self.fields[i], self.specs[i].modelled, self.learned["centre"][i]
-        unit = self.learned["spread"][i] if fields["position"] else fields["unit"]
         prior = self.chooser.reference(
-            fields["family"], fields["position"], modelled, centre, self._prior_unit(unit)
+            fields["family"], fields["position"], modelled, self.learned["reference"][i]
         )
         stem = "mu_theta_ref" if self.groups else "theta_ref"
         role: Role = "reference" if modelled else "constant"
@@ -209,7 +212,9 @@ class _Builder:
         stem, fields, parts = stems.get(role, role), self.fields[i], []
         for penalty, size in self._members(i, role).items():
             links = {"scale": scales.get((i, role, penalty)), "noise": noise, "penalty": penalty}
-            if links["scale"] is None:
+            if penalty is None and (joint := self._joint(i, role, size)):
+                links["joint"] = joint
+            elif links["scale"] is None:
                 sd = WIDTH * self._unit(i, role)  # only guides the search for a flat prior's start
                 if penalty and penalty.lam:
                     sd = penalty.lam**-0.5 / self._terms(i, role).stretch(penalty)
@@ -221,16 +226,29 @@ class _Builder:
             size = self._sizes(i)[role]
             fields[role] = Block(name, label, role, parts[0].start, size, parts=tuple(parts))
 
+    def _joint(self, i: int, role: Role, size: int) -> JointNormal | None:
+        """The next block's prior given the earlier ones that share a precision with it."""
+        for entry in self.learned["precision"][i]:
+            if role in (roles := entry["roles"]):
+                earlier = tuple(self.fields[i][r].members[0] for r in roles[: roles.index(role)])
+                own = slice(len(self.start), len(self.start) + size)
+                positions = np.r_[(*(block.span for block in earlier), own)]
+                lower = np.linalg.cholesky(entry["matrix"][::-1, ::-1]).T[::-1, ::-1]
+                root = lower[len(positions) - size : len(positions), : len(positions)]
+                return JointNormal(earlier, positions, np.ascontiguousarray(root), entry["sd"])
+        return None
+
     def _shared(self, i: int, scales: dict, noise: Block | None) -> None:
         for role in self._sizes(i):
             if role != "anchors":
                 self._learned(i, role, scales, noise)
         self._reference(i, noise)
         if self.specs[i].modelled and self.rows.group_covariates is not None:
-            prior = self.chooser.gamma(self._prior_unit(self.fields[i]["unit"]))
             size = self.rows.group_covariates.shape[1]
+            joint = self._joint(i, "gamma", size)
+            prior = None if joint else self.chooser.gamma(self._prior_unit(self.fields[i]["unit"]))
             self.fields[i]["gamma"] = self._add(
-                i, "gamma", "gamma", 0.0, size, prior=prior, noise=noise
+                i, "gamma", "gamma", 0.0, size, prior=prior, joint=joint, noise=noise
             )
 
 

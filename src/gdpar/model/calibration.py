@@ -1,6 +1,7 @@
-"""What a model learns from the outcome before fitting: centres, units, anchors, W's whitening.
+"""What a model learns from the data before fitting: centres, units, anchors and default priors.
 
-The result is plain JSON, one entry per slot, so that a saved fit does not depend on these rules.
+The result has one entry per slot under each key, and is saved with a fit, which therefore does
+not depend on these rules.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,17 +12,39 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array
+from gdpar.design.design import Design
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
+from gdpar.model import default_prior, priors
+from gdpar.model.default_prior import Outcome, Pilot, Regression
+from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.prior import Prior
 
+COMPONENTS = ("a", "b", "W")
+
 
 def calibrate(
-    spec: ModelSpec, families: Sequence[Family], rows: Rows, prior: Prior, anchor: Any
+    design: Design,
+    families: Sequence[Family],
+    rows: Rows,
+    prior: Prior,
+    anchor: Any,
+    flat: bool = False,
 ) -> dict[str, list]:
+    """What ``rows`` teach each slot. With ``flat``, plain coefficients are to have no prior.
+
+    - "centre", "spread", "anchor": the slot's moment estimate, the outcome's sd, and W's anchor.
+    - "ridge": those of "a", "b" and "W" whose plain coefficients share a learned scale.
+    - "whitening": how W's basis is recombined, if it is. Its last "bend" functions share a scale.
+    - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
+      pseudo-observation. The matrix is over the roles' plain internal columns, in that order.
+    - "reference": the default prior of θ or of a constant; see `priors.Default`.
+    - "tau": the scale of the default prior of the references' spread.
+    """
     assert rows.y is not None
+    spec = design.spec
     centres: list[float] = []
     spreads: list[float] = []
     for family, y in zip(families, rows.y, strict=True):
@@ -34,16 +57,163 @@ def calibrate(
         spreads += [_spread(family, y, rows.weights, offset)] * len(start)
     anchors = _anchors(anchor, spec, families, centres, prior)
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
-    learned["whitening"] = [
-        _whitening(spec, families, learned, i).tolist()
-        if slot.basis
-        and slot.basis.type != "bspline"
-        and prior.autoscale
-        and rows.group is not None
-        else None
-        for i, slot in enumerate(spec.slots)
-    ]
+    learned |= {key: [] for key in ("ridge", "whitening", "bend", "precision", "reference", "tau")}
+    if rows.weights is not None and not rows.weights.all():
+        rows = rows.take(rows.weights > 0)
+    for i, slot in enumerate(spec.slots):
+        ridge = [] if flat else _ridge(design, rows, prior, i)
+        whitening, bend = None, 0
+        if slot.basis and prior.autoscale and rows.group is not None:
+            if slot.basis.type != "bspline":
+                whitening = _whitening(spec, families, learned, i).tolist()
+            elif not (flat or "W" in ridge):
+                whitening, bend = _line_and_bend(slot.basis).tolist(), slot.basis.size - 1
+        learned["ridge"].append(ridge)
+        learned["whitening"].append(whitening)
+        learned["bend"].append(bend)
+    for coordinate in range(len(families)):
+        _add_priors(design, families, rows, prior, learned, coordinate, flat)
     return learned
+
+
+def _plain(design: Design, rows: Rows, index: int) -> dict[str, Array]:
+    """The unpenalised columns of each component that has any."""
+    own = rows.slots[index]
+    parts = zip(COMPONENTS, design.slots[index].parts(), (own.a, own.b, own.x), strict=True)
+    return {role: columns[:, : terms.free] for role, terms, columns in parts if terms.free}
+
+
+def is_wide(design: Design, rows: Rows, index: int) -> bool:
+    """Whether a slot has as many plain columns as rows, so that only pooling can fit them."""
+    count = len(rows) if rows.weights is None else np.count_nonzero(rows.weights)
+    return sum(terms.free for terms in design.slots[index].parts()) >= count
+
+
+def _ridge(design: Design, rows: Rows, prior: Prior, index: int) -> list[str]:
+    every = prior.shrink == "ridge" or not prior.autoscale or is_wide(design, rows, index)
+    return [role for role in COMPONENTS if every or prior.written(f"sigma_{role}")]
+
+
+def _add_priors(
+    design: Design,
+    families: Sequence[Family],
+    rows: Rows,
+    prior: Prior,
+    learned: dict[str, list],
+    coordinate: int,
+    flat: bool,
+) -> None:
+    """Append the default priors of one outcome's slots to ``learned``."""
+    assert rows.y is not None
+    spec, family = design.spec, families[coordinate]
+    outcome = Outcome(family, rows.y[coordinate], rows.weights, rows.trials)
+    indices = [i for i, slot in enumerate(spec.slots) if slot.coordinate == coordinate]
+    weak = [
+        _weak(design, rows, learned, i) if prior.autoscale and not flat else {} for i in indices
+    ]
+    regressions = []
+    for position, (i, own) in enumerate(zip(indices, weak, strict=True)):
+        columns = list(own.values()) or [np.empty((len(rows), 0))]
+        groupings = [rows.group] * (rows.group is not None)
+        groupings += [nodes for nodes, f in zip(rows.nodes, spec.fields, strict=True) if f[0] == i]
+        size = unit(family, position, learned["spread"][i])
+        if position == 0 and not outcome.is_location(0):
+            size = priors.linked_spread(*outcome, rows.slots[i].offset)
+        stacked = columns[0] if len(columns) == 1 else np.hstack(columns)
+        regressions.append(
+            Regression(stacked, learned["centre"][i], size, rows.slots[i].offset, tuple(groupings))
+        )
+    curved = rows.group is not None and any({"b", "W"} & own.keys() for own in weak)
+    homoscedastic = family.normal and not spec.slots[indices[1]].modelled
+    if (homoscedastic and not curved) or not any(weak):
+        pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
+    else:
+        pilots = default_prior.pilot(outcome, regressions)
+    adjusted = [learned["centre"][i] for i in indices]
+    if len(indices) > 1 and pilots[0].eta is not None:
+        adjusted = list(family.start(outcome.y, rows.weights, rows.trials, pilots[0].eta))
+    for position, (i, own, r, found) in enumerate(
+        zip(indices, weak, regressions, pilots, strict=True)
+    ):
+        precisions, moved = [], 0.0
+        if own:
+            joint = default_prior.covariance(found.scatter, r.unit)
+            if found.eta is not None:
+                # θ is the predictor at the columns' means, which far rows drag from the rest.
+                moved = float(np.sqrt(found.centre @ joint @ found.centre))
+            parts = {tuple(own): np.arange(len(joint))}
+            if rows.group is not None and {"b", "W"} & own.keys():
+                joint, parts = _with_groups(spec, rows.group, learned, i, own, found, r.unit)
+            for roles, positions in parts.items():
+                matrix = default_prior.marginal_precision(joint, positions)
+                precisions.append(
+                    {"roles": list(roles), "matrix": matrix, "sd": priors.WIDTH * r.unit}
+                )
+        learned["precision"].append(precisions)
+        if not prior.autoscale:
+            default = priors.literal_reference(family, position, spec.slots[i].modelled)
+        elif position == 0:
+            default = priors.normal(r.intercept, float(np.hypot(priors.WIDTH * r.unit, moved)))
+        else:
+            estimates = [r.intercept] + [adjusted[position]] * (r.offset is None)
+            default = priors.later_reference(
+                outcome.family,
+                position,
+                spec.slots[i].modelled,
+                estimates,
+                learned["spread"][i],
+                priors.poisson_like(outcome.y, rows.weights) if family.discrete else None,
+                moved,
+            )
+        learned["reference"].append(default)
+        learned["tau"].append(
+            priors.tau_scale(family, position, r.unit) if prior.autoscale else 1.0
+        )
+
+
+def _weak(design: Design, rows: Rows, learned: dict[str, list], index: int) -> dict[str, Array]:
+    """The columns, by role, whose coefficients get the weak prior."""
+    own = {k: v for k, v in _plain(design, rows, index).items() if k not in learned["ridge"][index]}
+    if design.spec.slots[index].modelled and rows.group_covariates is not None:
+        own["gamma"] = rows.group_covariates[rows.group]
+    return own
+
+
+def _with_groups(
+    spec: ModelSpec,
+    group: Array,
+    learned: dict[str, list],
+    index: int,
+    own: dict[str, Array],
+    found: Pilot,
+    size: float,
+) -> tuple[Array, dict[tuple[str, ...], Array]]:
+    """The joint covariance where b or W meet groups, and the positions of each prior within it.
+
+    a, b and W get its marginals. In a(x) + b(x), references far from 0 call for a large a and a
+    large b that cancel, and the marginals leave room for both.
+    """
+    width = default_prior.spread_between(found, group, size)
+    thetas = _plausible(learned["centre"], [width] * len(spec.slots))
+    factors = {"b": thetas[index][None]}
+    if "W" in own:
+        gaps = _basis_gaps(spec, learned, index, thetas)
+        gaps = gaps @ np.array(learned["whitening"][index])
+        gaps = gaps[:, : gaps.shape[1] - learned["bend"][index]].T
+        factors["W"] = np.where(np.isfinite(gaps), gaps, 0.0)
+    pieces, parts, column, at = [], dict[tuple[str, ...], list[int]](), 0, 0
+    linear = tuple(role for role in own if role not in factors)
+    for role, columns in own.items():
+        count = columns.shape[1]
+        for factor in factors.get(role, np.ones((1, thetas.shape[1]))):
+            pieces.append((np.arange(column, column + count), factor))
+            parts.setdefault(linear if role in linear else (role,), []).extend(
+                range(at, at + count)
+            )
+            at += count
+        column += count
+    joint = default_prior.covariance(default_prior.modulated(found.scatter, pieces), size)
+    return joint, {roles: np.array(positions) for roles, positions in parts.items()}
 
 
 def unit(family: Family, position: int, spread: float) -> float:
@@ -84,20 +254,11 @@ def _whitening(
     Raw powers of a reference near 100 are nearly collinear and differ hugely in size, so one
     prior scale could not suit them all.
     """
-    slot = spec.slots[index]
-    assert slot.basis is not None
-    noise = np.random.default_rng(0).standard_normal((len(spec.slots), 512))
-    thetas, anchors = [], []
-    for i in peers(spec, index):
-        family = families[spec.slots[i].coordinate]
-        width = unit(family, family.slots.index(slot.slot), learned["spread"][i])
-        thetas.append(learned["centre"][i] + width * np.r_[noise[i], -noise[i]])
-        anchors.append(np.array([learned["anchor"][i]]))
-    with np.errstate(all="ignore"):
-        at_theta, at_anchor = (
-            np.array(slot.basis.values(at, slot.coordinate)) for at in (thetas, anchors)
-        )
-        gaps = (at_theta - at_anchor).T
+    widths = []
+    for slot, spread in zip(spec.slots, learned["spread"], strict=True):
+        family = families[slot.coordinate]
+        widths.append(unit(family, family.slots.index(slot.slot), spread))
+    gaps = _basis_gaps(spec, learned, index, _plausible(learned["centre"], widths))
     gaps = gaps[np.isfinite(gaps).all(axis=1)]
     if not len(gaps):
         raise GdparInputError(
@@ -109,6 +270,39 @@ def _whitening(
     sizes[sizes == 0] = 1.0
     _, singular, rotation = np.linalg.svd(gaps / sizes / np.sqrt(len(gaps)), full_matrices=False)
     return rotation.T / np.maximum(singular, 1e-10) / sizes[:, None]
+
+
+def _plausible(centres: Sequence[float], widths: Sequence[float]) -> Array:
+    """References (slots, points) that are normal about each slot's centre."""
+    noise = np.random.default_rng(0).standard_normal((len(centres), 512))
+    return np.array(centres)[:, None] + np.array(widths)[:, None] * np.hstack([noise, -noise])
+
+
+def _basis_gaps(spec: ModelSpec, learned: dict[str, list], index: int, thetas: Array) -> Array:
+    """B(θ) − B(anchor), as (points, functions)."""
+    slot, read = spec.slots[index], list(peers(spec, index))
+    assert slot.basis is not None
+    with np.errstate(all="ignore"):
+        at_theta, at_anchor = (
+            np.array(slot.basis.values(list(at[read]), slot.coordinate))
+            for at in (thetas, np.array(learned["anchor"])[:, None])
+        )
+        return (at_theta - at_anchor).T
+
+
+def _line_and_bend(basis: WBasis) -> Array:
+    """Recombine B-splines into a straight line and changes of its slope, as in a P-spline.
+
+    The changes together have unit variance, so their scale is the typical size of the bend.
+    """
+    assert basis.boundary_knots is not None
+    theta = np.linspace(*basis.boundary_knots, 20 * basis.size)
+    values = np.column_stack(basis.values([theta], 0))
+    line = np.linalg.lstsq(values, np.linspace(0, 1, len(theta)))[0]  # the Greville points
+    hinges = np.maximum(line[:, None] - line[:-1], 0)
+    straight = np.column_stack([np.ones(len(theta)), values @ line])
+    hinges -= np.outer(line, np.linalg.lstsq(straight, values @ hinges)[0][1])
+    return np.column_stack([line, hinges / (np.sqrt((values @ hinges).var(axis=0).sum()) or 1.0)])
 
 
 def _anchors(

@@ -135,7 +135,8 @@ def _W(
 ) -> Iterator[Parameter]:
     assert slot.W is not None
     draws = values.shape[1]
-    W = transform @ values[slot.W.members[0].span].reshape(-1, transform.shape[1], draws)
+    functions = slot.W.members[0] if slot.networks else slot.W
+    W = transform @ values[functions.span].reshape(-1, transform.shape[1], draws)
     if slot.anchors is None:
         yield Parameter(slot, "W_slope", {"term": names}, W[0])
         gaps = model.basis_gaps(slot, model.references(values))

@@ -81,11 +81,14 @@ class Model:
     @property
     def prior(self) -> Prior:
         """The declared prior, with the distributions that were really used."""
-        used = [
-            (block.label + self._link_note(block), _rounded(block.prior.distribution))
-            for block in self.blocks
-            if block.prior is not None
-        ]
+        used = []
+        for block in self.blocks:
+            if block.prior:
+                text = _rounded(block.prior.distribution)
+                used.append((block.label + self._link_note(block), text))
+            elif block.joint:
+                text = f"weak joint normal, from pseudo-observations of sd {block.joint.sd:.4g}"
+                used.append((block.label, text))
         return replace(self.declared, used=tuple(used))
 
     def _link_note(self, block: Block) -> str:
@@ -105,6 +108,8 @@ class Model:
     def block_log_prior(self, block: Block, values: Array) -> Array:
         if block.law:
             return block.law.log_density(values[block.span], values)
+        if block.joint:
+            return block.joint.log_density(values)
         if block.scale is None:
             assert block.prior is not None
             return block.prior.logpdf(values[block.span]).sum(axis=0)
@@ -121,6 +126,8 @@ class Model:
         for block in self.blocks:
             if block.law:
                 values[block.span] = block.law.sample(generator, values)
+            elif block.joint:
+                values[block.span] = block.joint.sample(generator, values)
             elif block.scale is None:
                 assert block.prior is not None
                 values[block.span] = block.prior.sample(generator, (block.size, draws))

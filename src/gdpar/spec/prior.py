@@ -41,8 +41,8 @@ class Prior(Displayed):
 
     ``given`` names the priors that the user wrote. In a fit's prior, ``used`` pairs each
     parameter's label with the distribution that it received. ``theta_ref``, ``sigma_theta_ref``,
-    ``sigma_a``, ``sigma_b``, ``sigma_W``, ``sigma_y``, ``phi``, ``priors_by_kind`` and
-    ``autoscale`` are the arguments, with their defaults.
+    ``sigma_a``, ``sigma_b``, ``sigma_W``, ``sigma_y``, ``phi``, ``priors_by_kind``,
+    ``autoscale`` and ``shrink`` are the arguments, with their defaults.
     """
 
     theta_ref: str
@@ -56,6 +56,7 @@ class Prior(Displayed):
     autoscale: bool
     given: tuple[str, ...]
     used: tuple[tuple[str, str], ...] = ()
+    shrink: str | None = None
 
     def _text(self, name_or_kind: str) -> str:
         if name_or_kind in _BY_NAME:
@@ -78,13 +79,17 @@ class Prior(Displayed):
             "priors_by_kind": dict(self.priors_by_kind),
             "autoscale": self.autoscale,
             "used": [list(pair) for pair in self.used],
+            "shrink": self.shrink,
         }
 
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> "Prior":
         """Rebuild and check the prior whose ``to_state`` gave ``state``."""
         prior = gdpar_prior(
-            **state["written"], priors_by_kind=state["priors_by_kind"], autoscale=state["autoscale"]
+            **state["written"],
+            priors_by_kind=state["priors_by_kind"],
+            autoscale=state["autoscale"],
+            shrink=state.get("shrink"),
         )
         return replace(prior, used=tuple((label, text) for label, text in state["used"]))
 
@@ -96,6 +101,15 @@ class Prior(Displayed):
             for name in [*_BY_NAME, *self.priors_by_kind]
         }
         notes = ["Defaults are centred and scaled to suit the data when the model is fitted."]
+        if self.autoscale and not self.written("phi"):
+            fields["phi"] = "normal on the log scale  (default)"
+        if self.shrink:
+            fields["shrink"] = self.shrink
+        else:
+            notes.append(
+                "Plain coefficients have a fixed, weak prior, unless their sigma_a, sigma_b or "
+                "sigma_W is written."
+            )
         return View("Priors", fields, notes=notes if self.autoscale else [])
 
 
@@ -123,10 +137,12 @@ def gdpar_prior(
     priors_by_kind: Mapping[str, str] | None = None,
     *,
     autoscale: bool = True,
+    shrink: str | None = None,
 ) -> Prior:
     """Declare priors in Stan's notation, such as ``"normal(0, 5)"``; ``None`` keeps a default.
 
-    Priors of positive parameters are truncated at zero.
+    Priors of positive parameters are truncated at zero. Plain coefficients get a fixed, weak prior
+    unless you ask to pool them, by ``shrink`` or by writing the prior of their scale.
 
     Parameters
     ----------
@@ -136,22 +152,28 @@ def gdpar_prior(
     sigma_theta_ref
         The spread of the groups' references. Default ``student_t(3, 0, 1)``.
     sigma_a
-        The scale of the additive coefficients. Default ``student_t(3, 0, 1)``.
+        The scale of each smooth in a. Default ``student_t(3, 0, 1)``. Writing it also pools the
+        plain coefficients of a, under a scale with this prior.
     sigma_b
-        The scale of the multiplicative coefficients. Default ``student_t(3, 0, 1)``.
+        Likewise for the multiplicative coefficients.
     sigma_W
-        The scale of the coefficients of W. Default ``student_t(3, 0, 1)``.
+        The scale of a spline W's bend. Default ``student_t(3, 0, 1)``. Writing it pools all
+        coefficients of W instead.
     sigma_y
         A constant residual scale. Default ``student_t(3, 0, 2.5)``.
     phi
-        A constant negative binomial dispersion. Default ``gamma(2, 0.1)``.
+        A constant negative binomial dispersion. By default its log is normal, and reaches from
+        the counts' own dispersion to a Poisson's; without ``autoscale``, ``gamma(2, 0.1)``.
     priors_by_kind
         Priors for the reference of each kind of family parameter, on the scale that the kind names:
         ``mu``, ``logit_p``, ``log_sigma``, ``log_phi``, ``log_shape``, ``log_nu``, ``logit_pi`` or
         ``power_p``.
     autoscale
         Centre and scale the defaults from the data, so that the answer does not depend on their
-        units. ``False`` takes them literally, as R's gdpar does.
+        units. ``False`` takes them literally, and pools coefficients, as R's gdpar does.
+    shrink
+        ``"ridge"`` pools the plain coefficients of each of a, b and W under a learned scale. That
+        can predict better from many weak covariates, but biases each effect towards 0.
     """
     texts = (theta_ref, sigma_theta_ref, sigma_a, sigma_b, sigma_W, sigma_y, phi)
     written = {
@@ -162,4 +184,7 @@ def gdpar_prior(
     kinds = _checked_kinds(priors_by_kind)
     fields: dict[str, Any] = _BY_NAME | written
     autoscale = checks.flag("autoscale", autoscale)
-    return Prior(**fields, priors_by_kind=kinds, autoscale=autoscale, given=(*written, *kinds))
+    if shrink is not None:
+        checks.choice("shrink", shrink, ("ridge",))
+    given = (*written, *kinds)
+    return Prior(**fields, priors_by_kind=kinds, autoscale=autoscale, given=given, shrink=shrink)

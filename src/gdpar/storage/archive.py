@@ -17,7 +17,7 @@ from gdpar.errors import GdparInputError
 from gdpar.files import as_path, atomic_write
 
 FORMAT = "gdpar fit"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 8 * (limits.RESULT_CELLS + limits.DESIGN_CELLS)
 
 
@@ -68,10 +68,10 @@ def _header(members: Any) -> dict[str, Any]:
     header = json.loads(members["header"].tobytes())
     if header["format"] != FORMAT:
         raise ValueError(f"its format is {header['format']!r}")
-    if header["version"] != VERSION:
+    if header["version"] not in range(1, VERSION + 1):
         raise GdparInputError(
             f"It has format version {header['version']!r}, from gdpar {header['written_by']}, and "
-            f"this release reads version {VERSION}. Upgrade gdpar."
+            f"this release reads up to version {VERSION}. Upgrade gdpar."
         )
     return header
 

@@ -5,6 +5,7 @@ under its name, and its further fields go through `gdpar.storage.values`.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import fields
 from inspect import signature
 from typing import Any
@@ -14,13 +15,17 @@ import numpy as np
 import gdpar
 from gdpar.design.design import Design
 from gdpar.errors import GdparInputError
+from gdpar.families.base import Family
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
 from gdpar.inference.sampling import Draws
 from gdpar.inference.settings import Run
 from gdpar.model.build import build_model
+from gdpar.model.calibration import unit
 from gdpar.model.model import Model
+from gdpar.model.priors import literal_reference, normal
 from gdpar.problem import Problem
+from gdpar.spec.prior import Prior
 from gdpar.storage.archive import read_archive, write_archive
 from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
 
@@ -82,10 +87,38 @@ def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:
     design = Design.from_state(content["design"], arrays)
     rows = design.rows(design.data, outcome=True)
     stored = decode_fields(content["model"], arrays)
-    model, _ = build_model(
-        design, stored["families"], rows, stored["declared"], stored["calibration"]
-    )
+    families, prior, learned = stored["families"], stored["declared"], stored["calibration"]
+    if "ridge" not in learned:
+        learned = _priors_of_version_1(design, families, prior, learned)
+    model, _ = build_model(design, families, rows, prior, learned)
     return Problem(design, rows, model, decode(content["identifiability"], arrays))
+
+
+def _priors_of_version_1(
+    design: Design, families: Sequence[Family], prior: Prior, learned: dict[str, list]
+) -> dict[str, list]:
+    """Version 1 stored no priors: it pooled all plain coefficients, and had these defaults."""
+    learned, count = dict(learned), len(design.slots)
+    ridge = [] if learned.pop("unpenalised", None) is not None else ["a", "b", "W"]
+    references, taus = [], []
+    for slot, centre, spread in zip(
+        design.spec.slots, learned["centre"], learned["spread"], strict=True
+    ):
+        family = families[slot.coordinate]
+        position = family.slots.index(slot.slot)
+        kind = family.param_specs[position].prior_canonical_kind
+        size = unit(family, position, spread) if prior.autoscale else 1.0
+        default = literal_reference(family, position, slot.modelled)
+        if prior.autoscale and default["natural"] and kind == "log_sigma":
+            default["args"][-1] *= spread
+        elif prior.autoscale and kind in ("log_nu", "logit_pi"):
+            default = literal_reference(family, position, modelled=False)
+        elif prior.autoscale and not default["natural"]:
+            default = normal(centre, 2.5 * size)
+        references.append(default)
+        taus.append(size)
+    same = {"ridge": [ridge] * count, "bend": [0] * count, "precision": [[]] * count}
+    return learned | same | {"reference": references, "tau": taus}
 
 
 def _values(model: Model, stored: list[list[Any]]) -> np.ndarray:

@@ -1,0 +1,304 @@
+"""The fixed, weak normal prior of plain coefficients, and the pilot fit that shapes it.
+
+The precision is X' diag(h) X / (2.5·unit)²: pseudo-observations of the predictor at the rows X,
+with weights h. Recoding X linearly leaves h as it is, so the prior of the predictor does not
+depend on units, origins or contrasts.
+
+- Under an identity link, h is each row's share of the information: a g-prior (Zellner, 1986).
+- Otherwise h is the leverages, as in Firth's (1993) correction. That also bounds a rare level
+  or a separated outcome, along which the likelihood is flat.
+
+Both weigh rows by their information in a pilot fit, so a row that the likelihood ignores, such
+as one with a far covariate value, does not tighten the prior.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.scaling import gram
+from gdpar.families.base import Family
+from gdpar.model.priors import WIDTH
+
+PILOT_ROWS = 10_000
+PILOT_PASSES = 12
+SETTLED = 0.01  # the mean squared move of a predictor, in units, at which the pilot stops
+SINGULAR = 1e-14  # an eigenvalue this small beside the largest is rounding error
+LEAST_WEIGHT = 1e-12  # beside the mean
+
+
+@dataclass(frozen=True)
+class Regression:
+    """One slot's plain ``columns`` (n, p), and the rest of its predictor.
+
+    ``unit`` is a typical spread of the predictor. ``groupings`` has each row's level in every
+    factor whose levels get a random intercept.
+    """
+
+    columns: Array
+    intercept: float
+    unit: float
+    offset: Array | None = None
+    groupings: tuple[Array, ...] = ()
+
+
+class Pilot(NamedTuple):
+    """For one slot: X' diag(h) X, and the information-weighted mean of X that it is about."""
+
+    scatter: Array
+    centre: Array
+    eta: Array | None = None  # with ``score`` and ``information``, for each row of a pilot fit
+    score: Array | None = None
+    information: Array | None = None
+
+
+class Outcome(NamedTuple):
+    """An outcome with its family. Weights count rows, and none is 0."""
+
+    family: Family
+    y: Array
+    weights: Array | None
+    trials: Array | None
+
+    def logpdf(self, etas: Sequence[Array]) -> Array:
+        density = self.family.logpdf(self.y, etas, self.trials)
+        return density if self.weights is None else density * self.weights
+
+    def is_location(self, position: int) -> bool:
+        return position == 0 and self.family.links[0].name == "identity"
+
+
+def equal_information(columns: Array, weights: Array | None) -> Pilot:
+    """A normal outcome with a constant σ learns as much from every row, so it needs no fit."""
+    if weights is not None:
+        return Pilot(*_moments(columns, weights))
+    centre = np.ones(len(columns)) @ columns / len(columns)
+    return Pilot(gram(columns, None) / len(columns) - np.outer(centre, centre), centre)
+
+
+def pilot(outcome: Outcome, regressions: Sequence[Regression]) -> list[Pilot]:
+    """Fit the plain columns of every slot roughly, and set each prior at that fit."""
+    moments = [equal_information(r.columns, outcome.weights) for r in regressions]
+    roots = [_whitener(found.scatter) for found in moments]
+    white = [
+        replace(r, columns=r.columns @ root) for r, root in zip(regressions, roots, strict=True)
+    ]
+    found = []
+    with np.errstate(all="ignore"):
+        fitted = _fit(*_thinned(outcome, white))
+        etas = [_eta(r, coefficients) for r, coefficients in zip(white, fitted, strict=True)]
+        density = outcome.logpdf(etas)
+        for k, (r, root, plain) in enumerate(zip(white, roots, moments, strict=True)):
+            if not root.size:
+                found.append(plain._replace(eta=etas[k]))
+                continue
+            score, information = _derivatives(outcome, etas, density, k, r.unit)
+            scatter, centre = _pseudo_observations(outcome, k, r, information)
+            back = root.T @ plain.scatter
+            centre = plain.centre + (centre - plain.centre @ root) @ back
+            found.append(Pilot(back.T @ scatter @ back, centre, etas[k], score, information))
+    return found
+
+
+def covariance(scatter: Array, unit: float) -> Array:
+    """The prior's. Directions that the rows leave open get that of one standardised column."""
+    root = _whitener(scatter)
+    found = root @ root.T
+    if root.shape[1] < len(root):
+        spanned = np.linalg.qr(scatter @ root)[0]
+        rest = np.eye(len(root)) - spanned @ spanned.T
+        found = (np.eye(len(root)) - rest) @ found @ (np.eye(len(root)) - rest) + rest
+    return found * (WIDTH * unit) ** 2
+
+
+def marginal_precision(joint: Array, own: Array) -> Array:
+    """The precision of the coefficients at ``own``, from the covariance of all."""
+    values, vectors, sd = _spectrum(joint[np.ix_(own, own)])
+    root = vectors / np.sqrt(np.maximum(values, SINGULAR * values[-1])) / sd[:, None]
+    return root @ root.T
+
+
+def modulated(scatter: Array, parts: Sequence[tuple[Array, Array]]) -> Array:
+    """The scatter of columns that are multiplied by functions of a group's reference.
+
+    Each of ``parts`` is the positions of some columns, and a function at plausible references.
+    """
+    columns = np.concatenate([positions for positions, _ in parts])
+    factors = np.array([factor for _, factor in parts])
+    owner = np.repeat(np.arange(len(parts)), [len(positions) for positions, _ in parts])
+    products = factors @ factors.T / factors.shape[1]
+    return scatter[np.ix_(columns, columns)] * products[np.ix_(owner, owner)]
+
+
+def spread_between(found: Pilot, group: Array, unit: float) -> float:
+    """A rough standard deviation of the groups' references, from the pilot's residuals."""
+    assert found.score is not None and found.information is not None
+    totals = np.bincount(group, found.information)
+    moves = np.bincount(group, found.score)[totals > 0] / totals[totals > 0]
+    return float(np.clip(moves.std(), unit / 4, unit))
+
+
+def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:
+    """Eigenvalues and eigenvectors of the correlations, and the standard deviations."""
+    sd = np.sqrt(np.maximum(matrix.diagonal(), 0))
+    sd[sd == 0] = 1
+    return *np.linalg.eigh(matrix / np.outer(sd, sd)), sd
+
+
+def _whitener(scatter: Array) -> Array:
+    """R with R' scatter R = I, and as many columns as the rank."""
+    values, vectors, sd = _spectrum(scatter)
+    kept = values > SINGULAR * values.max(initial=0)
+    return vectors[:, kept] / np.sqrt(values[kept]) / sd[:, None]
+
+
+def _moments(columns: Array, weights: Array) -> tuple[Array, Array]:
+    share = weights / weights.sum()
+    centre = share @ columns
+    return gram(columns - centre, share), centre
+
+
+def _distances(centred: Array, scatter: Array) -> Array:
+    """Squared Mahalanobis distances."""
+    white = centred @ _whitener(scatter)
+    return np.einsum("ij,ij->i", white, white)
+
+
+def _pseudo_observations(
+    outcome: Outcome, position: int, regression: Regression, information: Array
+) -> tuple[Array, Array]:
+    """X' diag(h) X, and the centre of X."""
+    if outcome.is_location(position):
+        return _moments(regression.columns, information)
+    share = information / information.sum()
+    centre = share @ regression.columns
+    centred = regression.columns - centre
+    rows = len(share) if outcome.weights is None else outcome.weights.sum()
+    for level in regression.groupings:
+        # Levels are fewer than rows, and say less. Between them the p pseudo-observations count
+        # as one, much as generalised least squares takes out part of each level's mean.
+        totals = np.bincount(level, share)
+        sums = np.column_stack([np.bincount(level, share * column) for column in centred.T])
+        kept = np.clip(rows / np.count_nonzero(totals), 1, len(centre)) ** -0.5
+        centred -= (1 - kept) * sums[level] / totals[level, None]
+    leverages = share * (1 + _distances(centred, gram(centred, share)))
+    return gram(centred, leverages), centre
+
+
+def _thinned(outcome: Outcome, regressions: list[Regression]) -> tuple[Outcome, list[Regression]]:
+    """At most `PILOT_ROWS` rows, which is plenty to tell which rows are informative."""
+    if (n := len(outcome.y)) <= PILOT_ROWS:
+        return outcome, regressions
+    rows = np.sort(np.random.default_rng(0).choice(n, PILOT_ROWS, replace=False))
+
+    def take(values: Array | None) -> Array | None:
+        return None if values is None else values[rows]
+
+    thinned = [
+        Regression(
+            r.columns[rows],
+            r.intercept,
+            r.unit,
+            take(r.offset),
+            tuple(g[rows] for g in r.groupings),
+        )
+        for r in regressions
+    ]
+    family, y, weights, trials = outcome
+    return Outcome(family, y[rows], take(weights), take(trials)), thinned
+
+
+def _eta(regression: Regression, coefficients: Array) -> Array:
+    """The predictor for an intercept followed by slopes; one value if it is constant."""
+    eta = coefficients[:1]
+    if len(coefficients) > 1:
+        eta = eta + regression.columns @ coefficients[1:]
+    return eta if regression.offset is None else eta + regression.offset
+
+
+def _derivatives(
+    outcome: Outcome, etas: list[Array], density: Array, position: int, unit: float
+) -> tuple[Array, Array]:
+    """Each row's score and information in one slot's predictor, by central differences."""
+    family, step = outcome.family, np.full(1, 0.01)
+    if outcome.is_location(position):
+        step = step * (
+            family.links[1].inverse(etas[1]) if any(family.in_outcome_units[1:]) else unit
+        )
+    above, below = (
+        outcome.logpdf([*etas[:position], etas[position] + shift, *etas[position + 1 :]])
+        for shift in (step, -step)
+    )
+    score, information = (above - below) / (2 * step), np.abs(2 * density - above - below) / step**2
+    unusable = ~np.isfinite(information)
+    score[unusable] = information[unusable] = 0
+    least = LEAST_WEIGHT * (information.mean() or 1.0)
+    return score, np.maximum(information, least)
+
+
+def _bounded_influence(columns: Array, weights: Array | None) -> Array:
+    """Weights that fall quickly for rows far from the others (Mallows's, iterated)."""
+    counts = np.ones(len(columns)) if weights is None else weights
+    found, far = np.ones(len(columns)), 2 * (columns.shape[1] + 1)
+    for _ in range(4 * bool(columns.size)):
+        scatter, centre = _moments(columns, counts * found)
+        distances = np.maximum(_distances(columns - centre, scatter), far)
+        found = np.maximum((far / distances) ** 2, LEAST_WEIGHT)
+    return found
+
+
+def _fit(outcome: Outcome, regressions: list[Regression]) -> list[Array]:
+    """Each slot's intercept and slopes, by Newton steps on one slot at a time.
+
+    The prior is renewed at each step. A far row would hold the slopes near 0, stay informative
+    there, and so keep the prior tight. The first step therefore looks past such rows, and for a
+    location with heavy tails, where they can make a mode of their own, every step does.
+    """
+    fitted = [np.r_[r.intercept, np.zeros(r.columns.shape[1])] for r in regressions]
+    etas = [_eta(r, coefficients) for r, coefficients in zip(regressions, fitted, strict=True)]
+    trust = [_bounded_influence(r.columns, outcome.weights) for r in regressions]
+    if outcome.is_location(0) and not outcome.family.normal:
+        counts = 1.0 if outcome.weights is None else outcome.weights
+        outcome = outcome._replace(weights=counts * trust[0])
+        trust[0] = np.ones(len(outcome.y))
+    density = outcome.logpdf(etas)
+    for done in range(PILOT_PASSES):
+        largest = 0.0
+        for k, r in enumerate(regressions):
+            score, information = _derivatives(outcome, etas, density, k, r.unit)
+            if not done:
+                score, information = score * trust[k], information * trust[k]
+            step, precision = _newton_step(outcome, k, r, fitted[k], score, information)
+            before = density.sum() - fitted[k][1:] @ precision @ fitted[k][1:] / 2
+            for _ in range(30):
+                moved = fitted[k] + step
+                trial = [*etas[:k], _eta(r, moved), *etas[k + 1 :]]
+                after = outcome.logpdf(trial)
+                if after.sum() - moved[1:] @ precision @ moved[1:] / 2 >= before:
+                    squares = np.square((trial[k] - etas[k]) / r.unit)
+                    if r.columns.size or outcome.is_location(0):
+                        largest = max(largest, (squares * information).sum() / information.sum())
+                    fitted[k], etas, density = moved, trial, after
+                    break
+                step /= 2
+        if done and largest < SETTLED:
+            break
+    return fitted
+
+
+def _newton_step(
+    outcome: Outcome, position: int, r: Regression, at: Array, score: Array, information: Array
+) -> tuple[Array, Array]:
+    """The step in one slot's intercept and slopes, and the slopes' prior precision."""
+    weak, total = (WIDTH * r.unit) ** -2, information.sum()
+    shift = np.clip(score.sum() / (total + weak), -WIDTH * r.unit, WIDTH * r.unit)
+    if not r.columns.size:
+        return np.array([shift]), np.empty((0, 0))
+    scatter, centre = _pseudo_observations(outcome, position, r, information)
+    centred, precision = r.columns - centre, weak * scatter
+    root = _whitener(gram(centred, information) + precision)
+    slopes = root @ ((score @ centred - precision @ at[1:]) @ root)
+    return np.r_[shift - centre @ slopes, slopes], precision
