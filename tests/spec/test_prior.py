@@ -36,7 +36,7 @@ def test_state_round_trips_through_json():
 def test_printing_tells_defaults_from_written_and_used_priors():
     prior = gdpar_prior(sigma_a="exponential(2)")
     assert "sigma_a          exponential(2)\n" in repr(prior)
-    assert "gamma(2, 0.1)  (default)" in repr(prior)
+    assert "student_t(3, 0, 2.5)  (default)" in repr(prior)
     fitted = replace(prior, used=(("theta_ref", "normal(136, 39)"),))
     assert repr(fitted) == "Priors used in the fit\n  theta_ref  normal(136, 39)"
 

@@ -147,7 +147,7 @@ def test_a_file_cut_short_is_refused(saved, share):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "Upgrade gdpar"),
+        ('"version": 2', '"version": 3', "Upgrade gdpar"),
         ("normal(0, 2)", "normal(0, 3)", "changed"),
     ],
 )

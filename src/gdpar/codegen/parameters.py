@@ -177,7 +177,8 @@ def _write_prior(model: Model, block: Block, code: Code) -> None:
             root = code.declare(kind, name, block.joint.root[:, at : at + part.size])
             terms.append(f"{root} * {part.name}")
             at += part.size
-        density = f"std_normal_lpdf({' + '.join(terms)})"
+        log_det = code.declare("real", f"{value}_log_det", block.joint.log_det)
+        density = f"std_normal_lpdf({' + '.join(terms)}) + {log_det}"
     else:
         assert block.prior is not None
         distribution, link = block.prior.distribution, block.prior.link

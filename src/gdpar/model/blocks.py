@@ -49,8 +49,11 @@ class JointNormal:
 
     def log_density(self, values: Array) -> Array:
         z = np.tensordot(self.root, values[self.positions], axes=1)
-        constant = np.log(self.root[:, -len(z) :].diagonal()).sum() - len(z) * LOG_ROOT_2PI
-        return constant - np.einsum("i...,i...->...", z, z) / 2
+        return self.log_det - len(z) * LOG_ROOT_2PI - np.einsum("i...,i...->...", z, z) / 2
+
+    @cached_property
+    def log_det(self) -> float:
+        return float(np.log(self.root[:, -len(self.root) :].diagonal()).sum())
 
     @cached_property
     def precision(self) -> Array:
