@@ -137,7 +137,7 @@ def test_without_groups_the_slopes_are_sampled_and_b_and_w_derived():
     np.testing.assert_allclose(fit.draws("b[x2]") * theta, fit.draws("c_b[x2]"))
     np.testing.assert_allclose(fit.draws("W[1,x3]") * (theta - 0.5), fit.draws("W_slope[x3]"))
     curved = gdpar.gdpar("y ~ W(x3)", general_data(), W=QUADRATIC, anchor="empirical_y", seed=1)
-    assert list(curved.summary().index) == ["theta_ref", "W_slope[x3]", "sigma_W", "sigma"]
+    assert list(curved.summary().index) == ["theta_ref", "W_slope[x3]", "sigma"]
 
 
 def assert_near(fit, estimates, within):
@@ -231,8 +231,8 @@ def test_extreme_units_change_only_the_units(engine):
     for x_unit, y_unit, shift in [(1e9, 1, 0), (1, 1e-6, 0), (1, 1, 1e9)]:
         changed = data.assign(x1=data.x1 * x_unit, y=data.y * y_unit + shift)
         found = gdpar.gdpar("y ~ x1", changed, seed=2, **engine).summary()
-        units = np.array([y_unit, y_unit / x_unit, y_unit, y_unit])
-        means = (found["mean"] - [shift, 0, 0, 0]) / units
+        units = np.array([y_unit, y_unit / x_unit, y_unit])
+        means = (found["mean"] - [shift, 0, 0]) / units
         assert (abs(means - plain["mean"]) < 4 * np.hypot(plain.mcse, found.mcse / units)).all()
 
 

@@ -111,7 +111,7 @@ def test_readers_agree_with_each_other_and_write_nothing():
     np.testing.assert_allclose(
         sampler.log_lik(DATA), stats.norm.logpdf(DATA.y, fits, sampler.sigma)
     )
-    assert sampler.params == before and "sigma_a" in repr(sampler)
+    assert sampler.params == before and "sigma_theta_ref" in repr(sampler)
 
 
 def test_writes_are_copied_and_leave_priors_and_centres_alone():
