@@ -10,6 +10,7 @@ runs that passed R-hat, ESS, divergences and E-BFMI.
 
 import sys
 import time
+import warnings
 
 import numpy as np
 
@@ -45,6 +46,7 @@ def nuts(target, seed):
 def cost_of_four_chains(target):
     """With the same trajectories, so that only the batch differs."""
     settings = {"epsilon": 0.05, "L": 10, "n_warmup": 0, "seed": 1, "jitter": False}
+    settings["n_iter"] = 300  # too short to be judged, which only four chains would be
     times = [
         [timed(gdpar.gdpar_geom_hmc, target, chains=chains, **settings)[1] for chains in (4, 1)]
         for _ in range(3)
@@ -53,6 +55,7 @@ def cost_of_four_chains(target):
 
 
 def main(seeds: str = "5") -> None:
+    warnings.simplefilter("ignore", gdpar.GdparDiagnosticWarning)  # the table counts failures
     suite = gdpar.gdpar_geometry_suite()
     orchestrator(suite["G0_isotropic"].make(), 0)  # loads SciPy's optimiser
     print("| Target | Orchestrator | `gdpar_geom_hmc` | Stan's NUTS | 4 chains / 1 |")

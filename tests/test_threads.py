@@ -65,6 +65,23 @@ def test_a_warning_is_withheld_on_its_own_thread_only():
     assert list(map(str, held)) == ["ours"] and len(given) == 1
 
 
+def test_overlapping_trainings_restore_the_threads_of_torch():
+    torch = pytest.importorskip("torch")
+    from gdpar.hyper.training import _one_thread
+
+    usual, first, second = torch.get_num_threads(), _one_thread(), _one_thread()
+    torch.set_num_threads(3)
+    try:
+        with ThreadPoolExecutor(1) as other, ThreadPoolExecutor(1) as later:
+            with first:
+                other.submit(second.__enter__).result()
+            assert other.submit(torch.get_num_threads).result() == 1
+            other.submit(second.__exit__, None, None, None).result()
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(usual)
+
+
 class Blas:
     def __init__(self, store):
         self.store = store

@@ -131,7 +131,7 @@ class Snippets:
         program, values = self._program(block, "custom_density"), self._typed(y)
 
         def compiled() -> Array:
-            data = {"n": len(y), "y": values}
+            data = {"n": len(y), "y": list(values)}
             engine = _built(program, data, row_weight=y.shape, eta=etas.T.shape)
             return engine.log_density(np.append(np.ones(len(y)), etas.T))[1]
 

@@ -17,7 +17,7 @@ from gdpar.calibration.study import (
     named_numbers,
     scalars,
 )
-from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparNumericalError
 from gdpar.inference.convergence import MAX_RHAT, MIN_EFMI, efmi
 from gdpar.inference.mixing import mixing
 
@@ -91,7 +91,9 @@ class Trials:
             truth = cells["ground_truth"] = np.array([known[label] for label in self.labels])
             with np.errstate(all="ignore"):
                 cells |= self._judge(truth, *self._sample(simulation, second), third)
-        except Exception as error:  # whatever fails, the table says so and the run goes on
+        except GdparMissingDependencyError:
+            raise
+        except Exception as error:  # whatever else fails, the table says so and the run goes on
             cells["error"] = " ".join(f"{type(error).__name__}: {error}".split())
         shape = len(self.labels)
         columns = (map(kind, np.broadcast_to(cells[name], shape)) for name, kind in COLUMNS.items())
