@@ -214,8 +214,9 @@ def test_each_arm_warns_once_of_a_range_and_points_at_the_caller():
 
 
 @ANY_OVERLAP
+@pytest.mark.filterwarnings("ignore:The Laplace approximation is poor")
 def test_the_outermost_of_nested_groupings_and_every_crossed_one_is_sampled():
     data = study().eval("region = site // 2").eval("day = id % 7")
     for index, sampled in {"region": "region", "day": "site and day"}.items():
-        fits = fit_arms(f"y ~ x + latent(iid({index}))", data, group="site")
+        fits = fit_arms(f"y ~ x + latent(iid({index}))", data, group="site", method="laplace")
         assert connect(*fits).summary(population=True).sampled == sampled
