@@ -108,7 +108,8 @@ def test_a_snapshot_holds_every_parameter_and_survives_its_file(shape, tmp_path)
 
 
 def test_the_sample_of_version_1_still_judges_a_fit():
-    assert compare(snapshot(seed=2), gdpar.load_snapshot(SAMPLE), 4.5).passed
+    rerun = snapshot(seed=2, prior=gdpar.gdpar_prior(shrink="ridge"))
+    assert compare(rerun, gdpar.load_snapshot(SAMPLE), 4.5).passed
 
 
 @pytest.mark.parametrize(
