@@ -133,7 +133,7 @@ class Predictive:
         shape = (outputs, len(self.rows), self.draws)
         remedy = "Ask for a summary, fewer rows or fewer draws."
         limits.check_result_size(outputs * shape[1] * shape[2], "The array of draws", remedy)
-        result = np.empty(shape, dtype)
+        result: Array = np.empty(shape, dtype)
         for stretch, pieces in self.blocks():
             for target, block in zip(result, compute(pieces), strict=True):
                 target[stretch] = block
