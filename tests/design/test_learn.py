@@ -280,7 +280,7 @@ def test_a_stored_design_still_loads():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda header: header.update(format=2),
+        lambda header: header.update(format=99),
         lambda header: header.pop("levels"),
         lambda header: header["spec"]["slots"][0].update(a="~I(__import__('os'))"),
         lambda header: header["terms"][0].update(formula="~I(__import__('os'))"),

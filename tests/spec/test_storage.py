@@ -44,8 +44,12 @@ def test_files_match_r(oracle):
 
 
 def test_verdicts_match_r(oracle):
-    for case in oracle["spec_file_loading"].values():
-        if case["r_result"] == "accepted":
+    for name, case in oracle["spec_file_loading"].items():
+        if name == "minimal":  # R accepts it, but it is also the start of a longer file
+            with pytest.raises(GdparInputError, match=r"cut short.*`W.type: NULL`"):
+                parse_spec(case["text"])
+            assert parse_spec(case["text"] + "W.type: NULL\n").level == 1
+        elif case["r_result"] == "accepted":
             assert parse_spec(case["text"]).level == 1
         else:
             with pytest.raises(GdparInputError):
@@ -62,12 +66,9 @@ def test_a_byte_order_mark_and_crlf_change_nothing(name, tmp_path):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_cut_short_is_refused(name):
     text = spec_text(SAMPLES[name])
-    # In R's format the records from x_vars on are optional, so a cut between them is a valid file.
-    valid = {text.index(key) for key in ("x_vars", "W.type") if "0.1.0" in name}
     for end in range(len(text) - 1):
-        if not valid & {end, end + 1}:
-            with pytest.raises(GdparInputError):
-                parse_spec(text[:end])
+        with pytest.raises(GdparInputError):
+            parse_spec(text[:end])
 
 
 def test_nothing_in_a_file_is_executed(tmp_path):

@@ -55,7 +55,6 @@ def test_variables():
         ("~ 2 * x", r"inside I\(\)"),
         ("~ x > 0", r"inside I\(\)"),
         ("~ x^0.5", r"inside I\(\)"),
-        ("~ I(x - x.mean())", r"mean\(x\)"),
         ("~ I(__import__('os'))", "cannot call"),
         ("~ np.load(x)", "cannot call"),
         ("~ I(lambda x: x)", "not expected"),

@@ -1,12 +1,36 @@
 """Functions that turn one covariate into several columns, with R's values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gdpar import limits
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.spec.bspline import b_splines, clamped, linear_beyond
+
+MAX_DEGREE = 25
+
+
+def contrasts(kind: str, levels: Sequence[str]) -> dict[str, Any]:
+    """By each column's name, the level that it indicates or its value at each level."""
+    if kind == "Treatment":
+        return {f"T.{level}": i for i, level in enumerate(levels) if i}
+    from formulaic.transforms import contrasts as codings
+
+    if kind == "Poly":
+        remedy = "Use poly() of a numeric score."
+        limits.check_limit(len(levels) - 1, MAX_DEGREE, "A Poly contrast", "degrees", remedy)
+    schemes = {
+        "Sum": (codings.SumContrasts, "S."),
+        "Helmert": (codings.HelmertContrasts, "H."),
+        "Diff": (codings.DiffContrasts, "D."),
+        "Poly": (codings.PolyContrasts, ""),
+    }
+    scheme, mark = schemes[kind]
+    matrix = scheme().get_coding_matrix(list(levels))
+    return {f"{mark}{name}": values.to_numpy() for name, values in matrix.items()}
 
 
 def learn_polynomial(x: Array, degree: int) -> dict[str, list[float]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdpar.arrays import Array
 from gdpar.design import groups, storage
-from gdpar.design.columns import Layout, Levels
+from gdpar.design.columns import Layout, Levels, redundant_columns
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.intake import as_table, available, refuse_gaps
 from gdpar.design.labels import Labels, recode
@@ -27,7 +27,8 @@ from gdpar.spec.tree import Node
 if TYPE_CHECKING:
     from gdpar.latent.nodes import Nodes
 
-FORMAT = 1
+# Format 2 can remember more: Boolean factors, redundant columns and the columns' precision.
+FORMAT = 2
 _REMEDY = "Correct or remove those rows of the new data."
 
 
@@ -102,6 +103,13 @@ class Design:
         nodes = [*predictors(self.spec), *filter(None, [self._group])]
         nodes += covariates(self.group_covariates.formula) if self.group_covariates else []
         return tuple(names_in(nodes, self.data.columns))
+
+    @property
+    def redundant(self) -> tuple[str, ...]:
+        """The interaction columns left out because cells of their factors are empty."""
+        every = [*(terms for slot in self.slots for terms in slot.parts()), self.group_covariates]
+        found = (redundant_columns(terms.formula, self.memory) for terms in filter(None, every))
+        return tuple(dict.fromkeys(name for names in found for name in names))
 
     def rows(
         self, newdata: Any, *, outcome: bool = False, weights: Any = None, trials: Any = None
@@ -233,8 +241,8 @@ class Design:
     def from_state(cls, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Design":
         """The inverse of :meth:`to_state`. Formulas are checked again, and nothing is relearned."""
         try:
-            if header["format"] != FORMAT:
-                raise ValueError(f"it has format {header['format']!r}, and only {FORMAT} is known")
+            if header["format"] not in range(1, FORMAT + 1):
+                raise ValueError(f"it has format {header['format']!r}, and the latest is {FORMAT}")
             return cls._restore(header, arrays)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise GdparInputError(

@@ -1,17 +1,20 @@
 """The values of formula expressions. Whatever depends on the training rows is remembered."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from gdpar import checks, limits
 from gdpar.arrays import Array
-from gdpar.design import bases
+from gdpar.design import bases, cuts
 from gdpar.design.intake import Column, Sample
 from gdpar.design.labels import (
     Labels,
     check_not_misread,
+    check_not_rounded,
     check_spelling,
     numbers_as_labels,
     parse_levels,
@@ -19,11 +22,12 @@ from gdpar.design.labels import (
     rows_phrase,
 )
 from gdpar.errors import GdparInputError
-from gdpar.spec.terms import CONSTANTS, ELEMENTWISE, SUMMARIES, bind
-from gdpar.spec.tree import Node, refuse
+from gdpar.spec.terms import CONSTANTS, ELEMENTWISE, LISTS, SUMMARIES, bind, is_range
+from gdpar.spec.tree import Node, literal, refuse
 from gdpar.text import listing
 
-_MAX_DEGREE = 25
+_PRECISION = "(bytes of each float column)"  # a key of the memory that no expression has
+_MISPLACED_LIST = "a list belongs only after %in%, or in an option such as knots= or levels=."
 _ARITHMETIC: dict[str, np.ufunc] = {
     "+": np.add,
     "-": np.subtract,
@@ -75,6 +79,8 @@ class Evaluator:
         self.warned: set[str] = set()  # what these rows have been warned of
         self._values: dict[str, Column] = {}
         self._basis_columns = 0
+        if self.learning:
+            self.memory[_PRECISION] = {n: b for n in sample.columns if (b := self._bytes(n)) < 8}
 
     def gaps(self, expressions: Iterable[Node]) -> dict[str, Array]:
         """Evaluate ``expressions``; for each that is not finite everywhere, a mask of the rows."""
@@ -102,7 +108,26 @@ class Evaluator:
         return self._as_number(self.value(node), node)
 
     def labels(self, node: Node) -> Labels:
-        return self._as_labels(self.value(node), node)
+        value = self.value(node)
+        if self.learning and node.kind == "column" and not isinstance(value, Labels):
+            check_not_rounded(node.label, value)
+        return self._as_labels(value, node)
+
+    def _bytes(self, name: str) -> int:
+        dtype = getattr(self.sample.columns.get(name), "dtype", None)
+        return dtype.itemsize if dtype is not None and dtype.kind == "f" else 8
+
+    def _comparable(self, nodes: Iterable[Node], *sides: Array) -> list[Array]:
+        """``sides`` in the precision of the columns that they come from, as NumPy compares.
+
+        A float32 column holds 0.3 as 0.30000001, which is not above the 0.3 of a formula.
+        """
+        trained = self.memory.get(_PRECISION)
+        names = [name for node in nodes for name in node.columns() if name not in CONSTANTS]
+        if trained is None or not names:
+            return list(sides)
+        size = max(min(trained.get(name, 8), self._bytes(name)) for name in names)
+        return [side.astype(f"f{size}", copy=False) for side in sides]
 
     def _as_labels(self, value: Column, node: Node) -> Labels:
         if isinstance(value, Labels):
@@ -144,6 +169,8 @@ class Evaluator:
             return _ordered(x) == 0 if node.value == "!" else -x if node.value == "-" else x
         if node.kind == "call":
             return self._call(node)
+        if is_range(node):
+            refuse(node.text, _MISPLACED_LIST)
         result = self.value(node.args[0])
         for operator, right in zip(node.value, node.args[1:], strict=True):
             result = self._operate(operator, result, node.args[0], right)
@@ -161,17 +188,48 @@ class Evaluator:
             return _LOGIC[operator](first.codes, second.codes_in(first.levels))
         x, y = self._as_number(left, source), self.number(right)
         if operator in _LOGIC:
-            return _LOGIC[operator](_ordered(x), _ordered(y))
+            return _LOGIC[operator](*self._comparable((source, right), _ordered(x), _ordered(y)))
         return _ARITHMETIC[operator](x, y)
 
     def items(self, node: Node) -> tuple[Node, ...]:
-        """The members of ``c(...)``, none of which may vary from row to row."""
-        items = node.args if (node.kind, node.value) == ("call", "c") else (node,)
+        """The members of a list, none of which may vary from row to row."""
+        items = self._members(node)
         for item in items:
             value = self.value(item)
             if np.ndim(value.codes if isinstance(value, Labels) else value):
                 refuse(item.text, "a fixed value is needed here, not a column.")
         return items
+
+    def _members(self, node: Node) -> tuple[Node, ...]:
+        call = node.value if node.kind == "call" else None
+        if call == "c" or node.kind == "bracket":
+            return tuple(item for part in node.args for item in self._members(part))
+        if call == "quantile":
+            return tuple(map(literal, self._quantiles(node).tolist()))
+        if call in LISTS or is_range(node):
+            given = bind(node) if call else dict(zip(("from", "to"), node.args, strict=True))
+            numbers = {name: self._option(value, 0) for name, value in given.items()}
+            return tuple(map(literal, cuts.sequence(node.text, call or "seq", numbers)))
+        if node.kind == "chain" and set(node.value) <= _ARITHMETIC.keys():
+            parts = [self._members(part) for part in node.args]
+            if sum(len(part) != 1 for part in parts) == 1:  # as in 0:4 / 4
+                return tuple(
+                    replace(node, args=args, text=f"{node.text}[[{i}]]")
+                    for i, args in enumerate(product(*parts))
+                )
+        return (node,)
+
+    def _quantiles(self, node: Node) -> Array:
+        given = bind(node)
+        x = _finite(self.per_row(given["x"]))
+        probs = self._numbers(given["probs"])
+        return np.array(self.remember(node, lambda: cuts.quantiles(x, probs)))
+
+    def _numbers(self, node: Node) -> Array:
+        return np.array([self.number(item) for item in self.items(node)], dtype=float)
+
+    def _names(self, node: Node) -> list[str]:
+        return [level for item in self.items(node) for level in self.labels(item).used()]
 
     def fixed(self, node: Node | None) -> Array | None:
         if node is None:
@@ -198,17 +256,23 @@ class Evaluator:
 
     def _call(self, node: Node) -> Column:
         name = node.value
-        if name == "c":
-            refuse(node.text, "a list belongs only after %in%, or in knots= or levels=.")
+        if name == "c" or name in LISTS:
+            refuse(node.text, _MISPLACED_LIST)
+        if name == "quantile":
+            if len(found := self._quantiles(node)) != 1:
+                refuse(node.text, _MISPLACED_LIST)
+            return np.asarray(found[0])
         given = bind(node)
         if name == "I":
             return self.value(given["x"])
         if name == "ifelse":
             return self._choose(**given)
         if name in ("C", "factor", "as.factor", "relevel"):
-            return self._factor(node, **given)
+            return self._factor(node, given)
+        if name in ("cut", "qcut"):
+            return self._cut(node, given)
         value = self.value(given["x"])
-        if name == "as.numeric" and isinstance(value, Labels):
+        if name in ("as.numeric", "as.integer") and isinstance(value, Labels):
             numbers = parse_levels(value)[value.codes]
             value = value if np.isnan(numbers).any() else numbers
         x = self._as_number(value, given["x"])
@@ -216,14 +280,21 @@ class Evaluator:
             return self._stateful(node, np.broadcast_to(_finite(x), len(self.index)), given)
         if name in ("pmin", "pmax"):
             return (np.minimum if name == "pmin" else np.maximum)(x, self.number(given["y"]))
+        if name == "clip":
+            ends = {"lower": -np.inf, "upper": np.inf}
+            return np.clip(
+                x, *(self.number(given[k]) if k in given else v for k, v in ends.items())
+            )
         if name == "log":
             return np.log(x) / np.log(self._option(given.get("base"), np.e))
         if name == "round":
             return np.round(
                 x, checks.count("digits", self._option(given.get("digits"), 0), -20, 20)
             )
-        if name == "qlogis":
-            return np.log(x) - np.log1p(-x)
+        if name in ("as.logical", "logical_not"):
+            return (_ordered(x) != 0) == (name == "as.logical")
+        if name == "as.integer":
+            return np.trunc(x)
         return x if name == "as.numeric" else ELEMENTWISE[name](x)
 
     def _choose(self, test: Node, yes: Node, no: Node) -> Column:
@@ -234,28 +305,62 @@ class Evaluator:
         levels = tuple(sorted({*first.levels, *second.levels}))
         return Labels(np.where(chosen, first.codes_in(levels), second.codes_in(levels)), levels)
 
-    def _factor(
-        self, node: Node, x: Node, levels: Node | None = None, ref: Node | None = None
-    ) -> Labels:
-        values = self.labels(x)
+    def _factor(self, node: Node, given: dict[str, Node]) -> Labels:
+        values = self.labels(given["x"])
         order = values.levels
-        if first := levels or ref:
-            named = [level for item in self.items(first) for level in self.labels(item).used()]
-            if ref and self.learning and not (len(named) == 1 and named[0] in values.used()):
+        if "levels" in given:
+            order = tuple(dict.fromkeys(self._names(given["levels"])))
+        factor = Labels(recode(given["x"].label, values, order, self.index), order)
+        if "labels" in given:
+            # Without `levels`, labels go to those of the training rows.
+            known = order if "levels" in given else self.remember(node, lambda: [*factor.used()])
+            factor = self._labelled(
+                recode(given["x"].label, factor, known, self.index), known, node
+            )
+        if "ref" in given:
+            named = self._names(given["ref"])
+            if self.learning and not (len(named) == 1 and named[0] in factor.used()):
                 refuse(node.text, f"ref must be one of {listing(order, len(order), 30)}.")
-            order = tuple(dict.fromkeys([*named, *order] if ref else named))
-        return Labels(recode(x.label, values, order, self.index), order)
+            order = tuple(dict.fromkeys([*named, *order]))
+            factor = Labels(factor.codes_in(order), order)
+        return factor
+
+    def _labelled(self, codes: Array, levels: Sequence[str], call: Node) -> Labels:
+        """A factor with the call's ``labels``, if it has any. Levels with one label are merged."""
+        given = bind(call)
+        names = self._names(given["labels"]) if "labels" in given else levels
+        if len(names) != len(levels):
+            refuse(call.text, f"give one label for each of {listing(levels, len(levels), 30)}.")
+        merged = tuple(dict.fromkeys(names))
+        return Labels(Labels(codes, tuple(names)).codes_in(merged), merged)
+
+    def _cut(self, node: Node, given: dict[str, Node]) -> Labels:
+        x = _finite(self.per_row(given["x"]))
+        equal_counts = node.value == "qcut"
+        asked = self._numbers(given["q" if equal_counts else "breaks"])
+        if equal_counts or len(asked) == 1:
+            breaks = np.array(
+                self.remember(node, lambda: cuts.learn_breaks(x, asked, equal_counts))
+            )
+        else:
+            breaks = np.sort(asked)
+        right = bool(self._option(given.get("right"), True))
+        closed = bool(self._option(given.get("include.lowest"), equal_counts))
+        levels = cuts.interval_names(node.text, breaks, right, closed)
+        codes = cuts.interval_codes(*self._comparable([given["x"]], x, breaks), right, closed)
+        return self._labelled(_defined(codes, codes < 0), levels, node)
 
     def _stateful(self, node: Node, x: Array, given: dict[str, Node]) -> Array:
         name = node.value
         if name in SUMMARIES:
-            summary = (lambda x: _sd(x - x.mean())) if name == "sd" else getattr(np, name)
-            return np.asarray(self.remember(node, lambda: float(summary(x))))
+            return np.asarray(self.remember(node, lambda: self._summary(name, x, given)))
         if name in ("center", "scale"):
             centre, spread = self.remember(node, lambda: self._learn_scale(name, x, given))
             return (x - centre) / spread
         default = 1 if name == "poly" else 3
-        degree = checks.count("degree", self._option(given.get("degree"), default), 1, _MAX_DEGREE)
+        degree = checks.count(
+            "degree", self._option(given.get("degree"), default), 1, bases.MAX_DEGREE
+        )
         if name == "poly":
             self._reserve(node, degree)
             if self._option(given.get("raw"), False):
@@ -267,6 +372,15 @@ class Evaluator:
         knots = self.remember(node, lambda: self._learn_knots(x, least, given))
         self._reserve(node, len(knots) - 2 + least)
         return bases.b_spline(x, knots, degree) if name == "bs" else bases.natural_spline(x, knots)
+
+    def _summary(self, name: str, x: Array, given: dict[str, Node]) -> float:
+        if name not in ("sd", "var"):
+            return float(getattr(np, name)(x))
+        return self._sd(x - x.mean(), given) ** (2 if name == "var" else 1)
+
+    def _sd(self, deviations: Array, given: dict[str, Node]) -> float:
+        freedom = len(deviations) - self._option(given.get("ddof"), 1)
+        return float(np.sqrt(deviations @ deviations / max(freedom, 1)))
 
     def _reserve(self, node: Node, columns: int) -> None:
         self._basis_columns += columns
@@ -282,7 +396,7 @@ class Evaluator:
             return self._option(node, on)
 
         centre = setting("center", float(x.mean()), 0.0)
-        spread = 1.0 if name == "center" else setting("scale", _sd(x - centre), 1.0)
+        spread = 1.0 if name == "center" else setting("scale", self._sd(x - centre, given), 1.0)
         if spread == 0 or x.min() == x.max():
             raise GdparInputError("a constant cannot be scaled. Remove the term.")
         return [centre, spread]
@@ -293,7 +407,3 @@ class Evaluator:
         df = checks.count("df", self._option(given.get("df"), least), least, limits.DESIGN_COLUMNS)
         knots, ends = self.fixed(given.get("knots")), self.fixed(given.get("Boundary.knots"))
         return bases.learn_knots(x, df - least, knots, ends)
-
-
-def _sd(deviations: Array) -> float:
-    return float(np.sqrt(deviations @ deviations / max(len(deviations) - 1, 1)))

@@ -27,6 +27,7 @@ from gdpar.errors import (
 )
 from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
+from gdpar.text import listing
 
 TOL = 1e-8
 # An eigenvalue this small beside the largest cannot be told from zero.
@@ -228,6 +229,8 @@ class Check:
             unseen = self.groups < 2 and max(sizes, default=0) > 1
             return "The coefficients are identified." + shape * unseen
         remedy = "Remove one term of each set."
+        if any("[False]" in text for text in failed):
+            remedy += " x:flag has a slope for each level; for True alone write I(x * flag)."
         if any(terms.curves for slot in self.slots for terms in slot.parts()):
             remedy += " A smooth already holds its straight line and its `by`."
         if self.groups > 1 and any(slot.b or slot.x for slot in self.spec.slots):
@@ -266,6 +269,12 @@ def check_design(
     ``skip`` leaves out the Gram test, but not the test for covariates that only describe groups.
     """
     rigor, groups = checks.choice("rigor", rigor, RIGORS), len(design.group_levels)
+    if names := design.redundant:
+        message = (
+            f"Some combinations of levels have no rows, so these columns are redundant and were "
+            f"dropped: {listing(names, len(names), 20)}. `fit.design.redundant` lists them all."
+        )
+        warn(GdparInformationWarning(message, columns=names))
     # Without groups θ·b is what is fitted, so an anchor of 0 does not hide b.
     trial = [float(anchor or groups < 2) for anchor in anchors]
     check = Check(design.spec, design.slots, rows, groups, trial, TOL, rigor)

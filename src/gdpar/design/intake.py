@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,9 +38,12 @@ def as_table(data: Any, name: str = "data") -> pd.DataFrame:
     try:
         if isinstance(data, Mapping):
             one_row = all(map(pd.api.types.is_scalar, data.values()))
-            columns = {key: list(v) if getattr(v, "ndim", 1) == 2 else v for key, v in data.items()}
+            columns = {key: _as_column(values) for key, values in data.items()}
             data = pd.DataFrame(columns, index=[0] if one_row else None)
-        elif records or (isinstance(data, np.ndarray) and data.dtype.names):
+        elif records:
+            keys = dict.fromkeys(key for row in data for key in row)
+            data = pd.DataFrame({key: _as_column([row.get(key) for row in data]) for key in keys})
+        elif isinstance(data, np.ndarray) and data.dtype.names:
             data = pd.DataFrame(data)
     except (TypeError, ValueError) as error:
         raise GdparInputError(
@@ -52,12 +56,23 @@ def as_table(data: Any, name: str = "data") -> pd.DataFrame:
     return data
 
 
+def _as_column(values: Any) -> Any:
+    """One cell for each row. Left to pandas, integers beside a None would be rounded to floats."""
+    if isinstance(values, list | tuple) and infer_dtype(values, skipna=True) == "integer":
+        return np.array(values, dtype=object) if pd.isna(list(values)).any() else values
+    return list(values) if getattr(values, "ndim", 1) == 2 else values
+
+
 def _from_polars(series: Any) -> Any:
     """Polars' own ``to_pandas`` needs pyarrow."""
     kind = type(series.dtype).__name__
     if kind in ("Enum", "Categorical"):
         order = series.dtype.categories.to_list() if kind == "Enum" else None
         return pd.Categorical(series.to_list(), categories=order)
+    if kind in ("Int128", "UInt128"):
+        return np.array(series.to_list(), dtype=object)
+    if series.dtype.is_integer() and series.null_count():  # `to_numpy` would round them to floats
+        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     return series.to_numpy()
 
 
@@ -101,7 +116,7 @@ def _read_column(name: str, series: pd.Series) -> tuple[Column, Array]:
     """A private copy of the values, and which of them are missing, blank or infinite."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        values = series.to_numpy(np.float32 if dtype == np.float16 else dtype, copy=True)
+        values = series.to_numpy(copy=True)
         return values, ~np.isfinite(values)
     if isinstance(dtype, pd.CategoricalDtype):
         return _labels(series.array.codes, list(map(label, dtype.categories)), "declared")
@@ -110,7 +125,13 @@ def _read_column(name: str, series: pd.Series) -> tuple[Column, Array]:
         kind = infer_dtype(series.dropna())
     if kind in _NUMBER_TYPES:
         gaps = series.isna().to_numpy()
-        values = np.zeros(len(series), _NUMBER_TYPES[kind])
+        if kind == "decimal" and all(_is_identifier(cell) for cell in series[~gaps]):
+            kind = "integer"
+        # A nullable column keeps its own precision and sign.
+        own = getattr(dtype, "numpy_dtype", None)
+        values = np.zeros(
+            len(series), own if own in (np.float32, np.uint64) else _NUMBER_TYPES[kind]
+        )
         try:
             values[~gaps] = series[~gaps].to_numpy(values.dtype)
             return values, gaps | ~np.isfinite(values)
@@ -128,6 +149,11 @@ def _read_column(name: str, series: pd.Series) -> tuple[Column, Array]:
     is_text = infer_dtype(distinct) == "string"
     spellings = np.asarray(distinct).tolist() if is_text else list(map(label, distinct))
     return _labels(codes, spellings, "date" if kind in _DATE_TYPES else "text")
+
+
+def _is_identifier(cell: Decimal) -> bool:
+    """A whole number that 64 bits hold, as databases give their keys."""
+    return cell.is_finite() and abs(cell) < 2**63 and cell == int(cell)
 
 
 def _labels(codes: Array, spellings: list[str], origin: Any) -> tuple[Labels, Array]:

@@ -28,7 +28,7 @@ from gdpar.design.scaling import Scaling, Terms, learn_terms
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.spec.model import ModelSpec
-from gdpar.spec.terms import names_in, parse_expression
+from gdpar.spec.terms import check_nothing_idle, names_in, parse_expression
 from gdpar.spec.tree import Node
 from gdpar.text import listing
 
@@ -139,6 +139,7 @@ def _group_terms(formula: Any, grouping: Node | None) -> list[Node]:
         checks.reject("group_covariates", formula, 'a one-sided formula such as "~ z"')
     if grouping is None:
         raise GdparInputError('`group_covariates` needs groups, as in group="~ site".')
+    check_nothing_idle(formula)
     return covariates(formula)
 
 
@@ -246,10 +247,9 @@ def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | No
 def _check_not_constant(terms: Terms, matrix: Array) -> None:
     suspects = np.flatnonzero(matrix[0] == 0)
     if constant := [terms.names[j] for j in suspects if not matrix[:, j].any()]:
-        hint = " If no row has that combination of levels, merge levels." * (":" in constant[0])
         raise GdparInputError(
             f"{listing(constant, len(constant))} is constant over the {len(matrix):,} rows, so its "
-            f"effect cannot be told from theta_ref. Remove it from the model.{hint}",
+            f"effect cannot be told from theta_ref. Remove it from the model.",
             column=constant[0],
         )
 
@@ -301,6 +301,7 @@ def _learn_groups(
     names = names_in(nodes, evaluator.sample.columns)
     heads, order = groups.one_row_each(evaluator, names, codes, group.label)
     heads.gaps(nodes)
+    Layout(formula, levels, evaluator)  # learns the coding, which `heads` only applies
     layout = Layout(formula, levels, heads)
     scaling: Scaling = "whiten" if autoscale else "sd"
     terms, values = learn_terms(formula, *layout.build(), layout.blocks(), scaling, None)

@@ -106,5 +106,9 @@ def pack_table(table: pd.DataFrame, arrays: dict[str, Array]) -> dict[str, Any]:
 
 
 def unpack_table(header: dict[str, Any], arrays: Any) -> pd.DataFrame:
-    columns = {name: unpack(values, arrays).array for name, values in header["columns"]}
+    columns = {
+        # An index cannot hold float16.
+        name: arrays[own["array"]] if own["kind"] == "array" else unpack(own, arrays).array
+        for name, own in header["columns"]
+    }
     return pd.DataFrame(columns, index=unpack_index(header["index"], arrays))

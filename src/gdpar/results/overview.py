@@ -17,6 +17,7 @@ from gdpar.results.tables import NotedFrame
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
 from gdpar.spec.terms import names_in
+from gdpar.text import listing
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit
@@ -116,6 +117,7 @@ def _fields(fit: Fit) -> dict[str, Any]:
         "anchor": any(slot.x for slot in modelled) and fit.anchor,
         "n": f"{len(fit.problem.rows):,}",
         "dropped": len(design.dropped) > 0 and f"{len(design.dropped):,} incomplete rows",
+        "redundant": listing(design.redundant, len(design.redundant)) or False,
         "weights": design.arguments["weights"] or False,
         "groups": bool(design.group_levels)
         and f"{len(design.group_levels):,} ({design.group_name})",

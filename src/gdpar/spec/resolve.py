@@ -38,6 +38,7 @@ class _Columns:
         if element and element[1] in self.names and 1 <= int(element[2]) <= self.width(element[1]):
             return element[1]
         hint = checks.suggestion(name, list(map(str, self.names)))
+        hint = {"T": " For truth, write TRUE.", "F": " For falsity, write FALSE."}.get(name, hint)
         hint = hint or f" Its columns are {listing(self.names, len(self.names), 10)}."
         raise GdparInputError(f"`data` has no column {name!r}.{hint}", column=name)
 

@@ -48,7 +48,7 @@ def _strings(key: str, text: str) -> list[Any]:
         checks.reject(key, text, 'a list in double quotes, such as c("x1", "x2")')
 
 
-# In the order of writing. A required record comes last, so that a file cut short is noticed.
+# In the order of writing, which is R's.
 _READERS: dict[str, Callable[[str, str], Any]] = {
     "p": lambda key, text: checks.count(key, _number(key, text), high=MAX_COORDINATES),
     "a": one_sided,
@@ -136,6 +136,12 @@ def parse_spec(text: str) -> AmmSpec:
     version, records = _version(lines), _records(lines)
     if (p := records.get("p")) is None:
         raise GdparInputError("The record `p` is missing.")
+    # R would read these as a model without W. But every writer goes on to `W.type`.
+    if list(records) in (["p", "a", "b"], ["p", "a", "b", "x_vars"]):
+        raise GdparInputError(
+            "It ends before the record `W.type`, so it may be cut short. If it is whole, add the "
+            "line `W.type: NULL`."
+        )
     dims = [{name: f"dims.{k + 1}.{name}" for name in "ab"} for k in range(p) if p > 1]
     required = ["a", "b", *(key for keys in dims for key in keys.values())]
     required += ["x_vars", "W.type"] * (version == VERSION)

@@ -8,40 +8,60 @@ from typing import NoReturn
 import numpy as np
 
 from gdpar import checks, limits
+from gdpar.spec.spellings import CONTRASTS
 from gdpar.spec.tree import Node, read, refuse
 
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 ELEMENTWISE = {
     **{
         name: getattr(np, name)
         for name in (
-            *("abs", "sqrt", "exp", "expm1", "log2", "log10", "log1p", "sign", "floor", "square"),
-            *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh"),
+            *("abs", "sqrt", "cbrt", "square", "reciprocal", "sign", "floor", "trunc"),
+            *("exp", "exp2", "expm1", "log2", "log10", "log1p"),
+            *_TRIGONOMETRIC,
+            *(f"arc{name}" for name in _TRIGONOMETRIC),
         )
     },
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "asinh": np.arcsinh,
     "ceiling": np.ceil,
+    "qlogis": lambda x: np.log(x) - np.log1p(-x),
+    "plogis": lambda x: np.exp(-np.logaddexp(0, -x)),
 }
-CONSTANTS = {"pi": np.pi, "np.pi": np.pi}
-SUMMARIES = ("mean", "median", "sd", "min", "max")
+CONSTANTS = {
+    **dict.fromkeys(("pi", "np.pi", "math.pi"), np.pi),
+    **dict.fromkeys(("np.e", "math.e"), np.e),
+    **dict.fromkeys(("Inf", "np.inf", "math.inf"), np.inf),
+}
+SUMMARIES = ("mean", "median", "sd", "var", "min", "max", "sum", "quantile")
+# Functions that give a list of fixed values.
+LISTS = {
+    "seq": "from# to# by#? length.out#?",
+    **dict.fromkeys(("range", "arange"), "start# stop#? step#?"),
+    "linspace": "start# stop# num#",
+}
 
 # Each function's parameters in order. A "?" marks an optional one; a "#" one that must not vary
 # from row to row.
 SIGNATURES = {
-    **dict.fromkeys((*ELEMENTWISE, *SUMMARIES, "I", "as.numeric", "center", "qlogis"), "x"),
-    **dict.fromkeys(("C", "factor", "as.factor"), "x levels#?"),
+    **dict.fromkeys((*ELEMENTWISE, *SUMMARIES, "I", "as.numeric", "center"), "x"),
+    **dict.fromkeys(("as.integer", "as.logical", "logical_not"), "x"),
+    **dict.fromkeys(("sd", "var"), "x ddof#?"),
+    "quantile": "x probs#",
+    "C": "x levels#? contr#? ref#?",
+    **dict.fromkeys(("factor", "as.factor"), "x levels#? labels#?"),
     "relevel": "x ref#",
+    "cut": "x breaks# labels#? include.lowest#? right#?",
+    "qcut": "x q# labels#?",
     "log": "x base#?",
     "round": "x digits#?",
     "pmin": "x y",
     "pmax": "x y",
+    "clip": "x lower? upper?",
     "ifelse": "test yes no",
-    "scale": "x center#? scale#?",
+    "scale": "x center#? scale#? ddof#?",
     "poly": "x degree#? raw#?",
     "bs": "x df#? knots#? degree#? Boundary.knots#?",
     "ns": "x df#? knots#? Boundary.knots#?",
+    **LISTS,
 }
 SMOOTHS = {
     "s": "z by? k#? bs#? degree#? order#? range#? knots#? lam#?",
@@ -50,7 +70,8 @@ SMOOTHS = {
 
 _SPELLED_OTHERWISE = {
     "Q": "the column's name between backticks, as in `my column`",
-    "Treatment": 'relevel(f, "level") to choose the reference level',
+    "Treatment": 'C(f, Treatment("level")) to choose the reference level',
+    "cr": "ns(x, df) for a natural cubic spline",
     "interaction": "f:g, or combine the columns in the data",
 }
 
@@ -81,12 +102,14 @@ class Smooth:
 class Formula:
     """Products of expressions, main effects first, the arguments of any ``offset()``, and smooths.
 
-    A smooth leaves out its constant, so its ``by`` is among the terms.
+    A smooth leaves out its constant, so its ``by`` is among the terms. ``idle`` has the operations
+    that change no term, such as ``(x - mean(x))^2``.
     """
 
     terms: tuple[Term, ...]
     offsets: tuple[Node, ...]
     smooths: tuple[Smooth, ...] = ()
+    idle: tuple[Node, ...] = ()
 
     def expressions(self) -> list[Node]:
         terms = (*self.terms, *(smooth.inputs for smooth in self.smooths))
@@ -103,17 +126,24 @@ def bind(call: Node) -> dict[str, Node]:
     bound.update(zip(free, (node for key, node in pairs if not key), strict=False))
     required = {name for name, mark in zip(names, marked, strict=True) if "?" not in mark}
     if len(bound) < len(pairs) or not required <= bound.keys():
-        refuse(call.text, f"the arguments are {call.value}({', '.join(names)}).")
+        hint = f" Row by row, use p{call.value}(x, y)." * (call.value in ("min", "max"))
+        refuse(call.text, f"the arguments are {call.value}({', '.join(names)}).{hint}")
     return bound
+
+
+def contrasts_of(factor: Node) -> str:
+    """The name of the contrasts that code a factor."""
+    named = bind(factor).get("contr") if (factor.kind, factor.value) == ("call", "C") else None
+    if named and named.value not in CONTRASTS.values():
+        refuse(factor.text, f"the contrasts are {', '.join(dict.fromkeys(CONTRASTS.values()))}.")
+    return named.value if named else "Treatment"
 
 
 def _check_function(call: Node) -> None:
     if call.value in SIGNATURES:
         bind(call)
+        contrasts_of(call)
         return
-    owner, _, method = call.value.rpartition(".")
-    if owner and method in SUMMARIES:
-        refuse(call.text, f"write {method}({owner}), which keeps its training value for new data.")
     if call.value in SMOOTHS:
         refuse(call.text, "a smooth is a term of its own, added to the others with +.")
     if call.value == "offset":
@@ -128,11 +158,17 @@ def _check_function(call: Node) -> None:
     )
 
 
+def is_range(node: Node) -> bool:
+    """Whether it is a run of numbers such as ``0:3``, and no interaction."""
+    return (node.kind, node.value) == ("chain", (":",)) and not node.columns()
+
+
 def _checked(expression: Node) -> Node:
     for node in expression.walk():
         if node.kind == "call" and (node.value != "c" or any(node.keywords)):
             _check_function(node)
-        if node.kind == "chain" and {":", "||"} & set(node.value):
+        is_product = node.kind == "chain" and ":" in node.value and not is_range(node)
+        if is_product or (node.kind == "chain" and "||" in node.value):
             refuse(node.text, "inside a function, multiply with * and write 'or' as |.")
     if not expression.columns():
         refuse(expression.text, "it names no column. Write column names without quotation marks.")
@@ -175,6 +211,8 @@ class _Expansion:
         self.expressions: dict[str, Node] = {}
         self.smooths: dict[str, Smooth] = {}
         self.products = 0
+        self.idle: list[Node] = []
+        self.powers: list[Node] = []  # those being expanded, the outermost first
 
     def expand(self, node: Node) -> _Terms:
         if node.kind == "bracket" or (node.kind, node.value) == ("prefix", "+"):
@@ -183,7 +221,7 @@ class _Expansion:
             return {_INTERCEPT: None}
         if node.text in ("0", "-1"):
             self.refuse_intercept()
-        if node.kind == "prefix":
+        if node.kind == "prefix" or (self.powers and node.kind == "literal"):
             self.refuse_arithmetic(node)
         if node.kind == "call" and node.value in SMOOTHS:
             self.smooths[node.text] = smooth = _smooth(node)
@@ -195,10 +233,15 @@ class _Expansion:
             return {frozenset([node.text]): None}
         if set(node.value) - {"+", "-", "|", "||"} and node.args[0].kind == "literal":
             self.refuse_arithmetic(node)
+        outer = self.powers
+        self.powers = [*outer, node] if "^" in node.value else outer
+        if set(node.value) <= {"*", ":"} and _repeats(node):
+            self.idle.append(node)
         terms = self.expand(node.args[0])
         for operator, right in zip(node.value, node.args[1:], strict=True):
             terms = self.combine(terms, operator, right, node)
             self.check_size(len(terms) - (_INTERCEPT in terms))
+        self.powers = outer
         return terms
 
     def combine(self, left: _Terms, operator: str, node: Node, chain: Node) -> _Terms:
@@ -222,6 +265,9 @@ class _Expansion:
         if operator == "-":
             if _INTERCEPT in right:
                 self.refuse_intercept()
+            # A dot stands for columns that are not known yet.
+            if left.keys().isdisjoint(right) and "." not in chain.columns():
+                self.idle.append([*self.powers, chain][0])
             return {term: None for term in left if term not in right}
         if operator == "/":
             return left | self.cross({_INTERCEPT.union(*left): None}, right)
@@ -237,6 +283,8 @@ class _Expansion:
         terms = base
         for _ in range(min(int(order.value), len(base)) - 1):
             terms = terms | self.cross(terms, base)
+        if order.value > 1 and len(terms) == len(base) and "." not in chain.columns():
+            self.idle.append(self.powers[0])
         return terms
 
     def cross(self, left: _Terms, right: _Terms) -> _Terms:
@@ -268,10 +316,29 @@ class _Expansion:
         limits.check_limit(terms, limits.DESIGN_COLUMNS, "The formula", "terms or more", remedy)
 
     def refuse_arithmetic(self, node: Node) -> NoReturn:
-        refuse(node.text, f"write arithmetic inside I(), as in I({node.text[:120]}).")
+        _refuse_arithmetic([*self.powers, node][0])
 
     def refuse_intercept(self) -> NoReturn:
+        if self.powers:
+            _refuse_arithmetic(self.powers[0])
         refuse(self.text, "the intercept is theta_ref and cannot be removed. Drop the -1 or 0.")
+
+
+def _repeats(product: Node) -> bool:
+    """Whether an expression is crossed with itself, as in ``x * x``."""
+    texts = [node.text for node in product.args if node.kind in ("column", "call")]
+    return len(set(texts)) < len(texts)
+
+
+def _refuse_arithmetic(node: Node, more: str = "") -> NoReturn:
+    arithmetic = node.text.replace(":", " * ")[:120]
+    refuse(node.text, f"write arithmetic inside I(), as in I({arithmetic}).{more}")
+
+
+def check_nothing_idle(formula_text: str) -> None:
+    """Refuse to fit arithmetic that the operators of a formula would silently leave out."""
+    for node in parse_terms(formula_text).idle:
+        _refuse_arithmetic(node, " Outside it, that operation neither adds nor removes a term.")
 
 
 def _split_offsets(tree: Node) -> tuple[Node, tuple[Node, ...]]:
@@ -294,9 +361,8 @@ def _parse(text: str) -> Formula:
     smooths = expansion.take_smooths(terms)
     order = {key: i for i, key in enumerate(expansion.expressions)}
     products = (sorted(term, key=order.__getitem__) for term in terms)
-    return Formula(
-        tuple(tuple(map(expansion.expressions.__getitem__, p)) for p in products), offsets, smooths
-    )
+    found = tuple(tuple(map(expansion.expressions.__getitem__, p)) for p in products)
+    return Formula(found, offsets, smooths, tuple(expansion.idle))
 
 
 def parse_terms(formula_text: str) -> Formula:

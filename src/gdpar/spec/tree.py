@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 
 from gdpar import limits
 from gdpar.errors import GdparInputError
+from gdpar.spec import spellings
 
 _LETTER = r"(?:[A-Za-z_.]|[^\x00-\x7f\s])"
 _NAME = rf"{_LETTER}(?:{_LETTER}|[0-9])*"
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)"
-    rf"|(?P<name>(?:(?:base|stats|splines)::)?{_NAME})"
+    rf"|(?P<name>(?:(?:base|stats|splines|dplyr|MASS)::)?{_NAME})"
     r"|(?P<quoted>`[^`]+`)"
     r"""|(?P<string>"[^"]*"|'[^']*')"""
     r"|(?P<symbol>%in%|%/%|%%|\*\*|\|\||[<>=!]=|\S)"
@@ -64,6 +65,10 @@ def column(name: str) -> Node:
     """The expression that stands for the column ``name``, whatever characters it holds."""
     plain = re.fullmatch(_NAME, name) and name not in _TRUTH and not re.match(r"\.[0-9]|\.$", name)
     return Node("column", name, name if plain else f"`{name}`")
+
+
+def literal(value: float | str) -> Node:
+    return Node("literal", value, repr(value))
 
 
 def refuse(text: str, problem: str) -> NoReturn:
@@ -135,6 +140,11 @@ class _Reader:
             if not self.skip(")"):
                 self.unexpected()
             return self.branch("bracket", None, f"({inner.text})", [inner])
+        if self.skip("{"):  # formulaic's I()
+            inner = self.expression(0, depth + 1)
+            if not self.skip("}"):
+                self.unexpected()
+            return self.branch("call", "I", f"I({inner.text})", [inner], ("",))
         if self.skip("["):
             return self.call("c", "]", depth)
         if not self.tokens or self.tokens[-1][0] == "symbol":
@@ -175,8 +185,50 @@ class _Reader:
             arguments.append(self.expression(0, depth + 1))
         pairs = zip(keywords, arguments, strict=True)
         inside = ", ".join(f"{key}={node.text}" if key else node.text for key, node in pairs)
-        name = re.sub(r"^(\w+::|np\.|numpy\.)", "", function)
-        return self.branch("call", name, f"{function}({inside})", arguments, tuple(keywords))
+        return self.respelled(function, f"{function}({inside})", arguments, keywords)
+
+    def respelled(self, function: str, text: str, args: list[Node], keywords: list[str]) -> Node:
+        """A call under its one name and keywords, however ``text`` spells them."""
+        function = re.sub(r"^numpy\.", "np.", function)
+        name = re.sub(r"^(\w+::|np\.|math\.|(scipy\.)?special\.)", "", function)
+        owner, _, method = name.rpartition(".")
+        if owner not in ("", "contr") and method in spellings.METHODS:
+            name, args, keywords = method, [column(owner), *args], ["", *keywords]
+        if name == "Q" and len(args) == 1 and _is_text(args[0]) and "`" not in args[0].value:
+            return column(args[0].value)
+        if name in spellings.OPERATORS and keywords == ["", ""]:
+            operator = spellings.OPERATORS[name]
+            inner = f"({args[0].text}) {operator} ({args[1].text})"
+            name, args, keywords = "I", [self.branch("chain", (operator,), inner, args)], [""]
+        name = spellings.FUNCTIONS.get(name, name)
+        renamed = spellings.KEYWORDS.get(name, {})
+        pairs = [(renamed.get(key, key), node) for key, node in zip(keywords, args, strict=True)]
+        if name in spellings.WITH_FLAGS:
+            # Incomplete rows are refused or dropped first, so na.rm has nothing left to do.
+            pairs[1:] = [(key, _as_flag(node)) for key, node in pairs[1:] if key != "na.rm"]
+        if name == "C":
+            pairs[1:] = [pair for key, node in pairs[1:] for pair in _as_contrasts(key, node)]
+        defaults = spellings.DEFAULTS.get(function, {})
+        pairs += [(key, literal(v)) for key, v in defaults.items() if key not in keywords]
+        return self.branch("call", name, text, [n for _, n in pairs], tuple(k for k, _ in pairs))
+
+
+def _is_text(node: Node) -> bool:
+    return node.kind == "literal" and isinstance(node.value, str) and bool(node.value)
+
+
+def _as_flag(node: Node) -> Node:
+    return literal(node.text == "T") if node.text in ("T", "F") else node
+
+
+def _as_contrasts(key: str, node: Node) -> list[tuple[str, Node]]:
+    """An argument of C() such as ``Sum`` or ``Treatment("b")``, as ``contr`` and ``ref``."""
+    name = spellings.CONTRASTS.get(node.value) if key in ("", "contr") else None
+    if name is None:
+        return [(key, node)]
+    if node.args and (name != "Treatment" or node.keywords not in (("",), ("reference",))):
+        refuse(node.text, 'of the contrasts only Treatment takes an argument: Treatment("level").')
+    return [("contr", literal(name)), *(("ref", level) for level in node.args)]
 
 
 def read(text: str) -> Node:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gdpar import checks, limits
 from gdpar.errors import GdparInputError
-from gdpar.spec.terms import parse_expression, parse_terms
+from gdpar.spec.terms import check_nothing_idle, parse_expression, parse_terms
 from gdpar.spec.tree import Node, column, read, refuse
 
 WRAPPERS = ("a", "b", "W")
@@ -147,6 +147,7 @@ def expand(terms: str | None, rest: Sequence[str]) -> str | None:
     """A one-sided formula with the columns ``rest`` for its dot; None if it has no terms."""
     if terms is None:
         return None
+    check_nothing_idle(_replace_dot(terms, _ANY))
     if dots := sum(bool(match[1]) for match in _DOT.finditer(terms)):
         if not rest:
             raise GdparInputError("A dot stands for the other columns, but `data` has none left.")
