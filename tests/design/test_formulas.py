@@ -200,11 +200,11 @@ def test_refusals(learn, data, term, message):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "Float32", "float64"])
 @pytest.mark.parametrize("test", ["z > 0.3", "z == 0.3", "0.7 <= z", "abs(-z) * 2 != 0.6"])
 def test_comparisons_select_the_rows_that_pandas_does(learn, data, dtype, test):
-    table = data.assign(z=(data.k % 10 / 10).astype(dtype))
+    table = data.assign(z=pd.Series(data.index % 10 / 10).astype(dtype))
     design, rows = learn(table, f"~I({test})")
     assert_allclose(raw(design, rows)[:, 0], eval(test, {"z": table.z}).astype(float), atol=1e-12)
     loaded = Design.from_state(*design.to_state())
-    for new in loaded.data, table.astype({"z": float}), data.assign(z=data.k % 10 / 10):
+    for new in loaded.data, table.astype({"z": float}), data.assign(z=data.index % 10 / 10):
         assert_allclose(loaded.rows(new).slots[0].a, rows.slots[0].a)
 
 
