@@ -1,0 +1,1 @@
+"""Sparse algebra and finite differences, for batches of matrices and points."""

@@ -1,0 +1,214 @@
+"""The first stage of a Cholesky factorisation: a block-diagonal term, for a batch of priors.
+
+Its cells across to the other variables come from the data alone, so the Schur complement is one
+product of a fixed matrix with the inverse blocks.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.linalg.cells import Cells, cell_keys, matrix, pairs
+
+MOST_PAIRS = 30_000_000  # cells of the fixed matrix; beyond that, each prior takes a product
+
+
+class Lead(NamedTuple):
+    """``positions`` (effects, levels) of variables that meet only within a level.
+
+    If ``rotated``, they all meet, but their prior is one weight times a fixed matrix. One rotation
+    then makes both that and the data's curvature diagonal.
+    """
+
+    positions: Array
+    rotated: bool = False
+
+
+def inverse_root(blocks: Array) -> Array:
+    """L⁻¹, for symmetric ``blocks`` (q, q, ...) = LL' of which the lower triangle is read."""
+    if len(blocks) == 1:
+        return 1 / np.sqrt(blocks)
+    lower, inverse = np.empty_like(blocks), np.zeros_like(blocks)
+    for e in range(len(blocks)):
+        for f in range(e + 1):
+            left = blocks[e, f] - sum(lower[e, k] * lower[f, k] for k in range(f))
+            if f < e:
+                lower[e, f] = left * inverse[f, f]
+        inverse[e, e] = 1 / np.sqrt(left)
+        for f in range(e):
+            inverse[e, f] = -inverse[e, e] * sum(lower[e, k] * inverse[k, f] for k in range(f, e))
+    return inverse
+
+
+def _times(lower: Array, right: Array, transposed: bool = False) -> Array:
+    """Triangular blocks (q, q, levels, batch) times vectors (q, levels, batch)."""
+    size = len(lower)
+    if size == 1:
+        return lower[0] * right
+    out = np.empty(np.broadcast_shapes(lower.shape[1:], right.shape))
+    for e in range(size):
+        np.multiply(lower[e, e], right[e], out=out[e])
+        for f in range(e + 1, size) if transposed else range(e):
+            out[e] += (lower[f, e] if transposed else lower[e, f]) * right[f]
+    return out
+
+
+class BlockPattern:
+    """Where the data's and the prior's cells fall, given each other variable's ``place``."""
+
+    def __init__(self, lead: Lead, place: Array, rows: Array, columns: Array, prior: Cells) -> None:
+        self.lead, self.rest = lead, int(place.max(initial=-1)) + 1
+        self.q, self.levels = lead.positions.shape
+        self.at: Any = lead.positions.ravel()
+        own = np.full(len(place), -1)
+        own[self.at] = np.arange(len(self.at))
+        if (np.diff(self.at) == 1).all():
+            self.at = slice(self.at[0], self.at[-1] + 1)
+        inside = np.flatnonzero((own[rows] >= 0) & (own[columns] >= 0))
+        self.inside = inside, own[rows[inside]], own[columns[inside]]
+        mine, other = np.maximum(own[rows], own[columns]), np.maximum(place[rows], place[columns])
+        across = np.flatnonzero((mine >= 0) & (other >= 0))
+        effect, level = np.divmod(mine[across], self.levels)
+        links = level * self.rest + other[across]
+        if lead.rotated:
+            found, link = np.arange(self.levels * self.rest), links
+        else:
+            found, link = np.unique(links, return_inverse=True)
+        self.level, self.other = np.divmod(found, max(self.rest, 1))
+        self.across = across, effect * len(found) + link
+        kept = (own[prior.rows] >= 0) & (own[prior.columns] >= 0)
+        self.prior = Cells(*(part[kept] for part in prior)).moved(own)
+
+    def cross(self, links: Array) -> Any:
+        """The matrix (rest, effects × levels) whose cells are ``links`` (effects, links)."""
+        columns = (self.levels * np.arange(self.q)[:, None] + self.level).ravel()
+        shape = (self.rest, self.q * self.levels)
+        return matrix(np.tile(self.other, self.q), columns, links.ravel(), shape)
+
+    def fill(self) -> Array:
+        """The keys of the cells among the other variables that elimination fills."""
+        touched = self.cross(np.ones((self.q, len(self.level))))
+        rows, columns = (touched @ touched.T).nonzero()
+        return cell_keys(rows.astype(np.intp), columns, self.rest)[rows >= columns]
+
+    def block_cell(self, one: Array, other: Array) -> Array:
+        high, low = np.maximum(one, other), np.minimum(one, other)
+        return high // self.levels * self.q * self.levels + low
+
+    @cached_property
+    def prior_map(self) -> tuple[Array, Any]:
+        """The pieces that the blocks' prior has, and the map from their weights to the blocks."""
+        pieces, piece = np.unique(self.prior.piece, return_inverse=True)
+        if self.lead.rotated:
+            return pieces[:1], np.ones((self.levels, 1))
+        cells = self.block_cell(self.prior.rows, self.prior.columns)
+        shape = (self.q**2 * self.levels, len(pieces))
+        return pieces, matrix(cells, piece, self.prior.values, shape)
+
+
+class BlockData:
+    """The data's cells ``values`` in a `BlockPattern`. ``keys`` are the other variables' cells."""
+
+    def __init__(self, pattern: BlockPattern, values: Array, keys: Array) -> None:
+        self.pattern, self.keys = pattern, keys
+        q, levels = pattern.q, pattern.levels
+        (inside, rows, columns), (across, link) = pattern.inside, pattern.across
+        self.links = np.bincount(link, values[across], q * len(pattern.level)).reshape(q, -1)
+        self.rotation, self.log_det = None, 0.0
+        if pattern.lead.rotated:
+            data = _symmetric(rows, columns, values[inside], levels)
+            root = np.linalg.cholesky(_symmetric(*pattern.prior[:3], levels))
+            inverse = np.linalg.inv(root)
+            self.blocks, axes = np.linalg.eigh(inverse @ data @ inverse.T)
+            self.rotation = inverse.T @ (axes * np.where(axes[0] < 0, -1, 1))
+            self.links = (self.rotation.T @ self.links.reshape(levels, -1)).reshape(1, -1)
+            self.log_det = 2 * float(np.log(root.diagonal()).sum())
+        else:
+            cells = pattern.block_cell(rows, columns)
+            self.blocks = np.bincount(cells, values[inside], q * q * levels)
+        self.cross = pattern.cross(self.links)
+        self.transposed = self.cross.T
+
+    @cached_property
+    def _schur_map(self) -> Any:
+        """From the inverse blocks' lower triangles to the Schur complement; None if too large."""
+        pattern, links = self.pattern, self.links
+        entries = list(combinations_with_replacement(range(pattern.q), 2))
+        if np.square(np.bincount(pattern.level)).sum() * len(entries) > 2 * MOST_PAIRS:
+            return None
+        i, j = pairs(pattern.level)
+        keys = cell_keys(pattern.other[i], pattern.other[j], pattern.rest)
+        rows = np.tile(np.searchsorted(self.keys, keys), len(entries))
+        columns = (pattern.levels * np.arange(len(entries))[:, None] + pattern.level[i]).ravel()
+        values = [
+            links[e, i] * links[f, j] + (e != f) * links[f, i] * links[e, j] for f, e in entries
+        ]
+        shape = (len(self.keys), len(entries) * pattern.levels)
+        return matrix(rows, columns, np.concatenate(values), shape)
+
+    def _schur(self, root: Array) -> Array:
+        pattern, batch = self.pattern, root.shape[-1]
+        if batch > 4 and self._schur_map is not None:
+            inverse = [
+                sum((root[k, e] * root[k, f] for k in range(e + 1, len(root))), root[e, e] * root[e, f])
+                for f, e in combinations_with_replacement(range(len(root)), 2)
+            ]
+            return self._schur_map @ (np.concatenate(inverse) if len(root) > 1 else inverse[0])
+        found = np.empty((batch, len(self.keys)))
+        for own, column in zip(found, np.moveaxis(root, -1, 0), strict=True):
+            white = pattern.cross(_times(column[:, :, pattern.level], self.links))
+            product = white @ white.T
+            if isinstance(product, np.ndarray):
+                own[:] = product.ravel()[self.keys]
+            else:
+                cells = Cells.of(product)
+                at = np.searchsorted(self.keys, cells.rows * pattern.rest + cells.columns)
+                own[:] = np.bincount(at, cells.values, len(own))
+        return found.T
+
+    def eliminate(self, weights: Array) -> tuple["BlockFactor", Array | None, Array]:
+        """The factor, what the other variables' cells lose, and the log determinant."""
+        pattern, (pieces, prior) = self.pattern, self.pattern.prior_map
+        blocks = prior @ weights[pieces]
+        blocks += self.blocks[:, None]
+        root = inverse_root(blocks.reshape(pattern.q, pattern.q, pattern.levels, -1))
+        pivots = root[0, 0] if pattern.q == 1 else np.prod([root[e, e] for e in range(len(root))], 0)
+        log_det = self.log_det - 2 * np.log(pivots).sum(axis=0)
+        return BlockFactor(self, root), self._schur(root) if pattern.rest else None, log_det
+
+
+def _symmetric(rows: Array, columns: Array, values: Array, size: int) -> Array:
+    lower = np.bincount(cell_keys(rows, columns, size), values, size**2).reshape(size, size)
+    return lower + np.tril(lower, -1).T
+
+
+@dataclass(frozen=True, eq=False)
+class BlockFactor:
+    data: BlockData
+    root: Array  # (q, q, levels, batch): the inverse of each block's Cholesky factor
+
+    def whiten(self, right: Array, rest: Array) -> Array:
+        """The blocks' part of L⁻¹·right. Their share is taken from ``rest``, in place."""
+        data, own = self.data, right[self.data.pattern.at]
+        if data.rotation is not None:
+            own = data.rotation.T @ own
+        white = _times(self.root, own.reshape(*self.root.shape[1:3], -1))
+        if len(rest):
+            rest -= data.cross @ _times(self.root, white, True).reshape(len(own), -1)
+        return white.reshape(len(own), -1)
+
+    def colour(self, white: Array, rest: Array) -> Array:
+        """The blocks' part of L⁻ᵀ·white, given the other variables' part."""
+        data, shape = self.data, (*self.root.shape[1:3], -1)
+        own = white[data.pattern.at].reshape(shape)
+        if len(rest):
+            own = own - _times(self.root, (data.transposed @ rest).reshape(shape))
+        own = _times(self.root, own, True).reshape(shape[0] * shape[1], -1)
+        return own if data.rotation is None else data.rotation @ own
+
+    def where(self, chosen: Array, other: "BlockFactor") -> "BlockFactor":
+        return BlockFactor(self.data, np.where(chosen, self.root, other.root))

@@ -1,0 +1,141 @@
+"""The last stage of a factorisation: a dense or a sparse Cholesky factor of each matrix in a batch.
+
+A matrix that is not positive definite gets a log determinant of NaN.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gdpar.arrays import Array
+
+MOST_DENSE = 150  # variables that are factored as dense whatever their pattern
+DENSE_SHARE = 0.03  # of filled cells, above which a sparse factor fills in anyway
+
+
+class Pattern:
+    """The lower cells (``rows``, ``columns``) of a matrix of ``size`` variables."""
+
+    def __init__(self, rows: Array, columns: Array, size: int) -> None:
+        self.rows, self.columns, self.size = rows, columns, size
+        self.is_dense = size <= MOST_DENSE or 2 * len(rows) > DENSE_SHARE * size**2
+        self.spare: list[Any] = []  # CHOLMOD's analyses, which cost as much as a factorisation
+
+    @property
+    def cost(self) -> float:
+        """Roughly, the multiplications that one factorisation takes."""
+        return self.size**3 / 3 if self.is_dense else 100 * self.size**1.5
+
+    def factor(self, cells: Array) -> "Dense | Sparse":
+        """Of ``cells`` (cells, batch)."""
+        if not self.is_dense:
+            return Sparse([_Supernodal(self, column) for column in cells.T])
+        table = np.zeros((cells.shape[1], self.size, self.size))
+        table[:, self.rows, self.columns] = cells.T
+        try:
+            return Dense(np.linalg.cholesky(table))
+        except np.linalg.LinAlgError:
+            lower = np.full(table.shape, np.nan)
+            for own, square in zip(lower, table if len(table) > 1 else (), strict=False):
+                with suppress(np.linalg.LinAlgError):
+                    own[:] = np.linalg.cholesky(square)
+            return Dense(lower)
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    lower: Array  # (batch, size, size)
+
+    @property
+    def log_det(self) -> Array:
+        return 2 * np.log(np.diagonal(self.lower, axis1=1, axis2=2)).sum(axis=1)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        (lower,) = self.lower
+        if len(lower) > MOST_DENSE:  # worth the import: it does an eighth of the work
+            from scipy.linalg.lapack import dtrtri
+
+            return dtrtri(lower, lower=True)[0]
+        # With a unit diagonal, the variables' units cannot upset the pivoting.
+        return np.linalg.inv(lower / lower.diagonal()[:, None]) / lower.diagonal()
+
+    @cached_property
+    def _by_cell(self) -> Array:
+        return np.ascontiguousarray(self.lower.transpose(1, 2, 0))
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        """L⁻¹·right or L⁻ᵀ·right, for ``right`` (size, batch), which may be overwritten."""
+        batch, size, _ = self.lower.shape
+        if batch == 1:
+            return (self._inverse.T if transposed else self._inverse) @ right
+        if size > min(batch, 40):
+            from scipy.linalg.blas import dtrsv
+
+            systems = zip(self.lower, right.T, strict=True)
+            return np.transpose([dtrsv(own.T, b, trans=not transposed) for own, b in systems])
+        lower = self._by_cell  # substitution, a row of the whole batch at a time
+        for k in range(size)[:: -1 if transposed else 1]:
+            right[k] /= lower[k, k]
+            if transposed:
+                right[:k] -= lower[k, :k] * right[k]
+            else:
+                right[k + 1 :] -= lower[k + 1 :, k] * right[k]
+        return right
+
+    def where(self, chosen: Array, other: "Dense") -> "Dense":
+        return Dense(np.where(chosen[:, None, None], self.lower, other.lower))
+
+
+class _Supernodal:
+    """CHOLMOD's factor P'LL'P of one matrix."""
+
+    def __init__(self, pattern: Pattern, values: Array) -> None:
+        import cvxopt
+        from cvxopt import cholmod
+
+        self.pattern, self.log_det = pattern, np.nan
+        given = (np.nan_to_num(values), pattern.rows, pattern.columns)
+        square = cvxopt.spmatrix(*map(cvxopt.matrix, given), (pattern.size,) * 2)
+        try:
+            self.factor = pattern.spare.pop()
+        except IndexError:
+            self.factor = cholmod.symbolic(square)
+        with suppress(ArithmeticError):
+            cholmod.numeric(square, self.factor)
+            self.log_det = 2 * np.log(np.array(cholmod.diag(self.factor))).sum() + 0 * values.sum()
+
+    def __del__(self) -> None:
+        if np.isfinite(self.log_det):
+            self.pattern.spare.append(self.factor)
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        import cvxopt
+        from cvxopt import cholmod
+
+        if not np.isfinite(self.log_det):
+            return np.full(right.shape, np.nan)
+        work = cvxopt.matrix(right)
+        for system in (5, 8) if transposed else (7, 4):  # CHOLMOD's codes for L', P', P and L
+            cholmod.solve(self.factor, work, sys=system)
+        return np.array(work)
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    factors: list[_Supernodal]
+
+    @property
+    def log_det(self) -> Array:
+        return np.array([factor.log_det for factor in self.factors])
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        parts = zip(self.factors, np.hsplit(right, len(self.factors)), strict=True)
+        return np.hstack([factor.solve(part, transposed) for factor, part in parts])
+
+    def where(self, chosen: Array, other: "Sparse") -> "Sparse":
+        both = zip(chosen, self.factors, other.factors, strict=True)
+        return Sparse([one if first else two for first, one, two in both])

@@ -1,0 +1,207 @@
+"""The Cholesky factor of H + Σₖ wₖ·Qₖ, for a batch of weights w, under linear constraints.
+
+A block-diagonal term is eliminated first, then rounds of variables that do not meet, then a dense
+or sparse rest. Vectors are columns that span all variables, held ones too, and the batch is the
+last axis. A batch of one serves any number of columns.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.linalg import cholesky
+from gdpar.linalg.blocks import BlockData, BlockFactor, BlockPattern, Lead
+from gdpar.linalg.cells import Cells, Sums, cell_keys, distinct, matrix
+from gdpar.linalg.rounds import RoundFactor, plan_rounds
+
+JITTER = 1e-13  # of the diagonal: lifts a null space that constraints remove above rounding
+EXACT_ROOT, PROBES = 96, 48
+
+
+class Plan:
+    """The symbolic analysis, for data in the lower cells (``rows``, ``columns``).
+
+    Only the ``free`` variables are solved for, and the ``dense`` ones among them come last. The
+    orthonormal rows of ``constraints`` map every solution to 0.
+    """
+
+    def __init__(
+        self,
+        rows: Array,
+        columns: Array,
+        prior: Cells,
+        free: Array,
+        dense: Array,
+        lead: Lead | None = None,
+        constraints: Array | None = None,
+    ) -> None:
+        self.free, is_rest = free, free.copy()
+        self.constraints = np.empty((0, len(free))) if constraints is None else constraints
+        if lead:
+            is_rest[lead.positions] = False
+        self.rest = np.flatnonzero(is_rest)
+        size, place = len(self.rest), np.where(is_rest, np.cumsum(is_rest) - 1, -1)
+        self.blocks = BlockPattern(lead, place, rows, columns, prior) if lead else None
+        self.inside = np.flatnonzero(is_rest[rows] & is_rest[columns])
+        prior = Cells(*(part[is_rest[prior.rows] & is_rest[prior.columns]] for part in prior))
+        of_data = cell_keys(place[rows[self.inside]], place[columns[self.inside]], size)
+        of_prior = cell_keys(place[prior.rows], place[prior.columns], size)
+        known = [of_data, of_prior, np.arange(size) * (size + 1)]
+        if self.blocks and size:
+            known.append(self.blocks.fill())
+        self.rounds, keys, self.last = plan_rounds(distinct(np.concatenate(known)), dense[is_rest])
+        self.keys, self.by_cell = keys, Sums(np.searchsorted(keys, of_data), len(keys))
+        self.pieces, piece = np.unique(prior.piece, return_inverse=True)
+        shape = (len(keys), len(self.pieces))
+        self.prior = matrix(np.searchsorted(keys, of_prior), piece, prior.values, shape)
+        lifted = np.flatnonzero(self.constraints[:, is_rest].any(axis=0))
+        self.lifted = np.searchsorted(keys, lifted * (size + 1))
+        final = np.full(size, -1)
+        final[self.last] = np.arange(len(self.last))
+        high, low = (final[part] for part in np.divmod(keys, max(size, 1)))
+        self.last_cells = np.flatnonzero((high >= 0) & (low >= 0))
+        self.pattern = cholesky.Pattern(high[self.last_cells], low[self.last_cells], len(self.last))
+
+    @property
+    def rank(self) -> int:
+        return int(self.free.sum()) - len(self.constraints)
+
+    @classmethod
+    def of_prior(cls, prior: Cells, size: int, constraints: Array | None = None) -> "Curvature":
+        """The factoriser of a prior alone."""
+        none, free = np.arange(0), np.ones(size, dtype=bool)
+        return Curvature(cls(none, none, prior, free, ~free, None, constraints), np.empty((0, 1)))
+
+
+class Curvature:
+    """The data's ``cells`` (cells, batch) in a plan. One with a lead takes a batch of one."""
+
+    def __init__(self, plan: Plan, cells: Array) -> None:
+        self.plan, self.cells = plan, plan.by_cell(cells[plan.inside])
+        self.blocks = BlockData(plan.blocks, cells[:, 0], plan.keys) if plan.blocks else None
+
+    def factor(self, weights: Array, scale: Array | None = None) -> "Factor":
+        """For the pieces' ``weights`` (pieces, batch).
+
+        With a ``scale`` S, of shape (1 or variables, batch), it is the factor of S·(H + Q)·S.
+        """
+        plan, blocks, last = self.plan, None, None
+        cells = plan.prior @ weights[plan.pieces] + self.cells
+        log_det = np.zeros(cells.shape[1])
+        cells[plan.lifted] *= 1 + JITTER
+        if self.blocks:
+            blocks, lost, log_det = self.blocks.eliminate(weights)
+            if lost is not None:
+                cells -= lost
+        rounds = [own.eliminate(cells) for own in plan.rounds]
+        for own in rounds:
+            log_det -= 2 * np.log(own.root).sum(axis=0)
+        if len(plan.last):
+            last = plan.pattern.factor(cells[plan.last_cells] if rounds else cells)
+            log_det += last.log_det
+        if scale is not None:
+            logs = np.log(scale)
+            log_det += 2 * (plan.free @ logs if len(scale) > 1 else plan.free.sum() * logs[0])
+        return Factor(plan, blocks, rounds, last, scale, log_det).constrained()
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A = LL'. ``log_det`` is that on the constrained subspace, and NaN unless A is definite."""
+
+    plan: Plan
+    blocks: BlockFactor | None
+    rounds: list[RoundFactor]
+    last: Any
+    scale: Array | None
+    log_det: Array
+    barred: tuple[Array, ...] = ()  # orthonormal white directions that break the constraints
+
+    def constrained(self) -> "Factor":
+        found = self
+        for row in self.plan.constraints:
+            direction = found.project(found.whiten(row[:, None]))  # twice, against cancellation
+            length = np.sqrt(np.square(direction).sum(axis=0))
+            barred, log_det = (*found.barred, direction / length), found.log_det + 2 * np.log(length)
+            found = replace(found, barred=barred, log_det=log_det)
+        return found
+
+    def project(self, white: Array) -> Array:
+        for direction in self.barred:
+            white = white - direction * (direction * white).sum(axis=0)
+        return white
+
+    def _spanning(self, right: Array) -> Array:
+        batch = len(self.log_det)
+        return right.repeat(batch, axis=1) if right.shape[1] < batch else right
+
+    def whiten(self, right: Array) -> Array:
+        """L⁻¹·right. Its squared length is right'·A⁻¹·right."""
+        plan = self.plan
+        right = self._spanning(right if self.scale is None else right / self.scale)
+        white, rest = np.zeros(right.shape), right[plan.rest]
+        if self.blocks:
+            white[self.blocks.data.pattern.at] = self.blocks.whiten(right, rest)
+        for own in self.rounds:
+            own.whiten(rest)
+        if self.last:
+            rest[plan.last] = self.last.solve(rest[plan.last], False)
+        white[plan.rest] = rest
+        return self.project(white)
+
+    def colour(self, white: Array) -> Array:
+        """L⁻ᵀ·white. Standard normal noise becomes a draw of N(0, A⁻¹)."""
+        plan, white = self.plan, self._spanning(self.project(white))
+        found, rest = np.zeros(white.shape), white[plan.rest]
+        if self.last:
+            rest[plan.last] = self.last.solve(rest[plan.last], True)
+        for own in reversed(self.rounds):
+            own.colour(rest)
+        found[plan.rest] = rest
+        if self.blocks:
+            found[self.blocks.data.pattern.at] = self.blocks.colour(white, rest)
+        if self.scale is not None:
+            found /= self.scale
+        return found
+
+    def solve(self, right: Array) -> Array:
+        return self.colour(self.whiten(right))
+
+    def noise(self, generator: np.random.Generator, draws: int) -> Array:
+        white = generator.standard_normal((len(self.plan.free), draws))
+        white[~self.plan.free] = 0
+        return white
+
+    @cached_property
+    def rough_root(self) -> Array:
+        """R with RR' = A⁻¹: exactly for a small matrix, otherwise on average over fixed probes."""
+        free = self.plan.free
+        if free.sum() <= EXACT_ROOT:
+            return self.colour(np.eye(len(free))[:, free])
+        return self.colour(np.sign(self.noise(np.random.default_rng(0), PROBES)) / PROBES**0.5)
+
+    def root(self, positions: Array) -> Array:
+        """R (positions, variables) with RR' the covariance of the variables at ``positions``."""
+        units = np.zeros((len(self.plan.free), len(positions)))
+        units[positions, np.arange(len(positions))] = 1
+        return self.whiten(units).T
+
+    def variances(self, positions: Array) -> Array:
+        parts = np.array_split(positions, 1 + len(positions) * len(self.plan.free) // 2**20)
+        return np.concatenate([np.square(self.root(part)).sum(axis=1) for part in parts])
+
+    def where(self, chosen: Array, other: "Factor") -> "Factor":
+        """This batch where ``chosen``, and elsewhere the ``other``."""
+
+        def pick(one: Any, two: Any) -> Any:
+            if isinstance(one, np.ndarray):
+                return np.where(chosen, one, two)
+            if isinstance(one, list | tuple):
+                return type(one)(map(pick, one, two))
+            return one and one.where(chosen, two)
+
+        parts = zip(list(vars(self).values())[1:7], list(vars(other).values())[1:7], strict=True)
+        return Factor(self.plan, *(pick(*pair) for pair in parts))
