@@ -16,7 +16,7 @@ from gdpar.design.intake import as_table, available, refuse_gaps
 from gdpar.design.labels import Labels, recode
 from gdpar.design.networks import Network, with_features
 from gdpar.design.request import Request, amount, covariates, formulas, offset_of, predictors
-from gdpar.design.rows import Rows, SlotRows
+from gdpar.design.rows import EffectRows, Rows, SlotRows
 from gdpar.design.scaling import Terms
 from gdpar.design.smooths import Curve
 from gdpar.errors import GdparInputError
@@ -151,8 +151,7 @@ class Design:
         """``rows`` with their nodes in every latent field."""
         pairs = zip(self.nodes, self.spec.fields, strict=True)
         found = [nodes.locate(declared, evaluator) for nodes, (_, _, declared) in pairs]
-        nodes, unseen = zip(*found, strict=True) if found else ((), ())
-        return replace(rows, nodes=nodes, unseen_nodes=unseen)
+        return replace(rows, effects=tuple(EffectRows(at, None, new) for at, new in found))
 
     def complete(self, rows: Rows) -> Rows:
         """Rows of any design with the same terms, with the features of this one's networks."""

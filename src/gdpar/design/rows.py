@@ -18,12 +18,23 @@ class SlotRows:
 
 
 @dataclass(frozen=True)
+class EffectRows:
+    """What one of ``ModelSpec.fields`` reads of the rows: each row's level, its loadings, or both.
+
+    ``index`` counts from 0 through the known levels and then the ``unseen`` ones.
+    """
+
+    index: Array | None = None
+    loadings: Array | None = None  # (n, effects)
+    unseen: tuple = ()
+
+
+@dataclass(frozen=True)
 class Rows:
     """Rows of training or new data. ``slots`` is ordered like ``ModelSpec.slots``.
 
     ``group`` counts from 0 through the training levels and then ``unseen_levels``.
     ``group_covariates`` has one row for each of all those levels, centred and scaled.
-    ``nodes`` and ``unseen_nodes`` do likewise for each of ``ModelSpec.fields``.
     """
 
     index: pd.Index
@@ -34,8 +45,7 @@ class Rows:
     group: Array | None = None
     group_covariates: Array | None = None
     unseen_levels: tuple[str, ...] = ()
-    nodes: tuple[Array, ...] = ()
-    unseen_nodes: tuple[tuple, ...] = ()
+    effects: tuple[EffectRows, ...] = ()
 
     def __len__(self) -> int:
         return len(self.index)
@@ -57,5 +67,7 @@ class Rows:
             weights=pick(self.weights),
             trials=pick(self.trials),
             group=pick(self.group),
-            nodes=tuple(nodes[positions] for nodes in self.nodes),
+            effects=tuple(
+                EffectRows(pick(e.index), pick(e.loadings), e.unseen) for e in self.effects
+            ),
         )

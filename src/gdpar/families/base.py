@@ -46,6 +46,7 @@ class Family(ABC):
     binary: ClassVar[bool] = False
     needs_trials: ClassVar[bool] = False
     native: ClassVar[bool] = True
+    resists_outliers: ClassVar[bool] = False
     remedy: ClassVar[str] = "Correct them or choose another family."
 
     @classmethod
@@ -247,6 +248,14 @@ class Family(ABC):
 
     def _cdf_below(self, y: Array, given: Given) -> Array:
         return self._cdf(np.ceil(y) - 1 if self.discrete else y, given)
+
+    def _score(self, y: Array, given: Given, slot: int) -> Array | None:
+        """The log density's derivative in one slot, where a closed form is cheap."""
+        return None
+
+    def _information(self, y: Array, given: Given) -> list[list[Array]] | None:
+        """Minus its second derivatives in every pair of slots, if every `_score` is given too."""
+        return None
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
         """Natural values of the later slots, from row means and weights that sum to one."""

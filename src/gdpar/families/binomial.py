@@ -41,6 +41,13 @@ class Binomial(Family):
         out += _log_choose(trials, y)
         return out
 
+    def _score(self, y: Array, given: Given, slot: int) -> Array:
+        odds = np.exp(given[0])  # no difference of nearly equal numbers, in either tail
+        return (y - (self._trials(given) - y) * odds) / (1 + odds)
+
+    def _information(self, y: Array, given: Given) -> list[list[Array]]:
+        return [[self._variance(given)]]
+
     def _cdf(self, y: Array, given: Given) -> Array:
         y, trials = np.floor(y), self._trials(given)
         failure = special.expit(-given[0])

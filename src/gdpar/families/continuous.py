@@ -54,6 +54,16 @@ class Gaussian(Family):
         out -= np.add(log_sigma, LOG_ROOT_2PI, out=work)
         return out
 
+    def _score(self, y: Array, given: Given, slot: int) -> Array:
+        gap = self.transform(y) - given[0]
+        score = gap * np.exp(-2 * given[1])
+        return score * gap - 1 if slot else score
+
+    def _information(self, y: Array, given: Given) -> list[list[Array]]:
+        gap, precision = self.transform(y) - given[0], np.exp(-2 * given[1])
+        mixed = 2 * gap * precision
+        return [[precision, mixed], [mixed, mixed * gap]]
+
     def _cdf(self, y: Array, given: Given) -> Array:
         return special.ndtr((self.transform(y) - given[0]) * np.exp(-given[1]))
 
@@ -126,6 +136,7 @@ class StudentT(Family):
 
     key = "student_t"
     stan_id = 8
+    resists_outliers = True
     parameters = (slots.LOCATION, slots.SIGMA, slots.NU)
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:

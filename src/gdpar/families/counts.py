@@ -98,6 +98,12 @@ class Poisson(PlainCount):
     def _ratios(self, given: Given) -> tuple[Array, Array | float]:
         return np.exp(given[0]), 0.0
 
+    def _score(self, y: Array, given: Given, slot: int) -> Array:
+        return y - np.exp(given[0])
+
+    def _information(self, y: Array, given: Given) -> list[list[Array]]:
+        return [[np.exp(given[0])]]
+
     def _log_zero(self, given: Given) -> Array:
         out = np.exp(given[0])
         return np.negative(out, out=out)
@@ -159,6 +165,12 @@ class NegativeBinomial(PlainCount):
     def _ratios(self, given: Given) -> tuple[Array, Array | float]:
         mean, phi = np.exp(given[0]), np.exp(given[1])
         return 1 / (1 / mean + 1 / phi), mean / (mean + phi)
+
+    def _score(self, y: Array, given: Given, slot: int) -> Array | None:
+        if slot:
+            return None
+        mean = np.exp(given[0])
+        return (y - mean) / (1 + mean * np.exp(-given[1]))
 
     def _log_zero(self, given: Given) -> Array:
         out = given[0] - given[1]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar.arrays import Array
-from gdpar.design.rows import Rows, SlotRows
+from gdpar.design.rows import EffectRows, Rows, SlotRows
 from gdpar.model.model import Model
 
 QR_ROWS = 8192  # factorised at a time, to stay in cache
@@ -16,26 +16,27 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     own = [rows.slots[i] for i in indices]
     weights = np.ones(len(y)) if rows.weights is None else rows.weights
     group = np.zeros(len(y), dtype=np.intp) if rows.group is None else rows.group
-    cells = None
-    if rows.nodes:  # rows merge only within a cell: one group, and one node of each field
-        cells, group = _cells([group, *rows.nodes])
-    summable = model.slots[indices[0]].reference.noise is not None
+    cells, indexed = None, [e.index for e in rows.effects if e.index is not None]
+    if indexed:  # rows merge only within a cell: one group, and one level of each effect
+        cells, group = _cells([group, *indexed])
+    summable = model.noise(coordinate) is not None
     if summable and own[0].offset is not None:
         y, own[0] = y - own[0].offset, SlotRows(own[0].a, own[0].b, own[0].x)
     parts = [part for slot in own for part in (slot.a, slot.b, slot.x, slot.offset)]
-    parts += [rows.trials, y]
+    parts += [*(effect.loadings for effect in rows.effects), rows.trials, y]
     table = np.column_stack([part for part in parts if part is not None])
     if not weights.all():
         table, group, weights = (values[weights > 0] for values in (table, group, weights))
     if summable:
-        pooled = model.slots[indices[0]].is_linear
+        sloped = any(e.index is not None and e.loadings is not None for e in rows.effects)
+        pooled = model.slots[indices[0]].is_linear and not sloped
         table, group, weights = _sufficient(table, group, weights, pooled)
     # Equal outcomes side by side let a family share terms; a normal has none, and gains more
-    # from reading the anchors in order.
+    # from reading the groups in order.
     by_outcome = not model.families[coordinate].normal
     table, group, weights = _merged(table, group, weights, by_outcome)
 
-    group, *nodes = [group] if cells is None else cells[:, group]
+    group, *levels = [group] if cells is None else cells[:, group]
     columns = iter(_split(table, parts))
     empty = np.empty((len(table), 0))
     slots = [
@@ -44,6 +45,10 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
         else SlotRows(empty, empty, empty)
         for i in range(len(model.slots))
     ]
+    effects = [
+        EffectRows(None if effect.index is None else levels.pop(0), next(columns))
+        for effect in rows.effects
+    ]
     return Rows(
         pd.RangeIndex(len(table)),
         tuple(slots),
@@ -51,7 +56,8 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
         weights=None if (weights == 1).all() else weights,
         trials=next(columns),
         group=None if rows.group is None else group,
-        nodes=tuple(nodes),
+        group_covariates=rows.group_covariates,
+        effects=tuple(effects),
     )
 
 

@@ -1,6 +1,7 @@
 """The log likelihood of the training rows, for many points at once."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,11 +20,15 @@ DRAWS = 128
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """One coordinate's compressed rows. ``constant`` completes their log likelihood."""
+    """One coordinate's compressed rows. ``constant`` completes their log likelihood.
+
+    ``weights`` are a column, or one for each point of a batch.
+    """
 
     family: Family
     rows: Rows
     predictors: tuple[Predictor, ...]
+    weights: Array | None
     constant: float
 
     @property
@@ -31,13 +36,31 @@ class Outcome:
         assert self.rows.y is not None
         return self.rows.y[0]
 
-    def stretches(self, width: int) -> list[slice]:
-        step = max(1, CELLS // width)
-        return [slice(at, at + step) for at in range(0, len(self.y), step)]
+    def stretches(self, values: Array, points: int = 1) -> Iterator[tuple[slice, list[Array]]]:
+        """Stretches of rows with their etas, for a computation that takes so many ``points``."""
+        bound = [predictor.bind(values) for predictor in self.predictors]
+        step = max(1, CELLS // (values.shape[1] * points))
+        for at in range(0, len(self.y), step):
+            yield slice(at, at + step), [eta(slice(at, at + step)) for eta in bound]
 
-    def logpdf(self, rows: slice, etas: list[Array]) -> Array:
+    def given(self, rows: slice, etas: list[Array]) -> tuple[Array, list[Array], Array | None]:
+        """What a family's methods take."""
         trials = None if self.rows.trials is None else self.rows.trials[rows, None]
-        return self.family.logpdf(self.y[rows, None], etas, trials)
+        return self.y[rows, None], etas, trials
+
+    def total(self, rows: slice, terms: Array) -> Array:
+        """The weighted sum over ``rows``."""
+        if self.weights is None:
+            return terms.sum(axis=0)
+        weights = self.weights[rows]
+        return weights[:, 0] @ terms if weights.shape[1] == 1 else (weights * terms).sum(axis=0)
+
+
+def spread_over(etas: list[Array], sds: Array | None, rows: slice) -> list[list[Array]]:
+    """The etas with the first moved by ± its ``sds``: two-point Gauss-Hermite quadrature."""
+    if sds is None:
+        return [etas]
+    return [[etas[0] + side * sds[rows, None], *etas[1:]] for side in (1, -1)]
 
 
 class Likelihood:
@@ -51,38 +74,38 @@ class Likelihood:
         self.outcomes = [_outcome(model, k, rows, merge) for k in range(len(model.families))]
         self.size = sum(len(outcome.y) for outcome in self.outcomes)
 
-    def __call__(self, values: Array) -> Array:
-        """One value for each column of ``values`` (dim, draws)."""
+    @property
+    def is_batched(self) -> bool:
+        weights = self.outcomes[0].weights
+        return weights is not None and weights.shape[1] > 1
+
+    def weighted(self, weights: Array) -> "Likelihood":
+        """Of unmerged rows, with other ``weights`` (rows, points). The constant is not renewed."""
+        other = copy(self)
+        other.outcomes = [replace(outcome, weights=weights) for outcome in self.outcomes]
+        return other
+
+    def select(self, points: Array) -> "Likelihood":
+        """For some points of the batch."""
+        weights = self.outcomes[0].weights
+        return self.weighted(weights[:, points]) if weights is not None and self.is_batched else self
+
+    def __call__(self, values: Array, sds: list[Array] | None = None) -> Array:
+        """One value for each column of ``values`` (dim, draws).
+
+        With each outcome's ``sds``, a row's log density is averaged over its first predictor.
+        """
         step = max(DRAWS, CELLS // self.size)
-        batches = [values[:, at : at + step] for at in range(0, values.shape[1], step)]
-        return np.concatenate([self._batch(np.ascontiguousarray(batch)) for batch in batches])
-
-    def _batch(self, values: Array) -> Array:
+        if values.shape[1] > step and not self.is_batched:
+            batches = (values[:, at : at + step].copy() for at in range(0, values.shape[1], step))
+            return np.concatenate([self(batch, sds) for batch in batches])
         total = np.full(values.shape[1], sum(outcome.constant for outcome in self.outcomes))
-        for own, rows, terms in self._terms(values):
-            total += terms.sum(axis=0) if own.weights is None else own.weights[rows] @ terms
+        for k, outcome in enumerate(self.outcomes):
+            for rows, etas in outcome.stretches(values):
+                for side in (sides := spread_over(etas, sds[k] if sds else None, rows)):
+                    terms = outcome.family.logpdf(*outcome.given(rows, side))
+                    total += outcome.total(rows, terms) / len(sides)
         return total
-
-    def by_group(self, values: Array) -> Array:
-        """Each group's log likelihood plus the log prior of its anchors: (groups, draws)."""
-        total = np.zeros((self.model.n_groups, values.shape[1]))
-        for block in self.model.blocks:
-            if block.role == "anchors" and block.scale:
-                gaps = values[block.span] - self.model.prior_mean(block, values)
-                total -= np.square(gaps * np.exp(-values[block.scale.start])) / 2
-        for own, rows, terms in self._terms(values):
-            assert own.group is not None
-            weights = 1.0 if own.weights is None else own.weights[rows, None]
-            np.add.at(total, own.group[rows], terms * weights)
-        return np.where(np.isnan(total), -np.inf, total)
-
-    def _terms(self, values: Array) -> Iterator[tuple[Rows, slice, Array]]:
-        """Each outcome's rows, a stretch of them, and their unweighted log densities."""
-        references = self.model.references(values)
-        for outcome in self.outcomes:
-            bound = [predictor.bind(values, references) for predictor in outcome.predictors]
-            for rows in outcome.stretches(values.shape[1]):
-                yield outcome.rows, rows, outcome.logpdf(rows, [at(rows) for at in bound])
 
 
 def _outcome(model: Model, coordinate: int, rows: Rows, merge: bool) -> Outcome:
@@ -97,4 +120,5 @@ def _outcome(model: Model, coordinate: int, rows: Rows, merge: bool) -> Outcome:
         family, y = gaussian, transformed
     rows = compress(model, coordinate, rows, y) if merge else replace(rows, y=(y,))
     predictors = tuple(Predictor(model, i, rows) for i in model.slots_of(coordinate))
-    return Outcome(family, rows, predictors, constant)
+    weights = None if rows.weights is None else rows.weights[:, None]
+    return Outcome(family, rows, predictors, weights, constant)

@@ -1,121 +1,107 @@
-"""The predictor of one slot on given rows, and its derivatives in the parameters."""
+"""The predictor of one slot on given rows, and its derivatives in the values."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.model.model import Model
-
-
-class Jacobian(NamedTuple):
-    """Derivatives of eta: in a stretch of shared parameters, and in each row's own anchors."""
-
-    span: slice
-    shared: Array  # (n, length of the span)
-    local: dict[int, Array]  # position in `Model.grouped` -> (n,)
+from gdpar.terms.base import Columns, Term
+from gdpar.terms.blocks import Block, Slot, by_level
+from gdpar.terms.modulation import Modulation
+from gdpar.terms.references import mean_design
 
 
 class Predictor:
-    """eta = θ[g] + a(x) + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset + latent fields."""
+    """eta = Σₜ Zₜuₜ + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset, or some of its ``terms``."""
 
-    def __init__(self, model: Model, index: int, rows: Rows) -> None:
-        self.model, self.index, self.slot = model, index, model.slots[index]
-        self.rows, self.group = rows.slots[index], rows.group
-        slot, own = self.slot, self.rows
-        first = (slot.coefficients or [slot.reference])[0].start
-        if slot.anchors is None:
-            self.linear = np.hstack([own.a, own.b, own.x, np.ones((len(rows), 1))])
-        else:
-            self.linear = own.a
-        self.span = slice(first, first + self.linear.shape[1])
-        self.fields = {k: rows.nodes[k] for k, f in enumerate(model.fields) if f.slot == index}
-        varies = slot.anchors or self.fields or own.offset is not None
-        self.is_constant = self.linear.shape[1] == 1 and not varies
+    def __init__(
+        self, model: Model, index: int, rows: Rows, terms: Iterable[Term] | None = None
+    ) -> None:
+        self.slot, self.rows = model.slots[index], rows
+        self.offset = rows.slots[index].offset if terms is None else None
+        terms = list(model.terms if terms is None else terms)
+        self.columns = [own for term in terms for own in term.columns(rows, index)]
+        curved = (t for t in terms if isinstance(t, Modulation) and t.slot is self.slot)
+        self.modulation = next(curved, None)
+        is_lone = [own.block.members for own in self.columns] == [(self.slot.reference,)]
+        self.is_constant = is_lone and self.offset is None and self.modulation is None
 
-    def bind(self, values: Array, references: list[Array]) -> Callable[[slice], Array]:
-        """A function from a stretch of rows to eta (rows, draws); one row if it is constant."""
-        slot, own, theta = self.slot, self.rows, references[self.index]
+    def bind(self, values: Array, fresh: Mapping[Block, Array] = {}) -> Callable[[slice], Array]:
+        """A function from a stretch of rows to eta (rows, draws); one row if it is constant.
+
+        ``fresh`` has the effects of levels that the fit has not seen, from `Model.unseen`.
+        """
         if self.is_constant:
-            return lambda rows: theta
-        coefficients = values[self.span]
-        by_group: list[tuple[Array, Array, Array]] = []
-        codes = self.group
-        if slot.anchors and slot.W and codes is not None and len(codes) < len(theta):
-            # The basis is wanted only at each row's own group.
-            references = [
-                found[codes] if i in slot.peers else found for i, found in enumerate(references)
-            ]
-            theta, codes = references[self.index], np.arange(len(codes))
-        if slot.anchors and slot.b:
-            by_group.append((theta, own.b, values[slot.b.span]))
-        if slot.anchors and slot.W:
-            gaps = self.model.basis_gaps(slot, references)
-            slopes = np.split(values[slot.W.span], len(gaps))
-            by_group += [(gap, own.x, slope) for gap, slope in zip(gaps, slopes, strict=True)]
+            return lambda stretch: values[self.slot.reference.span]
+        parts = [_bound(own, values, fresh) for own in self.columns]
+        parts += [self.modulation.bind(values, self.rows, fresh)] if self.modulation else []
 
-        def at(rows: slice) -> Array:
-            if slot.anchors and codes is not None:
-                group = codes[rows]
-                eta = theta.take(group, axis=0)
-                if len(coefficients):
-                    eta += np.dot(self.linear[rows], coefficients)
-                for factor, columns, slope in by_group:
-                    term = np.dot(columns[rows], slope)
-                    term *= factor.take(group, axis=0)
-                    eta += term
-            else:
-                eta = np.dot(self.linear[rows], coefficients)
-            if own.offset is not None:
-                eta += own.offset[rows, None]
-            for number, nodes in self.fields.items():
-                eta += references[len(self.model.slots) + number].take(nodes[rows], axis=0)
+        def at(stretch: slice) -> Array:
+            eta = parts[0](stretch)
+            for part in parts[1:]:
+                eta += part(stretch)
+            if self.offset is not None:
+                eta += self.offset[stretch, None]
             return eta
 
         return at
 
-    def at(self, point: Array) -> Array:
-        """eta for one point: a value per row, or a single value if it is constant."""
-        values = point[:, None]
-        return self.bind(values, self.model.references(values))(slice(None))[:, 0]
+    def __call__(self, values: Array) -> Array:
+        return self.bind(values)(slice(None))
 
-    def jacobian(self, point: Array) -> Jacobian:
-        model, slot, own = self.model, self.slot, self.rows
-        if slot.anchors is None or self.group is None:
-            return Jacobian(self.span, self.linear, {})
-        references = model.references(point)
-        mine = model.grouped.index(slot)
-        columns, local = [own.a], {mine: np.ones(len(self.group))}
-        if slot.b:
-            columns.append(own.b * references[self.index][self.group, None])
-            local[mine] += own.b @ point[slot.b.span]
-        if slot.W:
-            gaps = model.basis_gaps(slot, references)
-            columns += [own.x * gap[self.group, None] for gap in gaps]
-            effects = point[slot.W.span].reshape(len(gaps), -1) @ own.x.T
-            for peer in set(slot.peers):
-                rates = self._basis_rates(references, peer)[:, self.group]
-                q = model.grouped.index(model.slots[peer])
-                local[q] = local.get(q, 0.0) + (rates * effects).sum(axis=0)
-        shared = np.hstack(columns) if slot.b or slot.W else own.a
-        return Jacobian(slice(self.span.start, self.span.start + shared.shape[1]), shared, local)
+    def jacobian(self, values: Array) -> list[Columns]:
+        """The derivatives of eta. No two of them share a value."""
+        if self.modulation is None:
+            return self.columns
+        (linear, *others), slot = self.columns, self.slot
+        assert linear.loadings is not None
+        columns, rates = self.modulation.jacobian(values, self.rows)
+        rates[slot] = rate = 1 + rates.get(slot, 0.0)
+        dense = np.concatenate([linear.loadings[..., None].repeat(rate.shape[1], 2), *columns], 1)
+        dense[:, : slot.mean_span.stop - slot.mean_span.start] *= rate[:, None]
+        found = [Columns(slot.index, replace(linear.block, size=dense.shape[1]), dense)]
+        for peer, rate in rates.items():
+            found += self._through_reference(peer, rate[:, None])
+        found += [own for own in others if own.block is not slot.deviations]
+        return found if values.shape[1] > 1 else list(map(_single, found))
 
-    def _basis_rates(self, references: list[Array], peer: int) -> Array:
-        step = 1e-4 * self.model.slots[peer].unit
-        above, below = (
-            self.model.basis_gaps(
-                self.slot, [theta + shift * (i == peer) for i, theta in enumerate(references)]
-            )
-            for shift in (step, -step)
-        )
-        return (above - below) / (2 * step)
+    def _through_reference(self, peer: Slot, rate: Array) -> list[Columns]:
+        assert peer.deviations is not None
+        found = [Columns(self.slot.index, peer.deviations, rate, self.rows.group)]
+        if peer is not self.slot:
+            means = mean_design(self.rows, peer.deviations.size)[self.rows.group, :, None]
+            block = replace(peer.reference, size=means.shape[1])
+            found.append(Columns(self.slot.index, block, means * rate))
+        return found
+
+
+def _single(columns: Columns) -> Columns:
+    is_batched = columns.loadings is not None and columns.loadings.ndim == 3
+    return columns._replace(loadings=columns.loadings[..., 0]) if is_batched else columns  # type: ignore[index]
+
+
+def _bound(columns: Columns, values: Array, fresh: Mapping[Block, Array]) -> Callable[[slice], Array]:
+    _, block, loadings, index = columns
+    if index is None:
+        assert loadings is not None
+        return lambda stretch: np.dot(loadings[stretch], values[block.span])
+    tables = by_level(block, columns.width, values, fresh)
+
+    def at(stretch: slice) -> Array:
+        first, *others = found = [table.take(index[stretch], axis=0) for table in tables]
+        for e, own in enumerate(found if loadings is not None else ()):
+            own *= loadings[stretch, e, None]  # type: ignore[index]
+        return sum(others, first)
+
+    return at
 
 
 def etas(
-    model: Model, rows: Rows, values: Array, references: list[Array]
+    model: Model, rows: Rows, values: Array, fresh: Mapping[Block, Array] = {}
 ) -> Callable[[slice], list[Array]]:
     """A function from a stretch of rows to every slot's eta, for draws ``values`` (dim, draws)."""
-    bound = [Predictor(model, i, rows).bind(values, references) for i in range(len(model.slots))]
+    bound = [Predictor(model, slot.index, rows).bind(values, fresh) for slot in model.slots]
     return lambda stretch: [at(stretch) for at in bound]

@@ -1,0 +1,180 @@
+"""The middle of the posterior: Newton steps in u, alternating with moves of ψ on their quadratic.
+
+Within one mode, samplers stay exact whatever is found here; a better centre makes them quicker.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparNumericalError
+from gdpar.laplace.marginal import Conditional, Local, Marginal
+from gdpar.laplace.optimise import Peak, maximise
+from gdpar.laplace.quadratic import Quadratic
+from gdpar.linalg.factor import Curvature
+from gdpar.model.model import Model
+from gdpar.model.predictor import Predictor
+from gdpar.terms.precisions import Fixed, Scaled
+
+ROUNDS = 80
+SETTLED = 0.05  # squared posterior standard deviations still to go
+WIDEST_SD = 1.5  # in units; two points stand for a normal only while the density is near quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class Centre:
+    """The likelihood's ``quadratic``, averaged over the predictors' ``sds``, and the peak of ψ."""
+
+    quadratic: Quadratic
+    peak: Peak
+    sds: list[Array] | None
+
+    @property
+    def marginal(self) -> Marginal:
+        return self.quadratic.marginal
+
+    @cached_property
+    def conditional(self) -> Conditional:
+        with np.errstate(all="ignore"):
+            return self.quadratic.at(self.peak.x[:, None])
+
+    @cached_property
+    def point(self) -> Array:
+        return self.conditional.mean[:, 0]
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's estimate of the mass around the point."""
+        spread = np.minimum(self.peak.sds, 3 * units(self.marginal)) / self.peak.sds
+        return self.peak.value + float(np.linalg.slogdet(self.peak.root * spread[:, None])[1])
+
+    @cached_property
+    def root(self) -> Array:
+        """A rough root of the covariance of all values, that of ψ included."""
+        x, step = self.peak.x[:, None], self.peak.root / np.maximum(self.peak.sds / units(self.marginal), 1).max(initial=1) / 4
+        with np.errstate(all="ignore"):
+            moved = self.quadratic.at(x + step).mean if len(x) else np.empty((len(self.point), 0))
+        return np.hstack([self.conditional.factor.rough_root, 4 * (moved - self.point[:, None])])
+
+    @cached_property
+    def spread(self) -> Array:
+        """Each value's rough standard deviation."""
+        found = np.linalg.norm(self.root, axis=1)
+        outer = self.marginal.outer
+        with np.errstate(all="ignore"):
+            ends = outer.fill(self.point[:, None], self.peak.x[:, None] + np.outer(self.peak.sds, [1, -1]))
+        found[outer.positions] = np.abs(np.diff(ends[0][outer.positions])[:, 0]) / 2
+        return found
+
+    def draw(self, generator: np.random.Generator, draws: int) -> Array:
+        """Values from the normal approximations of ψ, and of u given ψ."""
+        x = self.peak.x[:, None] + self.peak.root @ generator.standard_normal((len(self.peak.x), draws))
+        with np.errstate(all="ignore"):
+            found = self.quadratic.at(x, False)
+            return found.draw(found.factor.noise(generator, draws))
+
+    @cached_property
+    def shrinkage(self) -> dict[str, float]:
+        return shrinkage(self.marginal, self.quadratic.local, self.point)
+
+
+def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> dict[str, float]:
+    """For each penalised block, the share that the data decide: 1 − tr(Q·A⁻¹) / rank.
+
+    The trace is the derivative of log det A in the logarithm of that prior's weight.
+    """
+    precisions, step = marginal.prior.precisions, 1e-3
+    chosen = [
+        (k, p)
+        for k, p in enumerate(precisions)
+        if not isinstance(p, Fixed) and (p.hypers or p.blocks[0].penalty or not isinstance(p, Scaled))
+    ]
+    if not chosen:
+        return {}
+    values = local.values if point is None else point[:, None]
+    owner = np.concatenate([np.full(len(p.weights(values)), k) for k, p in enumerate(precisions)])
+    moves = step * (owner[:, None] == [k for k, _ in chosen])
+    with np.errstate(all="ignore"):
+        weights = marginal.prior.weights(values) * np.exp(np.c_[moves, -moves])
+        up, down = np.split(Curvature(marginal.single_plan, local.cells).factor(weights).log_det, 2)
+    return {
+        block.label: float(np.clip(1 - trace / precision.rank, 1e-9, 1))
+        for (_, precision), trace in zip(chosen, (up - down) / (2 * step), strict=True)
+        for block in precision.blocks
+    }
+
+
+def units(marginal: Marginal) -> Array:
+    """A typical distance along each of the outer coordinates."""
+    found = [
+        1.0
+        if b.role in ("scale", "hyper", "constant") or (b.prior and np.isfinite(b.prior.bounds).any())
+        else marginal.model.slots[b.slot].unit
+        for b in marginal.outer.blocks
+    ]
+    return np.repeat(found, [block.size for block in marginal.outer.blocks])
+
+
+def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED) -> Centre:
+    """The centre that is reached by climbing from ``start``."""
+    model, is_exact, distances = marginal.model, marginal.is_quadratic, units(marginal)
+    values = (model.start if start is None else start)[:, None]
+    sds, centre = None, None
+    for done in range(ROUNDS):
+        local = marginal.usable(marginal.expand(values, sds))
+        remaining = float(local.decrement[0])
+        values = local.values + local.step if is_exact or remaining < 1 else marginal.advance(local, sds)[0]
+        if remaining > 10 * model.dim and done < (1 if is_exact else ROUNDS - 1):
+            continue  # so far from their mode, the latent values say little about ψ
+        x = marginal.outer.free(local.values)
+        with np.errstate(all="ignore"):
+            quadratic = Quadratic(marginal, local, sds, centre and centre.quadratic.curvature.plan)
+        guess = centre and centre.peak.sds
+        peak = maximise(quadratic.log_marginal, x[:, 0], distances, guess, within / 10, 60 if is_exact else 1 + (done > 4))
+        centre = Centre(quadratic, peak, sds)
+        _require_noise(model, centre.point)
+        move = peak.x - x[:, 0]
+        remaining += abs(move @ peak.curvature @ move)
+        # Far from where it was expanded, even an exact quadratic loses digits.
+        if np.abs(move / distances).max(initial=0) < 6 if is_exact else sds and remaining < within:
+            break
+        values = values + centre.point[:, None] - local.values - local.step
+        sds = None if is_exact else _averaged(marginal, centre, sds)
+    assert centre is not None
+    return centre
+
+
+def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:
+    """Each row's standard deviation of eta, for a ``root`` of the covariance around ``point``."""
+    small = 1e-3  # keeps b and W linear
+    at, step = predictor.bind(np.c_[point, point[:, None] + small * root]), 2**16 // (1 + root.shape[1])
+    etas = (at(slice(row, row + step)) for row in range(0, 1 if predictor.is_constant else len(predictor.rows), step))
+    return np.concatenate([np.linalg.norm(eta[:, 1:] - eta[:, :1], axis=1) for eta in etas]) / small
+
+
+def _averaged(marginal: Marginal, centre: Centre, earlier: list[Array] | None) -> list[Array]:
+    found, root = [], centre.conditional.factor.rough_root
+    for k, outcome in enumerate(marginal.likelihood.outcomes):
+        first = outcome.predictors[0]
+        sds = np.broadcast_to(predictor_sds(first, centre.point, root), outcome.y.shape)
+        if marginal.model.noise(k):  # the average would change nothing but σ, which ψ's marginal does
+            sds = 0 * sds
+        elif not outcome.family.normal:
+            sds = np.minimum(sds, WIDEST_SD * first.slot.unit)
+            sds = sds if earlier is None else (2 * sds + earlier[k]) / 3
+        found.append(sds)
+    return found
+
+
+def _require_noise(model: Model, point: Array) -> None:
+    for slot in model.slots:
+        if slot.position == 1 and slot.family.in_outcome_units[1]:
+            sigma = slot.family.links[1].inverse(point[slot.reference.start])
+            if sigma < 1e-11 * model.calibration["spread"][slot.index]:
+                raise GdparNumericalError(
+                    "The model reproduces the outcome exactly, so the posterior of "
+                    f"{slot.prefix[:-1]} collapses to 0. Remove the covariate from which the "
+                    "outcome was computed."
+                )

@@ -1,0 +1,174 @@
+"""The log likelihood's gradient and Gauss-Newton curvature, from each row's derivatives in eta."""
+
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.families.derivatives import derivatives, scores
+from gdpar.linalg.cells import Sums
+from gdpar.model.likelihood import Likelihood, Outcome, spread_over
+from gdpar.terms.base import Columns
+
+OUTER_CELLS = 1 << 22  # of the rows' outer products that a batch of weights may share
+
+
+class RowTerms(NamedTuple):
+    """One outcome's weighted derivatives in the predictors of some slots."""
+
+    score: Array  # (slots, rows, draws)
+    information: Array  # (slots, slots, rows, draws)
+
+
+def row_terms(outcome: Outcome, values: Array, sds: Array | None, slots: list[int]) -> RowTerms:
+    """``slots`` count within the family. See `Likelihood.__call__` for ``sds``."""
+    score = np.zeros((len(slots), len(outcome.y), values.shape[1]))
+    information, unit = np.zeros((len(slots), *score.shape)), outcome.predictors[0].slot.unit
+    for rows, etas in outcome.stretches(values, 2 * len(slots)):
+        for side in (sides := spread_over(etas, sds, rows)):
+            first, second = derivatives(outcome.family, *outcome.given(rows, side), unit, slots)
+            score[:, rows] += first
+            information[:, :, rows] += second
+    weights = (1.0 if outcome.weights is None else outcome.weights) / len(sides)
+    score *= weights
+    information *= weights
+    return RowTerms(score, information)
+
+
+class _Pair:
+    """The cells where the columns ``one`` and ``other`` meet."""
+
+    def __init__(self, one: Columns, other: Columns, sums: list[Sums | None]) -> None:
+        first, second = (np.zeros(1, np.intp) if s is None else np.arange(s.size) for s in sums)
+        self.sums = sums[0] or sums[1]
+        if one.index is not None and other.index is not None and one is not other:
+            keys, cell = np.unique(one.index * other.levels + other.index, return_inverse=True)
+            (first, second), self.sums = np.divmod(keys, other.levels), Sums(cell, len(keys))
+        rows, columns = np.broadcast_arrays(
+            one.block.start + first[:, None, None] + one.levels * np.arange(one.width)[:, None],
+            other.block.start + second[:, None, None] + other.levels * np.arange(other.width),
+        )
+        self.kept = np.flatnonzero(rows >= columns) if one is other else slice(None)
+        self.rows = np.maximum(rows, columns).ravel()[self.kept]
+        self.columns = np.minimum(rows, columns).ravel()[self.kept]
+
+    def cells(self, one: Columns, other: Columns, weights: Array) -> Array:
+        if self.sums is None:
+            assert one.loadings is not None and other.loadings is not None
+            found = _gram(one.loadings, other.loadings, weights)
+        else:
+            right = _loaded(other, weights)
+            left = _loaded(one, np.ones((1, 1)))
+            found = self.sums(right if one.loadings is None else left[:, :, None] * right[:, None])
+        return found.reshape(-1, weights.shape[1])[self.kept]
+
+
+def _loaded(columns: Columns, by_row: Array) -> Array:
+    """(rows, effects, draws)."""
+    if columns.loadings is None:
+        return by_row[:, None]
+    return np.atleast_3d(columns.loadings) * by_row[:, None]
+
+
+def _gram(left: Array, right: Array, weights: Array) -> Array:
+    """left' diag(weights) right, for each column of weights: (columns, columns, draws)."""
+    if left.ndim == right.ndim == 2:
+        if weights.shape[1] == 1 and left is right and weights.min() >= 0:
+            scaled = left * np.sqrt(weights)  # a symmetric product takes half the work
+            return scaled.T @ scaled
+        if weights.shape[1] > 4 and left.size * right.shape[1] <= OUTER_CELLS:
+            return (left[:, :, None] * right[:, None]).reshape(len(left), -1).T @ weights
+    weighted = (np.atleast_3d(right) * weights[:, None]).transpose(2, 0, 1)
+    return (np.atleast_3d(left).T @ weighted).transpose(1, 2, 0)
+
+
+class Assembly:
+    """Sums over rows. The curvature's lower cells are at ``rows`` and ``columns``; repeats add."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._sums: list[list[Sums | None]] = []
+        self._pairs: list[dict[tuple[int, int], _Pair]] = []
+        with np.errstate(all="ignore"):
+            start = likelihood.model.start[:, None]
+            found = [[own for _, own in jacobian(each, start)] for each in likelihood.outcomes]
+        for parts in found:
+            sums = [None if own.index is None else Sums(own.index, own.levels) for own in parts]
+            both = combinations_with_replacement(range(len(parts)), 2)
+            self._sums.append(sums)
+            self._pairs.append({(i, j): _Pair(parts[i], parts[j], [sums[i], sums[j]]) for i, j in both})
+        every = [pair for own in self._pairs for pair in own.values()]
+        self.rows = np.concatenate([pair.rows for pair in every])
+        self.columns = np.concatenate([pair.columns for pair in every])
+
+    def add_gradient(
+        self, total: Array, k: int, parts: list[tuple[int, Columns]], by_slot: dict[int, Array]
+    ) -> None:
+        """Add that of outcome ``k``, from the scores of its rows in some slots."""
+        for (slot, own), sums in zip(parts, self._sums[k], strict=True):
+            if (score := by_slot.get(slot)) is None:
+                continue
+            if sums is not None:
+                found = sums(_loaded(own, score)).swapaxes(0, 1).reshape(own.block.size, -1)
+            elif own.loadings is not None and own.loadings.ndim == 2:
+                found = np.dot(own.loadings.T, score)
+            else:
+                found = np.einsum("ijb,ib->jb", own.loadings, score)
+            total[own.block.span] += found
+
+    def cells(self, k: int, parts: list[tuple[int, Columns]], information: Array) -> list[Array]:
+        return [
+            pair.cells(parts[i][1], parts[j][1], information[parts[i][0], parts[j][0]])
+            for (i, j), pair in self._pairs[k].items()
+        ]
+
+    def gradient(self, likelihood: Likelihood, values: Array, slots: list[list[int]]) -> Array:
+        """The gradient alone, through the ``slots`` of each outcome."""
+        total = np.zeros(values.shape)
+        for k, (outcome, own) in enumerate(zip(likelihood.outcomes, slots, strict=True)):
+            found = np.empty((len(own), len(outcome.y), values.shape[1]))
+            unit = outcome.predictors[0].slot.unit
+            for rows, etas in outcome.stretches(values):
+                for at, score in enumerate(scores(outcome.family, *outcome.given(rows, etas), unit, own)):
+                    found[at, rows] = score
+            if outcome.weights is not None:
+                found *= outcome.weights
+            self.add_gradient(total, k, jacobian(outcome, values), dict(zip(own, found, strict=True)))
+        return total
+
+
+def jacobian(outcome: Outcome, values: Array) -> list[tuple[int, Columns]]:
+    """Each part of it, with its slot's position in the family."""
+    found = enumerate(predictor.jacobian(values) for predictor in outcome.predictors)
+    return [(k, own) for k, parts in found for own in parts]
+
+
+class Expansion:
+    """The log likelihood near each column of ``values``.
+
+    With ``sds``, each row's density is averaged over its first predictor's posterior spread. This
+    variational correction moves the optimum from the joint mode, which can be far from the
+    posterior's mass, to about its mean.
+    """
+
+    def __init__(
+        self, assembly: Assembly, likelihood: Likelihood, values: Array, sds: list[Array] | None
+    ) -> None:
+        self.assembly, self.value = assembly, likelihood(values, sds)
+        self.gradient, self.terms = np.zeros(values.shape), list[RowTerms]()
+        self.jacobians = [jacobian(outcome, values) for outcome in likelihood.outcomes]
+        for k, outcome in enumerate(likelihood.outcomes):
+            slots = list(range(len(outcome.predictors)))
+            self.terms.append(row_terms(outcome, values, sds[k] if sds else None, slots))
+            by_slot = dict(enumerate(self.terms[-1].score))
+            assembly.add_gradient(self.gradient, k, self.jacobians[k], by_slot)
+
+    def cells(self, positive: Array | None = None) -> Array:
+        """The curvature (cells, draws). Where ``positive``, every row is forced to curve down."""
+        found = []
+        for k, (parts, (_, information)) in enumerate(zip(self.jacobians, self.terms, strict=True)):
+            if positive is not None:
+                alone = np.abs(information) * np.eye(len(information))[:, :, None, None]
+                information = np.where(positive, alone, information)
+            found += self.assembly.cells(k, parts, information)
+        return np.concatenate(found)

@@ -1,0 +1,146 @@
+"""Which values are latent, with a normal prior, and which are the outer ones that it is given."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from gdpar.arrays import Array
+from gdpar.families.special import LOG_ROOT_2PI
+from gdpar.linalg.blocks import Lead
+from gdpar.linalg.cells import Cells
+from gdpar.model.model import Model
+from gdpar.terms.blocks import Block, positions
+from gdpar.terms.precisions import Fixed, Precision, Scaled
+from gdpar.terms.priors import FixedPrior
+
+WIDEST_BLOCK = 8  # effects of a level that are eliminated together
+
+
+def outer_blocks(model: Model) -> list[Block]:
+    """By default: the scales and other hyperparameters, and whatever else has no normal prior."""
+    return [
+        block
+        for block in model.blocks
+        if block.prior
+        and not (block.role == "reference" and getattr(block.prior, "is_normal", False))
+    ]
+
+
+class Outer:
+    """The outer values ψ, in free coordinates x that map onto any bounded support."""
+
+    def __init__(self, blocks: Collection[Block], flat: Collection[Block] = ()) -> None:
+        self.blocks = sorted(blocks, key=lambda block: block.start)
+        self.positions = positions(self.blocks)
+        every = (b for b in self.blocks for _ in range(b.size))
+        bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in every]
+        self._bounded = [(at, *own) for at, own in enumerate(bounds) if np.isfinite(own).any()]
+        self._counted = ~np.isin(self.positions, positions(flat))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def free(self, values: Array) -> Array:
+        x = values[self.positions]
+        for at, low, high in self._bounded:
+            below, above = x[at] - low, high - x[at]
+            is_interval = np.isfinite(high - low)
+            x[at] = logit(below / (high - low)) if is_interval else np.log(np.minimum(below, above))
+        return x
+
+    def fill(self, point: Array, x: Array) -> tuple[Array, Array | float]:
+        """``point`` (dim, 1 or draws) with ψ from ``x``, and the log Jacobian of those with priors."""
+        values, jacobian = np.empty((len(point), x.shape[1])), 0.0
+        values[:], values[self.positions] = point, x
+        for at, low, high in self._bounded:
+            own = change = x[at]
+            if np.isfinite(high - low):
+                change = np.log(high - low) + log_expit(own) + log_expit(-own)
+                values[self.positions[at]] = low + (high - low) * expit(own)
+            else:
+                values[self.positions[at]] = low + np.exp(own) if low > -np.inf else high - np.exp(own)
+            jacobian = jacobian + change * self._counted[at]
+        return values, jacobian
+
+
+class LatentPrior:
+    """The priors of all but the ``flat`` blocks, and their precision in the ``latent`` ones."""
+
+    def __init__(self, model: Model, latent: Collection[Block], flat: Collection[Block]) -> None:
+        latent, flat = set(latent), set(flat)
+        self.own = [(b, b.prior) for b in model.blocks if b.prior and b not in flat]
+        self.joint = [p for p in model.precisions if not flat.issuperset(p.blocks)]
+        self.precisions = [p for p in self.joint if latent.intersection(p.blocks)]
+        for block, prior in self.own:
+            if block in latent:
+                assert isinstance(prior, FixedPrior) and prior.is_normal
+                mean, sd = prior.distribution.args
+                self.precisions.append(Fixed([block], np.full((1, 1), sd**-2.0), mean))
+        self.dim, self.free = model.dim, np.isin(np.arange(model.dim), positions(latent))
+
+    @cached_property
+    def cells(self) -> Cells:
+        found, count = [], 0
+        for precision in self.precisions:
+            found.append(precision.cells().moved(precision.positions, count))
+            count = int(found[-1].piece.max()) + 1
+        return Cells.joined(found)
+
+    @cached_property
+    def constraints(self) -> Array:
+        rows = [np.empty((0, self.dim))]
+        for precision in self.precisions:
+            if (own := precision.constraints) is not None:
+                rows.append(np.zeros((len(own), self.dim)))
+                rows[-1][:, precision.at] = own
+        return np.vstack(rows)
+
+    @property
+    def log_volume(self) -> float:
+        """What a normal integral over the latent values adds besides its determinant."""
+        return (self.free.sum() - len(self.constraints)) * LOG_ROOT_2PI
+
+    def weights(self, values: Array) -> Array:
+        return np.concatenate([values[:0], *(p.weights(values) for p in self.precisions)])
+
+    def log_density(self, values: Array) -> Array:
+        total = np.zeros(values.shape[1])
+        for block, prior in self.own:
+            total += prior.logpdf(values[block.span]).sum(axis=0)
+        return sum((precision.log_density(values) for precision in self.joint), total)
+
+    def add_gradient(self, total: Array, values: Array) -> Array:
+        for precision in self.precisions:
+            total[precision.at] -= precision.times(precision.gap(values), values)
+        return total
+
+    def lead(self, slots: Array | None = None) -> Lead | None:
+        """The largest set of values whose precision is block-diagonal.
+
+        Given each value's slot, coefficients whose prior has one weight count too, unless a large
+        field would then fill in.
+        """
+        sets: dict[Hashable, list[Precision]] = defaultdict(list)
+        for precision in self.precisions:
+            if precision.grouping is not None:
+                own = sets[precision.grouping]
+                if not own or sum(p.rank for p in (*own, precision)) <= WIDEST_BLOCK * own[0].levels:
+                    own.append(precision)
+        leads = [
+            Lead(np.concatenate([p.positions for p in own]).reshape(-1, own[0].levels))
+            for own in sets.values()
+            if all(self.free[p.at].all() for p in own)
+        ]
+        if slots is not None:
+            sets.clear()
+            effects = sum(p.rank for p in self.precisions if p.blocks[0].role == "effects")
+            for p in self.precisions:
+                if isinstance(p, Fixed | Scaled) and p.grouping is None:
+                    sets[p if p.hypers else slots[p.positions[0]]].append(p)
+            for own in sets.values():
+                at = np.sort(np.concatenate([p.positions[self.free[p.at]] for p in own]))
+                leads += [Lead(at[None], rotated=True)] * (len(at) >= effects)
+        return max(leads, key=lambda lead: lead.positions.size, default=None)

@@ -1,0 +1,128 @@
+"""Laplace's approximation for any ψ, from one expansion of the likelihood.
+
+With δ the move of the outer values that the predictors read, the likelihood of u is taken as
+
+    ℓ(u₀, ψ) + exp(κ·δ)·[(g + F·δ)'(u − u₀) − ½ (u − u₀)'H(u − u₀)].
+
+That is exact for a normal outcome with linear terms. It needs no pass over the rows, and H is the
+same for a whole batch.
+"""
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.laplace.curvature import row_terms
+from gdpar.laplace.marginal import Conditional, Local, Marginal
+from gdpar.linalg.cells import Cells
+from gdpar.linalg.factor import Curvature, Plan
+from gdpar.terms.blocks import positions
+
+# A dispersion or a zero share stops mattering as it vanishes, so u follows it only this far.
+REACH = 1.5
+NUDGE = 0.05
+
+
+class Quadratic:
+    """Around the single point of ``local``. A ``plan`` from another of the marginal is reused."""
+
+    def __init__(
+        self, marginal: Marginal, local: Local, sds: list[Array] | None, plan: Plan | None = None
+    ) -> None:
+        model, outer = marginal.model, marginal.outer
+        self.marginal, self.local, self.point = marginal, local, local.values
+        slots = np.repeat([block.slot for block in model.blocks], [b.size for b in model.blocks])
+        if plan is None:
+            lead = marginal.prior.lead(slots) if len(outer) else None
+            plan = marginal.plan(lead) if lead and lead.rotated else marginal.single_plan
+        self.curvature = Curvature(plan, local.cells)
+        self.read = positions(b for b in outer.blocks if b.role not in ("scale", "hyper"))
+        noises = [model.noise(k) for k in range(len(model.families))]
+        later = np.array([bool(model.slots[i].position) for i in slots[self.read]], dtype=bool)
+        self._is_noise = np.isin(self.read, positions(filter(None, noises)))
+        self._saturates = later & ~self._is_noise
+        self._rates = self._information_rates(sds)
+        # Each value's row of the gains; the last row, of ones, is for the later slots.
+        first = [-1 if slot.position else slot.spec.coordinate for slot in model.slots]
+        self._gain_of = np.take(first, slots)
+        self._is_uniform = len({*self._gain_of[marginal.prior.free]}) == 1
+        cells = marginal.prior.cells
+        at = np.unique(cells.piece, return_index=True)[1]
+        self._piece_gains = self._gain_of[cells.rows[at]], self._gain_of[cells.columns[at]]
+        self._follow = -self._cross() - self._rates[self._gain_of] * local.expansion.gradient
+        self._follow[:, self._is_noise] = 0
+
+    def _information_rates(self, sds: list[Array] | None) -> Array:
+        """κ: how each outcome's log information on its first predictor changes with a constant."""
+        model, outcomes = self.marginal.model, self.marginal.likelihood.outcomes
+        rates = np.zeros((len(outcomes) + 1, len(self.read)))
+        for k, outcome in enumerate(outcomes):
+            constants = [p.slot.reference for p in outcome.predictors if not p.slot.spec.modelled]
+            own = np.flatnonzero(np.isin(self.read, positions(constants)))
+            if model.noise(k):
+                rates[k, own] = -2
+            elif len(own):
+                moved = self.point.repeat(len(own), axis=1)
+                moved[self.read[own], np.arange(len(own))] += NUDGE
+                after = row_terms(outcome, moved, sds[k] if sds else None, [0]).information
+                ratio = after.sum(axis=2) / self.local.expansion.terms[k].information[0, 0].sum()
+                rates[k, own] = np.clip(np.nan_to_num(np.log(ratio.ravel()) / NUDGE), -2, 2)
+        return rates
+
+    def _cross(self) -> Array:
+        """The columns of H for the outer values that the predictors read."""
+        assembly, place = self.marginal.assembly, np.full(len(self.point), -1)
+        place[self.read] = np.arange(len(self.read))
+        own = (place[assembly.rows] >= 0) != (place[assembly.columns] >= 0)
+        rows, columns = assembly.rows[own], assembly.columns[own]
+        rows, columns, values, _ = Cells(rows, columns, self.local.cells[own, 0], rows).mirrored()
+        found, own = np.zeros((len(self.point), len(self.read))), place[columns] >= 0
+        np.add.at(found, (rows[own], place[columns[own]]), values[own])
+        return found
+
+    def at(self, x: Array, with_marginal: bool = True) -> Conditional:
+        """The approximation at each column of ``x``. Callers ignore floating-point errors."""
+        prior = self.marginal.prior
+        values, jacobian = self.marginal.outer.fill(self.point, x)
+        weights, scale = prior.weights(values), None
+        moves = values[self.read] - self.point[self.read]
+        moves[self._saturates] = REACH * np.tanh(moves[self._saturates] / REACH)
+        gradient = self.local.expansion.gradient
+        if not self._is_noise.all():
+            gradient = gradient + self._follow @ moves
+        if self._rates.any():
+            roots = np.exp(self._rates @ moves / 2)
+            scale = roots[self._gain_of[prior.free][:1] if self._is_uniform else self._gain_of]
+            weights /= roots[self._piece_gains[0]] * roots[self._piece_gains[1]]
+            gradient = gradient * np.square(scale)
+        else:
+            gradient = np.broadcast_to(gradient, values.shape).copy()
+        factor = self.curvature.factor(weights, scale)
+        white = factor.whiten(prior.add_gradient(gradient, values))
+        marginal = jacobian = np.broadcast_to(jacobian, x.shape[1:])
+        if with_marginal:
+            marginal = self._log_likelihood(values, moves) + prior.log_density(values) + jacobian
+            marginal += (np.einsum("ij,ij->j", white, white) - factor.log_det) / 2
+            marginal = np.where(np.isfinite(marginal), marginal + prior.log_volume, -np.inf)
+        return Conditional(values, factor, white, jacobian, marginal)
+
+    def _log_likelihood(self, values: Array, moves: Array) -> Array:
+        """ℓ(u₀, ψ). A normal's has a closed form in σ."""
+        likelihood, expansion = self.marginal.likelihood, self.local.expansion
+        if not (self.marginal.is_quadratic and self._is_noise.all()):
+            return likelihood(values) if len(self.read) else likelihood(self.point)
+        assert len(self.read) in (0, len(expansion.terms))
+        squares = np.array([own.information[1, 1].sum() / 2 for own in expansion.terms])[: len(moves)]
+        counts = squares - expansion.gradient[self.read, 0]
+        return expansion.value - counts @ moves - squares @ np.expm1(-2 * moves) / 2
+
+    def log_marginal(self, x: Array) -> Array:
+        step = self.width
+        with np.errstate(all="ignore"):
+            parts = [self.at(x[:, at : at + step]).log_marginal for at in range(0, x.shape[1], step)]
+        return np.concatenate(parts)
+
+    @property
+    def width(self) -> int:
+        """How many columns are best taken at once."""
+        plan = self.curvature.plan
+        return int(np.clip(2**17 // (len(self.point) + len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense), 8, 8192))

@@ -1,0 +1,194 @@
+"""Where else has the posterior mass? Terms, priors and families contribute starts to search from."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparNumericalError
+from gdpar.laplace.centre import Centre, find_centre, predictor_sds
+from gdpar.laplace.marginal import Marginal
+from gdpar.model.likelihood import Outcome
+from gdpar.terms.base import Start
+from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.priors import FixedPrior
+
+NEGLIGIBLE = 12.0  # in log mass, with room for the error of Laplace's estimate
+APART = 3.0  # posterior standard deviations between distinct modes
+CONFLICT = 4.5  # three standard deviations of a normal prior
+SCAN = np.arange(-12, 14, 0.8)  # moves of a log scale
+SUBSETS, SUBSET_ROWS = 40, 300
+
+
+class Mode(NamedTuple):
+    """A local maximum, and the blocks whose start led to it."""
+
+    centre: Centre
+    blocks: tuple[Block, ...] = ()
+
+
+def find_modes(marginal: Marginal, start: Array | None = None) -> list[Mode]:
+    """Every distinct mode that holds mass, the largest first."""
+    modes, seen = [Mode(find_centre(marginal, start))], 0
+    while seen < len(modes) and seen < 3:  # a higher mode may show the way to yet another
+        best = modes[seen].centre
+        for point, held in _promising(best, list(_starts(best))):
+            if any(_is_near(mode.centre, point) for mode in modes):
+                continue
+            with suppress(GdparNumericalError):  # a start too far from the data holds no mass
+                found = find_centre(marginal, point)
+                if not any(_is_near(mode.centre, found.point, True) for mode in modes):
+                    modes.append(Mode(found, held))
+        modes.sort(key=lambda mode: -mode.centre.log_mass)
+        if modes[0].centre is best:
+            break
+    return [mode for mode in modes if mode.centre.log_mass > modes[0].centre.log_mass - NEGLIGIBLE]
+
+
+def _is_near(centre: Centre, point: Array, is_mode: bool = False) -> bool:
+    """Two modes of a skewed posterior can be close, but a climb ends closer still."""
+    gaps = np.abs(point - centre.point) / np.maximum(centre.spread, 1e-300)
+    return bool(gaps.max() < (1.0 if is_mode else APART / 2))
+
+
+def _starts(centre: Centre) -> Iterator[Start]:
+    marginal = centre.marginal
+    model, point = marginal.model, centre.point
+    yield from _disputed(marginal)
+    for term in model.terms:
+        yield from term.starts(point, marginal.likelihood.outcomes[term.slot.spec.coordinate].rows)
+    for outcome in marginal.likelihood.outcomes:
+        if outcome.family.resists_outliers:
+            yield from _resistant(outcome, point)
+    yield from _scanned(centre)
+
+
+def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:
+    """The starts after the latent values have settled, first around any held ones and then freely.
+
+    Otherwise the held ones would run straight back. Those that end far below the centre are dropped.
+    """
+    marginal = centre.marginal
+    yield from (start for start in starts if not start.held)
+    for held in dict.fromkeys(start.held for start in starts if start.held):
+        points = np.transpose([start.point for start in starts if start.held == held])
+        holding = marginal.changed(held=held)
+        for own in np.array_split(points, -(-points.shape[1] // marginal.width), axis=1):
+            local = marginal.mode(holding.mode(own, 1.0, steps=10).values, 0.1, steps=20)
+            # A free dispersion forgives much of a poor fit.
+            loss = np.maximum(centre.quadratic.local.log_density - local.log_density, 0)
+            rows = sum(map(_count, marginal.likelihood.outcomes))
+            kept = rows / 2 * np.log1p(2 * loss / rows) < 4 * NEGLIGIBLE
+            yield from (Start(point, held) for point in local.values.T[kept])
+
+
+def _count(outcome: Outcome) -> float:
+    return len(outcome.y) if outcome.weights is None else float(outcome.weights.sum())
+
+
+def _disputed(marginal: Marginal) -> Iterator[Start]:
+    """A prior that disputes the data makes a mode that explains the gap by a huge dispersion."""
+    model = marginal.model
+    for slot in model.slots:
+        prior, at = slot.reference.prior, slot.reference.start
+        if slot.position or not isinstance(prior, FixedPrior) or slot.reference in marginal.held:
+            continue
+        median = np.array(prior.distribution.median)
+        if prior.logpdf(median) - prior.logpdf(model.start[at]) > CONFLICT:
+            with suppress(GdparNumericalError):
+                start = np.where(np.arange(model.dim) == at, median, model.start)
+                held = marginal.changed(held=[slot.reference])
+                yield Start(find_centre(held, start, 1.0).point)
+
+
+def _scanned(centre: Centre) -> Iterator[Start]:
+    """Other peaks of the marginal along each learned scale, with a normal's σ profiled out."""
+    marginal, x = centre.marginal, centre.peak.x
+    model, outer = marginal.model, marginal.outer
+    owners = [block for block in outer.blocks for _ in range(block.size)]
+    for at, block in enumerate(owners):
+        if block.role != "scale":
+            continue
+        grid = x[:, None] + np.outer(np.arange(len(x)) == at, SCAN)
+        heights = centre.quadratic.log_marginal(grid)
+        k = model.slots[block.slot].spec.coordinate
+        if (noise := model.noise(k)) in owners:
+            # With all the outcome's scales moved by δ, the marginal is −nδ − S·exp(−2δ)/2.
+            first = model.slots_of(k)[0]
+            along = np.array([b is noise or (b.role, b.slot) == ("scale", first) for b in owners])
+            count, nudge = _count(marginal.likelihood.outcomes[k]), 0.1
+            with np.errstate(all="ignore"):
+                rises = centre.quadratic.log_marginal(grid + nudge * along[:, None]) - heights
+                shifts = np.log(2 * (rises / count + nudge) / -math.expm1(-2 * nudge)) / 2
+            grid += np.outer(along, np.nan_to_num(shifts, posinf=0, neginf=0))
+            heights = np.maximum(heights, centre.quadratic.log_marginal(grid))
+        padded = np.r_[np.inf, heights, np.inf]
+        is_peak = (heights > padded[:-2] + 1e-3) & (heights > padded[2:] + 1e-3)
+        is_peak &= (heights > centre.peak.value - NEGLIGIBLE) & (np.abs(SCAN) > 1)
+        with np.errstate(all="ignore"):
+            points = [centre.quadratic.at(own[:, None]).mean[:, 0] for own in grid.T[is_peak]]
+        yield from map(Start, points)
+
+
+def _resistant(outcome: Outcome, point: Array) -> Iterator[Start]:
+    """Heavy tails can disown any few rows, so each line through most of them is a mode.
+
+    Such lines are found from exact fits to random subsets, as in Rousseeuw and Van Driessen's
+    least trimmed squares, and refined by reweighting.
+    """
+    first, sigma = outcome.predictors[0], outcome.predictors[1].slot
+    _, block, design, _ = first.columns[0]
+    assert design is not None
+    own = np.concatenate([np.arange(b.size) + b.start for b in block.members if not b.penalty])
+    design, size = design[:, own - block.start], len(own)
+    if not 1 < size <= min(len(design) // 3, 50):
+        return
+    generator = np.random.default_rng(0)
+    rows = generator.permutation(len(design))[: max(SUBSET_ROWS, 10 * size)]
+    X, y = design[rows], (outcome.y - first(point[:, None])[:, 0])[rows]
+    outer = (X[:, :, None] * X[:, None]).reshape(len(X), -1)
+    ridge = 1e-10 * np.eye(size) * np.median(np.square(X), axis=0).max()
+    weights = (generator.random((SUBSETS, len(X))) < 1.5 * size / len(X)).astype(float)
+    for _ in range(6):
+        moves = np.linalg.solve((weights @ outer).reshape(-1, size, size) + ridge, ((weights * y) @ X)[..., None])[..., 0]
+        squares = np.square(y - moves @ X.T)
+        scales = np.partition(squares, len(X) // 2, axis=1)[:, len(X) // 2, None] + 1e-300
+        weights = 1 / np.square(1 + squares / (8 * scales))
+    # A line counts as another if it differs from those before by more than the noise.
+    kept, changes = [np.zeros(len(design))], design @ moves.T
+    for at in np.argsort(scales[:, 0])[: SUBSETS // 2]:
+        if len(kept) < 4 and all(np.mean((changes[:, at] - k) ** 2) > 2 * scales[at] for k in kept):
+            kept.append(changes[:, at])
+            start = point.copy()
+            start[own] += moves[at]
+            start[sigma.reference.start] = sigma.family.links[1].link(np.sqrt(scales[at, 0]) / 0.7)
+            yield Start(start, tuple(b for b in block.members if not b.penalty))
+
+
+def weakly_identified(centre: Centre) -> list[Slot]:
+    """The later slots whose likelihood turns flat, as they vanish, where the prior still has mass.
+
+    A zero share or an extra dispersion known to ±s on its link scale is 1/s standard deviations
+    from vanishing. Half of that Wald statistic is a cautious likelihood ratio.
+    """
+    marginal, found = centre.marginal, []
+    if marginal.is_quadratic:
+        return []
+    for outcome in marginal.likelihood.outcomes:
+        for predictor in outcome.predictors[1:]:
+            slot = predictor.slot
+            prior, at = slot.reference.prior, slot.reference.start
+            if slot.reference in marginal.held or not isinstance(prior, FixedPrior):
+                continue
+            sd = float(np.sqrt(np.mean(predictor_sds(predictor, centre.point, centre.root) ** 2)))
+            with np.errstate(all="ignore"):
+                height = prior.logpdf(centre.point[at]) - prior.log_mass + math.log(2.5 * sd)
+                if 1 / (4 * sd**2) + height > NEGLIGIBLE / 2:
+                    continue
+                far = centre.point[:, None] + np.outer(np.arange(len(centre.point)) == at, [-15, -12, 15, 12])
+                if (np.abs(np.diff(marginal.likelihood(far))[::2]) < 1).any():
+                    found.append(slot)
+    return found

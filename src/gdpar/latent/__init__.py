@@ -1,1 +1,0 @@
-"""Latent Gaussian fields: groupings, time series, maps, and precisions that users write."""

@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo: the policy that chooses a kernel, the kernels, and their verdict."""

@@ -1,0 +1,83 @@
+"""Fit a proposal to the posterior by adaptive multiple importance sampling (Cornuet et al., 2012)."""
+
+import math
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.mcmc.mixture import Mixture
+from gdpar.mcmc.proposal import Proposal
+
+ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)
+GOOD_LAG = 1.8  # steps for an effective draw at which a proposal needs no more tuning
+DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
+MOST_COMPONENTS = 6
+
+
+def steps_per_draw(log_weight: Array) -> float:
+    """The autocorrelation time that these weights imply for an independence chain."""
+    if not np.isfinite(log_weight.max()):
+        return math.inf
+    weights = np.sort(np.exp(np.maximum(log_weight - log_weight.max(), -300)))
+    size = len(weights)
+    leaving = (np.cumsum(weights) / weights + np.arange(size - 1, -1, -1)) / size
+    return float(weights @ (2 / leaving - 1) / weights.sum())
+
+
+def try_out(proposal: Proposal, size: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """The mixture's points of ``size`` proposals, and their log weights."""
+    posterior, found = proposal.posterior, []
+    for done in range(0, size, posterior.width):
+        batch = proposal.draw(generator, min(posterior.width, size - done))
+        found.append((batch.points, posterior.log_weight(batch.x, batch.z) - batch.log_density))
+    points, log_weights = zip(*found, strict=True)
+    return np.hstack(points), np.concatenate(log_weights)
+
+
+class _History:
+    """The draws of all rounds, weighed as if the rounds' proposals had made them together."""
+
+    def __init__(self, dim: int) -> None:
+        self.rounds: list[tuple[Mixture, int]] = []
+        self.points, self.target, self.offered = np.empty((dim, 0)), np.empty(0), np.empty(0)
+
+    def add(self, mixture: Mixture, points: Array, log_weight: Array) -> tuple[Array, Array]:
+        """The points that matter so far, and the weights by which to fit the next proposal."""
+        count, offered = len(log_weight), np.full(len(log_weight), -np.inf)
+        for earlier, size in self.rounds:
+            offered = np.logaddexp(offered, earlier.log_density(points) + math.log(size))
+        self.rounds.append((mixture, count))
+        self.points = np.hstack([self.points, points])
+        latest = mixture.log_density(self.points)
+        self.offered = np.logaddexp(np.r_[self.offered, offered], latest + math.log(count))
+        self.target = np.r_[self.target, log_weight + latest[-count:]]
+        shares = self.target - self.offered
+        total = np.logaddexp.reduce(shares)
+        # Points for which the latest proposal falls short count more, but none very much.
+        weights = np.exp(shares - total + np.clip(self.target - latest - total, 0, 50) / 2)
+        weights = np.minimum(weights, 0.3 * weights.mean() * math.sqrt(len(weights)))
+        kept = weights > 0.01 * weights.mean()
+        return self.points[:, kept], weights[kept]
+
+
+def adapt(proposal: Proposal, draws: int, generator: np.random.Generator) -> tuple[Proposal, float]:
+    """A proposal for a run of so many ``draws``, and its steps for an effective draw."""
+    history, best = _History(proposal.size), (proposal, math.inf)
+    fewest = DISPERSED_ROUNDS if proposal.dispersed else 1
+    for done, size in enumerate(ROUNDS, 1):
+        points, log_weight = try_out(proposal, size, generator)
+        lag, before = steps_per_draw(log_weight), best[1]
+        if lag < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
+            best = proposal, lag
+        # Another round should cost well under the steps that it could save.
+        is_enough = lag < GOOD_LAG or 2 * size > (lag - GOOD_LAG) * max(draws, 1000)
+        if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(lag)):
+            break
+        if done > max(fewest, 3) and lag > before:
+            break
+        points, weights = history.add(proposal.mixture, points, log_weight)
+        effective = weights.sum() ** 2 / (weights @ weights)
+        count = int(np.clip(effective / (12 * proposal.size), 1, MOST_COMPONENTS))
+        count = max(count, 4) if proposal.dispersed else count if done > 1 else 1
+        proposal = proposal.refitted(points, weights, count, generator)
+    return best

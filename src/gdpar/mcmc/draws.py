@@ -1,0 +1,75 @@
+"""A run in the user's units, and the verdict on it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gdpar.arrays import Array
+from gdpar.mcmc.convergence import Diagnostics, diagnose
+from gdpar.mcmc.kernel import Run
+from gdpar.mcmc.mixing import mixing
+from gdpar.mcmc.settings import TREE_DEPTH
+from gdpar.model.labels import parameters
+from gdpar.model.model import Model
+from gdpar.terms.blocks import Parameter
+
+STICKY = (
+    "The {} sampler stayed too long at one point, so it may miss a tail of the "
+    'posterior. Use sampler="auto" or "nuts".'
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """``attempts`` says why earlier runs were set aside. ``parts`` are outcomes sampled alone."""
+
+    model: Model
+    run: Run
+    attempts: tuple[str, ...] = ()
+    parts: tuple["Draws", ...] = ()
+
+    @property
+    def values(self) -> Array:
+        """(dim, draws), chain after chain."""
+        return self.run.values.reshape(self.model.dim, -1)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return parameters(self.model, self.values)
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        names = [label for parameter in self.parameters for label in parameter.labels]
+        return pd.Index(names, name="variable")
+
+    @cached_property
+    def mixing(self) -> dict[str, Array]:
+        if self.parts:
+            tables = [part.mixing for part in self.parts]
+            return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        shape = (-1, *self.run.values.shape[1:])
+        large = [p.draws.size > 1 << 20 for p in self.parameters]  # not worth copying
+        pieces = [p.draws for p in self.parameters]
+        tables = [
+            mixing(piece.reshape(shape))
+            for piece in (pieces if any(large) else [np.vstack(pieces)])
+        ]
+        found = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        if self.run.details.get("approximate"):  # independent draws agree, however wrong they are
+            found["rhat"][:] = np.nan
+        return found
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        depth = self.run.details.get("max_treedepth", TREE_DEPTH)
+        found = diagnose(self.labels, self.mixing, self.run.stats, depth)
+        if self.run.sampler == "laplace":
+            doubt = f'The Laplace approximation is poor: {self.run.details["doubt"]}. Use method="mcmc".'
+            return replace(found, messages=() if self.run.passed else (doubt,))
+        if self.run.sampler == "normal":
+            return replace(found, messages=tuple(self.run.details["faults"]))
+        if self.run.passed:
+            return found
+        return replace(found, messages=(*found.messages, STICKY.format(self.run.sampler)))

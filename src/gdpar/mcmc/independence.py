@@ -1,0 +1,153 @@
+"""Independence Metropolis: exact draws at one density evaluation each, and no gradient.
+
+Proposals do not depend on the chain's state, so thousands are evaluated at once. That pays only
+when the proposal is close to the posterior, which a pilot and then the run itself check. For a
+normal outcome with linear terms, only ψ is proposed, and u is drawn afterwards.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.mcmc.adaptation import adapt
+from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
+from gdpar.mcmc.proposal import Proposal
+from gdpar.progress import progress
+
+ROUGHEST = 1.0  # the spread of log weights that no learned proposal could remove
+WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
+WORST_LEARNED_LAG = 30.0  # the same where the proposal must also cross between modes
+BURN_IN = 10  # kept steps dropped from the start of each chain
+SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
+CHEAP = 400  # cells for a step, at which twice the steps are worth nearly independent draws
+
+
+class Proposed(NamedTuple):
+    """A column for each proposal. ``state`` is its values, or its x if u is drawn afterwards."""
+
+    state: Array
+    log_density: Array
+    log_weight: Array
+
+
+class Independence(Kernel):
+    name = "independence"
+
+    def objection(self) -> str | None:
+        if not all(family.native for family in self.posterior.model.families):
+            return "the shape of a custom likelihood is unknown"
+        posterior = self.posterior
+        if not posterior.is_exact and not posterior.model.is_shared.all():
+            if posterior.roughness(np.flatnonzero(posterior.model.is_shared)) > ROUGHEST:
+                return "the effects are too far from normal"
+        return None
+
+    def pilot(self) -> str | None:
+        posterior, total = self.posterior, self.settings.chains * self.settings.draws
+        self.proposal, self.lag = adapt(Proposal.of(posterior, self.generator), total, self.generator)
+        self.worst = WORST_LEARNED_LAG if self.proposal.dispersed or posterior.is_exact else WORST_LAG
+        self.reruns = 0
+        return f"the pilot needs {self.lag:.0f} steps for each draw" if self.lag > self.worst else None
+
+    @property
+    def stride(self) -> int:
+        stride = max(1, math.ceil(2.5 * (min(self.lag, self.worst) - 1))) * 3**self.reruns
+        return stride * (2 if self.posterior.cost < CHEAP else 1) * (self.settings.thin or 1)
+
+    def _propose(self, generator: np.random.Generator, size: int) -> Proposed:
+        posterior, batch = self.posterior, self.proposal.draw(generator, size)
+        with np.errstate(all="ignore"):
+            if posterior.is_exact:
+                state, density = batch.x, posterior.log_marginal(batch.x)
+            else:
+                state, density = posterior.evaluate(posterior.given(batch.x), batch.z)
+        squares = np.einsum("ij,ij->j", batch.z, batch.z)
+        return Proposed(state, density - squares / 2, density - batch.log_density)
+
+    def _complete(self, generator: np.random.Generator, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.posterior.given(x).draw(self.posterior.noise(generator, x.shape[1]))
+
+    def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
+        posterior, stride, (dim, chains, draws) = self.posterior, self.stride, values.shape
+        stats |= {name: np.empty((chains, draws)) for name in ("lp", "accept_stat", "stay")}
+        kept = 1 if posterior.is_exact else stride
+        most = min(SEGMENT_VALUES // (dim * kept), SEGMENT_CELLS // (posterior.cost * stride))
+        length, walks = max(most // chains, 8), [_Walk() for _ in range(chains)]
+        is_long = posterior.cost * stride * chains * draws > SEGMENT_CELLS
+        with (
+            progress(draws, "Sampling", self.settings.show_progress) as bar,
+            ThreadPoolExecutor(self.settings.parallel_chains) as pool,
+        ):
+
+            def each(job: Callable[..., Any], parts: list[Any]) -> list[Any]:
+                """Every part has a stream of its own, so the draws do not depend on the threads."""
+                mapper = pool.map if is_long and self.settings.parallel_chains > 1 else map
+                return list(mapper(job, self.generator.spawn(len(parts)), parts))
+
+            for done in range(0, draws, length):
+                count = min(length, draws - done)
+                total = chains * (count + BURN_IN * (not done)) * stride
+                sizes = np.diff(np.linspace(0, total, -(-total // posterior.width) + 1).astype(int))
+                parts = zip(*each(self._propose, sizes.tolist()), strict=True)
+                proposed = Proposed(*(np.concatenate(part, axis=-1) for part in parts))
+                for chain, walk in enumerate(walks):
+                    own = Proposed(*(np.split(part, chains, axis=-1)[chain] for part in proposed))
+                    state, found = walk.through(own, stride, count, self.generator)
+                    for name, row in found.items():
+                        stats[name][chain, done : done + count] = row
+                    if posterior.is_exact:
+                        pieces = np.array_split(state, -(-count // posterior.width), axis=1)
+                        state = np.concatenate(each(self._complete, pieces), axis=1)
+                    values[:, chain, done : done + count] = state
+                bar.update(count)
+                yield done + count
+
+    def report(self, stats: dict[str, Array]) -> tuple[dict[str, Any], bool]:
+        return metropolis_report(stats, self.stride)
+
+    def retry(self, run: Run, verdict: Diagnostics) -> bool:
+        """Uneven weights may only need a longer run; a very long stay shows missed mass."""
+        self.reruns += 1
+        is_short = run.details["longest_stay"] <= 0.05 * run.stats["lp"].size
+        return self.reruns == 1 and is_short and self.worst > WORST_LAG
+
+
+class _Walk:
+    """One chain, carried from one stretch of proposals to the next."""
+
+    def __init__(self) -> None:
+        self.held: Proposed | None = None
+        self.age = 0
+
+    def through(
+        self, proposed: Proposed, stride: int, count: int, generator: np.random.Generator
+    ) -> tuple[Array, dict[str, Array]]:
+        """Every ``stride``-th state, the last ``count`` of them, and their statistics."""
+        size = len(proposed.log_weight)
+        bids = proposed.log_weight + generator.standard_exponential(size)
+        visited = accepted(proposed.log_weight, bids, self.held.log_weight if self.held else -math.inf)
+        steps = np.arange(size - 1, -1, -stride)[:count][::-1]
+        chosen = visited[steps]
+        found = Proposed(*(part.take(chosen, axis=-1) for part in proposed))
+        for part, before in zip(found, self.held or (), strict=False):
+            part[..., chosen < 0] = before[..., None]
+        ages = steps - chosen + self.age * (chosen < 0)
+        self.held, self.age = Proposed(*(part[..., -1].copy() for part in found)), ages[-1]
+        moves = np.full(count, np.mean(visited == np.arange(size)))
+        return found.state, {"lp": found.log_density, "accept_stat": moves, "stay": 1 + ages // stride}
+
+
+def accepted(log_weights: Array, bids: Array, first: Array | float) -> Array:
+    """The proposal held after each step, or −1. One is accepted if its bid beats the held weight."""
+    weights, held, weight, visited = log_weights.tolist(), -1, float(first), []
+    for index, bid in enumerate(bids.tolist()):
+        if bid > weight:
+            held, weight = index, weights[index]
+        visited.append(held)
+    return np.array(visited)

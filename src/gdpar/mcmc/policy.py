@@ -1,0 +1,71 @@
+"""Choose a kernel, judge its draws, and try again more carefully if they fail."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gdpar.errors import GdparUnsupportedFeatureError
+from gdpar.mcmc.approximate import Approximation
+from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.hmc import SplitHmc
+from gdpar.mcmc.independence import Independence
+from gdpar.mcmc.kernel import Kernel, Run
+from gdpar.mcmc.nuts import Nuts
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.settings import Settings
+
+# From the cheapest draw to the most robust. Each gives way to the next if it objects, if its pilot
+# is poor, or if its draws fail.
+POLICY: tuple[type[Kernel], ...] = (Independence, SplitHmc, Nuts)
+KERNELS = {kernel.name: kernel for kernel in (*POLICY, Approximation)}
+
+
+def tuned_kernels(
+    posterior: Posterior, settings: Settings, generator: np.random.Generator, attempts: list[str]
+) -> Iterator[Kernel]:
+    """The kernels to try in turn. Why others gave way is added to ``attempts``."""
+    classes = POLICY if settings.sampler == "auto" else [KERNELS[settings.sampler]]
+    kernels = [cls(posterior, settings, generator) for cls in classes]
+    if not (able := [kernel for kernel in kernels if not kernel.refusal()]):
+        raise GdparUnsupportedFeatureError(str(kernels[0].refusal()))
+    for kernel in able[:-1]:
+        if reason := kernel.objection() or kernel.pilot():
+            attempts.append(f"{kernel.name}: {reason}.")
+        else:
+            yield kernel
+    able[-1].pilot()
+    yield able[-1]
+
+
+def sample(posterior: Posterior, settings: Settings, generator: np.random.Generator) -> Draws:
+    attempts: list[str] = []
+    # So few draws cannot pass the rules on mixing, however good the sampler.
+    is_short = settings.chains * settings.draws < 4 * MIN_ESS
+    for kernel in tuned_kernels(posterior, settings, generator, attempts):
+        while True:
+            run = empty_run(kernel)
+            draws = finished(kernel, run, max(kernel.run(run.values, run.stats)), attempts)
+            verdict = draws.diagnostics
+            sound = draws.run.passed and verdict.divergent_relative <= MAX_DIVERGENT
+            if verdict.converged or (is_short and sound):
+                return draws
+            attempts.append(f"{kernel.name}: {verdict.messages[0].split('. ')[0]}.")
+            if not kernel.retry(draws.run, verdict):
+                break
+    return draws
+
+
+def empty_run(kernel: Kernel) -> Run:
+    shape = (kernel.posterior.model.dim, kernel.settings.chains, kernel.settings.draws)
+    return Run(kernel.name, np.empty(shape), {}, {})
+
+
+def finished(kernel: Kernel, run: Run, count: int, attempts: list[str]) -> Draws:
+    """The first ``count`` draws of each chain, with the kernel's report."""
+    stats = {name: table[:, :count] for name, table in run.stats.items()}
+    details, passed = kernel.report(stats)
+    values = np.ascontiguousarray(run.values[..., :count])
+    run = replace(run, values=values, stats=stats, details=details, passed=passed)
+    return Draws(kernel.posterior.model, run, tuple(attempts))

@@ -1,0 +1,142 @@
+"""A distribution close to the posterior that can be drawn from and evaluated exactly."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.laplace.quadratic import REACH
+from gdpar.mcmc.margins import KNOTS, Margins
+from gdpar.mcmc.mixture import Mixture, fit_mixture
+from gdpar.mcmc.posterior import MOST_OUTER, Posterior
+from gdpar.terms.blocks import Slot, positions
+
+PRIOR_DRAWS = 1000
+TEMPER = 5.0  # divides their log weights, so that it removes only the hopeless ones
+
+
+class Batch(NamedTuple):
+    """Proposals: the mixture's ``points``, and the x and z that they stand for."""
+
+    points: Array
+    x: Array
+    z: Array
+    log_density: Array  # over the standard normal one of z
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """The ``mixture``, through the ``margins``, gives x in standard deviations from its peak.
+
+    It also gives the z at ``inner``. The rest of z is standard normal. ``dispersed`` covers the
+    other places where the posterior may have mass.
+    """
+
+    posterior: Posterior
+    inner: Array
+    margins: Margins
+    mixture: Mixture
+    dispersed: Mixture | None = None
+
+    @classmethod
+    def of(cls, posterior: Posterior, generator: np.random.Generator, with_inner: bool = True) -> "Proposal":
+        peak, size = posterior.peak, len(posterior.peak.x)
+        inner = np.flatnonzero(posterior.marginal.prior.free & posterior.model.is_shared)
+        if len(inner) + size > MOST_OUTER or posterior.is_exact or not with_inner:
+            inner = inner[:0]
+        covariance = np.eye(size + len(inner))
+        covariance[:size, :size] = peak.root @ peak.root.T / np.outer(peak.sds, peak.sds)
+        mixture = Mixture.single(np.zeros(len(covariance)), covariance + 1e-9 * np.eye(len(covariance)))
+        found = cls(posterior, inner, Margins(np.tile(KNOTS, (len(covariance), 1))), mixture)
+        parts = [found._around(mode.centre.draw(generator, 200), generator) for mode in posterior.modes[1:]]
+        parts += [found._like_prior(slot, generator) for slot in posterior.weak]
+        if not parts:
+            return replace(found, margins=Margins.of_profiles(found._profiles, len(covariance)))
+        dispersed = mixture
+        for count, part in enumerate(parts, 2):
+            dispersed = dispersed.joined(part, 1 / count)
+        return replace(found, mixture=dispersed, dispersed=dispersed)
+
+    @property
+    def size(self) -> int:
+        return len(self.margins.quantiles)
+
+    def _place(self, coordinates: Array, z: Array) -> Array:
+        """x, from the first of the ``coordinates``. The others are written into ``z``."""
+        peak = self.posterior.peak
+        z[self.inner] = coordinates[len(peak.x) :]
+        return peak.x[:, None] + peak.sds[:, None] * coordinates[: len(peak.x)]
+
+    def _log_posterior(self, coordinates: Array) -> Array:
+        """With the rest of z at 0."""
+        z = np.zeros((0 if self.posterior.is_exact else self.posterior.model.dim, coordinates.shape[1]))
+        x = self._place(coordinates, z)
+        return self.posterior.log_weight(x, z) - np.square(z[self.inner]).sum(axis=0) / 2
+
+    def _profiles(self, axes: Array, probes: Array) -> Array:
+        """Along each axis the others follow their regression, all the way or only at first."""
+        (root,), found = self.mixture.roots, []
+        regressions = (root @ root.T)[:, axes, None]
+        own = np.eye(self.size)[:, axes, None]
+        for followed in (probes, 2 * np.tanh(probes / 2)):
+            found.append(np.full((len(axes), len(probes)), -np.inf))
+            some = np.abs(regressions - own).max(axis=(0, 2)) > (0.05 if found[1:] else -1)
+            if some.any():
+                points = (own * probes + (regressions - own) * followed)[:, some]
+                found[-1][some] = self._log_posterior(points.reshape(self.size, -1)).reshape(-1, len(probes))
+        return np.maximum(*found)
+
+    def _standardised(self, values: Array, generator: np.random.Generator) -> Array:
+        peak = self.posterior.peak
+        with np.errstate(all="ignore"):
+            x = (self.posterior.marginal.outer.free(values) - peak.x[:, None]) / peak.sds[:, None]
+        return np.r_[np.nan_to_num(x), generator.standard_normal((len(self.inner), x.shape[1]))]
+
+    def _around(self, values: Array, generator: np.random.Generator) -> Mixture:
+        points = self._standardised(values, generator)
+        return fit_mixture(points, np.ones(points.shape[1]), 1, np.arange(self.size), generator)
+
+    def _like_prior(self, slot: Slot, generator: np.random.Generator) -> Mixture:
+        """Like the proposal, were the outer values of ``slot`` drawn from their prior."""
+        posterior, outer = self.posterior, self.posterior.marginal.outer
+        own = np.flatnonzero(np.isin(outer.positions, positions(b for b in outer.blocks if b.slot == slot.index)))
+        if not len(own):
+            return self.mixture
+        with np.errstate(all="ignore"):
+            drawn = self._standardised(posterior.model.sample_prior(generator, PRIOR_DRAWS), generator)[own]
+        limit = 4 * np.median(np.abs(drawn), axis=1, keepdims=True) + 200
+        points, (root,) = self.mixture.sample(generator, PRIOR_DRAWS), self.mixture.roots
+        reach, covariance = REACH / posterior.peak.sds[own, None], root @ root.T
+        # The rest follows a vanishing slot only for a while, and by an uncertain amount.
+        moves = reach * np.tanh(drawn / reach) * generator.random(PRIOR_DRAWS) - points[own]
+        points += covariance[:, own] @ np.linalg.solve(covariance[np.ix_(own, own)], moves)
+        points[own] = np.clip(drawn, -limit, limit)
+        z = np.zeros((posterior.model.dim, PRIOR_DRAWS))
+        with np.errstate(all="ignore"):
+            fits = posterior.likelihood(posterior.centre.quadratic.at(self._place(points, z), False).mean)
+        fits = np.nan_to_num(fits, nan=-1e300, neginf=-1e300)
+        weights = np.exp(np.clip((fits - np.quantile(fits, 0.98)) / TEMPER, -300, 0))
+        return fit_mixture(points, weights, 4, own, generator)
+
+    def at(self, points: Array, z: Array) -> Batch:
+        """The proposals for the mixture's ``points``. ``z`` has the rest, and is written to."""
+        coordinates, jacobian = self.margins(points)
+        x = self._place(coordinates, z)
+        log_density = self.mixture.log_density(points) - jacobian - np.log(self.posterior.peak.sds).sum()
+        log_density += (np.square(z[self.inner]) + np.log(2 * np.pi)).sum(axis=0) / 2
+        return Batch(points, x, z, log_density)
+
+    def draw(self, generator: np.random.Generator, size: int) -> Batch:
+        """z is left empty where the weights do not depend on it."""
+        posterior = self.posterior
+        z = np.empty((0, size)) if posterior.is_exact else posterior.noise(generator, size)
+        return self.at(self.mixture.sample(generator, size), z)
+
+    def refitted(self, points: Array, weights: Array, count: int, generator: np.random.Generator) -> "Proposal":
+        """With ``count`` components for weighted points, and still a share that is dispersed."""
+        if count == len(self.mixture.shares) == 1:
+            return replace(self, mixture=self.mixture.matched(points, weights))
+        focus = np.arange(len(self.posterior.peak.x) or self.size)
+        mixture = fit_mixture(points, weights, count, focus, generator).cautious()
+        return replace(self, mixture=mixture.joined(self.dispersed, 0.15) if self.dispersed else mixture)

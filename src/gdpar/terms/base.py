@@ -1,0 +1,114 @@
+"""What every term offers, and the layout from which it takes its blocks."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.design import Design
+from gdpar.design.rows import Rows
+from gdpar.terms.blocks import Block, Parameter, Role, Slot
+from gdpar.terms.precisions import Precision
+from gdpar.terms.priors import BlockPrior, PriorChooser
+
+
+class Columns(NamedTuple):
+    """How rows of the slot number ``slot`` depend on a block.
+
+    Without an ``index`` the ``loadings`` are a dense design (rows, values). With one, each row
+    reads the effects of its own level, times its ``loadings`` (rows, effects), or once if there are
+    none. A Jacobian's loadings may have a last axis of draws.
+    """
+
+    slot: int
+    block: Block
+    loadings: Array | None
+    index: Array | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.loadings is None else self.loadings.shape[1]
+
+    @property
+    def levels(self) -> int:
+        return self.block.size // self.width
+
+
+class Start(NamedTuple):
+    """A ``point`` from which to look for other mass, with the blocks to hold there at first."""
+
+    point: Array
+    held: tuple[Block, ...] = ()
+
+
+class Term(ABC):
+    """A part of the predictor of ``slot``. Its values have the normal priors ``precisions``."""
+
+    slot: Slot
+    precisions: Sequence[Precision] = ()
+
+    @abstractmethod
+    def columns(self, rows: Rows, slot: int) -> list[Columns]:
+        """Its design on ``rows`` in the slot number ``slot``, which need not be its own."""
+
+    @abstractmethod
+    def parameters(self, values: Array) -> Iterator[Parameter]:
+        """What it reports of the draws ``values``."""
+
+    def unseen(
+        self, values: Array, rows: Rows, generator: np.random.Generator
+    ) -> dict[Block, Array]:
+        """For the levels of ``rows`` that the fit has not seen, draws (effects, levels, draws)."""
+        return {}
+
+    def starts(self, point: Array, rows: Rows) -> Iterator[Start]:
+        """Where else than around ``point`` the posterior may have mass."""
+        return iter(())
+
+
+@dataclass
+class Layout:
+    """A model under construction. ``learned`` is what `calibrate` found in the training rows."""
+
+    design: Design
+    rows: Rows
+    chooser: PriorChooser
+    learned: dict[str, list]
+    blocks: list[Block] = field(default_factory=list)
+    start: list[float] = field(default_factory=list)
+
+    def add(
+        self, name: str, label: str, role: Role, slot: int, start: Any, **links: Any
+    ) -> Block:
+        """Append a block with the starting values ``start``, moved inside any prior's support."""
+        block = Block(name, label, role, slot, len(self.start), len(start), **links)
+        self.blocks.append(block)
+        self.start += [_inside(v, block.prior) for v in start] if block.prior else list(start)
+        return block
+
+    def prior_unit(self, unit: float) -> float:
+        return unit if self.chooser.prior.autoscale else 1.0
+
+    def scale(
+        self, slot: Slot, name: str, label: str, unit: float, prior: BlockPrior, **links: Any
+    ) -> Block:
+        """A learned scale of ``slot`` that starts at ``unit``."""
+        name, label = name + slot.suffix, slot.prefix + label
+        return self.add(name, label, "scale", slot.index, [math.log(unit)], prior=prior, **links)
+
+
+def _inside(value: float, prior: BlockPrior) -> float:
+    low, high = prior.bounds
+    if low < value < high:
+        return value
+    margin = min(1.0, (high - low) / 2)
+    return low + margin if value <= low else high - margin
+
+
+def reported_scale(slot: Slot, block: Block, values: Array) -> Parameter:
+    name = block.label.removeprefix(slot.prefix)
+    return Parameter(slot, name, {}, np.exp(values[block.span]), hyper=True)

@@ -1,0 +1,140 @@
+"""The parameters of a model, as named stretches of one flat vector, and as users see them.
+
+Values are on the link scale, for centred and scaled columns; a scale is held as its logarithm.
+Batches of values are arrays of shape (dim, draws).
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.smooths import Penalty
+from gdpar.families.base import Family
+from gdpar.spec.model import SlotSpec
+from gdpar.terms.priors import BlockPrior
+
+# A "hyper" block is a parameter of a precision other than a scale. "effects" belong to levels.
+Role = Literal["scale", "hyper", "constant", "reference", "gamma", "a", "b", "W", "effects"]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Values of the slot number ``slot``. They have a ``prior`` of their own, or a `Precision`."""
+
+    name: str  # in Stan source, so never the user's text
+    label: str
+    role: Role
+    slot: int
+    start: int
+    size: int
+    prior: BlockPrior | None = None
+    penalty: Penalty | None = None  # if it is the penalised part of a smooth, or that part's scale
+    parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
+
+    @property
+    def members(self) -> tuple["Block", ...]:
+        """The blocks of the model that make up this one."""
+        return self.parts or (self,)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    def edf(self, shrinkage: Mapping[str, float]) -> float:
+        """Its effective degrees of freedom, given the share of each block that the data decide."""
+        return self.size * shrinkage.get(self.label, 1.0)
+
+
+def positions(blocks: Iterable[Block]) -> Array:
+    return np.concatenate([np.arange(0), *(np.arange(b.start, b.span.stop) for b in blocks)])
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """One family parameter of one outcome, with the blocks that its formula names.
+
+    ``reference`` is θ, or with groups the mean of the θ[g], or the value of a constant slot.
+    Without groups ``b`` holds θ·b and ``W`` one slope per covariate. With groups ``W`` holds a row
+    of covariates for each basis function, and ``deviations`` each θ[g] less its mean.
+    """
+
+    index: int  # among the model's slots
+    spec: SlotSpec
+    family: Family
+    position: int  # among the family's slots
+    prefix: str  # of its labels
+    suffix: str  # of its names in Stan
+    unit: float  # a typical spread of the predictor
+    anchor: float
+    reference: Block
+    gamma: Block | None = None
+    a: Block | None = None
+    b: Block | None = None
+    W: Block | None = None
+    deviations: Block | None = None
+
+    @property
+    def coefficients(self) -> list[Block]:
+        return [block for block in (self.a, self.b, self.W) if block is not None]
+
+    @property
+    def mean_span(self) -> slice:
+        """The reference and, right after it, the coefficients of the group covariates."""
+        return slice(self.reference.start, (self.gamma or self.reference).span.stop)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.deviations is None or (self.b is None and self.W is None)
+
+    def theta(self, values: Array, means: Array, fresh: Mapping[Block, Array] = {}) -> Array:
+        """θ: a row for each group, whose ``means`` have the design [1, covariates]; or one row."""
+        if self.deviations is None:
+            return values[self.reference.span]
+        return means @ values[self.mean_span] + by_level(self.deviations, 1, values, fresh)[0]
+
+
+def by_level(block: Block, width: int, values: Array, fresh: Mapping[Block, Array]) -> Array:
+    """A block of effects as (effects, levels, draws), followed by any ``fresh`` levels."""
+    table = values[block.span].reshape(width, -1, values.shape[1])
+    return np.concatenate([table, fresh[block]], axis=1) if block in fresh else table
+
+
+class Parameter(NamedTuple):
+    """A scalar, vector or table of one slot, such as ``a`` or ``W``, in the units of the data.
+
+    ``axes`` maps "group", "basis", "term", "function" or "node" to labels; the last runs fastest.
+    A ``derived`` parameter is a function of others that may have no mean. A ``hyper`` one belongs
+    to a prior.
+    """
+
+    slot: Slot
+    name: str
+    axes: dict[str, list[str]]
+    draws: Array  # (cells, draws)
+    derived: bool = False
+    hyper: bool = False
+
+    @property
+    def is_basis(self) -> bool:
+        """Whether these are coefficients of smooths or networks, which mean little one by one."""
+        return "function" in self.axes
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it has a value for each group, or for each node of a field."""
+        return "group" in self.axes or "node" in self.axes
+
+    @property
+    def stem(self) -> str:
+        return self.slot.prefix + self.name if self.slot.spec.modelled else self.slot.prefix[:-1]
+
+    @property
+    def labels(self) -> list[str]:
+        if not self.axes:
+            return [self.stem]
+        stem = self.stem
+        return [f"{stem}[{','.join(cell)}]" for cell in product(*self.axes.values())]

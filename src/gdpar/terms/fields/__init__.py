@@ -1,0 +1,1 @@
+"""Latent fields over levels, times and regions."""

@@ -1,0 +1,188 @@
+"""The precisions of fields, and the prior of a `tgmrf` field's θ."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparInputError
+from gdpar.linalg.cells import Cells, Sums
+from gdpar.terms.blocks import Block
+from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.structures import Structure
+from gdpar.terms.precisions import Precision, Scaled
+
+SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
+
+
+def log_sd(hypers: tuple[Block, ...], sign: int, values: Array) -> Array:
+    """log σ; for a `bym2` field, that of the part with the share φ (sign 1) or 1 − φ (sign −1)."""
+    log_sigma = values[hypers[0].span]
+    return log_sigma - np.logaddexp(0, -sign * values[hypers[1].span]) / 2 if sign else log_sigma
+
+
+class Unshared(Scaled):
+    """The independent part of a `bym2` field."""
+
+    def __init__(self, block: Block, hypers: tuple[Block, ...]) -> None:
+        super().__init__(block, hypers[0], grouping=block)
+        self.hypers = hypers
+
+    def log_sds(self, values: Array) -> Array:
+        return log_sd(self.hypers, -1, values)
+
+
+class Structured(Precision):
+    """An intrinsic field: one matrix over its variance. A fit that only predicts never builds it."""
+
+    def __init__(
+        self, block: Block, hypers: tuple[Block, ...], build: Callable[[], Structure]
+    ) -> None:
+        self.blocks, self.hypers, self._build = (block,), hypers, build
+
+    @cached_property
+    def structure(self) -> Structure:
+        return self._build()
+
+    @property
+    def constraints(self) -> Array | None:
+        return self.structure.constraints
+
+    def cells(self) -> Cells:
+        return self.structure.cells
+
+    def weights(self, values: Array) -> Array:
+        return np.exp(-2 * log_sd(self.hypers, len(self.hypers) - 1, values))
+
+    def log_det(self, values: Array) -> Array:
+        return self.structure.unit.log_det + self.rank * np.log(self.weights(values)[0])
+
+    def times(self, own: Array, values: Array) -> Array:
+        pieces = zip(self.weights(values), self.structure.matrices, strict=True)
+        first, *others = (weight * (piece @ own) for weight, piece in pieces)
+        return sum(others, first)
+
+    def sample(self, generator: np.random.Generator, values: Array) -> Array:
+        factor = self.structure.factor(self.weights(values))
+        return factor.colour(factor.noise(generator, values.shape[1]))
+
+
+class Autoregressive(Structured):
+    """A stationary AR(1), whose ``hypers`` are log σ and atanh ρ."""
+
+    def weights(self, values: Array) -> Array:
+        log_sigma, angle = (values[block.start] for block in self.hypers)
+        cosh, sinh = np.cosh(angle), np.sinh(angle)
+        return np.exp(-2 * log_sigma) * [np.ones_like(cosh), cosh**2, sinh**2, -sinh * cosh]
+
+    @cached_property
+    def _later(self) -> int:
+        return int((self.structure.cells.piece == 1).sum())
+
+    def log_det(self, values: Array) -> Array:
+        log_sigma, angle = (values[block.start] for block in self.hypers)
+        return 2 * (self._later * np.log(np.cosh(angle)) - self.rank * log_sigma)
+
+
+class Written(Precision):
+    """A `tgmrf` field, given its ``theta``. Each cell of Q is a piece."""
+
+    def __init__(self, block: Block, theta: Block, declared: Tgmrf) -> None:
+        self.blocks, self.hypers, self.declared = (block,), (theta,), declared
+        self._last: tuple[bytes, Array, Array, Array] | None = None
+
+    @property
+    def constraints(self) -> Array | None:
+        return self.declared.structure.constraints
+
+    def cells(self) -> Cells:
+        return self.declared.structure.cells
+
+    @cached_property
+    def _both(self) -> tuple[Cells, Sums]:
+        cells = self.cells().mirrored()
+        return cells, Sums(cells.rows, len(self.positions))
+
+    def _product(self, weights: Array, own: Array) -> Array:
+        cells, by_row = self._both
+        return by_row(weights[cells.piece] * own[cells.columns])
+
+    def _given(self, values: Array) -> tuple[Array, Array, Array]:
+        """The weights, the constrained mean and the log determinant. Samplers revisit a batch."""
+        thetas, last = values[self.hypers[0].span].T, self._last
+        if last is None or last[0] != thetas.tobytes():
+            distinct, place = np.unique(thetas, axis=0, return_inverse=True)
+            weights = np.transpose([self.declared.precision(theta) for theta in distinct])
+            mean = np.transpose([self.declared.mean(theta) for theta in distinct])
+            factor = self.declared.structure.factor(weights)
+            if self.constraints is not None and mean.any():
+                mean = factor.solve(self._product(weights, mean))
+            place = place.ravel()
+            last = thetas.tobytes(), weights[:, place], mean[:, place], factor.log_det[place]
+        self._last = last
+        return last[1:]
+
+    def weights(self, values: Array) -> Array:
+        return self._given(values)[0]
+
+    def gap(self, values: Array) -> Array:
+        return values[self.at] - self._given(values)[1]
+
+    def log_det(self, values: Array) -> Array:
+        return self._given(values)[2]
+
+    def times(self, own: Array, values: Array) -> Array:
+        return self._product(self.weights(values), own)
+
+    def sample(self, generator: np.random.Generator, values: Array) -> Array:
+        weights, mean, _ = self._given(values)
+        factor = self.declared.structure.factor(weights)
+        return mean + factor.colour(factor.noise(generator, values.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class WrittenPrior:
+    """The θ of a `tgmrf` field. Only its density is known, so it is drawn by slice sampling."""
+
+    block: Tgmrf
+    bounds = (-math.inf, math.inf)
+    log_mass = 0.0
+
+    def logpdf(self, value: Array) -> Array:
+        return np.apply_along_axis(self.block.log_prior, 0, value)[None]
+
+    def sample(self, generator: np.random.Generator, size: tuple[int, ...]) -> Array:
+        theta, draws = self.block.init, []
+        for sweep in range(SLICE_BURN_IN + 100 * SLICE_THIN * size[1]):
+            # Random directions beside the axes cope with correlated priors.
+            for direction in (*np.eye(len(theta)), generator.standard_normal(len(theta))):
+                theta = self._slice(theta, direction, generator)
+            if sweep >= SLICE_BURN_IN and not sweep % SLICE_THIN and self.block.is_definite(theta):
+                draws.append(theta)
+                if len(draws) == size[1]:
+                    return np.transpose(draws)
+        raise GdparInputError(
+            "`Q` is indefinite for nearly every θ that `prior` allows.", argument="prior"
+        )
+
+    def _slice(self, theta: Array, direction: Array, generator: np.random.Generator) -> Array:
+        level = self.block.log_prior(theta) - generator.standard_exponential()
+        # A width drawn without looking at θ keeps the step exact, and suits priors of any scale.
+        width = 10 ** generator.uniform(0, 3)
+        low = -width * generator.random()
+        high = low + width
+        while True:
+            shift = generator.uniform(low, high)
+            with np.errstate(all="ignore"):
+                if self.block.log_prior(theta + shift * direction) >= level:
+                    break
+            low, high = (shift, high) if shift < 0 else (low, shift)
+        if self.block.log_prior(theta + SLICE_REACH * direction) >= level and width > 500:
+            raise GdparInputError(
+                "The `prior` of a tgmrf() field is improper, so nothing can be drawn from it.",
+                argument="prior",
+            )
+        return theta + shift * direction

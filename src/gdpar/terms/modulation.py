@@ -1,0 +1,122 @@
+"""b and W with groups: θ[g]·b(x) + (W(θ[g]) − W(anchor))·x, the one nonlinear term."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.design.networks import Network
+from gdpar.design.rows import Rows
+from gdpar.linalg.differences import differences
+from gdpar.terms.base import Columns, Start, Term
+from gdpar.terms.blocks import Block, Parameter, Slot
+from gdpar.terms.references import mean_design
+
+SCATTERED_STARTS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The functions of θ in a slot's W. ``peers`` has, by outcome, the slot whose θ they read."""
+
+    slot: Slot
+    peers: tuple[Slot, ...]
+    whitening: Array | None
+    networks: tuple[Network, ...]  # of θ, whose features follow the functions of the basis
+
+    def gaps(self, thetas: Mapping[Slot, Array]) -> Array:
+        """B(θ) − B(anchor) for each function, stacked on a new first axis."""
+        spec = self.slot.spec
+        assert spec.basis is not None
+        read = np.broadcast_arrays(*(thetas[peer] for peer in self.peers))
+        anchors = [np.full((1,) * read[0].ndim, peer.anchor) for peer in self.peers]
+        gaps = np.subtract(*(spec.basis.values(at, spec.coordinate) for at in (read, anchors)))
+        if self.whitening is not None:
+            gaps = np.tensordot(self.whitening.T, gaps, axes=1)
+        features = [n.gaps(read[spec.coordinate], self.slot.anchor, gaps) for n in self.networks]
+        return np.concatenate([gaps, *features]) if features else gaps
+
+    def slopes(self, thetas: Mapping[Slot, Array], peer: Slot) -> Array:
+        """The derivatives of `gaps` in the θ of ``peer``."""
+
+        def moved(shifts: Array) -> Array:
+            return np.array([self.gaps({**thetas, peer: thetas[peer] + s}) for s in shifts[0]])
+
+        return differences(moved, np.zeros(1), np.full(1, 1e-4 * peer.unit))[1][0]
+
+
+class Modulation(Term):
+    """It has no values of its own: b and W, and their priors, are the slot's `Coefficients`."""
+
+    def __init__(self, slot: Slot, basis: Basis | None, groups: int) -> None:
+        self.slot, self.basis, self.groups = slot, basis, groups
+        self.peers = tuple(dict.fromkeys([slot, *(basis.peers if basis else ())]))
+        self.blocks = tuple(part for b in (slot.b, slot.W) if b for part in b.members)
+
+    def columns(self, rows: Rows, slot: int) -> list[Columns]:
+        return []
+
+    def parameters(self, values: Array) -> Iterator[Parameter]:
+        return iter(())
+
+    def thetas(
+        self, values: Array, rows: Rows, fresh: Mapping[Block, Array] = {}
+    ) -> dict[Slot, Array]:
+        means = mean_design(rows, self.groups)
+        return {peer: peer.theta(values, means, fresh) for peer in self.peers}
+
+    def _products(
+        self, thetas: Mapping[Slot, Array], values: Array, rows: Rows
+    ) -> list[tuple[Array, Array, Array]]:
+        """The term is a sum of a function of θ, times columns times coefficients."""
+        slot, own = self.slot, rows.slots[self.slot.index]
+        found = [(thetas[slot], own.b, values[slot.b.span])] if slot.b else []
+        if slot.W and self.basis:
+            gaps = self.basis.gaps(thetas)
+            slopes = np.split(values[slot.W.span], len(gaps))
+            found += [(gap, own.x, slope) for gap, slope in zip(gaps, slopes, strict=True)]
+        return found
+
+    def bind(
+        self, values: Array, rows: Rows, fresh: Mapping[Block, Array] = {}
+    ) -> Callable[[slice], Array]:
+        """A function from a stretch of rows to the term (rows, draws)."""
+        assert rows.group is not None
+        thetas, codes = self.thetas(values, rows, fresh), rows.group
+        if len(codes) < self.groups:  # the basis is wanted only at each row's own group
+            thetas, codes = {k: v[codes] for k, v in thetas.items()}, np.arange(len(codes))
+        products = self._products(thetas, values, rows)
+
+        def at(stretch: slice) -> Array:
+            first, *others = (
+                np.dot(columns[stretch], slopes) * factor.take(codes[stretch], axis=0)
+                for factor, columns, slopes in products
+            )
+            return sum(others, first)
+
+        return at
+
+    def jacobian(self, values: Array, rows: Rows) -> tuple[list[Array], dict[Slot, Array]]:
+        """Its derivatives in b and W, (rows, values, draws), and in each θ[g], (rows, draws)."""
+        slot, group, thetas = self.slot, rows.group, self.thetas(values, rows)
+        products = self._products(thetas, values, rows)
+        columns = [design[:, :, None] * factor[group, None] for factor, design, _ in products]
+        effects = [np.dot(design, slopes) for _, design, slopes in products]
+        rates = {slot: effects.pop(0)} if slot.b else {}
+        for peer in self.peers if self.basis else ():
+            assert self.basis is not None
+            slopes = self.basis.slopes(thetas, peer)[:, group]
+            rates[peer] = rates.get(peer, 0.0) + np.einsum("mib,mib->ib", slopes, effects)
+        return columns, rates
+
+    def starts(self, point: Array, rows: Rows) -> Iterator[Start]:
+        """The groups' slopes can also be met with θ mirrored or moved, and b or W to match."""
+        generator = np.random.default_rng(0)
+        for attempt in range(1 + SCATTERED_STARTS):
+            start = point.copy()
+            for block in self.blocks:
+                width = np.sqrt(np.mean(point[block.span] ** 2)) * 2.0 ** (attempt % 3)
+                scattered = width * generator.standard_normal(block.size)
+                start[block.span] = scattered if attempt else -point[block.span]
+            yield Start(start, self.blocks)

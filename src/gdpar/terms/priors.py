@@ -1,0 +1,219 @@
+"""Which prior each parameter gets, and how defaults follow the scale of the outcome."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, TypedDict
+
+import numpy as np
+
+from gdpar.arrays import Array
+from gdpar.errors import GdparInputError
+from gdpar.families.base import Family
+from gdpar.families.links import LINKS, Link
+from gdpar.spec.distributions import Distribution
+from gdpar.spec.prior import Prior, gdpar_prior
+
+WIDTH = 2.5  # of a default prior, in units of the outcome's spread
+
+
+class BlockPrior(Protocol):
+    """The prior of values that have no `Precision`, on their link scale."""
+
+    @property
+    def bounds(self) -> tuple[float, float]: ...
+
+    @property
+    def log_mass(self) -> float: ...
+
+    def logpdf(self, value: Array) -> Array:
+        """For ``value`` (size, draws), terms that add up along the first axis."""
+
+    def sample(self, generator: np.random.Generator, size: tuple[int, ...]) -> Array: ...
+
+
+@dataclass(frozen=True)
+class FixedPrior:
+    """A distribution for a link-scale value or, with a ``link``, for its natural value."""
+
+    distribution: Distribution
+    link: Link | None = None
+
+    def __post_init__(self) -> None:
+        low, high = self.bounds
+        if not low < high:
+            raise GdparInputError(
+                f"The prior {self.distribution} has no mass where its parameter can lie.",
+                argument="prior",
+            )
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The support on the link scale."""
+        low, high = self.distribution.support
+        if self.link is None:
+            return low, high
+        floor, ceiling = self.link.bounds
+        if low >= ceiling or high <= floor:
+            return 0.0, 0.0
+        return (
+            float(self.link.link(low)) if low > floor else -math.inf,
+            float(self.link.link(high)) if high < ceiling else math.inf,
+        )
+
+    def logpdf(self, value: Array) -> Array:
+        """The density of the link-scale value, up to the constant of any truncation."""
+        if self.link is None:
+            return self.distribution.logpdf(value)
+        return self.distribution.logpdf(self.link.inverse(value)) + self.link.log_jacobian(value)
+
+    @property
+    def log_mass(self) -> float:
+        """The constant of truncation that `logpdf` leaves out."""
+        return math.log(self.distribution.mass(*self.link.bounds)) if self.link else 0.0
+
+    @property
+    def is_normal(self) -> bool:
+        return self.link is None and self.distribution.name == "normal"
+
+    def sample(self, generator: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        if self.link is None:
+            return self.distribution.sample(generator, size)
+        return self.link.link(self.distribution.sample(generator, size, *self.link.bounds))
+
+
+class Default(TypedDict):
+    """A default prior as a fit stores it: for the ``natural`` value, or else on the link scale."""
+
+    name: str
+    args: list[float]
+    natural: bool
+
+
+def normal(mean: float, sd: float) -> Default:
+    return Default(name="normal", args=[mean, sd], natural=False)
+
+
+def _dispersion(family: Family, position: int, modelled: bool) -> str | None:
+    """The argument of `gdpar_prior` for a constant σ or φ."""
+    kind = family.param_specs[position].prior_canonical_kind
+    return None if modelled else {"log_sigma": "sigma_y", "log_phi": "phi"}.get(kind)
+
+
+def literal_reference(family: Family, position: int, modelled: bool) -> Default:
+    """R's prior for a slot's θ or constant value."""
+    name = family.param_specs[position].prior_canonical_kind
+    natural = name == "power_p"
+    dispersion = _dispersion(family, position, modelled)
+    if dispersion == "sigma_y" or (dispersion == "phi" and family.discrete):
+        name, natural = dispersion, True
+    elif not natural and (position == 0 or (modelled and name != "log_nu")):
+        name = "theta_ref"
+    found = gdpar_prior().distribution(name)
+    return Default(name=found.name, args=list(found.args), natural=natural)
+
+
+def later_reference(
+    family: Family,
+    position: int,
+    modelled: bool,
+    estimates: Sequence[float],
+    spread: float,
+    vanishing: float | None = None,
+    moved: float = 0.0,
+) -> Default:
+    """The prior for the θ or constant value of a slot after the first.
+
+    A dispersion's spans its ``estimates`` with and without the covariates, and for counts the
+    log φ at which the extra variance is ``vanishing``. ``moved`` is a further standard deviation.
+    """
+    kind = family.param_specs[position].prior_canonical_kind
+    if kind == "power_p":
+        return literal_reference(family, position, modelled)
+    if _dispersion(family, position, modelled) == "sigma_y":
+        return Default(name="student_t", args=[3.0, 0.0, WIDTH * spread], natural=True)
+    if kind in ("log_nu", "logit_pi"):
+        mean, sd = gdpar_prior().distribution(kind).args
+    else:
+        if kind == "log_phi" and vanishing is not None:
+            estimates = [min(*estimates, vanishing), vanishing]
+        low, high = min(estimates), max(estimates)
+        mean, sd = (low + high) / 2, max(WIDTH, (high - low) / 2)
+    return normal(mean, math.hypot(sd, moved))
+
+
+def poisson_like(y: Array, weights: Array | None) -> float:
+    """The log φ at which the larger counts have a tenth more variance than a Poisson's."""
+    counts = np.abs(y) if weights is None else np.abs(y) * weights
+    return math.log(10 * float(counts @ np.abs(y) / counts.sum())) if counts.any() else 0.0
+
+
+def linked_spread(
+    family: Family, y: Array, weights: Array | None, trials: Array | None, offset: Array | None
+) -> float:
+    """The unit of a predictor under a link: 1, or more if the linked outcome varies more."""
+    link = family.links[0]
+    if family.binary:
+        return 1.0
+    if family.needs_trials and trials is not None:
+        y = (y + 0.5) / (trials + 1)
+    elif family.discrete:
+        y = y + 0.5
+    with np.errstate(all="ignore"):
+        linked = link.link(family.transform(y))
+    counts = np.isfinite(linked) * (1.0 if weights is None else weights)
+    if not counts.any():
+        return 1.0
+    linked = np.where(counts > 0, linked, 0.0)
+    # Rare counts say little of their rates, and would take on the spread of the offset.
+    variances = (
+        np.average((z - np.average(z, weights=counts)) ** 2, weights=counts)
+        for z in ([linked] if offset is None else [linked, linked - offset])
+    )
+    return max(1.0, math.sqrt(min(variances)))
+
+
+def tau_scale(family: Family, position: int, unit: float) -> float:
+    """Of τ's prior. Groups' probabilities may lie near 0 and 1, which no moment of y shows."""
+    return max(unit, WIDTH) if np.isfinite(family.links[position].bounds).all() else unit
+
+
+class PriorChooser:
+    """Hands out priors, and remembers which of the user's were asked for."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior = prior
+        self.taken: set[str] = set()
+
+    def _first_written(self, *names: str) -> Distribution | None:
+        for name in names:
+            if self.prior.written(name):
+                self.taken.add(name)
+                return self.prior.distribution(name)
+        return None
+
+    def _in_units(self, name: str, unit: float) -> Distribution:
+        default = self.prior.distribution(name)
+        return Distribution(default.name, (*default.args[:-1], default.args[-1] * unit))
+
+    def scale(self, name: str, unit: float) -> FixedPrior:
+        """For the scale of a block of coefficients or of the group anchors."""
+        return FixedPrior(self._first_written(name) or self._in_units(name, unit), LINKS["log"])
+
+    def reference(
+        self, family: Family, position: int, modelled: bool, default: Default
+    ) -> FixedPrior:
+        """For a slot's θ or constant value: the prior that the user wrote, or the ``default``."""
+        kind = family.param_specs[position].prior_canonical_kind
+        link = family.links[position]
+        natural = kind if kind == "power_p" else _dispersion(family, position, modelled)
+        if natural and (written := self._first_written(natural)):
+            return FixedPrior(written, link)
+        as_theta = position == 0 or (
+            modelled and not self.prior.autoscale and kind not in ("log_nu", "power_p")
+        )
+        if written := self._first_written(kind, *(["theta_ref"] if as_theta else [])):
+            return FixedPrior(written)
+        distribution = Distribution(default["name"], tuple(default["args"]))
+        return FixedPrior(distribution, link if default["natural"] else None)
