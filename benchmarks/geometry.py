@@ -16,8 +16,8 @@ import numpy as np
 
 import gdpar
 from gdpar.backends.base import Nuts, Program, build
-from gdpar.inference.convergence import diagnose
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.convergence import diagnose
+from gdpar.mcmc.mixing import mixing
 
 
 def timed(function, *arguments, **more):

@@ -97,7 +97,7 @@ def _reported(fit: Any, chains: Any) -> dict[str, np.ndarray]:
         values[block.span] = chains.stan_variable(variable(block)).reshape(total, -1).T
     return {
         label: draws.reshape(chains.chains, -1)
-        for parameter in parameters(model, fit.design, values)
+        for parameter in parameters(model, values)
         for label, draws in zip(parameter.labels, parameter.draws, strict=True)
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 import gdpar
-from gdpar.inference.mixing import ess
+from gdpar.mcmc.mixing import ess
 
 DATA = Path(__file__).parent / "data"
 R = json.loads((DATA / "r_geometry.json").read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ import pandas as pd
 
 import gdpar
 from gdpar.families.registry import FAMILIES
-from gdpar.inference.posterior import Posterior
+from gdpar.mcmc.posterior import Posterior
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import prepare
 

@@ -17,9 +17,9 @@ from gdpar.design.design import Design
 from gdpar.design.report import IdentifiabilityReport
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.inference.convergence import Diagnostics
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.settings import Settings
 from gdpar.plots import parameters as parameter_plots
 from gdpar.plots import predictive as predictive_plots
 from gdpar.plots.decomposition import plot_decomposition
@@ -139,7 +139,7 @@ class Fit(Displayed):
 
     @cached_property
     def _program(self) -> Program:
-        from gdpar.inference.nuts import program_of
+        from gdpar.mcmc.nuts import program_of
 
         return program_of(self.problem.model, self.problem.rows, self.call)
 

@@ -8,11 +8,9 @@ from gdpar import checks
 from gdpar.arrays import Seed
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import Fit
-from gdpar.inference.callback import replay
-from gdpar.inference.outcomes import Part, sample_outcomes
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
-from gdpar.model.likelihood import Likelihood
+from gdpar.mcmc.outcomes import Part, sample_outcomes
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.problem import Problem, prepare
 from gdpar.results.information import information_warnings
 from gdpar.spec.amm import AmmSpec
@@ -181,15 +179,9 @@ def gdpar(
     settings, generator = read_settings(call), checks.generator(seed)
     with single_blas_thread():
         problem = prepare(call, data, settings.chains * settings.draws)
-        if problem.model.fields:
-            from gdpar.latent.engines import check_settings
-
-            check_settings(Likelihood(problem.model, problem.rows), settings)
         sampled, parts = sample_outcomes(
-            problem.model, problem.design, problem.rows, settings, generator
+            problem.model, problem.design, problem.rows, settings, generator, callback
         )
-        if callback is not None:
-            sampled = replay(sampled, problem.rows, callback)
         return judged_fit(call, problem, parts, sampled)
 
 
@@ -201,8 +193,7 @@ def judged_fit(call: dict[str, Any], problem: Problem, parts: list[Part], draws:
     ]
     for warning in found:
         warn(warning)
-    centres = (part.posterior.centre for part in parts)
-    shrinkage = {block.label: share for c in centres for block, share in c.shrinkage.items()}
+    shrinkage = {k: v for part in parts for k, v in part.posterior.centre.shrinkage.items()}
     return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))
 
 

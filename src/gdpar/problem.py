@@ -27,8 +27,8 @@ from gdpar.errors import (
 )
 from gdpar.families.base import Family
 from gdpar.families.resolve import gdpar_family, resolve_families
-from gdpar.inference.resolution import finer_sizes
-from gdpar.inference.settings import FORMS
+from gdpar.laplace.resolution import finer_sizes
+from gdpar.mcmc.settings import FORMS
 from gdpar.model.build import build_model
 from gdpar.model.calibration import calibrate
 from gdpar.model.labels import check_labels
@@ -96,7 +96,7 @@ def _problem(
     taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
     fields = None
     if (terms := latent_terms(call["formula"])) or call.get("latents") is not None:
-        from gdpar.latent import terms as latent  # other models never load sparse algebra
+        from gdpar.terms.fields import attach as latent  # other models never load sparse algebra
 
         fields, table = latent.read_terms(terms, call, table)
         taken_columns += [c for named in fields.values() for _, own in named for c in own.columns]
@@ -125,8 +125,10 @@ def _problem(
     flat = call.get("path", "bayes") != "bayes"
     learned = calibrate(design, families, rows, prior, call["anchor"], flat)
     model, taken = build_model(design, families, rows, prior, learned)
-    limits.check_model_size(model.n_shared, model.n_groups, len(model.grouped), draws)
-    check_labels(model, design)
+    groups, shared = len(design.group_levels), int(model.is_shared.sum())
+    limits.check_model_size(shared, groups, len(model.modelled) * bool(groups), draws)
+    limits.check_result_size(model.dim * draws, "The draws", "Lower `iter_sampling` or `chains`.")
+    check_labels(model)
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
     if unused := [name for name in prior.given if name not in taken]:
         warn(
@@ -141,7 +143,8 @@ def _problem(
 
 def _warn_of_unused_forms(call: Mapping[str, Any], model: Model) -> None:
     roles = {block.role for block in model.blocks}
-    scaled = {block.role for block in model.blocks if block.scale}
+    scaled = {block.role for block in model.blocks if model.scale_of(block) and block.role != "effects"}
+    scaled |= {"anchors" for slot in model.slots if slot.deviations}
     for role, name in FORMS.items():
         if call.get(f"parametrization_{name}") is not None and role not in scaled:
             lack = "groups" if role == "anchors" else f"{name}(...) term"

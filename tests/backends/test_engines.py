@@ -15,7 +15,7 @@ from scipy import stats
 
 from gdpar import GdparInputError, GdparMissingDependencyError, GdparNumericalError
 from gdpar.backends.base import STATS, Nuts, Program, build, require
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.mixing import mixing
 from gdpar.progress import Progress
 
 CODE = """

@@ -12,8 +12,8 @@ from shapes import SHAPES, general_data
 import gdpar
 from gdpar.calibration import model_study
 from gdpar.calibration.journal import Journal
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Run
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["x", "z"])
 QUICK = {"chains": 2, "iter_sampling": 250}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gdpar
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.mixing import mixing
 
 
 def recipe(name):

@@ -10,7 +10,7 @@ from shapes import SHAPES, family_data, general_data
 import gdpar
 from gdpar.composition.chain import Chain
 from gdpar.families.registry import FAMILIES
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.mixing import mixing
 from gdpar.model.likelihood import Likelihood
 
 DATA = general_data(80, 4)

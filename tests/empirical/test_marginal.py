@@ -13,7 +13,7 @@ import gdpar
 from gdpar.empirical.control import Control
 from gdpar.empirical.marginal import Marginal
 from gdpar.empirical.optimise import ridge_for
-from gdpar.model.blocks import bounded, unbounded
+from gdpar.terms.blocks import bounded, unbounded
 from gdpar.model.likelihood import Likelihood
 
 

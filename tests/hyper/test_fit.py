@@ -17,7 +17,7 @@ import gdpar
 from gdpar.design.networks import ACTIVATIONS, Network
 from gdpar.families.registry import FAMILIES
 from gdpar.hyper.comparison import LEVELS, are_calibrated, verdict
-from gdpar.inference.settings import read_settings
+from gdpar.mcmc.settings import read_settings
 
 TESTS = Path(__file__).parents[1]
 EXPERIMENT = runpy.run_path(str(TESTS.parent / "benchmarks" / "hyper.py"))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gdpar.inference.convergence import diagnose
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.convergence import diagnose
+from gdpar.mcmc.mixing import mixing
 
 LABELS = ["theta_ref", "a[x]", "fixed"]
 

@@ -10,9 +10,9 @@ import gdpar
 from gdpar.fitting import DEFAULTS
 from gdpar.inference import hamiltonian
 from gdpar.inference.hamiltonian import Dynamics, is_wide, run_hamiltonian
-from gdpar.inference.mixing import ess
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.settings import read_settings
+from gdpar.mcmc.mixing import ess
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.settings import read_settings
 from gdpar.model.likelihood import Likelihood
 
 LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])

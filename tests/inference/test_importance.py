@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.special import log_softmax
 
-from gdpar.inference.importance import smooth_tails
+from gdpar.mcmc.importance import smooth_tails
 
 
 @pytest.mark.parametrize("draws", [30, 130, 4000])

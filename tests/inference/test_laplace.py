@@ -5,7 +5,7 @@ from scipy import stats
 from shapes import SHAPES, general_data
 
 import gdpar
-from gdpar.inference.importance import efficiency, pareto_k
+from gdpar.mcmc.importance import efficiency, pareto_k
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 from scipy.stats import norm, rankdata
 
-from gdpar.inference.mixing import ess, mixing
+from gdpar.mcmc.mixing import ess, mixing
 
 
 def varied_draws(chains, length):

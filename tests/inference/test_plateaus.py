@@ -8,7 +8,7 @@ from scipy.special import expit
 from shapes import family_data, posterior_of
 
 import gdpar
-from gdpar.inference.mixing import ess
+from gdpar.mcmc.mixing import ess
 
 COUNTS = np.array([118, 66, 40, 18, 6, 2])
 DATA = {"y": np.repeat(np.arange(6), COUNTS)}

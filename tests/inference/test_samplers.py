@@ -8,7 +8,7 @@ from scipy import stats
 from shapes import SHAPES, family_data, general_data
 
 import gdpar
-from gdpar.inference.mixing import ess
+from gdpar.mcmc.mixing import ess
 
 LEVELS = np.array([0.005, 0.05, 0.5, 0.95, 0.995])
 

@@ -12,8 +12,8 @@ from shaped_fits import quick
 from shapes import LATENT_SHAPES, latent_data, problem_of
 
 import gdpar
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.settings import read_settings
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.settings import read_settings
 from gdpar.latent.joint import Joint
 from gdpar.latent.sparse import Entries, Factor, elimination_order
 from gdpar.latent.sweeps import sweep_runs

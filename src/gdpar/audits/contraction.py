@@ -19,7 +19,7 @@ from gdpar.design.rows import Rows
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.fit import Fit, require_fit
-from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
+from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.refit import Refitter, require_sampler

@@ -48,7 +48,7 @@ class Identified:
 
     def _reported(self, values: Array) -> list[Parameter]:
         scales = {block.label for block in self.model.blocks if block.role == "scale"}
-        found = parameters(self.model, self.design, values)
+        found = parameters(self.model, values)
         return [p for p in found if not p.derived and p.stem not in scales]
 
     def draws(self, values: Array, positions: Sequence[int]) -> Array:

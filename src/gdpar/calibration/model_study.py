@@ -18,8 +18,8 @@ from gdpar.calibration.study import (
 )
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
-from gdpar.inference.settings import TREE_DEPTH, Settings
-from gdpar.model.blocks import Block
+from gdpar.mcmc.settings import TREE_DEPTH, Settings
+from gdpar.terms.blocks import Block
 from gdpar.model.labels import Parameter, by_label, parameters
 from gdpar.model.model import Model
 from gdpar.problem import Problem

@@ -20,7 +20,7 @@ from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumerical
 from gdpar.families.resolve import resolve_families
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
-from gdpar.inference.settings import SAMPLER_ARGUMENTS, read_settings
+from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import MODEL_ARGUMENTS, prepare
 from gdpar.spec.resolve import left_side

@@ -18,8 +18,8 @@ from gdpar.calibration.study import (
     scalars,
 )
 from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparNumericalError
-from gdpar.inference.convergence import MAX_RHAT, MIN_EFMI, efmi
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.convergence import MAX_RHAT, MIN_EFMI, efmi
+from gdpar.mcmc.mixing import mixing
 
 NO_ERROR = "no error"
 COLUMNS: dict[str, Any] = {

@@ -15,7 +15,7 @@ from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
 from gdpar.design.intake import read_vector
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.fit import require_fit
-from gdpar.inference.settings import read_settings
+from gdpar.mcmc.settings import read_settings
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.predictive import Predictive, row_weights

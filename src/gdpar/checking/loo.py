@@ -16,8 +16,8 @@ from gdpar.checking.kfold import fold_refitter, held_out_predictive, log_scores
 from gdpar.design.labels import rows_phrase
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.fit import require_fit
-from gdpar.inference.importance import FEWEST_DRAWS, WORST_K, smooth_tails
-from gdpar.inference.mixing import ess
+from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K, smooth_tails
+from gdpar.mcmc.mixing import ess
 from gdpar.parallel import repeat
 from gdpar.problem import Problem
 from gdpar.results.predictive import Predictive, row_weights

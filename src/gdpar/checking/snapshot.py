@@ -15,7 +15,7 @@ from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.files import as_path, atomic_write
 from gdpar.fit import Fit, require_fit
-from gdpar.inference.mixing import ess
+from gdpar.mcmc.mixing import ess
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.inference.transport import Stage, Transport
-from gdpar.model.blocks import Block
+from gdpar.terms.blocks import Block
 from gdpar.model.model import Model
 from gdpar.stantext import Code
 

@@ -12,7 +12,7 @@ from gdpar.design.intake import read_vector
 from gdpar.design.request import predictors
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
-from gdpar.model.blocks import Slot
+from gdpar.terms.blocks import Slot
 from gdpar.problem import Problem
 from gdpar.spec.terms import names_in
 

@@ -15,9 +15,9 @@ from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
-from gdpar.inference.callback import Callback, Draw, Reader
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Run
+from gdpar.mcmc.callback import Callback, Draw, Reader
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
 from gdpar.problem import MODEL_ARGUMENTS, prepare
 from gdpar.spec.fields import unsupported
 from gdpar.spec.prior import Prior

@@ -26,7 +26,7 @@ from gdpar.errors import (
     warn,
 )
 from gdpar.inference.newton import Newton
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.spec.fields import unsupported
@@ -183,7 +183,7 @@ class Bootstrap:
                 raise GdparNumericalError('The posterior has no mode to follow. Use refit="mcmc".')
             return "mcmc", math.inf
         model, posterior = fit.problem.model, fit.posterior
-        mode = coefficients(model, parameters(model, fit.design, self._mode[:, None]))[1][:, 0]
+        mode = coefficients(model, parameters(model, self._mode[:, None]))[1][:, 0]
         gaps = np.divide(abs(mode - estimate), model_se, np.zeros(len(mode)), where=model_se > 0)
         if self.refit != "auto" or gaps.max() <= MAX_GAP:
             return "mcmc" if self.refit == "mcmc" else "newton", float(gaps.max())

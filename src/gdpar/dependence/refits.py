@@ -18,7 +18,7 @@ from gdpar.errors import GdparError, GdparNumericalError
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
 from gdpar.inference.newton import Newton
-from gdpar.inference.settings import SAMPLER_ARGUMENTS, Settings, read_settings
+from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, Settings, read_settings
 from gdpar.model.labels import Parameter, parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model

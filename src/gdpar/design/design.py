@@ -25,7 +25,7 @@ from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node
 
 if TYPE_CHECKING:
-    from gdpar.latent.nodes import Nodes
+    from gdpar.terms.fields.nodes import Nodes
 
 # Format 2 can remember more: Boolean factors, redundant columns and the columns' precision.
 FORMAT = 2
@@ -278,7 +278,7 @@ class Design:
             arguments=dict(header["arguments"]),
         )
         if spec.fields:
-            from gdpar.latent.nodes import Nodes
+            from gdpar.terms.fields.nodes import Nodes
 
             design = replace(design, nodes=tuple(map(Nodes.from_state, header["nodes"])))
         stored = [tuple(terms.formula for terms in slot.parts()) for slot in design.slots]

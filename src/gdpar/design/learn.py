@@ -107,7 +107,7 @@ def _check_size(spec: ModelSpec, layouts: dict[str, Layout], n_groups: int, draw
 def _learn_nodes(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple:
     if not spec.fields:
         return ()
-    from gdpar.latent.nodes import learn_fields
+    from gdpar.terms.fields.nodes import learn_fields
 
     return learn_fields(spec, evaluator, group)
 

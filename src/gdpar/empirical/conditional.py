@@ -9,9 +9,9 @@ from gdpar.arrays import Array
 from gdpar.empirical.marginal import Marginal
 from gdpar.empirical.optimise import Peak
 from gdpar.inference.transport import pooled_variance
-from gdpar.model.blocks import Block, bounded, unbounded
+from gdpar.terms.blocks import Block, bounded, unbounded
 from gdpar.model.model import Model
-from gdpar.model.priors import FixedPrior
+from gdpar.terms.priors import FixedPrior
 from gdpar.spec.distributions import Distribution
 
 PIN = 1e-4  # of a standard error: it changes variances by 1e-8

@@ -11,11 +11,11 @@ from gdpar.empirical.conditional import corrected, pinned, with_references
 from gdpar.empirical.control import Control
 from gdpar.empirical.marginal import Marginal, has_prior
 from gdpar.empirical.optimise import Peak, Search
-from gdpar.inference.convergence import Diagnostics
+from gdpar.mcmc.convergence import Diagnostics
 from gdpar.inference.modes import find_centre
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import Draws, sample
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.draws import Draws, sample
+from gdpar.mcmc.settings import Settings
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 

@@ -18,8 +18,8 @@ from gdpar.empirical.control import read_control
 from gdpar.empirical.estimate import reestimate, verdict
 from gdpar.empirical.marginal import has_prior
 from gdpar.fit import Fit
-from gdpar.inference.convergence import Diagnostics
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.settings import Settings
 from gdpar.results.coefficients import Coefficients
 from gdpar.results.refit import Refitter
 from gdpar.spec.prior import Prior
@@ -132,7 +132,7 @@ class EBFit(Fit):
 
     @cached_property
     def _program(self) -> Program:
-        from gdpar.inference.nuts import program_of
+        from gdpar.mcmc.nuts import program_of
 
         own = self.estimates.loc[self.theta_ref_cov.index]
         model = pinned(self.problem.model, own["estimate"], own["se"])

@@ -13,8 +13,8 @@ from gdpar.empirical.estimate import Estimate, estimate, verdict
 from gdpar.empirical.fit import EBFit
 from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.fitting import DEFAULTS, PATH_ARGUMENTS, gdpar
-from gdpar.inference.outcomes import Part
-from gdpar.inference.settings import read_settings
+from gdpar.mcmc.outcomes import Part
+from gdpar.mcmc.settings import read_settings
 from gdpar.problem import prepare
 from gdpar.results.information import information_warnings
 from gdpar.spec.fields import unsupported

@@ -18,7 +18,7 @@ from gdpar.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.inference.newton import Local, Newton
 from gdpar.inference.quadratic import Factor, Quadratic
-from gdpar.model.blocks import Block, bounded, unbounded
+from gdpar.terms.blocks import Block, bounded, unbounded
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 

@@ -30,10 +30,10 @@ from gdpar.geometry.target import (
     stan_target,
     symmetric,
 )
-from gdpar.inference.outcomes import Part
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import FORM_ARGUMENTS, Run, forced_forms
+from gdpar.mcmc.outcomes import Part
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.settings import FORM_ARGUMENTS, Run, forced_forms
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
@@ -129,7 +129,7 @@ def _model_target(problem: Problem, posterior: Posterior, hessian: bool) -> Targ
     )
 
     def constrain(z: Array) -> pd.DataFrame:
-        found = parameters(problem.model, problem.design, _values(posterior, z))
+        found = parameters(problem.model, _values(posterior, z))
         labels = [label for parameter in found for label in parameter.labels]
         return pd.DataFrame(np.vstack([parameter.draws for parameter in found]).T, columns=labels)
 

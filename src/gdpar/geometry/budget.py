@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gdpar import checks
-from gdpar.inference.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_EFMI, MIN_ESS
+from gdpar.mcmc.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_EFMI, MIN_ESS
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from gdpar.geometry.budget import Criteria
 from gdpar.geometry.hmc import Trace, ebfmi
 from gdpar.geometry.modes import Mixture
 from gdpar.geometry.target import Target
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.mixing import mixing
 
 EDGE_DRAWS = 20
 

@@ -15,8 +15,8 @@ from gdpar.geometry.adaptation import Adaptation
 from gdpar.geometry.metric import Metric
 from gdpar.geometry.target import Point, Target, position
 from gdpar.geometry.transition import Report, Tuning, transition
-from gdpar.inference.convergence import Diagnostics, diagnose, efmi
-from gdpar.inference.mixing import mixing
+from gdpar.mcmc.convergence import Diagnostics, diagnose, efmi
+from gdpar.mcmc.mixing import mixing
 
 Tick = Callable[[], None]  # called between transitions; it may raise to stop the work
 Trace = dict[str, Array]  # `draws` and `STATS`, each (chains, draws, ...)

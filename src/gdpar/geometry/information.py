@@ -9,7 +9,7 @@ from gdpar.arrays import Array
 from gdpar.geometry.learning import CostlyFisher
 from gdpar.geometry.masses import compose, soft_abs
 from gdpar.geometry.target import differences, position, symmetric
-from gdpar.inference.posterior import Posterior
+from gdpar.mcmc.posterior import Posterior
 from gdpar.model.likelihood import Outcome
 
 OUTCOMES = 40_000  # simulated in all, and at least `PER_ROW` for each row

@@ -12,7 +12,7 @@ from gdpar.errors import GdparDiagnosticWarning, GdparNumericalError, warn
 from gdpar.geometry.hmc import is_possible
 from gdpar.geometry.modes import ascend, find_modes
 from gdpar.geometry.target import FD_STEP, Target, as_target, position
-from gdpar.inference.importance import WORST_K, efficiency, pareto_k
+from gdpar.mcmc.importance import WORST_K, efficiency, pareto_k
 from gdpar.threads import single_blas_thread
 
 

@@ -18,7 +18,7 @@ from gdpar.geometry.signals import boundary_shares, sampler_signals, shape_signa
 from gdpar.geometry.sources import Bounds
 from gdpar.geometry.target import Point, Target
 from gdpar.geometry.transition import Tuning
-from gdpar.inference.mixing import ess
+from gdpar.mcmc.mixing import ess
 
 Pilot = dict[str, Array]  # empty if the pilot failed
 

@@ -17,7 +17,7 @@ from gdpar.geometry.modes import find_modes, visits_all
 from gdpar.geometry.riemannian import Riemannian
 from gdpar.geometry.target import as_target
 from gdpar.geometry.transition import Tuning
-from gdpar.inference.convergence import MIN_ESS
+from gdpar.mcmc.convergence import MIN_ESS
 from gdpar.progress import progress
 from gdpar.threads import single_blas_thread
 

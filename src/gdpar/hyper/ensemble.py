@@ -17,8 +17,8 @@ from gdpar.design.networks import Network, Site
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.hyper.control import Control
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Run
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.parallel import repeat
 from gdpar.penalised.estimate import Estimate, estimate

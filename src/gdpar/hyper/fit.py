@@ -25,7 +25,7 @@ from gdpar.hyper.ensemble import (
     network_sites,
     refit_ensemble,
 )
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.settings import Settings
 from gdpar.penalised.estimate import estimate
 from gdpar.penalised.fit import needs_priors
 from gdpar.problem import Problem, prepare

@@ -9,12 +9,13 @@ from gdpar.design.design import Design
 from gdpar.design.growth import needed_size, refinements
 from gdpar.design.rows import Rows
 from gdpar.design.smooths import SmoothBasis
-from gdpar.inference.centre import search
-from gdpar.inference.curvature import Expansion
-from gdpar.inference.newton import Newton
+from gdpar.laplace.centre import find_centre
+from gdpar.laplace.curvature import row_terms
+from gdpar.laplace.marginal import Marginal
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.smooths import SmoothTerm, smooth_terms
+from gdpar.terms.references import mean_design
 
 
 class Scores(NamedTuple):
@@ -28,16 +29,18 @@ class Scores(NamedTuple):
 
 
 def scores_along(
-    term: SmoothTerm, design: Design, rows: Rows, point: Array, expansion: Expansion
+    term: SmoothTerm, design: Design, rows: Rows, point: Array, unmerged: Likelihood
 ) -> Scores:
-    """``expansion`` is that of the unmerged ``rows`` at ``point``."""
-    own, k = expansion.terms[term.slot.spec.coordinate], term.slot.position
+    """``unmerged`` is the likelihood of ``rows`` as they are."""
+    slot, values = term.slot, point[:, None]
+    with np.errstate(all="ignore"):
+        own = row_terms(unmerged.outcomes[slot.spec.coordinate], values, None, [slot.position])
     basis = design.layout(term.terms, rows.weights).bases[term.curve.smooth]
     rate = basis.multiplier(term.curve.level)
-    if term.whole.role == "b" and term.slot.anchors:
-        rate = rate * point[term.slot.anchors.span][rows.group]
+    if term.whole.role == "b" and slot.deviations:
+        rate = rate * slot.theta(values, mean_design(rows, slot.deviations.size))[rows.group, 0]
     weight = np.ones(len(rows)) if rows.weights is None else rows.weights
-    columns = (basis.points()[0], rate * own.slope[k], rate**2 * own.curvature[k, k], weight)
+    columns = (basis.points()[0], rate * own.score.ravel(), rate**2 * own.information.ravel(), weight)
     moved = np.abs(columns[1]) > 0
     z, slope, curvature, weight = (column[moved] for column in columns)
     return Scores(z, slope, curvature, weight, basis)
@@ -46,13 +49,13 @@ def scores_along(
 def finer_sizes(model: Model, design: Design, rows: Rows) -> dict[str, int]:
     """By their text, a larger k for the smooths that clearly need one and may have it."""
     terms = [term for term in smooth_terms(model, design) if _is_adjustable(term)]
-    if not terms or model.fields:  # a field is there to take up what a smooth leaves
+    if not terms or design.nodes:  # a field is there to take up what a smooth leaves
         return {}
-    point, sizes = search(Newton(Likelihood(model, rows)), model.start).point, dict[str, int]()
+    point, sizes = find_centre(Marginal(Likelihood(model, rows))).point, dict[str, int]()
     with np.errstate(all="ignore"):
-        expansion = Expansion(Likelihood(model, rows, merge=False), point, None)
+        unmerged = Likelihood(model, rows, merge=False)
         for term in terms:
-            scores, text = scores_along(term, design, rows, point, expansion), term.smooth.node.text
+            scores, text = scores_along(term, design, rows, point, unmerged), term.smooth.node.text
             if len(scores.z) and (k := _finer_size(term, scores, point)):
                 sizes[text] = max(k, sizes.get(text, 0))
     return sizes

@@ -62,7 +62,7 @@ def diagnose(
     labels
         The parameters' names.
     mixing
-        Their columns from ``gdpar.inference.mixing.mixing``.
+        Their columns from ``gdpar.mcmc.mixing.mixing``.
     stats
         The sampler's arrays of shape (chains, draws). ``divergent``, ``treedepth`` and ``energy``
         are judged where present.

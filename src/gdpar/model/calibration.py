@@ -16,7 +16,8 @@ from gdpar.design.design import Design
 from gdpar.design.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
-from gdpar.model import default_prior, priors
+from gdpar.model import default_prior
+from gdpar.terms import priors
 from gdpar.model.default_prior import Outcome, Pilot, Regression
 from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
@@ -115,7 +116,8 @@ def _add_priors(
     for position, (i, own) in enumerate(zip(indices, weak, strict=True)):
         columns = list(own.values()) or [np.empty((len(rows), 0))]
         groupings = [rows.group] * (rows.group is not None)
-        groupings += [nodes for nodes, f in zip(rows.nodes, spec.fields, strict=True) if f[0] == i]
+        effects = zip(rows.effects, spec.fields, strict=True)
+        groupings += [e.index for e, field in effects if field[0] == i and e.index is not None]
         size = unit(family, position, learned["spread"][i])
         if position == 0 and not outcome.is_location(0):
             size = priors.linked_spread(*outcome, rows.slots[i].offset)

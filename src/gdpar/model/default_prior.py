@@ -21,7 +21,7 @@ import numpy as np
 from gdpar.arrays import Array
 from gdpar.design.scaling import gram
 from gdpar.families.base import Family
-from gdpar.model.priors import WIDTH
+from gdpar.terms.priors import WIDTH
 
 PILOT_ROWS = 10_000
 PILOT_PASSES = 12

@@ -9,7 +9,7 @@ from gdpar.arrays import Array
 from gdpar.design.design import Design
 from gdpar.design.scaling import Terms
 from gdpar.design.smooths import Curve
-from gdpar.model.blocks import Block, Slot
+from gdpar.terms.blocks import Block, Slot
 from gdpar.model.model import Model
 from gdpar.spec.terms import Smooth, parse_terms
 
@@ -42,7 +42,7 @@ class SmoothTerm:
     @property
     def is_learned(self) -> bool:
         """Whether the data choose its smoothness."""
-        return any(block.scale for block in self.blocks)
+        return any(penalty.lam is None for penalty in self.curve.penalties)
 
     @property
     def is_coefficient(self) -> bool:

@@ -15,9 +15,9 @@ from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import data_shares
 from gdpar.inference.modes import find_centre
 from gdpar.inference.newton import Local
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Run
-from gdpar.model.blocks import bounded
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
+from gdpar.terms.blocks import bounded
 from gdpar.model.likelihood import Likelihood
 from gdpar.penalised.reml import FALL, Smoothing, restricted_marginal
 from gdpar.problem import Problem

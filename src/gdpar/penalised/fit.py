@@ -18,7 +18,7 @@ from gdpar.errors import (
     warn,
 )
 from gdpar.fit import Fit
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import parameters
 from gdpar.model.smooths import smooth_terms
 from gdpar.penalised.estimate import estimate, reestimate
@@ -67,7 +67,7 @@ class VcmFit(Fit):
         others = {b.label for b in model.blocks if b.role in ("scale", "constant")}
         kept = [
             p
-            for p in parameters(model, self.design, values)
+            for p in parameters(model, values)
             if not (p.derived or "group" in p.axes or p.stem in others)
         ]
         table = np.vstack([p.draws for p in kept])

@@ -17,7 +17,7 @@ from gdpar.errors import GdparNumericalError
 from gdpar.inference.centre import Centre, data_shares
 from gdpar.inference.newton import Newton
 from gdpar.inference.waves import looser_starts
-from gdpar.model.blocks import Block, bounded
+from gdpar.terms.blocks import Block, bounded
 from gdpar.model.likelihood import Likelihood
 
 LEVEL = 1e-4  # a slope and curvature at which an unknown is at infinity for every purpose

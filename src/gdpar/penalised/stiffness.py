@@ -9,7 +9,7 @@ from gdpar.arrays import Array
 from gdpar.errors import GdparInformationWarning
 from gdpar.fit import Fit
 from gdpar.inference.curvature import Expansion
-from gdpar.inference.resolution import Scores, scores_along
+from gdpar.laplace.resolution import Scores, scores_along
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.smooths import smooth_terms
 

@@ -10,7 +10,7 @@ import numpy as np
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.errors import GdparInputError
-from gdpar.model.blocks import Slot
+from gdpar.terms.blocks import Slot
 from gdpar.model.labels import by_label
 from gdpar.plots import canvas
 from gdpar.plots.canvas import BLUE, GREY, INK, plain

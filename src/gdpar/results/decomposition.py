@@ -11,7 +11,7 @@ import pandas as pd
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
-from gdpar.model.blocks import Block
+from gdpar.terms.blocks import Block
 from gdpar.model.predictor import Predictor
 from gdpar.results.prediction import slot_named
 from gdpar.results.predictive import Predictive, read_rows

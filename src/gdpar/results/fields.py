@@ -14,7 +14,7 @@ from gdpar.spec.fields import IN_TIME
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit
-    from gdpar.latent.fields import Field
+    from gdpar.terms.fields.field import Field
 
 
 def named_fields(fit: Fit, name: str | None) -> dict[str, Field]:

@@ -1,17 +1,20 @@
 """Checks, after fitting, for parameters that the prior decides more than the data."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
-from gdpar.errors import GdparInformationWarning, GdparNumericalError
-from gdpar.inference.newton import Newton
-from gdpar.inference.outcomes import Part
-from gdpar.inference.posterior import Posterior
-from gdpar.inference.sampling import Draws
-from gdpar.model.blocks import Slot
+from gdpar.errors import GdparInformationWarning
+from gdpar.model.model import Model
+from gdpar.terms.coefficients import Coefficients
+from gdpar.laplace.marginal import Marginal
+from gdpar.mcmc.outcomes import Part
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.draws import Draws
+from gdpar.terms.blocks import Slot
+from gdpar.terms.references import GroupReferences
 
 UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance
 OUTSIDE_KNOTS = 0.05
@@ -59,86 +62,75 @@ def information_warnings(
 
 def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
     model = posterior.model
-    if (rival := posterior.centre.rival) and rival.share > RIVAL_SHARE:
-        values, centre = draws.values[rival.position], posterior.centre.point[rival.position]
-        if np.mean(abs(values - rival.value) < abs(values - centre)) < rival.share / 4:
-            block = next(b for b in model.blocks if b.span.stop > rival.position)
-            cause = (
-                "The data may hold quick waves, or noise: compare fits with a smaller k and with a "
-                "fixed `lam`."
-                if block.penalty
-                else "Either the prior of theta_ref disagrees with the data, so widen it; or the "
-                "groups' references are too alike to fix the sign of b or W, so move those terms "
-                "to a."
-            )
-            yield GdparInformationWarning(
-                f"The posterior has two modes that differ in {block.label}, and the draws miss "
-                f"the smaller one (about {rival.share:.1%} of the mass). {cause}"
-            )
-    yield from _missed_plateaus(posterior, draws)
-    if columns := _separating(posterior, draws):
+    yield from _missed_modes(posterior, draws)
+    if columns := _separating(posterior):
         yield GdparInformationWarning(
             f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "
             "coefficients grow, so only the prior bounds them. Their signs are supported by the "
             "data, their sizes are not.",
             columns=columns,
         )
-    for slot in model.grouped:
-        if slot.anchors and slot.spec.basis and (knots := slot.spec.basis.boundary_knots):
-            theta = draws.values[slot.anchors.span]
+    for term in model.of_kind(GroupReferences):
+        slot = term.slot
+        if slot.spec.basis and (knots := slot.spec.basis.boundary_knots):
+            theta = slot.theta(draws.values, term.means)
             if (outside := np.mean((theta < knots[0]) | (theta > knots[1]))) > OUTSIDE_KNOTS:
                 low, high = np.quantile(theta, [0.005, 0.995])
                 yield GdparInformationWarning(
-                    f"{outside:.0%} of the draws of {slot.anchors.label} lie beyond the boundary "
+                    f"{outside:.0%} of the draws of {term.block.label} lie beyond the boundary "
                     f"knots, where W is constant. Widen them to cover {low:.3g} to {high:.3g}."
                 )
 
 
-def _missed_plateaus(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
-    for slot, low, high, share, _ in posterior.plateaus:
-        values = draws.values[slot.reference.start]
-        if share > RIVAL_SHARE and np.mean((low < values) & (values < high)) < share / 4:
+def _missed_modes(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
+    centres = [mode.centre for mode in posterior.modes]
+    for other, share in zip(centres[1:], softmax([c.log_mass for c in centres])[1:], strict=True):
+        gaps = np.abs(other.point - centres[0].point) / np.minimum(other.spread, centres[0].spread)
+        values, at = draws.values, int(np.nan_to_num(gaps * posterior.model.is_shared).argmax())
+        nearer = np.abs(values[at] - other.point[at]) < np.abs(values[at] - centres[0].point[at])
+        if share > RIVAL_SHARE and nearer.mean() < share / 10:
+            block = next(b for b in posterior.model.blocks if b.span.stop > at)
             yield GdparInformationWarning(
-                f"The draws miss a plateau of the posterior (roughly {share:.0%} of the mass), "
-                f"where {slot.reference.label} is so extreme that the likelihood is flat. Give it "
-                "a narrower prior, or compare with a family that lacks it."
+                f"The posterior has several modes that differ in {block.label}, and the draws miss "
+                f'one with roughly {share:.0%} of the mass. Use sampler="auto". If it is in use, '
+                "simplify b or W, or write a prior that rules one mode out."
             )
 
 
-def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
+def _separating(posterior: Posterior) -> tuple[str, ...]:
     """The columns along which a discrete outcome's likelihood has no maximum.
 
     Without priors, Newton's steps then stay long while the gain from them vanishes.
     """
     model = posterior.model
     slots = [s for s in model.slots if not s.position and s.family.discrete and s.coefficients]
-    if not slots or model.fields:
+    if not slots:
         return ()
     firsts = [slot.coefficients[0].members[0] for slot in slots]
     flat = [*(slot.reference for slot in slots), *(b for b in firsts if not b.penalty)]
-    fixed = [b for b in model.blocks if b not in flat and b.role != "anchors"]
-    newton, point = Newton(posterior.likelihood, fixed, flat), posterior.centre.point
-    with suppress(GdparNumericalError):  # more columns than rows, which has its own warning
-        for _ in range(30):
-            local = newton.local(point)
-            moves = [
-                np.abs(jacobian.shared @ local.step[jacobian.span]).max(initial=0)
-                for jacobian in (terms.jacobians[0] for terms in local.expansion.terms)
-            ]
-            if max(moves) < 0.05:
-                break
-            if local.decrement < 1e-3:
-                return _moving_columns(draws, slots, local.step)
-            if (moved := newton.advance(local)) is None:
-                break
-            point = moved
+    held = [b for b in model.blocks if b not in flat and b.role != "effects"]
+    marginal = Marginal(posterior.likelihood, [], held, flat, posterior.marginal.assembly)
+    values = posterior.centre.point[:, None]
+    for _ in range(30):
+        local = marginal.expand(values)
+        if not np.isfinite(local.decrement[0]):  # more columns than rows has its own warning
+            break
+        dense = (parts[0][1] for parts in local.expansion.jacobians)
+        moves = [np.abs(own.loadings @ local.step[own.block.span]).max() for own in dense]
+        if max(moves) < 0.05:
+            break
+        if local.decrement[0] < 1e-3:
+            return _moving_columns(model, slots, local.step[:, 0])
+        values, climbed = marginal.advance(local)
+        if not climbed[0]:
+            break
     return ()
 
 
-def _moving_columns(draws: Draws, slots: list[Slot], step: np.ndarray) -> tuple[str, ...]:
+def _moving_columns(model: Model, slots: list[Slot], step: np.ndarray) -> tuple[str, ...]:
     names, sizes = [], []
     for slot in slots:
-        design = draws.design.slots[draws.model.slots.index(slot)]
+        design = model.of_kind(Coefficients, slot)[0].terms
         block, terms = next(
             p for p in zip((slot.a, slot.b, slot.W), design.parts(), strict=True) if p[0]
         )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdpar.design.request import covariates
 from gdpar.display import View
-from gdpar.inference.mixing import COLUMNS
+from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.prediction import prediction_names
 from gdpar.results.tables import NotedFrame

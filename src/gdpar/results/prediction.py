@@ -9,7 +9,7 @@ import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array, Seed
-from gdpar.model.blocks import Slot
+from gdpar.terms.blocks import Slot
 from gdpar.results.predictive import Piece, Predictive, observed_rows, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 

@@ -18,6 +18,7 @@ from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
+from gdpar.terms.blocks import Block
 from gdpar.text import listing
 from gdpar.threads import single_blas_thread
 
@@ -53,12 +54,12 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictive:
-    """Draws ``values`` (dim, draws) with their ``references``, on ``rows``."""
+    """Draws ``values`` (dim, draws) on ``rows``, with the effects of any ``fresh`` levels."""
 
     model: Model
     rows: Rows
     values: Array
-    references: list[Array]
+    fresh: dict[Block, Array]
 
     @classmethod
     def of(
@@ -75,7 +76,7 @@ class Predictive:
     def at(cls, model: Model, design: Design, rows: Rows, values: Array, seed: Seed) -> Predictive:
         generator = checks.generator(seed)
         if unseen := rows.unseen_levels:
-            cells = len(unseen) * values.shape[1] * len(model.grouped)
+            cells = len(unseen) * values.shape[1] * len(model.modelled)
             remedy = "Predict fewer new groups at a time."
             limits.check_result_size(cells, "The references of the new groups", remedy)
             warn(
@@ -87,19 +88,20 @@ class Predictive:
                     unseen_levels=unseen,
                 )
             )
-        for field, new in zip(model.fields, rows.unseen_nodes, strict=True):
+        for (_, name, declared), effect in zip(design.spec.fields, rows.effects, strict=True):
+            new = effect.unseen
             cells, remedy = len(new) * values.shape[1], "Predict fewer new levels or times at once."
-            limits.check_result_size(cells, f"The new nodes of {field.name!r}", remedy)
-            if new and field.declared.kind == "iid":
+            limits.check_result_size(cells, f"The new nodes of {name!r}", remedy)
+            if new and declared.kind == "iid":
                 warn(
                     GdparUnseenGroupWarning(
-                        f"The fit has not seen these levels of {field.declared.index!r}: "
+                        f"The fit has not seen these levels of {declared.index!r}: "
                         f"{listing(new, len(new))}. Their effects are drawn from the prior.",
-                        variable=field.declared.index,
+                        variable=declared.index,
                         unseen_levels=new,
                     )
                 )
-        return cls(model, rows, values, model.references(values, rows, generator))
+        return cls(model, rows, values, model.unseen(values, rows, generator))
 
     @property
     def draws(self) -> int:
@@ -112,7 +114,7 @@ class Predictive:
     def blocks(self, cells: int = CELLS) -> Iterator[tuple[slice, list[Piece]]]:
         """Each stretch of rows, with a piece for every outcome."""
         model, rows = self.model, self.rows
-        at = etas(model, rows, self.values, self.references)
+        at = etas(model, rows, self.values, self.fresh)
         positions = [model.slots_of(k) for k in range(len(model.families))]
         with single_blas_thread():
             for stretch in self.stretches(cells):

@@ -16,8 +16,8 @@ import pandas as pd
 from gdpar import checks
 from gdpar.arrays import Array
 from gdpar.display import Displayed, View
-from gdpar.inference.settings import FORMS, forced_forms
-from gdpar.model.blocks import Block
+from gdpar.mcmc.settings import FORMS, forced_forms
+from gdpar.terms.blocks import Block
 
 if TYPE_CHECKING:
     from gdpar.fit import Fit

@@ -13,9 +13,9 @@ from pandas.api.types import is_list_like
 from gdpar import checks
 from gdpar.design.intake import as_table
 from gdpar.errors import GdparInputError
-from gdpar.inference.outcomes import sample_outcomes
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Settings
+from gdpar.mcmc.outcomes import sample_outcomes
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.settings import Settings
 from gdpar.problem import Problem
 from gdpar.spec.terms import names_in, parse_expression
 

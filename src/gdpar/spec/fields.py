@@ -46,7 +46,7 @@ class Latent(Displayed):
     def from_state(state: Mapping[str, Any]) -> "Latent":
         """The inverse of :meth:`to_state`."""
         if checks.choice("kind", state["kind"], ("iid", *IN_TIME, *ON_GRAPH, "tgmrf")) == "tgmrf":
-            from gdpar.latent.custom import Tgmrf
+            from gdpar.terms.fields.custom import Tgmrf
 
             return Tgmrf.restored(state)
         graph = {"regions": tuple(state["regions"]), "edges": tuple(map(tuple, state["edges"]))}

@@ -18,12 +18,12 @@ from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
-from gdpar.inference.sampling import Draws
-from gdpar.inference.settings import Run
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.model.calibration import unit
 from gdpar.model.model import Model
-from gdpar.model.priors import literal_reference, normal
+from gdpar.terms.priors import literal_reference, normal
 from gdpar.problem import Problem
 from gdpar.spec.prior import Prior
 from gdpar.storage.archive import read_archive, write_archive

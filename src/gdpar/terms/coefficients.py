@@ -68,6 +68,7 @@ class Coefficients(Term):
 
     def __init__(self, layout: Layout, slot: Slot, basis: Basis | None) -> None:
         self.slot, self.basis, self.design = slot, basis, layout.design
+        self.terms = layout.design.slots[slot.index]
         linear = [slot.reference, slot.gamma, slot.a, *[slot.b, slot.W] * (not slot.deviations)]
         parts = tuple(part for block in linear if block for part in block.members)
         size = sum(part.size for part in parts)
@@ -93,7 +94,7 @@ class Coefficients(Term):
         if block.role == "b" and slot.deviations:  # b multiplies θ
             unit /= math.hypot(layout.learned["centre"][slot.index], unit)
         if penalty and penalty.lam is not None:
-            terms = getattr(self.design.slots[slot.index], block.role)
+            terms = getattr(self.terms, block.role)
             return penalty.lam**-0.5 / terms.stretch(penalty) if penalty.lam else WIDTH * unit
         if not penalty and block.role not in layout.learned["ridge"][slot.index]:
             return WIDTH * unit  # only guides the search for the start of a flat prior
@@ -113,7 +114,7 @@ class Coefficients(Term):
         return [Columns(slot, self.linear, np.hstack(parts))]
 
     def parameters(self, values: Array) -> Iterator[Parameter]:
-        slot, terms = self.slot, self.design.slots[self.slot.index]
+        slot, terms = self.slot, self.terms
         reference = values[slot.reference.span]
         if not slot.spec.modelled:
             natural = slot.family.links[slot.position].inverse(reference)

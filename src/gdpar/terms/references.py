@@ -24,7 +24,7 @@ class GroupReferences(Term):
         assert slot.deviations is not None
         self.slot, self.block, self.levels = slot, slot.deviations, layout.design.group_levels
         self.means, stem = mean_design(layout.rows, len(self.levels)), "sigma_theta_ref"
-        prior = layout.chooser.scale(stem, layout.prior_unit(slot.unit))
+        prior = layout.chooser.scale(stem, layout.learned["tau"][slot.index])
         self.scale = layout.scale(slot, stem, stem, slot.unit, prior)
         self.precisions = [Scaled(self.block, self.scale, (layout.design.group_name, self.levels))]
 

@@ -11,7 +11,7 @@ from gdpar.arrays import Array
 from gdpar.design.rows import Rows
 from gdpar.fit import Fit
 from gdpar.inference.curvature import row_slopes
-from gdpar.model.blocks import Block
+from gdpar.terms.blocks import Block
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.predictor import Jacobian, Predictor
 from gdpar.results.predictive import Piece

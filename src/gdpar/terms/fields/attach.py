@@ -8,8 +8,8 @@ import pandas as pd
 
 from gdpar import checks
 from gdpar.errors import GdparInputError
-from gdpar.latent.custom import Tgmrf
-from gdpar.latent.declare import resolve_term
+from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.declare import resolve_term
 from gdpar.spec.fields import Latent, unsupported
 from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.wrappers import sum_of

@@ -14,7 +14,7 @@ from gdpar.design import groups
 from gdpar.design.evaluate import Evaluator
 from gdpar.design.labels import Labels, parse_levels, recode, rows_phrase
 from gdpar.errors import GdparIdentifiabilityError, GdparInputError
-from gdpar.latent.custom import Tgmrf
+from gdpar.terms.fields.custom import Tgmrf
 from gdpar.spec.fields import IN_TIME, ON_GRAPH, Latent
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.tree import column
