@@ -17,12 +17,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-
-import gdpar
-from gdpar.calibration.ranks import ALPHA, holm
-from gdpar.families.registry import FAMILIES
 from gdpar.inference import hamiltonian, nuts, sampling
 from gdpar.latent import engines, fields
+
+import gdpar
+from gdpar.checking.calibration.ranks import ALPHA, holm
+from gdpar.families.registry import FAMILIES
 from gdpar.model.likelihood import Likelihood
 
 SAMPLERS = {"independence": "Indep.", "nuts": "NUTS", "nuts, rerun": "Rerun"}

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import gdpar
-from gdpar.parallel import repeat
+from gdpar._util.parallel import repeat
 
 SLOPE, MEAN, LEVEL = 0.8, 0.5, 0.95
 BOUNDS = (0.92, 0.98)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
+from gdpar._util.stantext import Code
 from gdpar.families.base import Family
 from gdpar.families.site import Predictor, Site
-from gdpar.stantext import Code
 
 TYPICAL = {"mu": 0.4, "sigma": -0.3, "phi": 0.6, "shape": 0.9, "nu": 2.2, "p": 0.2, "pi": -0.8}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 import gdpar
-from gdpar.display import Displayed, View
+from gdpar._util.display import Displayed, View
 
 
 @dataclass(frozen=True)

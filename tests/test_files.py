@@ -6,7 +6,7 @@ from shaped_fits import shaped
 
 import gdpar
 from gdpar import GdparInputError
-from gdpar.files import append, atomic_write
+from gdpar._util.files import append, atomic_write
 
 
 def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):

@@ -238,7 +238,7 @@ def test_a_matrix_outcome_whose_first_cell_is_missing(data):
     ],
 )
 def test_refusals_come_before_sampling(data, monkeypatch, formula, change, arguments, message):
-    monkeypatch.delattr("gdpar.fitting.sample_outcomes")
+    monkeypatch.delattr("gdpar.estimators.bayes.sample_outcomes")
     with pytest.raises(GdparInputError, match=message):
         fit_of(formula, data.assign(**change), **arguments)
 
@@ -386,8 +386,8 @@ def report(fit):
 def test_a_saved_fit_is_the_same_in_a_new_process(data, tmp_path):
     fit, path = fit_of("y ~ ns(x, 2) + f", data, group="g"), tmp_path / "my models é.npz"
     fit.save(path)
-    script = f"""import json, sys, gdpar, gdpar.design.bases
-del gdpar.design.bases.learn_knots
+    script = f"""import json, sys, gdpar, gdpar.data.bases
+del gdpar.data.bases.learn_knots
 {REPORT}
 print(json.dumps(report(gdpar.load_fit(sys.argv[1]))))"""
     found = subprocess.check_output([sys.executable, "-c", script, path])

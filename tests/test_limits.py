@@ -6,14 +6,15 @@ import sys
 
 import pytest
 
-from gdpar import GdparInputError, limits
+from gdpar import GdparInputError
+from gdpar._util import limits
 
 SCRIPT = """
 import sys, time
 import numpy as np
 from gdpar import GdparInputError
-from gdpar.design.identify import check_design
-from gdpar.design.learn import learn_design
+from gdpar.data.identify import check_design
+from gdpar.data.learn import learn_design
 from gdpar.families.resolve import resolve_families
 from gdpar.spec.model import ModelSpec, SlotSpec
 

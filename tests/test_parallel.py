@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from gdpar import GdparDiagnosticWarning, GdparInputError
+from gdpar._util.parallel import repeat
 from gdpar.errors import warn
-from gdpar.parallel import repeat
 
 
 @pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])

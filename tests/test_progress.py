@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gdpar.progress import progress
+from gdpar._util.progress import progress
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_only_long_work_in_a_terminal_gets_a_bar(monkeypatch, terminal, enabled,
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr("gdpar.progress._DELAY_SECONDS", delay)
+    monkeypatch.setattr("gdpar._util.progress._DELAY_SECONDS", delay)
     with progress(10, "Resampling", enabled) as bar:
         bar.update(3)
         bar.update()

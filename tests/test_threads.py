@@ -12,9 +12,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gdpar
-from gdpar import threads
+from gdpar._util import threads
+from gdpar._util.progress import Progress
 from gdpar.errors import GdparWarning, warn, withheld
-from gdpar.progress import Progress
 
 
 def state():
@@ -67,7 +67,7 @@ def test_a_warning_is_withheld_on_its_own_thread_only():
 
 def test_overlapping_trainings_restore_the_threads_of_torch():
     torch = pytest.importorskip("torch")
-    from gdpar.hyper.training import _one_thread
+    from gdpar.estimators.hyper.training import _one_thread
 
     usual, first, second = torch.get_num_threads(), _one_thread(), _one_thread()
     torch.set_num_threads(3)

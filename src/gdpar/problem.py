@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from gdpar import checks, limits
-from gdpar.design.design import Design
-from gdpar.design.identify import check_design
-from gdpar.design.intake import as_table
-from gdpar.design.learn import learn_design
-from gdpar.design.report import IdentifiabilityReport
-from gdpar.design.request import amount
-from gdpar.design.rows import Rows
+from gdpar._util import checks, limits
+from gdpar.data.design import Design
+from gdpar.data.identify import check_design
+from gdpar.data.intake import as_table
+from gdpar.data.learn import learn_design
+from gdpar.data.report import IdentifiabilityReport
+from gdpar.data.request import amount
+from gdpar.data.rows import Rows
 from gdpar.errors import (
     GdparError,
     GdparInformationWarning,
@@ -30,7 +30,7 @@ from gdpar.families.resolve import gdpar_family, resolve_families
 from gdpar.laplace.resolution import finer_sizes
 from gdpar.mcmc.settings import FORMS
 from gdpar.model.build import build_model
-from gdpar.model.calibration import calibrate
+from gdpar.model.defaults import calibrate
 from gdpar.model.labels import check_labels
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior, gdpar_prior
@@ -143,7 +143,9 @@ def _problem(
 
 def _warn_of_unused_forms(call: Mapping[str, Any], model: Model) -> None:
     roles = {block.role for block in model.blocks}
-    scaled = {block.role for block in model.blocks if model.scale_of(block) and block.role != "effects"}
+    scaled = {
+        block.role for block in model.blocks if model.scale_of(block) and block.role != "effects"
+    }
     scaled |= {"anchors" for slot in model.slots if slot.deviations}
     for role, name in FORMS.items():
         if call.get(f"parametrization_{name}") is not None and role not in scaled:

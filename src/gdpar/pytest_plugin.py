@@ -42,7 +42,7 @@ def gdpar_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
     ) -> None:
         __tracebackhide__ = True
         import gdpar
-        from gdpar.files import writing
+        from gdpar._util.files import writing
 
         path = folder / _file_name(test if name is None else f"{test}.{name}")
         if path in used:

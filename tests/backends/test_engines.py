@@ -14,9 +14,9 @@ import pytest
 from scipy import stats
 
 from gdpar import GdparInputError, GdparMissingDependencyError, GdparNumericalError
+from gdpar._util.progress import Progress
 from gdpar.backends.base import STATS, Nuts, Program, build, require
 from gdpar.mcmc.mixing import mixing
-from gdpar.progress import Progress
 
 CODE = """
 data {
@@ -117,7 +117,7 @@ def test_progress_counts_every_transition_and_changes_no_draw(engine, monkeypatc
     nuts = replace(NUTS, warmup=310, draws=75)
     expected = engine.sample(nuts, INITS, COVARIANCE).points
     bar = Progress(nuts.transitions, "Sampling", visible=True)
-    monkeypatch.setattr("gdpar.progress.Progress", lambda *_: bar)
+    monkeypatch.setattr("gdpar._util.progress.Progress", lambda *_: bar)
     np.testing.assert_array_equal(engine.sample(nuts, INITS, COVARIANCE, True).points, expected)
     assert bar.done == bar.total
     assert not capfd.readouterr().out

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from shaped_fits import shaped
 
 import gdpar
-from gdpar.parallel import repeat
+from gdpar._util.parallel import repeat
 
 pytestmark = pytest.mark.slow
 

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from dependent_data import ar1, fitted, series
+from gdpar.inference.modes import find_centre
+from gdpar.inference.newton import Newton
 from scipy.special import softmax
 from shaped_fits import SHAPES, quick, shaped, table
 from shapes import SHAPES as GENERAL
@@ -16,8 +18,6 @@ from gdpar import gdpar_dependence_robust as robust
 from gdpar import gdpar_spatial_dependence_robust as spatial
 from gdpar.dependence import batch, refits
 from gdpar.families.registry import FAMILIES
-from gdpar.inference.modes import find_centre
-from gdpar.inference.newton import Newton
 from gdpar.model.likelihood import Likelihood
 
 COORDS = series()[["east", "north"]]

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gdpar.design.learn import learn_design
+from gdpar.data.learn import learn_design
 from gdpar.families.resolve import resolve_families
 from gdpar.spec.model import ModelSpec, SlotSpec
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import gdpar
 from gdpar import GdparInputError
-from gdpar.design.design import Design
+from gdpar.data.design import Design
 from gdpar.errors import GdparInformationWarning
 
 DATA = Path(__file__).parents[1] / "data"

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 
 import gdpar
 from gdpar import GdparIdentifiabilityError, GdparInputError, W_basis, gdpar_check_identifiability
-from gdpar.design.identify import check_design
-from gdpar.design.learn import learn_design
+from gdpar.data.identify import check_design
+from gdpar.data.learn import learn_design
 from gdpar.families.resolve import resolve_families
 from gdpar.spec.model import ModelSpec, SlotSpec
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gdpar import GdparInputError
-from gdpar.design.intake import as_table
+from gdpar.data.intake import as_table
 
 FORMS = {
     "string": lambda d: d.astype({"f": "string", "g": "string"}),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gdpar
-from gdpar.design.splines import is_crowded, quantile_breaks
+from gdpar.data.splines import is_crowded, quantile_breaks
 
 N = 300
 RNG = np.random.default_rng(0)

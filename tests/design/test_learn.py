@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gdpar import GdparInputError, W_basis
-from gdpar.design.design import Design
-from gdpar.design.learn import learn_design
+from gdpar.data.design import Design
+from gdpar.data.learn import learn_design
 from gdpar.families.resolve import resolve_families
 from gdpar.spec.terms import SIGNATURES
 

@@ -9,8 +9,8 @@ from scipy.interpolate import BSpline
 from shapes import general_data, problem_of
 
 import gdpar
-from gdpar.design.design import Design
-from gdpar.design.splines import PSpline
+from gdpar.data.design import Design
+from gdpar.data.splines import PSpline
 
 DATA = general_data()
 Z = np.linspace(0, 1, 200)

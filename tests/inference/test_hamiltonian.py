@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-
-import gdpar
-from gdpar.fitting import DEFAULTS
 from gdpar.inference import hamiltonian
 from gdpar.inference.hamiltonian import Dynamics, is_wide, run_hamiltonian
+
+import gdpar
+from gdpar.estimators.bayes import DEFAULTS
 from gdpar.mcmc.mixing import ess
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.settings import read_settings

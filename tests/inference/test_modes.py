@@ -1,8 +1,7 @@
 import numpy as np
-from shapes import QUADRATIC, covariates, posterior_of
-
 from gdpar.inference.centre import search
 from gdpar.inference.newton import Newton
+from shapes import QUADRATIC, covariates, posterior_of
 
 
 def test_the_mode_with_the_right_sign_of_b_is_found():

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from gdpar.inference.newton import Newton
+from gdpar.inference.quadratic import Factor, Quadratic
 from shapes import SHAPES, family_data, general_data, posterior_of
 
 import gdpar
-from gdpar.inference.newton import Newton
-from gdpar.inference.quadratic import Factor, Quadratic
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 """Mixtures of normals, against SciPy and against known components."""
 
 import numpy as np
+from gdpar.inference.normals import Normals, fit_normals
 from numpy.testing import assert_allclose
 from scipy import special, stats
-
-from gdpar.inference.normals import Normals, fit_normals
 
 TWO = Normals(
     np.array([0.7, 0.3]),

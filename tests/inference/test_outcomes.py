@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from gdpar.inference import outcomes
 
 import gdpar
-from gdpar.inference import outcomes
 
 P = outcomes.MOST_JOINT + 1
 LEFT = f"cbind({', '.join(f'y{k}' for k in range(P))})"

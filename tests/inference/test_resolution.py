@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from shapes import family_data, problem_of
 
 import gdpar
-from gdpar import limits
+from gdpar._util import limits
 from gdpar.families.registry import FAMILIES
 
 GRID = np.linspace(0.02, 0.98, 49)

@@ -80,7 +80,9 @@ def test_factor_matches_dense_algebra(kind, batch, monkeypatch):
 
 
 def test_only_the_indefinite_matrix_of_a_batch_fails():
-    prior = Cells.joined([Cells.diagonal(np.arange(3)), Cells.of(np.ones((3, 3)))._replace(piece=np.ones(6, int))])
+    prior = Cells.joined(
+        [Cells.diagonal(np.arange(3)), Cells.of(np.ones((3, 3)))._replace(piece=np.ones(6, int))]
+    )
     with np.errstate(all="ignore"):
         log_det = Plan.of_prior(prior, 3).factor(np.array([[1.0, 1.0], [1.0, -1.0]])).log_det
     assert np.isclose(log_det[0], np.log(4))

@@ -11,8 +11,8 @@ from scipy.interpolate import BSpline
 from scipy.special import expit
 
 from gdpar import GdparInputError, GdparWarning, W_basis, WBasis, as_per_k
+from gdpar._util.stantext import Code
 from gdpar.spec.symbolic import FUNCTIONS
-from gdpar.stantext import Code
 
 
 def every_function(t):

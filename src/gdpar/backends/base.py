@@ -9,8 +9,8 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.backends.interpreter import CannotInterpret
 from gdpar.errors import GdparInputError, GdparMissingDependencyError
 

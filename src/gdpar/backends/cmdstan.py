@@ -21,12 +21,12 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.files import writing
+from gdpar._util.progress import Progress
+from gdpar._util.progress import progress as track
 from gdpar.backends.base import INSTALL_CMDSTAN, ITERATION, STATS, Chains, Nuts, Program
 from gdpar.errors import GdparInputError, GdparMissingDependencyError, GdparNumericalError
-from gdpar.files import writing
-from gdpar.progress import Progress
-from gdpar.progress import progress as track
 
 _OLDEST = (2, 37)
 _POLL_SECONDS = 0.02

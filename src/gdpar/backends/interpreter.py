@@ -14,7 +14,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import (
     GdparInputError,
     GdparMissingDependencyError,

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import snippet
 from gdpar.backends import interpreter
 from gdpar.backends.base import Program, build, on_either
 from gdpar.errors import GdparInputError, GdparNumericalError
-from gdpar.stantext import snippet
 
 _ROWS = 256  # per density program, which is built once for its values of y
 _CELLS = 500  # outcomes drawn in one iteration

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.progress import Progress
+from gdpar._util.progress import progress as track
 from gdpar.backends import interpreter
 from gdpar.backends.base import ITERATION, Chains, Nuts, Program
 from gdpar.errors import GdparInputError, GdparNumericalError
-from gdpar.progress import Progress
-from gdpar.progress import progress as track
 
 # The longest warm-up in which stanli leaves the metric alone.
 _FIXED_METRIC_WARMUP = 149

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.errors import GdparInputError, GdparMissingDependencyError
 
 _HAS_R_PACKAGE = "quit(status = !requireNamespace(commandArgs(TRUE)[1], quietly = TRUE))"

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
-from gdpar.fit import Fit
+from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.scenarios import group_columns, is_categorical

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
 from gdpar.causal import plots
 from gdpar.causal.arms import Arms, Contrast
 from gdpar.causal.overlap import overlap
 from gdpar.causal.population import population_averages, sampled_units
-from gdpar.design.intake import as_table, read_sample
-from gdpar.display import Displayed, View
+from gdpar.data.intake import as_table, read_sample
 from gdpar.errors import (
     GdparDiagnosticWarning,
     GdparInputError,
@@ -24,8 +24,8 @@ from gdpar.errors import (
     warn,
     withheld,
 )
-from gdpar.fit import Fit, require_fit
 from gdpar.results.effects import units
+from gdpar.results.fit import Fit, require_fit
 from gdpar.results.prediction import TYPES
 from gdpar.results.tables import Statistics, noted
 

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import __version__, checks
-from gdpar.arrays import Array
+from gdpar import __version__
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.causal import plots
 from gdpar.causal.adapter import Adapter
 from gdpar.causal.bridge import CausalBridge, Effects, evaluate, mean_and_ends, read_level
 from gdpar.causal.forests import read_seed
 from gdpar.causal.training import TRIALS, Training
-from gdpar.design.intake import as_table
-from gdpar.display import Displayed, View
+from gdpar.data.intake import as_table
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.results.predictive import coordinate
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import limits
-from gdpar.arrays import Array
-from gdpar.design.intake import as_table, read_sample, refuse_gaps
-from gdpar.design.labels import (
+from gdpar._util import limits
+from gdpar._util.arrays import Array
+from gdpar.data.intake import as_table, read_sample, refuse_gaps
+from gdpar.data.labels import (
     Labels,
     check_not_misread,
     check_spelling,

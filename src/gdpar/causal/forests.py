@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.causal.adapter import Adapter, gdpar_meta_learner_adapter
 from gdpar.causal.covariates import Coding
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError

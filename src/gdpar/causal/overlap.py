@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.threads import single_blas_thread
 from gdpar.causal.arms import Arms
 from gdpar.causal.covariates import Coding, clean, is_labelled, many_valued
-from gdpar.fit import Fit
+from gdpar.results.fit import Fit
 from gdpar.results.predictive import row_weights
-from gdpar.threads import single_blas_thread
 
 EXTREME = 0.1  # a propensity between this and its complement is never trimmed
 RIDGES = (1e4, 1e3, 100, 10, 1)  # the prior precisions of the slopes, of which the data choose one

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.causal.covariates import clean, is_labelled
 from gdpar.causal.overlap import overlap
 from gdpar.errors import GdparInputError
-from gdpar.plots import canvas
-from gdpar.plots.canvas import BLUE, COLOURS, GREY, RED, plain
+from gdpar.results.plots import canvas
+from gdpar.results.plots.canvas import BLUE, COLOURS, GREY, RED, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.causal.arms import Contrast
 from gdpar.results.prediction import predicted_slots
 from gdpar.results.scenarios import in_typical_group

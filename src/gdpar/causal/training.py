@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.causal.arms import Arms
 from gdpar.causal.covariates import Coding, clean, is_labelled
-from gdpar.design.intake import as_table, read_vector
+from gdpar.data.intake import as_table, read_vector
 from gdpar.errors import GdparInputError
 
 KEYS = ("X", "T", "Y", "X_newdata", "sample_weight")

@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.checking.elpd import CrossValidation, total
 from gdpar.checking.loo import gdpar_loo
 from gdpar.checking.pairing import paired_rows
 from gdpar.errors import GdparInputError
-from gdpar.fit import Fit
 from gdpar.problem import Problem
+from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece, row_weights
 from gdpar.results.residuals import mass_at_zero
 from gdpar.results.tables import noted

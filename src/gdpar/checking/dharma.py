@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
 from gdpar.checking.plots import plot_dharma
-from gdpar.design.rows import Rows
-from gdpar.display import Displayed, View
-from gdpar.fit import require_fit
+from gdpar.data.rows import Rows
+from gdpar.results.fit import require_fit
 from gdpar.results.predictive import Predictive, coordinate, row_weights
 from gdpar.results.residuals import finite_mean, normal_scores, scaled
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 OUTLIERS = 0.002  # the share of the two tails, together, that counts as outlying
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.problem import Problem
 
 

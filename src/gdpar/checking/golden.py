@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gdpar import checks
+from gdpar._util import checks
+from gdpar._util.display import Displayed, View
 from gdpar.checking.snapshot import LAYERS, Snapshot, as_snapshot
-from gdpar.display import Displayed, View
 
 SANITY_FLOOR = {
     "rhat_max": 1.05,

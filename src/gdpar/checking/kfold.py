@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.parallel import repeat
 from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
-from gdpar.design.intake import read_vector
+from gdpar.data.intake import read_vector
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
-from gdpar.fit import require_fit
 from gdpar.mcmc.settings import read_settings
-from gdpar.parallel import repeat
 from gdpar.problem import Problem
+from gdpar.results.fit import require_fit
 from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 FOLDS = 10
 

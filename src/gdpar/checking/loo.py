@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.parallel import repeat
 from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
 from gdpar.checking.kfold import fold_refitter, held_out_predictive, log_scores
-from gdpar.design.labels import rows_phrase
+from gdpar.data.labels import rows_phrase
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
-from gdpar.fit import require_fit
 from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K, smooth_tails
 from gdpar.mcmc.mixing import ess
-from gdpar.parallel import repeat
 from gdpar.problem import Problem
+from gdpar.results.fit import require_fit
 from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 _ROWS_PER_TASK = 2_000
 

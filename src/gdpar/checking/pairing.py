@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.problem import Problem
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
-from gdpar.plots import canvas
-from gdpar.plots.canvas import BLUE, GREY, INK, RED, plain
+from gdpar._util.arrays import Array
+from gdpar.results.plots import canvas
+from gdpar.results.plots.canvas import BLUE, GREY, INK, RED, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

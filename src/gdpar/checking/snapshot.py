@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
+from gdpar._util.files import as_path, atomic_write
 from gdpar.errors import GdparInputError
-from gdpar.files import as_path, atomic_write
-from gdpar.fit import Fit, require_fit
 from gdpar.mcmc.mixing import ess
+from gdpar.results.fit import Fit, require_fit
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive
 

@@ -4,11 +4,11 @@ from functools import reduce
 
 import numpy as np
 
+from gdpar._util.stantext import Code
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.inference.transport import Stage, Transport
-from gdpar.terms.blocks import Block
 from gdpar.model.model import Model
-from gdpar.stantext import Code
+from gdpar.terms.blocks import Block
 
 
 def variable(block: Block) -> str:

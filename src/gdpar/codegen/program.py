@@ -4,13 +4,13 @@ from functools import reduce
 
 import numpy as np
 
+from gdpar._util.stantext import Code
 from gdpar.backends.base import Program
 from gdpar.codegen.parameters import write_parameters
 from gdpar.families import site
 from gdpar.inference.transport import Transport
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.predictor import Predictor
-from gdpar.stantext import Code
 
 
 def write_program(likelihood: Likelihood, transport: Transport) -> Program:

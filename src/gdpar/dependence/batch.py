@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.inference.curvature import Expansion
 from gdpar.inference.quadratic import prior_derivatives
 from gdpar.model.likelihood import Likelihood, Outcome

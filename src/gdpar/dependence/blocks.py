@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.dependence.timeline import Timeline
 
 SHIFTS = 4  # positions of a moving box along its own side

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
+from gdpar._util.threads import single_blas_thread
 from gdpar.dependence import batch, plots
 from gdpar.dependence.blocks import Scheme
 from gdpar.dependence.inputs import Source
 from gdpar.dependence.refits import Resampler, coefficients, sampler_settings
-from gdpar.display import Displayed, View
 from gdpar.errors import (
     GdparDiagnosticWarning,
     GdparInformationWarning,
@@ -30,7 +31,6 @@ from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.spec.fields import unsupported
-from gdpar.threads import single_blas_thread
 
 MAX_RESAMPLES = 1_000_000
 FEW_REFITS = 50  # so few whole fits are soon over, and need no notice

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
-from gdpar.design.intake import as_table, read_sample, refuse_gaps
-from gdpar.design.labels import Labels, check_spelling
-from gdpar.design.rows import Rows
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
+from gdpar.data.intake import as_table, read_sample, refuse_gaps
+from gdpar.data.labels import Labels, check_spelling
+from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
-from gdpar.fit import Fit, require_fit
+from gdpar.results.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
 from gdpar.results.residuals import TYPES
 

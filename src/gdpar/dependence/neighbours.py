@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from gdpar import checks, limits
-from gdpar.arrays import Array
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
 
 MAX_LINKS = 50_000_000
 _WHAT = "The neighbour graph"

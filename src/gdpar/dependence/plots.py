@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import ndtri
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.errors import GdparInputError
-from gdpar.plots import canvas
-from gdpar.plots.canvas import BLUE, GREY, RED
-from gdpar.plots.parameters import Labels, listed
+from gdpar.results.plots import canvas
+from gdpar.results.plots.canvas import BLUE, GREY, RED
+from gdpar.results.plots.parameters import Labels, listed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

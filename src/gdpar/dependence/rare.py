@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.scaling import Terms
+from gdpar._util.arrays import Array
+from gdpar.data.scaling import Terms
 from gdpar.problem import Problem
 from gdpar.results.predictive import row_weights
 

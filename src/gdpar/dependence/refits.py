@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.parallel import repeat
 from gdpar.dependence import batch
 from gdpar.dependence.blocks import Scheme
 from gdpar.dependence.rare import rare_rows
 from gdpar.errors import GdparError, GdparNumericalError
-from gdpar.fit import Fit
-from gdpar.fitting import DEFAULTS
+from gdpar.estimators.bayes import DEFAULTS
 from gdpar.inference.newton import Newton
 from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, Settings, read_settings
 from gdpar.model.labels import Parameter, parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
-from gdpar.parallel import repeat
 from gdpar.problem import Problem
+from gdpar.results.fit import Fit
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter, require_sampler
 

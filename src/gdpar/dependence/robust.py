@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Seed
+from gdpar._util.display import View
 from gdpar.dependence import sizes
 from gdpar.dependence.blocks import SpaceBlocks, TimeBlocks
 from gdpar.dependence.bootstrap import Bootstrap, Robust, size_rule
 from gdpar.dependence.timeline import Timeline
-from gdpar.display import View
 from gdpar.errors import GdparInputError
-from gdpar.fit import Fit
+from gdpar.results.fit import Fit
 
 MAX_CELLS = 300
 

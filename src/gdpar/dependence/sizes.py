@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.dependence.blocks import SpaceBlocks
 from gdpar.dependence.timeline import Timeline
 

@@ -9,14 +9,14 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import ndtr
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
 from gdpar.dependence import neighbours, plots
 from gdpar.dependence.inputs import Source
 from gdpar.dependence.temporal import centred
-from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
-from gdpar.fit import Fit
+from gdpar.results.fit import Fit
 
 PERMUTATIONS = 999
 MAX_PERMUTATIONS = 10_000_000

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
 from gdpar.dependence import plots
 from gdpar.dependence.inputs import Source
 from gdpar.dependence.timeline import Timeline
-from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError, GdparNumericalError
-from gdpar.fit import Fit
+from gdpar.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)

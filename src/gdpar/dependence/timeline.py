@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.dependence.inputs import Source
 
 

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.families.links import IDENTITY, LOG, Link
 from gdpar.families.site import Predictor, Site
 from gdpar.families.slots import Identifiability, ParamSpec, Slot
 from gdpar.families.special import limited
-from gdpar.stantext import Code
 
 STATE_VERSION = 1
 Etas: TypeAlias = Sequence[Array | float]

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import special
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.families import slots
 from gdpar.families.base import Family, Given
 from gdpar.families.counts import whole
 from gdpar.families.site import Site
 from gdpar.families.special import blank, softplus
-from gdpar.stantext import Code
 
 
 def _log_choose(trials: Array, y: Array) -> Array:

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.families import slots
 from gdpar.families.base import Family, Given
 from gdpar.families.links import IDENTITY, LOG
@@ -17,7 +18,6 @@ from gdpar.families.special import (
     softplus,
     stirling_error,
 )
-from gdpar.stantext import Code
 
 
 def _scaled_square(y: Array, mu: Array, factor: Array) -> Array:

@@ -6,12 +6,12 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.families import slots
 from gdpar.families.base import Family, Given
 from gdpar.families.site import Site
 from gdpar.families.special import blank, log_rising, per_distinct, softplus
-from gdpar.stantext import Code
 
 _LARGEST_RATE = 1e18  # NumPy's sampler stops here, where a count equals its mean to nine digits
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families import slots
@@ -17,7 +18,6 @@ from gdpar.families.registry import FAMILIES
 from gdpar.families.simulated import Lattice
 from gdpar.families.site import Site
 from gdpar.families.slots import Identifiability, Slot
-from gdpar.stantext import Code
 
 _MEANS = {"identity": slots.LOCATION, "log": slots.MEAN, "logit": slots.PROBABILITY}
 _DISPERSIONS = {"sigma_y": slots.SIGMA, "phi": slots.PHI}

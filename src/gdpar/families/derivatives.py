@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.families.base import Family
 from gdpar.families.special import limited
 from gdpar.linalg.differences import stencil

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI, log_expm1, softplus
 
 Function = Callable[[Any], Any]

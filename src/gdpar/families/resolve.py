@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from html import escape
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families.base import STATE_VERSION, Family

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.backends.snippets import Snippets
 
 # Both are shares of the range between the 10% and 90% points.

@@ -5,8 +5,8 @@ from textwrap import indent
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.stantext import Code, snippet
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code, snippet
 
 
 @dataclass(frozen=True)

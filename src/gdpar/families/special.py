@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.special import gammaln
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_LIMIT = 300.0  # exp of twice this is still finite

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code, snippet
 from gdpar.families import slots
 from gdpar.families.base import Family, Given
 from gdpar.families.counts import poisson_draws
@@ -10,7 +11,6 @@ from gdpar.families.links import POWER
 from gdpar.families.site import Site
 from gdpar.families.special import blank, by_zero, limited
 from gdpar.families.tweedie_series import last_term, log_series, positive_cdf
-from gdpar.stantext import Code, snippet
 
 _WIDEST_WINDOW = 250  # beyond this, a window that follows the parameters costs less
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 from scipy.special import gammainc, gammaln
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI, blank, stirling_error
 
 _FEW = 60  # a peak beyond this many events is summed with strides

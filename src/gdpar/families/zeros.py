@@ -7,13 +7,13 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.families import slots
 from gdpar.families.base import Given
 from gdpar.families.counts import Count, NegativeBinomial, PlainCount, Poisson
 from gdpar.families.site import Site
 from gdpar.families.special import by_zero, convex_root, limited, per_distinct, softplus
-from gdpar.stantext import Code
 
 
 def _minus(out: Array, term: Array) -> Array:

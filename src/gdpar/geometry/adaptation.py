@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.metric import Euclidean, Metric
 from gdpar.geometry.target import Point, Target
 from gdpar.geometry.transition import Report, Tuning, propose

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
+from gdpar._util.threads import single_blas_thread
 from gdpar.codegen.program import write_program
-from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
-from gdpar.fit import Fit
-from gdpar.fitting import DEFAULTS, judged_fit
+from gdpar.estimators.bayes import DEFAULTS, judged_fit
 from gdpar.geometry.information import ModelFisher
 from gdpar.geometry.orchestrate import Orchestration, gdpar_geom_orchestrate
 from gdpar.geometry.pilot import Controls
@@ -30,14 +30,14 @@ from gdpar.geometry.target import (
     stan_target,
     symmetric,
 )
+from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.posterior import Posterior
-from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.settings import FORM_ARGUMENTS, Run, forced_forms
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
-from gdpar.threads import single_blas_thread
+from gdpar.results.fit import Fit
 
 _ARGUMENTS = ("formula", *MODEL_ARGUMENTS, *FORM_ARGUMENTS)
 SMALLEST_PILOT = 30

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.mcmc.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_EFMI, MIN_ESS
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gdpar.display import Displayed, View
+from gdpar._util.display import Displayed, View
 from gdpar.geometry.diagnostic import Diagnosis
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gdpar import checks
+from gdpar._util import checks
 
 # The first rule whose signal reaches its threshold gives the class.
 RULES = (

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 import gdpar
-from gdpar import checks
-from gdpar.arrays import Seed
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.arrays import Seed
+from gdpar._util.display import Displayed, View
+from gdpar._util.progress import progress
+from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.geometry.classify import Verdict, classify
 from gdpar.geometry.hmc import NoStartError
@@ -18,8 +20,6 @@ from gdpar.geometry.pilot import Controls, Pilot, run_pilot
 from gdpar.geometry.signals import SIGNALS
 from gdpar.geometry.sources import Source, read_grid, read_source
 from gdpar.geometry.suite import REMEDIES
-from gdpar.progress import progress
-from gdpar.threads import single_blas_thread
 
 # For each class: its mechanism, the pilot's score for each coordinate, and the threshold that a
 # culprit's score must reach. Without one, it must reach half of the largest.

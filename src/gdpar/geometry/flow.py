@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.target import Target, indexed
 
 # The image, the log Jacobian, and the map from a gradient there to that of the density in z.

@@ -6,7 +6,7 @@ converged chains, and holds at any points, so it also learns the neck that no ch
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.adaptation import matrix_power
 from gdpar.geometry.flow import Affine, Bend, Flow, Layer, Tails
 from gdpar.geometry.hmc import Tick

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.display import Displayed
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed
 from gdpar.geometry.budget import Criteria
 from gdpar.geometry.hmc import Trace, ebfmi
 from gdpar.geometry.modes import Mixture

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gdpar import checks, limits
-from gdpar.arrays import Array
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
 from gdpar.geometry.masses import FisherMass, MassField, eigen, matrix_field, read_mass
 from gdpar.geometry.riemannian import Riemannian
 from gdpar.geometry.target import as_target

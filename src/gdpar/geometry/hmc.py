@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks, limits
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.geometry.adaptation import Adaptation
 from gdpar.geometry.metric import Metric

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.learning import CostlyFisher
 from gdpar.geometry.masses import compose, soft_abs
 from gdpar.geometry.target import differences, position, symmetric

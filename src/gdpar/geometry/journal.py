@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.files import as_path, atomic_write
 from gdpar.errors import GdparInputError
-from gdpar.files import as_path, atomic_write
 from gdpar.geometry.adaptation import thinned
 from gdpar.geometry.budget import Budget
 from gdpar.geometry.hmc import Tick

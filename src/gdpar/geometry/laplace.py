@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
-from gdpar.display import Displayed, View
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
+from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, GdparNumericalError, warn
 from gdpar.geometry.hmc import is_possible
 from gdpar.geometry.modes import ascend, find_modes
 from gdpar.geometry.target import FD_STEP, Target, as_target, position
 from gdpar.mcmc.importance import WORST_K, efficiency, pareto_k
-from gdpar.threads import single_blas_thread
 
 
 class NoCurvatureError(GdparNumericalError):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, withheld
 from gdpar.geometry.gp_fisher import MAX_SITES, gdpar_geom_metric_gp_fisher
 from gdpar.geometry.hmc import Sample

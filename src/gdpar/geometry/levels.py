@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.geometry.adaptation import Adaptation, Mass
 from gdpar.geometry.budget import Budget

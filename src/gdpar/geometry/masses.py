@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gdpar import checks, limits
-from gdpar.arrays import Array
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.geometry.target import Field, Target, UserField, differences, symmetric
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.errors import GdparInputError
 from gdpar.geometry.target import MAX_DIM, Point, Target, symmetric
 

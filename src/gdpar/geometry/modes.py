@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.flow import Affine, Flow
 from gdpar.geometry.hmc import Tick, is_possible
 from gdpar.geometry.target import Target

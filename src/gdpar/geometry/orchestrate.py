@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 import gdpar
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
-from gdpar.display import Displayed, View
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
+from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.geometry.budget import read_budget, read_criteria
 from gdpar.geometry.certificate import Certificate, certify
@@ -29,7 +30,6 @@ from gdpar.geometry.pilot import Controls
 from gdpar.geometry.search import Search, fingerprint
 from gdpar.geometry.sources import read_grid, read_source
 from gdpar.geometry.target import as_target, position
-from gdpar.threads import single_blas_thread
 
 
 class Best(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.geometry.adaptation import Adaptation
 from gdpar.geometry.classify import read_thresholds

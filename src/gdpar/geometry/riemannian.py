@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.geometry.masses import MassField, compose, read_mass
 from gdpar.geometry.metric import Metric

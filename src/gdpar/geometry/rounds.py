@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.geometry.adaptation import ADAPT_DELTA, covariance_root, thinned
 from gdpar.geometry.budget import Budget, Criteria

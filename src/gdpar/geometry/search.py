@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.progress import progress
 from gdpar.geometry.adaptation import covariance_root
 from gdpar.geometry.budget import Criteria
 from gdpar.geometry.classify import classify
@@ -21,7 +22,6 @@ from gdpar.geometry.rounds import Round
 from gdpar.geometry.signals import SIGNALS, shape_signals
 from gdpar.geometry.sources import Bounds, Source
 from gdpar.geometry.target import Target
-from gdpar.progress import progress
 
 FIGURES = (
     "accept",

@@ -6,7 +6,7 @@ the condition number and the largest variance depend on the units of the coordin
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.adaptation import covariance_root, thinned
 from gdpar.geometry.hmc import Trace, ebfmi
 from gdpar.geometry.sources import Bounds

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Seed
+from gdpar._util.progress import progress
+from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.geometry.adaptation import ADAPT_DELTA, Adaptation, Mass, covariance_root
 from gdpar.geometry.budget import Criteria
@@ -18,8 +20,6 @@ from gdpar.geometry.riemannian import Riemannian
 from gdpar.geometry.target import as_target
 from gdpar.geometry.transition import Tuning
 from gdpar.mcmc.convergence import MIN_ESS
-from gdpar.progress import progress
-from gdpar.threads import single_blas_thread
 
 FP_TOL, FP_MAX = 1e-9, 100
 JUDGED_DRAWS = 4 * MIN_ESS  # fewer can hardly pass, and are a pilot or a part of another sampler

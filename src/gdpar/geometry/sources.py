@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.geometry.learning import gdpar_geom_fisher_simulator
 from gdpar.geometry.suite import SuiteEntry

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.geometry.masses import matrix_field
 from gdpar.geometry.metric import Euclidean
 from gdpar.geometry.target import Point, Target, as_target, position, symmetric

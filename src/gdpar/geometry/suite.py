@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
+from gdpar._util.stantext import snippet
 from gdpar.geometry.target import MAX_DIM, Field, Target, indexed
-from gdpar.stantext import snippet
 
 REMEDIES = {
     "isotropic": ("euclidean_diagonal", 0),

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gdpar import checks, limits
-from gdpar.arrays import Array
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.backends.base import Program, build
-from gdpar.display import Displayed, View
 from gdpar.errors import GdparInputError
 
 MAX_DIM = 2_000

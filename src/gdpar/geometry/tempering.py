@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.adaptation import DualAverage, matrix_power
 from gdpar.geometry.hmc import Tick, Trace, record
 from gdpar.geometry.modes import Mixture

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.metric import Metric
 from gdpar.geometry.target import Point, Target
 

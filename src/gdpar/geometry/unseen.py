@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.geometry.adaptation import thinned
 from gdpar.geometry.flow import Affine, Flow
 from gdpar.geometry.hmc import Tick

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
@@ -53,7 +53,10 @@ class Centre:
     @cached_property
     def root(self) -> Array:
         """A rough root of the covariance of all values, that of ψ included."""
-        x, step = self.peak.x[:, None], self.peak.root / np.maximum(self.peak.sds / units(self.marginal), 1).max(initial=1) / 4
+        x, step = (
+            self.peak.x[:, None],
+            self.peak.root / np.maximum(self.peak.sds / units(self.marginal), 1).max(initial=1) / 4,
+        )
         with np.errstate(all="ignore"):
             moved = self.quadratic.at(x + step).mean if len(x) else np.empty((len(self.point), 0))
         return np.hstack([self.conditional.factor.rough_root, 4 * (moved - self.point[:, None])])
@@ -64,13 +67,17 @@ class Centre:
         found = np.linalg.norm(self.root, axis=1)
         outer = self.marginal.outer
         with np.errstate(all="ignore"):
-            ends = outer.fill(self.point[:, None], self.peak.x[:, None] + np.outer(self.peak.sds, [1, -1]))
+            ends = outer.fill(
+                self.point[:, None], self.peak.x[:, None] + np.outer(self.peak.sds, [1, -1])
+            )
         found[outer.positions] = np.abs(np.diff(ends[0][outer.positions])[:, 0]) / 2
         return found
 
     def draw(self, generator: np.random.Generator, draws: int) -> Array:
         """Values from the normal approximations of ψ, and of u given ψ."""
-        x = self.peak.x[:, None] + self.peak.root @ generator.standard_normal((len(self.peak.x), draws))
+        x = self.peak.x[:, None] + self.peak.root @ generator.standard_normal(
+            (len(self.peak.x), draws)
+        )
         with np.errstate(all="ignore"):
             found = self.quadratic.at(x, False)
             return found.draw(found.factor.noise(generator, draws))
@@ -89,7 +96,8 @@ def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> d
     chosen = [
         (k, p)
         for k, p in enumerate(precisions)
-        if not isinstance(p, Fixed) and (p.hypers or p.blocks[0].penalty or not isinstance(p, Scaled))
+        if not isinstance(p, Fixed)
+        and (p.hypers or p.blocks[0].penalty or not isinstance(p, Scaled))
     ]
     if not chosen:
         return {}
@@ -110,7 +118,8 @@ def units(marginal: Marginal) -> Array:
     """A typical distance along each of the outer coordinates."""
     found = [
         1.0
-        if b.role in ("scale", "hyper", "constant") or (b.prior and np.isfinite(b.prior.bounds).any())
+        if b.role in ("scale", "hyper", "constant")
+        or (b.prior and np.isfinite(b.prior.bounds).any())
         else marginal.model.slots[b.slot].unit
         for b in marginal.outer.blocks
     ]
@@ -125,14 +134,25 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
     for done in range(ROUNDS):
         local = marginal.usable(marginal.expand(values, sds))
         remaining = float(local.decrement[0])
-        values = local.values + local.step if is_exact or remaining < 1 else marginal.advance(local, sds)[0]
+        values = (
+            local.values + local.step
+            if is_exact or remaining < 1
+            else marginal.advance(local, sds)[0]
+        )
         if remaining > 10 * model.dim and done < (1 if is_exact else ROUNDS - 1):
             continue  # so far from their mode, the latent values say little about ψ
         x = marginal.outer.free(local.values)
         with np.errstate(all="ignore"):
             quadratic = Quadratic(marginal, local, sds, centre and centre.quadratic.curvature.plan)
         guess = centre and centre.peak.sds
-        peak = maximise(quadratic.log_marginal, x[:, 0], distances, guess, within / 10, 60 if is_exact else 1 + (done > 4))
+        peak = maximise(
+            quadratic.log_marginal,
+            x[:, 0],
+            distances,
+            guess,
+            within / 10,
+            60 if is_exact else 1 + (done > 4),
+        )
         centre = Centre(quadratic, peak, sds)
         _require_noise(model, centre.point)
         move = peak.x - x[:, 0]
@@ -149,8 +169,14 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
 def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:
     """Each row's standard deviation of eta, for a ``root`` of the covariance around ``point``."""
     small = 1e-3  # keeps b and W linear
-    at, step = predictor.bind(np.c_[point, point[:, None] + small * root]), 2**16 // (1 + root.shape[1])
-    etas = (at(slice(row, row + step)) for row in range(0, 1 if predictor.is_constant else len(predictor.rows), step))
+    at, step = (
+        predictor.bind(np.c_[point, point[:, None] + small * root]),
+        2**16 // (1 + root.shape[1]),
+    )
+    etas = (
+        at(slice(row, row + step))
+        for row in range(0, 1 if predictor.is_constant else len(predictor.rows), step)
+    )
     return np.concatenate([np.linalg.norm(eta[:, 1:] - eta[:, :1], axis=1) for eta in etas]) / small
 
 
@@ -159,7 +185,9 @@ def _averaged(marginal: Marginal, centre: Centre, earlier: list[Array] | None) -
     for k, outcome in enumerate(marginal.likelihood.outcomes):
         first = outcome.predictors[0]
         sds = np.broadcast_to(predictor_sds(first, centre.point, root), outcome.y.shape)
-        if marginal.model.noise(k):  # the average would change nothing but σ, which ψ's marginal does
+        if marginal.model.noise(
+            k
+        ):  # the average would change nothing but σ, which ψ's marginal does
             sds = 0 * sds
         elif not outcome.family.normal:
             sds = np.minimum(sds, WIDEST_SD * first.slot.unit)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.families.derivatives import derivatives, scores
 from gdpar.linalg.cells import Sums
 from gdpar.model.likelihood import Likelihood, Outcome, spread_over
@@ -96,7 +96,9 @@ class Assembly:
             sums = [None if own.index is None else Sums(own.index, own.levels) for own in parts]
             both = combinations_with_replacement(range(len(parts)), 2)
             self._sums.append(sums)
-            self._pairs.append({(i, j): _Pair(parts[i], parts[j], [sums[i], sums[j]]) for i, j in both})
+            self._pairs.append(
+                {(i, j): _Pair(parts[i], parts[j], [sums[i], sums[j]]) for i, j in both}
+            )
         every = [pair for own in self._pairs for pair in own.values()]
         self.rows = np.concatenate([pair.rows for pair in every])
         self.columns = np.concatenate([pair.columns for pair in every])
@@ -129,11 +131,15 @@ class Assembly:
             found = np.empty((len(own), len(outcome.y), values.shape[1]))
             unit = outcome.predictors[0].slot.unit
             for rows, etas in outcome.stretches(values):
-                for at, score in enumerate(scores(outcome.family, *outcome.given(rows, etas), unit, own)):
+                for at, score in enumerate(
+                    scores(outcome.family, *outcome.given(rows, etas), unit, own)
+                ):
                     found[at, rows] = score
             if outcome.weights is not None:
                 found *= outcome.weights
-            self.add_gradient(total, k, jacobian(outcome, values), dict(zip(own, found, strict=True)))
+            self.add_gradient(
+                total, k, jacobian(outcome, values), dict(zip(own, found, strict=True))
+            )
         return total
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, log_expit, logit
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.blocks import Lead
 from gdpar.linalg.cells import Cells
@@ -61,7 +61,9 @@ class Outer:
                 change = np.log(high - low) + log_expit(own) + log_expit(-own)
                 values[self.positions[at]] = low + (high - low) * expit(own)
             else:
-                values[self.positions[at]] = low + np.exp(own) if low > -np.inf else high - np.exp(own)
+                values[self.positions[at]] = (
+                    low + np.exp(own) if low > -np.inf else high - np.exp(own)
+                )
             jacobian = jacobian + change * self._counted[at]
         return values, jacobian
 
@@ -127,7 +129,10 @@ class LatentPrior:
         for precision in self.precisions:
             if precision.grouping is not None:
                 own = sets[precision.grouping]
-                if not own or sum(p.rank for p in (*own, precision)) <= WIDEST_BLOCK * own[0].levels:
+                if (
+                    not own
+                    or sum(p.rank for p in (*own, precision)) <= WIDEST_BLOCK * own[0].levels
+                ):
                     own.append(precision)
         leads = [
             Lead(np.concatenate([p.positions for p in own]).reshape(-1, own[0].levels))

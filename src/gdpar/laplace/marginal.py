@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.curvature import Assembly, Expansion
 from gdpar.laplace.latent import LatentPrior, Outer, outer_blocks
@@ -181,7 +181,9 @@ class Marginal:
             local = self.expand(values[:, active], None, own)
             # At the level of rounding, the decrement can creep down for ever.
             left = local.decrement
-            going = (left >= tolerance) & ((left > 1e-4) | (left < before - np.minimum(1e-12, left / 9)))
+            going = (left >= tolerance) & (
+                (left > 1e-4) | (left < before - np.minimum(1e-12, left / 9))
+            )
             if going.any():
                 moved, climbed = self.advance(local, None, own)
                 going &= climbed
@@ -224,5 +226,10 @@ class Marginal:
             local = self.mode(values, tolerance, steps=steps)
             jacobian = np.broadcast_to(jacobian, x.shape[1:])
             marginal = local.log_density + (local.decrement - local.factor.log_det) / 2
-            marginal = np.nan_to_num(marginal + jacobian + self.prior.log_volume, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+            marginal = np.nan_to_num(
+                marginal + jacobian + self.prior.log_volume,
+                nan=-np.inf,
+                posinf=-np.inf,
+                neginf=-np.inf,
+            )
         return Conditional(local.values, local.factor, local.white, jacobian, marginal)

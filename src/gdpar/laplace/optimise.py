@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.linalg.differences import differences
 
 Density = Callable[[Array], Array]  # from points (dim, points) to their log densities
@@ -60,14 +60,21 @@ def maximise(
             value, slope, curvature = _derivatives(density, x, steps, guide)
         sds = 1 / np.sqrt(np.maximum(np.abs(curvature.diagonal()), FLATTEST**4 / units**2))
         sizes, axes = np.linalg.eigh(curvature * np.outer(sds, sds))
-        root = axes / np.sqrt(np.maximum(np.abs(sizes), FLATTEST * (1 if sizes[0] < 0 else 1e-6))) * sds[:, None]
+        root = (
+            axes
+            / np.sqrt(np.maximum(np.abs(sizes), FLATTEST * (1 if sizes[0] < 0 else 1e-6)))
+            * sds[:, None]
+        )
         move = root @ (slope @ root)
         peak = Peak(x, float(value), curvature, root, float(move @ slope))
         if not peak.decrement >= tolerance:
             break
         clipped = np.clip(move, -LONGEST_MOVE * units, LONGEST_MOVE * units)
         shortened = move * LONGEST_MOVE / np.abs(move / units).max(initial=LONGEST_MOVE)
-        for trials in (np.c_[clipped, shortened, 2 * shortened], np.outer(shortened, 0.3 ** np.arange(1, 9))):
+        for trials in (
+            np.c_[clipped, shortened, 2 * shortened],
+            np.outer(shortened, 0.3 ** np.arange(1, 9)),
+        ):
             found = np.nan_to_num(density(x[:, None] + trials), nan=-np.inf)
             if found.max() > value:
                 x = x + trials[:, found.argmax()]

@@ -10,7 +10,7 @@ same for a whole batch.
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.linalg.cells import Cells
@@ -111,18 +111,31 @@ class Quadratic:
         if not (self.marginal.is_quadratic and self._is_noise.all()):
             return likelihood(values) if len(self.read) else likelihood(self.point)
         assert len(self.read) in (0, len(expansion.terms))
-        squares = np.array([own.information[1, 1].sum() / 2 for own in expansion.terms])[: len(moves)]
+        squares = np.array([own.information[1, 1].sum() / 2 for own in expansion.terms])[
+            : len(moves)
+        ]
         counts = squares - expansion.gradient[self.read, 0]
         return expansion.value - counts @ moves - squares @ np.expm1(-2 * moves) / 2
 
     def log_marginal(self, x: Array) -> Array:
         step = self.width
         with np.errstate(all="ignore"):
-            parts = [self.at(x[:, at : at + step]).log_marginal for at in range(0, x.shape[1], step)]
+            parts = [
+                self.at(x[:, at : at + step]).log_marginal for at in range(0, x.shape[1], step)
+            ]
         return np.concatenate(parts)
 
     @property
     def width(self) -> int:
         """How many columns are best taken at once."""
         plan = self.curvature.plan
-        return int(np.clip(2**17 // (len(self.point) + len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense), 8, 8192))
+        return int(
+            np.clip(
+                2**17
+                // (
+                    len(self.point) + len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense
+                ),
+                8,
+                8192,
+            )
+        )

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.design import Design
-from gdpar.design.growth import needed_size, refinements
-from gdpar.design.rows import Rows
-from gdpar.design.smooths import SmoothBasis
+from gdpar._util.arrays import Array
+from gdpar.data.design import Design
+from gdpar.data.growth import needed_size, refinements
+from gdpar.data.rows import Rows
+from gdpar.data.smooths import SmoothBasis
 from gdpar.laplace.centre import find_centre
 from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Marginal
@@ -40,7 +40,12 @@ def scores_along(
     if term.whole.role == "b" and slot.deviations:
         rate = rate * slot.theta(values, mean_design(rows, slot.deviations.size))[rows.group, 0]
     weight = np.ones(len(rows)) if rows.weights is None else rows.weights
-    columns = (basis.points()[0], rate * own.score.ravel(), rate**2 * own.information.ravel(), weight)
+    columns = (
+        basis.points()[0],
+        rate * own.score.ravel(),
+        rate**2 * own.information.ravel(),
+        weight,
+    )
     moved = np.abs(columns[1]) > 0
     z, slope, curvature, weight = (column[moved] for column in columns)
     return Scores(z, slope, curvature, weight, basis)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, predictor_sds
 from gdpar.laplace.marginal import Marginal
@@ -153,7 +153,9 @@ def _resistant(outcome: Outcome, point: Array) -> Iterator[Start]:
     ridge = 1e-10 * np.eye(size) * np.median(np.square(X), axis=0).max()
     weights = (generator.random((SUBSETS, len(X))) < 1.5 * size / len(X)).astype(float)
     for _ in range(6):
-        moves = np.linalg.solve((weights @ outer).reshape(-1, size, size) + ridge, ((weights * y) @ X)[..., None])[..., 0]
+        moves = np.linalg.solve(
+            (weights @ outer).reshape(-1, size, size) + ridge, ((weights * y) @ X)[..., None]
+        )[..., 0]
         squares = np.square(y - moves @ X.T)
         scales = np.partition(squares, len(X) // 2, axis=1)[:, len(X) // 2, None] + 1e-300
         weights = 1 / np.square(1 + squares / (8 * scales))
@@ -188,7 +190,9 @@ def weakly_identified(centre: Centre) -> list[Slot]:
                 height = prior.logpdf(centre.point[at]) - prior.log_mass + math.log(2.5 * sd)
                 if 1 / (4 * sd**2) + height > NEGLIGIBLE / 2:
                     continue
-                far = centre.point[:, None] + np.outer(np.arange(len(centre.point)) == at, [-15, -12, 15, 12])
+                far = centre.point[:, None] + np.outer(
+                    np.arange(len(centre.point)) == at, [-15, -12, 15, 12]
+                )
                 if (np.abs(np.diff(marginal.likelihood(far))[::2]) < 1).any():
                     found.append(slot)
     return found

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Cells, cell_keys, matrix, pairs
 
 MOST_PAIRS = 30_000_000  # cells of the fixed matrix; beyond that, each prior takes a product
@@ -154,7 +154,10 @@ class BlockData:
         pattern, batch = self.pattern, root.shape[-1]
         if batch > 4 and self._schur_map is not None:
             inverse = [
-                sum((root[k, e] * root[k, f] for k in range(e + 1, len(root))), root[e, e] * root[e, f])
+                sum(
+                    (root[k, e] * root[k, f] for k in range(e + 1, len(root))),
+                    root[e, e] * root[e, f],
+                )
                 for f, e in combinations_with_replacement(range(len(root)), 2)
             ]
             return self._schur_map @ (np.concatenate(inverse) if len(root) > 1 else inverse[0])
@@ -176,7 +179,9 @@ class BlockData:
         blocks = prior @ weights[pieces]
         blocks += self.blocks[:, None]
         root = inverse_root(blocks.reshape(pattern.q, pattern.q, pattern.levels, -1))
-        pivots = root[0, 0] if pattern.q == 1 else np.prod([root[e, e] for e in range(len(root))], 0)
+        pivots = (
+            root[0, 0] if pattern.q == 1 else np.prod([root[e, e] for e in range(len(root))], 0)
+        )
         log_det = self.log_det - 2 * np.log(pivots).sum(axis=0)
         return BlockFactor(self, root), self._schur(root) if pattern.rest else None, log_det
 

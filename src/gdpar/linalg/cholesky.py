@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 MOST_DENSE = 150  # variables that are factored as dense whatever their pattern
 DENSE_SHARE = 0.03  # of filled cells, above which a sparse factor fills in anyway

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 # For each order of accuracy: offsets along an axis, and their weights in f′ and in f″.
 _AXIS = {

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.linalg import cholesky
 from gdpar.linalg.blocks import BlockData, BlockFactor, BlockPattern, Lead
 from gdpar.linalg.cells import Cells, Sums, cell_keys, distinct, matrix
@@ -125,7 +125,10 @@ class Factor:
         for row in self.plan.constraints:
             direction = found.project(found.whiten(row[:, None]))  # twice, against cancellation
             length = np.sqrt(np.square(direction).sum(axis=0))
-            barred, log_det = (*found.barred, direction / length), found.log_det + 2 * np.log(length)
+            barred, log_det = (
+                (*found.barred, direction / length),
+                found.log_det + 2 * np.log(length),
+            )
             found = replace(found, barred=barred, log_det=log_det)
         return found
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Sums, cell_keys, distinct, pairs
 
 MOST_NEIGHBOURS = 8  # besides the dense variables; beyond that, fill outgrows what is saved
@@ -31,7 +31,9 @@ class Round:
     def locate(self, keys: Array) -> None:
         """Find its cells among the ``keys`` of the whole factor."""
         self.diagonal = np.searchsorted(keys, self.pivots * (self.size + 1))
-        self.links = np.searchsorted(keys, cell_keys(self.pivots[self.owner], self.other, self.size))
+        self.links = np.searchsorted(
+            keys, cell_keys(self.pivots[self.owner], self.other, self.size)
+        )
         self.targets = np.searchsorted(keys, self.filled)
 
     def eliminate(self, cells: Array) -> "RoundFactor":
@@ -61,7 +63,10 @@ class RoundFactor:
         white[own.pivots] = (white[own.pivots] - later) * self.root
 
     def where(self, chosen: Array, other: "RoundFactor") -> "RoundFactor":
-        root, lower = np.where(chosen, self.root, other.root), np.where(chosen, self.lower, other.lower)
+        root, lower = (
+            np.where(chosen, self.root, other.root),
+            np.where(chosen, self.lower, other.lower),
+        )
         return RoundFactor(self.round, root, lower)
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.mcmc.mixture import Mixture
 from gdpar.mcmc.proposal import Proposal
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
@@ -35,7 +35,9 @@ class Reader:
         """(rows,), or (rows, slots) if several are modelled."""
         eta = np.empty((len(self._predictors), len(self.rows)))
         for row, predictor in zip(eta, self._predictors, strict=True):
-            row[:] = predictor(point[:, None])[:, 0] + (offsets or {}).get(predictor.slot.index, 0.0)
+            row[:] = predictor(point[:, None])[:, 0] + (offsets or {}).get(
+                predictor.slot.index, 0.0
+            )
         return eta[0] if len(eta) == 1 else eta.T
 
 

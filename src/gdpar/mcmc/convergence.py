@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 
 MAX_RHAT = 1.01
 MIN_ESS = 400

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.mcmc.convergence import Diagnostics, diagnose
 from gdpar.mcmc.kernel import Run
 from gdpar.mcmc.mixing import mixing

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.progress import progress
 from gdpar.laplace.marginal import Conditional
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
-from gdpar.progress import progress
 
 QUARTER_TURN = math.pi / 2  # takes a standard normal to an independent draw
 ACCEPTANCE, WALK_ACCEPTANCE = 0.8, 0.3
@@ -45,7 +45,9 @@ class State:
         found = {}
         for name, own in vars(self).items():
             if own is not (theirs := getattr(other, name)):
-                found[name] = own.where(chosen, theirs) if name == "given" else np.where(chosen, own, theirs)
+                found[name] = (
+                    own.where(chosen, theirs) if name == "given" else np.where(chosen, own, theirs)
+                )
         return replace(self, **found)
 
 
@@ -86,7 +88,9 @@ class Ensemble:
         self.root, self.walks = np.eye(self.proposal.size), True
         self.stays = np.zeros(width)
         with np.errstate(all="ignore"):
-            self.state = self._at(np.zeros((self.proposal.size, width)), np.zeros((posterior.model.dim, width)))
+            self.state = self._at(
+                np.zeros((self.proposal.size, width)), np.zeros((posterior.model.dim, width))
+            )
             points = replace(self.proposal.mixture, heavy=0.0).sample(generator, width)
             start = self._at(points, 0.7 * posterior.noise(generator, width))
             self.state = start.where(np.isfinite(start.log_weight), self.state)
@@ -100,7 +104,9 @@ class Ensemble:
         x = posterior.peak.x[:, None] + posterior.peak.sds[:, None] * coordinates
         given = posterior.given(x, posterior.is_exact)
         if posterior.is_exact:  # the values are drawn only when they are kept
-            return State(points, jacobian, given, z, z, np.broadcast_to(given.log_marginal, self.width))
+            return State(
+                points, jacobian, given, z, z, np.broadcast_to(given.log_marginal, self.width)
+            )
         return State(points, jacobian, given, z, *posterior.evaluate(given, z))
 
     def _move(self, points: Array, log_odds: Array | float) -> float:
@@ -116,9 +122,13 @@ class Ensemble:
         with np.errstate(all="ignore"):
             if not self.posterior.is_exact:
                 # Jitter prevents resonance, and a few short steps free a chain from a stiff place.
-                steps = generator.uniform(0.8, 1.3, self.width) * min(QUARTER_TURN / self.kicks, 2 * self.step)
+                steps = generator.uniform(0.8, 1.3, self.width) * min(
+                    QUARTER_TURN / self.kicks, 2 * self.step
+                )
                 steps[generator.random(self.width) < 0.05] /= 4
-                self.state, moved = trajectory(self.posterior, self.state, steps, self.kicks, generator)
+                self.state, moved = trajectory(
+                    self.posterior, self.state, steps, self.kicks, generator
+                )
             for _ in range(self.jumps if self.proposal.size else 0):
                 points = mixture.sample(generator, self.width)
                 both = mixture.log_density(np.hstack([self.state.points, points]))
@@ -145,14 +155,18 @@ class Ensemble:
             self.step = min(self.step * math.exp(rate * (moved.mean() - ACCEPTANCE)), QUARTER_TURN)
             self.walk *= math.exp(rate * (walked - WALK_ACCEPTANCE) * self.walks)
             points.append(self.state.points)
-            paths.append(np.r_[self.state.points, self.state.z[watched] * (not self.posterior.is_exact)])
+            paths.append(
+                np.r_[self.state.points, self.state.z[watched] * (not self.posterior.is_exact)]
+            )
             jumps.append(jumped)
         if refit and self.proposal.size:
             seen = np.hstack(points[sweeps // 4 :])
             count = 4 if self.proposal.dispersed else 1
             # Neighbouring draws are alike, so some of them stand for all.
             some = seen[:, self.generator.permutation(seen.shape[1])[: seen.shape[1] // 2]]
-            self.proposal = self.proposal.refitted(some, np.ones(some.shape[1]), count, self.generator)
+            self.proposal = self.proposal.refitted(
+                some, np.ones(some.shape[1]), count, self.generator
+            )
             self.root = np.linalg.cholesky(np.atleast_2d(np.cov(seen)) + 1e-3 * np.eye(len(seen)))
             self.walks = bool(np.mean(jumps) < 0.3)
         path = np.array(paths)
@@ -192,7 +206,9 @@ class SplitHmc(Kernel):
 
     @property
     def stride(self) -> int:
-        return math.ceil(min(self.time, WORST_TIME) / 2.2) * 3**self.reruns * (self.settings.thin or 1)
+        return (
+            math.ceil(min(self.time, WORST_TIME) / 2.2) * 3**self.reruns * (self.settings.thin or 1)
+        )
 
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
         ensemble, stride, (dim, chains, draws) = self.ensemble, self.stride, values.shape

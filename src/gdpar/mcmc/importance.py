@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 WORST_K = 0.7
 FEWEST_DRAWS = 25  # the tail is at most a fifth of the draws, and its fit needs five

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
+from gdpar._util.progress import progress
 from gdpar.mcmc.adaptation import adapt
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
 from gdpar.mcmc.proposal import Proposal
-from gdpar.progress import progress
 
 ROUGHEST = 1.0  # the spread of log weights that no learned proposal could remove
 WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
@@ -49,10 +49,16 @@ class Independence(Kernel):
 
     def pilot(self) -> str | None:
         posterior, total = self.posterior, self.settings.chains * self.settings.draws
-        self.proposal, self.lag = adapt(Proposal.of(posterior, self.generator), total, self.generator)
-        self.worst = WORST_LEARNED_LAG if self.proposal.dispersed or posterior.is_exact else WORST_LAG
+        self.proposal, self.lag = adapt(
+            Proposal.of(posterior, self.generator), total, self.generator
+        )
+        self.worst = (
+            WORST_LEARNED_LAG if self.proposal.dispersed or posterior.is_exact else WORST_LAG
+        )
         self.reruns = 0
-        return f"the pilot needs {self.lag:.0f} steps for each draw" if self.lag > self.worst else None
+        return (
+            f"the pilot needs {self.lag:.0f} steps for each draw" if self.lag > self.worst else None
+        )
 
     @property
     def stride(self) -> int:
@@ -131,7 +137,9 @@ class _Walk:
         """Every ``stride``-th state, the last ``count`` of them, and their statistics."""
         size = len(proposed.log_weight)
         bids = proposed.log_weight + generator.standard_exponential(size)
-        visited = accepted(proposed.log_weight, bids, self.held.log_weight if self.held else -math.inf)
+        visited = accepted(
+            proposed.log_weight, bids, self.held.log_weight if self.held else -math.inf
+        )
         steps = np.arange(size - 1, -1, -stride)[:count][::-1]
         chosen = visited[steps]
         found = Proposed(*(part.take(chosen, axis=-1) for part in proposed))
@@ -140,7 +148,11 @@ class _Walk:
         ages = steps - chosen + self.age * (chosen < 0)
         self.held, self.age = Proposed(*(part[..., -1].copy() for part in found)), ages[-1]
         moves = np.full(count, np.mean(visited == np.arange(size)))
-        return found.state, {"lp": found.log_density, "accept_stat": moves, "stay": 1 + ages // stride}
+        return found.state, {
+            "lp": found.log_density,
+            "accept_stat": moves,
+            "stay": 1 + ages // stride,
+        }
 
 
 def accepted(log_weights: Array, bids: Array, first: Array | float) -> Array:

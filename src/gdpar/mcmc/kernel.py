@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.settings import Settings

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 KNOT_STEP = 0.25
 KNOTS = KNOT_STEP * np.arange(-16, 17)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 COLUMNS = ("mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail")
 _PROBABILITIES = np.array([0.05, 0.5, 0.95])

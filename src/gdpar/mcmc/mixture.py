@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 
 STEPS = 6
 TAIL_DEGREES = 4.0
@@ -42,9 +42,15 @@ class Mixture:
         if not self.heavy:
             return self._log_heights - squares / 2
         half, nu = len(points) / 2, TAIL_DEGREES
-        height = gammaln(nu / 2 + half) - gammaln(nu / 2) - half * np.log(nu / 2) + np.log(self.heavy)
+        height = (
+            gammaln(nu / 2 + half) - gammaln(nu / 2) - half * np.log(nu / 2) + np.log(self.heavy)
+        )
         tail = height - (nu / 2 + half) * np.log1p(squares / nu)
-        return self._log_heights + tail + np.log1p((1 - self.heavy) * np.exp(np.maximum(-squares / 2 - tail, -50)))
+        return (
+            self._log_heights
+            + tail
+            + np.log1p((1 - self.heavy) * np.exp(np.maximum(-squares / 2 - tail, -50)))
+        )
 
     def log_density(self, points: Array) -> Array:
         terms = self.by_component(points)

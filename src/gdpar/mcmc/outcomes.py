@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.design import Design
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar._util.progress import progress
+from gdpar.data.design import Design
+from gdpar.data.rows import Rows
 from gdpar.mcmc.callback import Callback, Draw, Reader
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.policy import empty_run, finished, sample, tuned_kernels
@@ -17,7 +18,6 @@ from gdpar.mcmc.settings import Settings
 from gdpar.model.build import build_model
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
-from gdpar.progress import progress
 from gdpar.spec.model import ModelSpec
 from gdpar.terms.blocks import Block, positions
 
@@ -48,7 +48,9 @@ def sample_outcomes(
         parts = _watched(list(posteriors), places, own, generator, Reader(model, rows), callback)
     else:
         parts = []
-        with progress(len(pieces), "Sampling outcomes", settings.show_progress and len(pieces) > 1) as bar:
+        with progress(
+            len(pieces), "Sampling outcomes", settings.show_progress and len(pieces) > 1
+        ) as bar:
             for posterior in posteriors:
                 parts.append(Part(posterior, sample(posterior, own, generator)))
                 bar.update()
@@ -84,7 +86,9 @@ def _watched(
         for stream in streams:
             stream.close()  # type: ignore[attr-defined]
     done = zip(kernels, runs, attempts, strict=True)
-    return [Part(kernel.posterior, finished(kernel, run, index + 1, own)) for kernel, run, own in done]
+    return [
+        Part(kernel.posterior, finished(kernel, run, index + 1, own)) for kernel, run, own in done
+    ]
 
 
 def _positions(model: Model) -> list[Array]:
@@ -100,7 +104,11 @@ def _alone(model: Model, design: Design, rows: Rows, k: int, start: Array) -> tu
     indices, one = model.slots_of(k), slice(k, k + 1)
     own = slice(indices[0], indices[-1] + 1)
     slots = tuple(replace(slot, coordinate=0) for slot in design.spec.slots[own])
-    fields = [number for number, (i, *_) in enumerate(design.spec.fields) if i in indices] if design.nodes else []
+    fields = (
+        [number for number, (i, *_) in enumerate(design.spec.fields) if i in indices]
+        if design.nodes
+        else []
+    )
     design = replace(
         design,
         spec=ModelSpec(design.spec.outcomes[one], slots),

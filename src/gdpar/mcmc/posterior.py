@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.laplace.centre import Centre, find_centre, units
 from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
@@ -48,7 +48,9 @@ class Posterior:
         found = cls(centre, centre.peak, tuple(modes), tuple(weakly_identified(centre)))
         blocks = {block for mode in modes for block in mode.blocks if len(modes) > 1}
         for slot in found.weak:
-            blocks |= {b for b in found.model.blocks if b.slot == slot.index and b.role != "effects"}
+            blocks |= {
+                b for b in found.model.blocks if b.slot == slot.index and b.role != "effects"
+            }
         curved = {block for term in found.model.of_kind(Modulation) for block in term.blocks}
         if curved and found.roughness() > ROUGH:
             blocks |= curved
@@ -84,7 +86,9 @@ class Posterior:
     def cost(self) -> int:
         """Roughly, the cells that one evaluation of the density takes."""
         plan = self.centre.quadratic.curvature.plan
-        own = self.model.dim + len(plan.keys) + int(plan.pattern.cost) // 30 * bool(len(self.peak.x))
+        own = (
+            self.model.dim + len(plan.keys) + int(plan.pattern.cost) // 30 * bool(len(self.peak.x))
+        )
         return (own + self.likelihood.size * (not self.is_exact)) * (20 if self.follows else 1)
 
     @cached_property
@@ -102,7 +106,9 @@ class Posterior:
     def log_marginal(self, x: Array) -> Array:
         parts = np.array_split(x, -(-x.shape[1] // self.width), axis=1)
         with np.errstate(all="ignore"):
-            found = [np.broadcast_to(self.given(own, True).log_marginal, own.shape[1]) for own in parts]
+            found = [
+                np.broadcast_to(self.given(own, True).log_marginal, own.shape[1]) for own in parts
+            ]
         return np.concatenate(found)
 
     def noise(self, generator: np.random.Generator, draws: int) -> Array:
@@ -113,7 +119,9 @@ class Posterior:
         values, factor = given.draw(z), given.factor
         density = self.marginal.prior.log_density(values) + given.log_jacobian
         z = factor.project(z)  # what the constraints remove stays standard normal
-        density += (np.einsum("ij,ij->j", z, z) - factor.log_det) / 2 + self.marginal.prior.log_volume
+        density += (
+            np.einsum("ij,ij->j", z, z) - factor.log_det
+        ) / 2 + self.marginal.prior.log_volume
         if not (possible := np.isfinite(density)).all():
             values[:, ~possible] = self.centre.point[:, None]
         density += self.likelihood(values)
@@ -125,7 +133,9 @@ class Posterior:
             return self.log_marginal(x)
         parts = (slice(at, at + self.width) for at in range(0, z.shape[1], self.width))
         with np.errstate(all="ignore"):
-            return np.concatenate([self.evaluate(self.given(x[:, own]), z[:, own])[1] for own in parts])
+            return np.concatenate(
+                [self.evaluate(self.given(x[:, own]), z[:, own])[1] for own in parts]
+            )
 
     def roughness(self, still: Array | None = None) -> float:
         """The spread of the log weights at the peak of ψ, with the z at ``still`` held at 0."""
@@ -139,7 +149,9 @@ class Posterior:
     def _moving_slots(self) -> list[list[int]]:
         latent = {block.slot for block in self.marginal.latent}
         outcomes = self.likelihood.outcomes
-        return [[p.slot.position for p in own.predictors if p.slot.index in latent] for own in outcomes]
+        return [
+            [p.slot.position for p in own.predictors if p.slot.index in latent] for own in outcomes
+        ]
 
     def force(self, given: Conditional, z: Array) -> Array:
         """The gradient in z of the log weight of `evaluate`."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.laplace.quadratic import REACH
 from gdpar.mcmc.margins import KNOTS, Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
@@ -40,16 +40,23 @@ class Proposal:
     dispersed: Mixture | None = None
 
     @classmethod
-    def of(cls, posterior: Posterior, generator: np.random.Generator, with_inner: bool = True) -> "Proposal":
+    def of(
+        cls, posterior: Posterior, generator: np.random.Generator, with_inner: bool = True
+    ) -> "Proposal":
         peak, size = posterior.peak, len(posterior.peak.x)
         inner = np.flatnonzero(posterior.marginal.prior.free & posterior.model.is_shared)
         if len(inner) + size > MOST_OUTER or posterior.is_exact or not with_inner:
             inner = inner[:0]
         covariance = np.eye(size + len(inner))
         covariance[:size, :size] = peak.root @ peak.root.T / np.outer(peak.sds, peak.sds)
-        mixture = Mixture.single(np.zeros(len(covariance)), covariance + 1e-9 * np.eye(len(covariance)))
+        mixture = Mixture.single(
+            np.zeros(len(covariance)), covariance + 1e-9 * np.eye(len(covariance))
+        )
         found = cls(posterior, inner, Margins(np.tile(KNOTS, (len(covariance), 1))), mixture)
-        parts = [found._around(mode.centre.draw(generator, 200), generator) for mode in posterior.modes[1:]]
+        parts = [
+            found._around(mode.centre.draw(generator, 200), generator)
+            for mode in posterior.modes[1:]
+        ]
         parts += [found._like_prior(slot, generator) for slot in posterior.weak]
         if not parts:
             return replace(found, margins=Margins.of_profiles(found._profiles, len(covariance)))
@@ -70,7 +77,9 @@ class Proposal:
 
     def _log_posterior(self, coordinates: Array) -> Array:
         """With the rest of z at 0."""
-        z = np.zeros((0 if self.posterior.is_exact else self.posterior.model.dim, coordinates.shape[1]))
+        z = np.zeros(
+            (0 if self.posterior.is_exact else self.posterior.model.dim, coordinates.shape[1])
+        )
         x = self._place(coordinates, z)
         return self.posterior.log_weight(x, z) - np.square(z[self.inner]).sum(axis=0) / 2
 
@@ -84,7 +93,9 @@ class Proposal:
             some = np.abs(regressions - own).max(axis=(0, 2)) > (0.05 if found[1:] else -1)
             if some.any():
                 points = (own * probes + (regressions - own) * followed)[:, some]
-                found[-1][some] = self._log_posterior(points.reshape(self.size, -1)).reshape(-1, len(probes))
+                found[-1][some] = self._log_posterior(points.reshape(self.size, -1)).reshape(
+                    -1, len(probes)
+                )
         return np.maximum(*found)
 
     def _standardised(self, values: Array, generator: np.random.Generator) -> Array:
@@ -100,11 +111,15 @@ class Proposal:
     def _like_prior(self, slot: Slot, generator: np.random.Generator) -> Mixture:
         """Like the proposal, were the outer values of ``slot`` drawn from their prior."""
         posterior, outer = self.posterior, self.posterior.marginal.outer
-        own = np.flatnonzero(np.isin(outer.positions, positions(b for b in outer.blocks if b.slot == slot.index)))
+        own = np.flatnonzero(
+            np.isin(outer.positions, positions(b for b in outer.blocks if b.slot == slot.index))
+        )
         if not len(own):
             return self.mixture
         with np.errstate(all="ignore"):
-            drawn = self._standardised(posterior.model.sample_prior(generator, PRIOR_DRAWS), generator)[own]
+            drawn = self._standardised(
+                posterior.model.sample_prior(generator, PRIOR_DRAWS), generator
+            )[own]
         limit = 4 * np.median(np.abs(drawn), axis=1, keepdims=True) + 200
         points, (root,) = self.mixture.sample(generator, PRIOR_DRAWS), self.mixture.roots
         reach, covariance = REACH / posterior.peak.sds[own, None], root @ root.T
@@ -114,7 +129,9 @@ class Proposal:
         points[own] = np.clip(drawn, -limit, limit)
         z = np.zeros((posterior.model.dim, PRIOR_DRAWS))
         with np.errstate(all="ignore"):
-            fits = posterior.likelihood(posterior.centre.quadratic.at(self._place(points, z), False).mean)
+            fits = posterior.likelihood(
+                posterior.centre.quadratic.at(self._place(points, z), False).mean
+            )
         fits = np.nan_to_num(fits, nan=-1e300, neginf=-1e300)
         weights = np.exp(np.clip((fits - np.quantile(fits, 0.98)) / TEMPER, -300, 0))
         return fit_mixture(points, weights, 4, own, generator)
@@ -123,7 +140,9 @@ class Proposal:
         """The proposals for the mixture's ``points``. ``z`` has the rest, and is written to."""
         coordinates, jacobian = self.margins(points)
         x = self._place(coordinates, z)
-        log_density = self.mixture.log_density(points) - jacobian - np.log(self.posterior.peak.sds).sum()
+        log_density = (
+            self.mixture.log_density(points) - jacobian - np.log(self.posterior.peak.sds).sum()
+        )
         log_density += (np.square(z[self.inner]) + np.log(2 * np.pi)).sum(axis=0) / 2
         return Batch(points, x, z, log_density)
 
@@ -133,10 +152,14 @@ class Proposal:
         z = np.empty((0, size)) if posterior.is_exact else posterior.noise(generator, size)
         return self.at(self.mixture.sample(generator, size), z)
 
-    def refitted(self, points: Array, weights: Array, count: int, generator: np.random.Generator) -> "Proposal":
+    def refitted(
+        self, points: Array, weights: Array, count: int, generator: np.random.Generator
+    ) -> "Proposal":
         """With ``count`` components for weighted points, and still a share that is dispersed."""
         if count == len(self.mixture.shares) == 1:
             return replace(self, mixture=self.mixture.matched(points, weights))
         focus = np.arange(len(self.posterior.peak.x) or self.size)
         mixture = fit_mixture(points, weights, count, focus, generator).cautious()
-        return replace(self, mixture=mixture.joined(self.dispersed, 0.15) if self.dispersed else mixture)
+        return replace(
+            self, mixture=mixture.joined(self.dispersed, 0.15) if self.dispersed else mixture
+        )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.backends.base import require
 from gdpar.errors import GdparInputError
 

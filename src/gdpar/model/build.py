@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdpar.design.design import Design
-from gdpar.design.rows import Rows
+from gdpar.data.design import Design
+from gdpar.data.rows import Rows
 from gdpar.families.base import Family
-from gdpar.model import calibration
+from gdpar.model import defaults
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior
 from gdpar.terms.base import Layout, Term
@@ -40,7 +40,9 @@ def build_model(
             slots[slot.index] = replace(slot, deviations=block)
     terms = [term for slot in slots for term in _terms(layout, slots, slot)]
     start = np.array(layout.start)
-    model = Model(tuple(families), tuple(slots), tuple(terms), tuple(layout.blocks), start, prior, learned)
+    model = Model(
+        tuple(families), tuple(slots), tuple(terms), tuple(layout.blocks), start, prior, learned
+    )
     return model, layout.chooser.taken
 
 
@@ -57,7 +59,7 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     role: Role = "reference" if spec.modelled else "constant"
     prior = layout.chooser.reference(family, position, spec.modelled, learned["reference"][i])
     reference = layout.add(*names, role, i, [learned["centre"][i]], prior=prior)
-    unit = calibration.unit(family, position, learned["spread"][i])
+    unit = defaults.unit(family, position, learned["spread"][i])
     slot = Slot(i, spec, family, position, prefix, suffix, unit, learned["anchor"][i], reference)
     return with_coefficients(layout, slot)
 
@@ -65,7 +67,7 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
 def _terms(layout: Layout, slots: list[Slot], slot: Slot) -> list[Term]:
     design, basis = layout.design, None
     if slot.W:
-        peers = tuple(slots[i] for i in calibration.peers(design.spec, slot.index))
+        peers = tuple(slots[i] for i in defaults.peers(design.spec, slot.index))
         whitening = layout.learned["whitening"][slot.index]
         networks = design.slots[slot.index].networks.get("W", ())
         basis = Basis(slot, peers, None if whitening is None else np.array(whitening), networks)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
-from gdpar.design.rows import EffectRows, Rows, SlotRows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import EffectRows, Rows, SlotRows
 from gdpar.model.model import Model
 
 QR_ROWS = 8192  # factorised at a time, to stay in cache

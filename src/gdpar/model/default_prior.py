@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.scaling import gram
+from gdpar._util.arrays import Array
+from gdpar.data.scaling import gram
 from gdpar.families.base import Family
 from gdpar.terms.priors import WIDTH
 

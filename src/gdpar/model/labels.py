@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Parameter
@@ -15,7 +15,9 @@ def parameters(model: Model, values: Array) -> list[Parameter]:
     """Every reported parameter of draws ``values`` (dim, draws), slot by slot."""
     with np.errstate(divide="ignore", invalid="ignore"):
         found = [parameter for term in model.terms for parameter in term.parameters(values)]
-    return sorted(found, key=lambda p: (p.slot.index, p.is_local, p.hyper, len(p.axes) * p.is_local))
+    return sorted(
+        found, key=lambda p: (p.slot.index, p.is_local, p.hyper, len(p.axes) * p.is_local)
+    )
 
 
 def by_label(found: Iterable[Parameter]) -> dict[str, Array]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.families.resolve import resolve_families
 from gdpar.model.compress import compress
@@ -88,7 +88,9 @@ class Likelihood:
     def select(self, points: Array) -> "Likelihood":
         """For some points of the batch."""
         weights = self.outcomes[0].weights
-        return self.weighted(weights[:, points]) if weights is not None and self.is_batched else self
+        return (
+            self.weighted(weights[:, points]) if weights is not None and self.is_batched else self
+        )
 
     def __call__(self, values: Array, sds: list[Array] | None = None) -> Array:
         """One value for each column of ``values`` (dim, draws).

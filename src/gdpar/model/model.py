@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
@@ -103,7 +103,9 @@ class Model:
                 used.append((block.label + note * on_link, _rounded(prior.distribution)))
             elif isinstance(precision, Fixed):
                 sd = self.calibration["precision"][block.slot][0]["sd"]
-                used.append((block.label, f"weak joint normal, from pseudo-observations of sd {sd:.4g}"))
+                used.append(
+                    (block.label, f"weak joint normal, from pseudo-observations of sd {sd:.4g}")
+                )
             elif isinstance(precision, Scaled) and not isinstance(precision.scale, Block):
                 used.append((block.label, _rounded(Distribution("normal", (0.0, precision.scale)))))
         return replace(self.declared, used=tuple(used))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.model.model import Model
 from gdpar.terms.base import Columns, Term
 from gdpar.terms.blocks import Block, Slot, by_level
@@ -83,7 +83,9 @@ def _single(columns: Columns) -> Columns:
     return columns._replace(loadings=columns.loadings[..., 0]) if is_batched else columns  # type: ignore[index]
 
 
-def _bound(columns: Columns, values: Array, fresh: Mapping[Block, Array]) -> Callable[[slice], Array]:
+def _bound(
+    columns: Columns, values: Array, fresh: Mapping[Block, Array]
+) -> Callable[[slice], Array]:
     _, block, loadings, index = columns
     if index is None:
         assert loadings is not None

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.design import Design
-from gdpar.design.scaling import Terms
-from gdpar.design.smooths import Curve
-from gdpar.terms.blocks import Block, Slot
+from gdpar._util.arrays import Array
+from gdpar.data.design import Design
+from gdpar.data.scaling import Terms
+from gdpar.data.smooths import Curve
 from gdpar.model.model import Model
 from gdpar.spec.terms import Smooth, parse_terms
+from gdpar.terms.blocks import Block, Slot
 
 
 @dataclass(frozen=True, eq=False)

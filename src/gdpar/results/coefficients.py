@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from gdpar import checks
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.display import Displayed, View
 from gdpar.model.labels import Parameter
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 STATISTICS = ("mean", "q05", "q50", "q95")
 REFERENCES = ("theta_ref", "mu_theta_ref", "sigma_theta_ref")

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from gdpar import checks, limits
-from gdpar.arrays import Array
-from gdpar.design.scaling import row_blocks
-from gdpar.design.smooths import SmoothBasis
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
+from gdpar.data.scaling import row_blocks
+from gdpar.data.smooths import SmoothBasis
 from gdpar.errors import GdparInputError
 from gdpar.model.smooths import SmoothTerm, smooth_terms
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 Normal = tuple[Array, Array]  # the mean of the shared values, and a root of their covariance
 GRID = {1: 100, 2: 30}  # points along each variable, by the number of variables

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
-from gdpar.terms.blocks import Block
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.threads import single_blas_thread
 from gdpar.model.predictor import Predictor
 from gdpar.results.prediction import slot_named
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics
-from gdpar.threads import single_blas_thread
+from gdpar.terms.blocks import Block
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 
 def decompose(

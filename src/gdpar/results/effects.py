@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
-from gdpar.design.design import Design
-from gdpar.design.intake import as_table
-from gdpar.design.rows import Rows
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar.data.design import Design
+from gdpar.data.intake import as_table
+from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.results import increments, scenarios
@@ -23,7 +23,7 @@ from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.tables import LEVEL, Statistics, noted
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 GRID = 50
 MAX_VALUES = 1_000

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Seed
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 
 def bayes_r2(

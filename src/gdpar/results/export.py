@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 import gdpar
-from gdpar import checks, extras
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks, extras
+from gdpar._util.arrays import Array, Seed
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 _SAMPLE = ("chain", "draw")
 _STATS = {

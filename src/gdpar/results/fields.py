@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.spec.fields import IN_TIME
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
     from gdpar.terms.fields.field import Field
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.design import Design
-from gdpar.design.request import covariates, predictors
+from gdpar._util.arrays import Array
+from gdpar.data.design import Design
+from gdpar.data.request import covariates, predictors
 from gdpar.results.predictive import Predictive
 from gdpar.spec.tree import Node
 

@@ -7,13 +7,13 @@ import pandas as pd
 from scipy.special import softmax
 
 from gdpar.errors import GdparInformationWarning
-from gdpar.model.model import Model
-from gdpar.terms.coefficients import Coefficients
 from gdpar.laplace.marginal import Marginal
+from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.posterior import Posterior
-from gdpar.mcmc.draws import Draws
+from gdpar.model.model import Model
 from gdpar.terms.blocks import Slot
+from gdpar.terms.coefficients import Coefficients
 from gdpar.terms.references import GroupReferences
 
 UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar.design.request import covariates
-from gdpar.display import View
+from gdpar._util.display import View
+from gdpar._util.text import listing
+from gdpar.data.request import covariates
 from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.prediction import prediction_names
@@ -17,10 +18,9 @@ from gdpar.results.tables import NotedFrame
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
 from gdpar.spec.terms import names_in
-from gdpar.text import listing
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 
 def summary(fit: Fit) -> pd.DataFrame:

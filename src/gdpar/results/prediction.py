@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
-from gdpar.terms.blocks import Slot
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
 from gdpar.results.predictive import Piece, Predictive, observed_rows, read_rows
 from gdpar.results.tables import LEVEL, Statistics
+from gdpar.terms.blocks import Slot
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 TYPES = ("theta_i", "linear_predictor", "response", "parameters")
 

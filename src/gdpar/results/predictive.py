@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gdpar import checks, limits
-from gdpar.arrays import Array, Seed
-from gdpar.design.design import Design
-from gdpar.design.intake import as_table
-from gdpar.design.learn import check_outcomes
-from gdpar.design.rows import Rows
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.text import listing
+from gdpar._util.threads import single_blas_thread
+from gdpar.data.design import Design
+from gdpar.data.intake import as_table
+from gdpar.data.learn import check_outcomes
+from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
 from gdpar.terms.blocks import Block
-from gdpar.text import listing
-from gdpar.threads import single_blas_thread
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 CELLS = 1 << 16  # rows × draws in a block, so that temporaries stay in cache
 

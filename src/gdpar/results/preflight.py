@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
 from gdpar.mcmc.settings import FORMS, forced_forms
 from gdpar.terms.blocks import Block
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 TAU_CP, TAU_NCP = 5, 2
 NOTE = (

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from gdpar import checks
-from gdpar.design.intake import as_table
+from gdpar._util import checks
+from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError
-from gdpar.mcmc.outcomes import sample_outcomes
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.outcomes import sample_outcomes
 from gdpar.mcmc.settings import Settings
 from gdpar.problem import Problem
 from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 
 # A fit's estimator on other rows of its problem: the draws, and what is wrong with them.

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from gdpar import checks
-from gdpar.arrays import Array, Seed
+from gdpar._util import checks
+from gdpar._util.arrays import Array, Seed
 from gdpar.results.predictive import Piece, Predictive, coordinate, observed_rows
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 TYPES = ("quantile", "response", "pearson", "deviance")
 _EDGE = 2.0**-53  # the gap under 1; both tails stop there, at ±8.2

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.design.columns import Layout
-from gdpar.design.design import Design
-from gdpar.design.evaluate import Evaluator
-from gdpar.design.groups import group_expression
-from gdpar.design.request import Request, covariates
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar.data.columns import Layout
+from gdpar.data.design import Design
+from gdpar.data.evaluate import Evaluator
+from gdpar.data.groups import group_expression
+from gdpar.data.request import Request, covariates
 from gdpar.errors import GdparInputError
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
-    from gdpar.fit import Fit
+    from gdpar.results.fit import Fit
 
 
 def group_columns(design: Design) -> list[str]:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import View
 
 LEVEL = 0.9
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
 from gdpar.spec.model import amm_level

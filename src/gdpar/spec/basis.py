@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.spec import symbolic
 from gdpar.spec.bspline import Spline
-from gdpar.stantext import Code
 
 MAX_DEGREE = 15
 MAX_FUNCTIONS = 500

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.stantext import Code, snippet
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code, snippet
 
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.spec.amm import AmmSpec, DimsSpec, amm_spec, check_x_vars, listing, override
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
 from gdpar.spec.wrappers import one_sided

@@ -12,8 +12,8 @@ from numpy import log
 from scipy import special
 from scipy.special import betaln, gammaln, xlog1py, xlogy
 
-from gdpar import checks
-from gdpar.arrays import Array
+from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 
 _INF = math.inf

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from gdpar import checks
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.display import Displayed, View
 from gdpar.errors import GdparUnsupportedFeatureError
 
 IN_TIME = ("ar1", "rw1", "rw2")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.spec.wrappers import outcomes, parse_formula
 

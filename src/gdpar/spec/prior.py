@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from gdpar import checks
-from gdpar.display import Displayed, View
+from gdpar._util import checks
+from gdpar._util.display import Displayed, View
 from gdpar.spec.distributions import Distribution, parse_distribution
 
 _BY_NAME = {

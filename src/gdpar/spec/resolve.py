@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-from gdpar import checks
+from gdpar._util import checks
+from gdpar._util.text import listing
 from gdpar.errors import GdparInputError
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
@@ -15,7 +16,6 @@ from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.terms import names_in, variables
 from gdpar.spec.tree import Node, read
 from gdpar.spec.wrappers import SlotFormula, expand, outcomes, parse_formula, sum_of
-from gdpar.text import listing
 
 # The key of a formula or specification that names no slot: it is for each family's first.
 _FIRST = None

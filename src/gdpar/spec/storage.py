@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gdpar import checks
+from gdpar._util import checks
+from gdpar._util.files import as_path, atomic_write
 from gdpar.errors import GdparInputError
-from gdpar.files import as_path, atomic_write
 from gdpar.spec.amm import AmmSpec, amm_spec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis
 from gdpar.spec.wrappers import one_sided

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 
 MAX_LENGTH = 10_000

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from gdpar import checks, limits
+from gdpar._util import checks, limits
 from gdpar.spec.spellings import CONTRASTS
 from gdpar.spec.tree import Node, read, refuse
 

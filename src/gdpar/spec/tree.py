@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from gdpar import limits
+from gdpar._util import limits
 from gdpar.errors import GdparInputError
 from gdpar.spec import spellings
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gdpar import checks, limits
+from gdpar._util import checks, limits
 from gdpar.errors import GdparInputError
 from gdpar.spec.terms import check_nothing_idle, parse_expression, parse_terms
 from gdpar.spec.tree import Node, column, read, refuse

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import gdpar
-from gdpar import limits
-from gdpar.arrays import Array
+from gdpar._util import limits
+from gdpar._util.arrays import Array
+from gdpar._util.files import as_path, atomic_write
 from gdpar.errors import GdparInputError
-from gdpar.files import as_path, atomic_write
 
 FORMAT = "gdpar fit"
 VERSION = 2

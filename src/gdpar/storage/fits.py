@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 import gdpar
-from gdpar.design.design import Design
+from gdpar.data.design import Design
 from gdpar.errors import GdparInputError
+from gdpar.estimators.bayes import DEFAULTS
 from gdpar.families.base import Family
-from gdpar.fit import Fit
-from gdpar.fitting import DEFAULTS
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
-from gdpar.model.calibration import unit
+from gdpar.model.defaults import unit
 from gdpar.model.model import Model
-from gdpar.terms.priors import literal_reference, normal
 from gdpar.problem import Problem
+from gdpar.results.fit import Fit
 from gdpar.spec.prior import Prior
 from gdpar.storage.archive import read_archive, write_archive
 from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
+from gdpar.terms.priors import literal_reference, normal
 
 
 def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:

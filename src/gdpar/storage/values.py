@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar.arrays import Array
-from gdpar.design import report
-from gdpar.design.storage import pack_index, pack_table, unpack_index, unpack_table
+from gdpar._util.arrays import Array
+from gdpar.data import report
+from gdpar.data.storage import pack_index, pack_table, unpack_index, unpack_table
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.links import LINKS

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.design import Design
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.design import Design
+from gdpar.data.rows import Rows
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
 from gdpar.terms.priors import BlockPrior, PriorChooser
@@ -81,9 +81,7 @@ class Layout:
     blocks: list[Block] = field(default_factory=list)
     start: list[float] = field(default_factory=list)
 
-    def add(
-        self, name: str, label: str, role: Role, slot: int, start: Any, **links: Any
-    ) -> Block:
+    def add(self, name: str, label: str, role: Role, slot: int, start: Any, **links: Any) -> Block:
         """Append a block with the starting values ``start``, moved inside any prior's support."""
         block = Block(name, label, role, slot, len(self.start), len(start), **links)
         self.blocks.append(block)

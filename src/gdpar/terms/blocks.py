@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.smooths import Penalty
+from gdpar._util.arrays import Array
+from gdpar.data.smooths import Penalty
 from gdpar.families.base import Family
 from gdpar.spec.model import SlotSpec
 from gdpar.terms.priors import BlockPrior

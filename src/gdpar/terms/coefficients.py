@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
-from gdpar.design.scaling import Terms
-from gdpar.design.smooths import Penalty
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
+from gdpar.data.scaling import Terms
+from gdpar.data.smooths import Penalty
 from gdpar.terms.base import Columns, Layout, Term, reported_scale
 from gdpar.terms.blocks import Block, Parameter, Role, Slot, positions
 from gdpar.terms.modulation import Basis

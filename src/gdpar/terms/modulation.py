@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.networks import Network
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.networks import Network
+from gdpar.data.rows import Rows
 from gdpar.linalg.differences import differences
 from gdpar.terms.base import Columns, Start, Term
 from gdpar.terms.blocks import Block, Parameter, Slot

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.blocks import inverse_root
 from gdpar.linalg.cells import Cells
@@ -98,7 +98,9 @@ class Diagonal(Precision):
 class Scaled(Diagonal):
     """N(0, scale²·I). The ``scale`` is a block if it is learned, and otherwise a number."""
 
-    def __init__(self, block: Block, scale: Block | float, grouping: Hashable | None = None) -> None:
+    def __init__(
+        self, block: Block, scale: Block | float, grouping: Hashable | None = None
+    ) -> None:
         self.blocks, self.scale, self.grouping = (block,), scale, grouping
         self.hypers = (scale,) if isinstance(scale, Block) else ()
         self.levels = 1 if grouping is None else block.size

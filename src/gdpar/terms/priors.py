@@ -8,7 +8,7 @@ from typing import Protocol, TypedDict
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.links import LINKS, Link

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.terms.base import Columns, Layout, Term, reported_scale
 from gdpar.terms.blocks import Block, Parameter, Slot
 from gdpar.terms.precisions import Scaled

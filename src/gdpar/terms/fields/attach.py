@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from gdpar import checks
+from gdpar._util import checks
 from gdpar.errors import GdparInputError
-from gdpar.terms.fields.custom import Tgmrf
-from gdpar.terms.fields.declare import resolve_term
 from gdpar.spec.fields import Latent, unsupported
 from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.wrappers import sum_of
+from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.declare import resolve_term
 
 Named = tuple[tuple[str, Latent], ...]
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gdpar import checks
-from gdpar.arrays import Array
-from gdpar.display import View
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import View
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.linalg.cells import Cells
 from gdpar.spec.fields import Latent
@@ -121,7 +121,9 @@ class Tgmrf(Latent):
                 argument="graph",
             )
         values, (rows, columns, *_) = np.bincount(at, given.data, len(known)), self.structure.cells
-        lower, upper = values[np.searchsorted(known, [rows * size + columns, columns * size + rows])]
+        lower, upper = values[
+            np.searchsorted(known, [rows * size + columns, columns * size + rows])
+        ]
         if np.abs(lower - upper).max() > ASYMMETRY * np.abs(lower).max():
             raise GdparInputError(f"`Q` is not symmetric at θ = {theta.tolist()}.", argument="Q")
         return lower

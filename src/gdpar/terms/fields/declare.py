@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import checks
+from gdpar._util import checks
+from gdpar._util.text import label, listing
 from gdpar.errors import GdparInputError
 from gdpar.spec.distributions import parse_distribution
 from gdpar.spec.fields import Latent
 from gdpar.spec.tree import read, refuse
-from gdpar.text import label, listing
 
 _GRAPH = "a dict from each region to its neighbours, or a symmetric matrix of 0 and 1"
 

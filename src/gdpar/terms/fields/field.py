@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from gdpar.arrays import Array
-from gdpar.design.rows import Rows
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
 from gdpar.families.links import LINKS
 from gdpar.spec.distributions import Distribution, parse_distribution
 from gdpar.terms.base import Columns, Layout, Term
@@ -62,7 +62,9 @@ class Field(Term):
         if declared.kind not in SECOND:
             return (sigma,)
         name, prior, _ = SECOND[declared.kind]
-        return sigma, add(name if prior.link else f"{name} (atanh scale)", "hyper", [0.3], prior=prior)
+        return sigma, add(
+            name if prior.link else f"{name} (atanh scale)", "hyper", [0.3], prior=prior
+        )
 
     def _add_parts(self, layout: Layout) -> list[Precision]:
         declared, hypers, size = self.declared, self.hypers, self.nodes.size(self.declared)

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdpar import limits
-from gdpar.arrays import Array
-from gdpar.design import groups
-from gdpar.design.evaluate import Evaluator
-from gdpar.design.labels import Labels, parse_levels, recode, rows_phrase
+from gdpar._util import limits
+from gdpar._util.arrays import Array
+from gdpar._util.text import label
+from gdpar.data import groups
+from gdpar.data.evaluate import Evaluator
+from gdpar.data.labels import Labels, parse_levels, recode, rows_phrase
 from gdpar.errors import GdparIdentifiabilityError, GdparInputError
-from gdpar.terms.fields.custom import Tgmrf
 from gdpar.spec.fields import IN_TIME, ON_GRAPH, Latent
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.tree import column
-from gdpar.text import label
+from gdpar.terms.fields.custom import Tgmrf
 
 MOST_NODES = 1_000_000
 MOST_RW2_NODES = 2_000  # its precision's condition number grows as the fourth power

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar.arrays import Array
+from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.linalg.cells import Cells, Sums
 from gdpar.terms.blocks import Block

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gdpar import limits
-from gdpar.arrays import Array
+from gdpar._util import limits
+from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Cells, matrix
 from gdpar.linalg.factor import Curvature, Factor, Plan
 from gdpar.spec.fields import Latent
@@ -92,4 +92,6 @@ def _scaled(cells: Cells, constraints: Array, part: Array) -> Structure:
         variances = np.mean([np.square(batch).mean(axis=1) for batch in batches], axis=0)
     members = np.bincount(part)
     scale = np.where(members > 1, np.exp(np.bincount(part, np.log(variances)) / members), 1.0)
-    return Structure(size, cells._replace(values=cells.values * scale[part[cells.rows]]), constraints)
+    return Structure(
+        size, cells._replace(values=cells.values * scale[part[cells.rows]]), constraints
+    )

@@ -1,0 +1,1 @@
+"""What all parts share: argument checks, limits, printing, files and repeated work."""

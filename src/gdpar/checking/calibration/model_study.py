@@ -1,0 +1,182 @@
+"""Calibration of a gdpar model. The priors, anchors and design stay those of the template."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gdpar._util.arrays import Array
+from gdpar.checking.calibration.study import (
+    LOG_LIK,
+    PRIOR_DRAWS,
+    Sampled,
+    Simulation,
+    UserGenerator,
+    scalars,
+)
+from gdpar.data.rows import Rows
+from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.mcmc.settings import TREE_DEPTH, Settings
+from gdpar.model.labels import Parameter, by_label, parameters
+from gdpar.model.model import Model
+from gdpar.problem import Problem
+from gdpar.results.prediction import replicates
+from gdpar.results.predictive import Predictive
+from gdpar.results.refit import redraw
+from gdpar.terms.blocks import Block
+
+LARGEST_COUNT = 2**31 - 1  # Stan's integers
+# Where a family's generator puts the outcomes that floating point cannot tell from 0 or 1.
+EDGES = (np.finfo(float).tiny, np.nextafter(1, 0))
+RERUN = "nuts, rerun"
+
+
+@dataclass(frozen=True, eq=False)
+class ModelStudy:
+    """A `Study` that fits by the route that `gdpar` takes with these ``settings``."""
+
+    problem: Problem
+    anchor: Any
+    settings: Settings
+    generator: UserGenerator | None
+
+    def __post_init__(self) -> None:
+        if (weights := self.problem.rows.weights) is not None and (weights != 1).any():
+            raise GdparInputError(
+                "A weighted likelihood describes no way of generating data, so it cannot be "
+                "calibrated. Remove `weights`, and repeat rows instead.",
+                argument="weights",
+            )
+
+    @property
+    def n_draws(self) -> int:
+        return self.settings.chains * self.settings.draws
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return list(self._labelled(self.problem.model.start[:, None]))
+
+    def _labelled(self, values: Array, keep: Callable[[Parameter], Any] = bool) -> dict[str, Array]:
+        return by_label(filter(keep, parameters(self.problem.model, self.problem.design, values)))
+
+    def _predictive(self, values: Array, rows: Rows) -> Predictive:
+        return Predictive.at(self.problem.model, self.problem.design, rows, values, 0)
+
+    def _rows(self, data: dict[str, Any]) -> Rows:
+        return replace(self.problem.rows, y=tuple(data.values()))
+
+    def _quantities(self, values: Array, data: dict[str, Any]) -> dict[str, Array]:
+        """The log likelihood comes from the rows themselves, not from a fit's merged ones."""
+        blocks = self._predictive(values, self._rows(data)).blocks()
+        terms = [piece.logpdf().sum(axis=0) for _, pieces in blocks for piece in pieces]
+        return self._labelled(values) | {LOG_LIK: np.sum(terms, axis=0)}
+
+    def simulate(self, seed: int) -> Simulation:
+        names, rows = self.problem.design.outcome_names, self.problem.rows
+        if self.generator is None:
+            stream = np.random.default_rng(seed)
+            values = self.problem.model.sample_prior(stream, 1)
+            y = replicates(self._predictive(values, rows), stream).reshape(len(rows), -1)
+            data = dict(zip(names, y.T.copy(), strict=True))
+        else:
+            given, data = self.generator(seed, names)
+            if wrong := [name for name, y in data.items() if y.shape != (len(rows),)]:
+                raise GdparInputError(
+                    f"`prior_predictive_fun` must return {len(rows):,} values of {wrong[0]!r}; "
+                    f"it returned the shape {data[wrong[0]].shape}.",
+                    argument="prior_predictive_fun",
+                )
+            values = self._values(scalars(given, self.labels))
+        truth = self._quantities(values, data)
+        return Simulation({label: float(row[0]) for label, row in truth.items()}, data)
+
+    def _values(self, given: Mapping[str, float]) -> Array:
+        """The internal values (dim, 1) whose reported parameters are ``given``, by Newton."""
+        model = self.problem.model
+        point, longest = model.start.copy(), np.full(model.dim, np.inf)
+        longest[[block.start for block in model.blocks if block.role in ("scale", "constant")]] = 2
+        needed = self._labelled(point[:, None], _is_free)
+        if absent := [label for label in needed if label not in given]:
+            raise GdparInputError(
+                f"`prior_predictive_fun` must return every parameter, named as in a fit's "
+                f"summary; it lacks {', '.join(absent[:8])}.",
+                argument="prior_predictive_fun",
+            )
+        target = np.array([given[label] for label in needed])
+        for _ in range(100):
+            steps = 1e-6 * (1 + np.abs(point))
+            probes = np.column_stack([point, point[:, None] + np.diag(steps)])
+            found = np.array(list(self._labelled(probes, _is_free).values()))
+            rises = found[:, 1:] - found[:, :1]
+            size = np.abs(rises).max(axis=1)
+            if not np.isfinite(gaps := (target - found[:, 0]) / size).all():
+                break
+            if np.abs(gaps).max() < 1e-6:
+                return point[:, None]
+            move = steps * np.linalg.lstsq(rises / size[:, None], gaps)[0]
+            point += np.clip(move, -longest, longest)
+        raise GdparNumericalError("The generator's parameters lie outside the model's range.")
+
+    def fit(self, data: dict[str, Any], seed: int, doublings: int) -> Sampled:
+        model, rows = self.problem.model, self._rows(data)
+        for family, y in zip(model.families, data.values(), strict=True):
+            if fault := family.support_problem(y, rows.trials):
+                raise GdparNumericalError(fault)
+            if family.discrete and y.max() > LARGEST_COUNT:
+                raise GdparNumericalError(f"A simulated count overflows: {y.max():.3g}.")
+            if np.isin(y, EDGES).any():
+                raise GdparNumericalError("A simulated outcome rounds to the edge of its support.")
+        # The search starts where a fit of these data would start it.
+        start = self.problem.recalibrated(rows, self.anchor).start
+        problem = replace(self.problem, rows=rows, model=replace(model, start=start))
+        settings = replace(self.settings, draws=self.settings.draws << doublings)
+        draws, _ = redraw(settings, problem, np.random.default_rng(seed))
+        run, found = draws.run, self._quantities(draws.values, data)
+        return Sampled(
+            {label: row.reshape(run.values.shape[1:]) for label, row in found.items()},
+            run.stats,
+            RERUN if any(note.startswith("nuts") for note in draws.attempts) else run.sampler,
+            run.details.get("max_treedepth", TREE_DEPTH),
+        )
+
+    def prior_sds(self, seed: int) -> dict[str, float]:
+        model = self.problem.model
+        if self.generator is not None:
+            return self.generator.sds(seed, self.problem.design.outcome_names, self.labels)
+        values = model.sample_prior(np.random.default_rng(seed), PRIOR_DRAWS)
+        for block in model.blocks:
+            if not _has_variance(model, block):
+                values[block.span] = np.nan
+        found = self._labelled(values, lambda parameter: not parameter.derived)
+        return {label: float(row.std(ddof=1)) for label, row in found.items()}
+
+    def describe(self) -> dict[str, Any]:
+        model, rows = self.problem.model, self.problem.rows
+        return {
+            "model": self.problem.design.spec.to_state(),
+            "families": [family.to_state() for family in model.families],
+            "priors": model.prior.used,
+            "sampler": vars(replace(self.settings, parallel_chains=1)),
+            "rows": [[vars(slot) for slot in rows.slots], rows.group, rows.trials, *rows.nodes],
+        }
+
+
+def _is_free(parameter: Parameter) -> bool:
+    return not (parameter.derived or (parameter.name == "c_b" and "group" in parameter.axes))
+
+
+def _has_variance(model: Model, block: Block) -> bool:
+    slot = model.owner[block]
+    if block.law:
+        return all(_has_variance(model, parent) for parent in getattr(block.law, "hypers", ()))
+    if block.prior is None:
+        parents = [block.scale, slot.reference if block.role == "anchors" else None]
+        return all(_has_variance(model, parent) for parent in parents if parent)
+    distribution = block.prior.distribution
+    if block.role == "constant" and block.prior.link is None:  # reported on its natural scale
+        if np.isfinite(slot.family.links[slot.position].bounds).all():
+            return True
+        return distribution.name == "normal" or distribution.support[1] < np.inf
+    return bool(np.isfinite(distribution.variance))

@@ -1,0 +1,309 @@
+"""Check the training data and learn the design from them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
+from gdpar._util.text import listing
+from gdpar.data import groups
+from gdpar.data.columns import Layout, Levels, learn_levels
+from gdpar.data.design import Design, SlotDesign, outcome_values
+from gdpar.data.evaluate import Evaluator
+from gdpar.data.intake import as_table, refuse_gaps
+from gdpar.data.labels import Labels, parse_levels
+from gdpar.data.request import (
+    Request,
+    covariates,
+    formulas,
+    offset_of,
+    predictors,
+    slot_terms,
+)
+from gdpar.data.rows import Rows, SlotRows
+from gdpar.data.scaling import Scaling, Terms, learn_terms
+from gdpar.errors import GdparInputError, GdparWarning, warn
+from gdpar.families.base import Family
+from gdpar.spec.model import ModelSpec
+from gdpar.spec.terms import check_nothing_idle, names_in, parse_expression
+from gdpar.spec.tree import Node
+
+NA_ACTION = "raise"
+_DROP = 'Correct them, or pass na_action="drop" to leave those rows out.'
+# Dropping rows changes summaries such as min(x), which can make further rows undefined.
+_PASSES = 4
+# Fractional weights with a mean outside this range are unlikely to be meant as counts of rows.
+_USUAL_WEIGHTS = (0.2, 20)
+
+
+def learn_design(
+    spec: ModelSpec,
+    data: Any,
+    families: Sequence[Family],
+    *,
+    group: str | None = None,
+    group_covariates: str | None = None,
+    weights: Any = None,
+    trials: Any = None,
+    na_action: str = NA_ACTION,
+    autoscale: bool = True,
+    draws: int = 0,
+    sizes: Mapping[str, int] | None = None,
+) -> tuple[Design, Rows]:
+    """The design of ``spec`` on ``data``, and the training rows. Each outcome has one family.
+
+    A model that is too large, or would be with so many ``draws``, is refused before any matrix.
+    ``sizes`` are the k of smooths that give none, by their text.
+    """
+    checks.choice("na_action", na_action, ("raise", "drop"))
+    autoscale = checks.flag("autoscale", autoscale)
+    table = as_table(data)
+    grouping = groups.group_expression(group, table.columns)
+    described = _group_terms(group_covariates, grouping)
+    outcomes = _outcomes(spec, families, trials)
+    nodes = [*predictors(spec), *described, *filter(None, [grouping])]
+    request = Request(nodes, outcomes, {"weights": weights, "trials": trials}, table.columns)
+    evaluator, dropped = complete_rows(request, table, na_action)
+    evaluator.sizes = sizes or {}
+    w, m = request.amounts("weights", evaluator), request.amounts("trials", evaluator)
+    if w is not None:
+        _check_weights(w)
+    coding, y = _learn_outcomes(outcomes, families, evaluator, w, m)
+    codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
+    levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
+    layouts = lay_out(spec, levels, evaluator, w)
+    _check_size(spec, layouts, len(group_levels), draws)
+    slots, slot_rows = learn_slots(spec, layouts, evaluator, w, autoscale)
+    for slot, columns in zip(slots, slot_rows, strict=True):
+        for terms, matrix in zip(slot.parts(), (columns.a, columns.b, columns.x), strict=True):
+            _check_not_constant(terms, matrix)
+    z_terms = z = None
+    if group_covariates and grouping and codes is not None and described:
+        z_terms, z = _learn_groups(group_covariates, grouping, codes, levels, evaluator, autoscale)
+    arguments = {"group": group, "group_covariates": group_covariates}
+    arguments |= {name: _argument(request, name) for name in request.per_row}
+    design = Design(
+        *(spec, slots, z_terms, z, group_levels, coding, levels, evaluator.memory),
+        data=evaluator.sample.to_frame(),
+        kept=evaluator.sample.positions,
+        dropped=dropped,
+        arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
+        nodes=_learn_nodes(spec, evaluator, codes),
+    )
+    return design, design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
+
+
+def _check_size(spec: ModelSpec, layouts: dict[str, Layout], n_groups: int, draws: int) -> None:
+    """Count what every estimator has: the coefficients, the references and the groups' scales."""
+    grouped = sum(slot.modelled for slot in spec.slots) if n_groups else 0
+    columns = sum(layouts[formula].width for slot in spec.slots for formula in formulas(slot))
+    limits.check_model_size(columns + len(spec.slots) + grouped, n_groups, grouped, draws)
+
+
+def _learn_nodes(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple:
+    if not spec.fields:
+        return ()
+    from gdpar.terms.fields.nodes import learn_fields
+
+    return learn_fields(spec, evaluator, group)
+
+
+def _check_weights(weights: Array) -> None:
+    if not weights.any():
+        raise GdparInputError("Every weight is 0, so no row is left.", argument="weights")
+    mean = weights[weights > 0].mean()
+    if not _USUAL_WEIGHTS[0] <= mean <= _USUAL_WEIGHTS[1] and (weights % 1).any():
+        warn(
+            GdparWarning(
+                f"`weights` count rows, so these {len(weights):,} rows weigh as "
+                f"{weights.sum():.4g}, and intervals are as wide as for that many. If they are "
+                "relative or survey weights, divide them by their mean."
+            )
+        )
+
+
+def _argument(request: Request, name: str) -> Any:
+    """One number for all rows stays a number, since it also holds for new rows."""
+    given = request.per_row[name]
+    return float(given) if pd.api.types.is_number(given) else request.column_of(name)
+
+
+def _group_terms(formula: Any, grouping: Node | None) -> list[Node]:
+    if formula is None:
+        return []
+    if not (isinstance(formula, str) and formula.lstrip().startswith("~")):
+        checks.reject("group_covariates", formula, 'a one-sided formula such as "~ z"')
+    if grouping is None:
+        raise GdparInputError('`group_covariates` needs groups, as in group="~ site".')
+    check_nothing_idle(formula)
+    return covariates(formula)
+
+
+def _outcomes(spec: ModelSpec, families: Sequence[Family], trials: Any) -> list[Node]:
+    counted = [family.name for family in families if family.needs_trials]
+    if counted and trials is None:
+        raise GdparInputError(
+            f"The {counted[0]} family needs `trials`: a column name, a vector or one number.",
+            argument="trials",
+        )
+    if trials is not None and not counted:
+        raise GdparInputError('`trials` needs family="binomial".', argument="trials")
+    return list(map(parse_expression, spec.outcomes))
+
+
+def complete_rows(
+    request: Request, table: pd.DataFrame, na_action: str, remedy: str = _DROP
+) -> tuple[Evaluator, pd.Index]:
+    """An evaluator that has learned on the rows without gaps, and the labels of the others."""
+    sample, gaps = request.read(table, table.columns)
+    dropped = sample.positions[:0]
+    for _ in range(_PASSES):
+        if not gaps:
+            evaluator = Evaluator(sample)
+            gaps = evaluator.gaps(request.nodes)
+            if not gaps:
+                return evaluator, table.index[np.sort(dropped)]
+        if na_action == "raise":
+            refuse_gaps(gaps, sample.index, remedy)
+        incomplete = np.logical_or.reduce(list(gaps.values()))
+        if incomplete.all():
+            refuse_gaps(gaps, sample.index, "No complete row is left. Remove those terms.")
+        dropped = np.concatenate([dropped, sample.positions[incomplete]])
+        last, sample, gaps = list(gaps), sample.without(incomplete), {}
+    raise GdparInputError(
+        f"{listing(last, len(last))} stays undefined in some rows however many are dropped. "
+        "Compute it as a column of the data."
+    )
+
+
+def _learn_outcomes(
+    nodes: list[Node],
+    families: Sequence[Family],
+    evaluator: Evaluator,
+    weights: Array | None,
+    trials: Array | None,
+) -> tuple[tuple[tuple[str, ...] | None, ...], tuple[Array, ...]]:
+    pairs = list(zip(nodes, families, strict=True))
+    coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
+    y = tuple(outcome_values(*pair, evaluator) for pair in zip(nodes, coding, strict=True))
+    counts = [values for values, family in zip(y, families, strict=True) if family.needs_trials]
+    if len(counts) == len(y) == 2 and (counts[0] + counts[1] == trials).all():
+        raise GdparInputError(
+            "The two outcomes add up to `trials`. Write cbind(successes, failures) without "
+            "`trials`, or the successes alone with it.",
+            argument="trials",
+        )
+    check_outcomes([node.label for node in nodes], families, y, trials)
+    for (node, family), values in zip(pairs, y, strict=True):
+        _check_varies(node.label, values, weights, trials if family.needs_trials else None)
+    return coding, y
+
+
+def _outcome_levels(node: Node, family: Family, evaluator: Evaluator) -> tuple[str, ...] | None:
+    value = evaluator.value(node)
+    if isinstance(value, Labels) and not family.binary:
+        used = value.used()
+        if len(used) == 2 and np.isnan(parse_levels(Labels(value.codes, used))).all():
+            raise GdparInputError(
+                f"The outcome {node.label!r} has the two levels {listing(used, 2)}, but the "
+                f'{family.name} family needs numbers. Pass family="bernoulli".',
+                column=node.label,
+            )
+    if not (family.binary and (isinstance(value, Labels) or value.dtype == bool)):
+        return None
+    levels = evaluator.labels(node).used()
+    if len(levels) != 2:
+        raise GdparInputError(
+            f"The outcome {node.label!r} must have two levels for the {family.name} family; it has "
+            f"{len(levels):,}: {listing(levels, len(levels))}. Recode it.",
+            column=node.label,
+        )
+    return tuple(sorted(levels)) if set(levels) in ({"0", "1"}, {"False", "True"}) else levels
+
+
+def check_outcomes(
+    names: Sequence[str], families: Sequence[Family], y: Sequence[Array], trials: Array | None
+) -> None:
+    """Refuse outcomes, of training or new rows, that their families cannot produce."""
+    for name, family, values in zip(names, families, y, strict=True):
+        if problem := family.support_problem(values, trials):
+            raise GdparInputError(f"The outcome {name!r} cannot be used. {problem}", column=name)
+
+
+def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | None) -> None:
+    seen = y if weights is None else y[weights > 0]
+    if np.ptp(seen) == 0 and (trials is None or seen[0] == 0 or np.ptp(trials) == 0):
+        raise GdparInputError(
+            f"The outcome {name!r} is constant: every row has {seen[0]:g}. A model needs rows "
+            "whose outcomes differ.",
+            column=name,
+        )
+
+
+def _check_not_constant(terms: Terms, matrix: Array) -> None:
+    suspects = np.flatnonzero(matrix[0] == 0)
+    if constant := [terms.names[j] for j in suspects if not matrix[:, j].any()]:
+        raise GdparInputError(
+            f"{listing(constant, len(constant))} is constant over the {len(matrix):,} rows, so its "
+            f"effect cannot be told from theta_ref. Remove it from the model.",
+            column=constant[0],
+        )
+
+
+def lay_out(
+    spec: ModelSpec, levels: Levels, evaluator: Evaluator, weights: Array | None
+) -> dict[str, Layout]:
+    """The columns that each distinct formula will have."""
+    layouts = {
+        f: Layout(f, levels, evaluator, weights)
+        for f in {f: 0 for s in spec.slots for f in formulas(s)}
+    }
+    cells = len(evaluator.index) * sum(layout.width for layout in layouts.values())
+    limits.check_limit(
+        cells, limits.DESIGN_CELLS, "The design", "cells", "Use fewer rows or terms."
+    )
+    return layouts
+
+
+def learn_slots(
+    spec: ModelSpec,
+    layouts: dict[str, Layout],
+    evaluator: Evaluator,
+    weights: Array | None,
+    autoscale: bool,
+) -> tuple[tuple[SlotDesign, ...], tuple[SlotRows, ...]]:
+    """Each slot's terms and columns. Slots with the same formula share one matrix."""
+
+    @cache
+    def learn(formula: str, scaling: Scaling) -> tuple[Terms, Array]:
+        layout = layouts[formula]
+        return learn_terms(
+            formula, *layout.build(), layout.blocks(), scaling, weights, layout.curves
+        )
+
+    scalings: tuple[Scaling, ...] = ("whiten",) * 3 if autoscale else ("centre", "centre", "sd")
+    slots, rows = [], []
+    for slot in spec.slots:
+        a, b, x = map(learn, formulas(slot), scalings)
+        slots.append(SlotDesign(a[0], b[0], x[0]))
+        rows.append(SlotRows(a[1], b[1], x[1], offset_of(slot, evaluator)))
+    return tuple(slots), tuple(rows)
+
+
+def _learn_groups(
+    formula: str, group: Node, codes: Array, levels: Levels, evaluator: Evaluator, autoscale: bool
+) -> tuple[Terms, Array]:
+    nodes = covariates(formula)
+    names = names_in(nodes, evaluator.sample.columns)
+    heads, order = groups.one_row_each(evaluator, names, codes, group.label)
+    heads.gaps(nodes)
+    Layout(formula, levels, evaluator)  # learns the coding, which `heads` only applies
+    layout = Layout(formula, levels, heads)
+    scaling: Scaling = "whiten" if autoscale else "sd"
+    terms, values = learn_terms(formula, *layout.build(), layout.blocks(), scaling, None)
+    _check_not_constant(terms, values)
+    return terms, values[order]

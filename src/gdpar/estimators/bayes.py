@@ -1,0 +1,214 @@
+"""`gdpar`, the function that fits a model."""
+
+from collections.abc import Callable, Mapping
+from inspect import signature
+from typing import Any
+
+from gdpar._util import checks
+from gdpar._util.arrays import Seed
+from gdpar._util.threads import single_blas_thread
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.outcomes import Part, sample_outcomes
+from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
+from gdpar.problem import Problem, prepare
+from gdpar.results.fit import Fit
+from gdpar.results.information import information_warnings
+from gdpar.spec.amm import AmmSpec
+from gdpar.spec.basis import WBasis
+from gdpar.spec.formula_set import FormulaSet
+from gdpar.spec.prior import Prior
+
+# The arguments that only some paths take.
+PATH_ARGUMENTS = {
+    "bayes": (
+        *("prior", "method", *SAMPLER_ARGUMENTS),
+        *("refresh", "parametrization_aggregation", "callback"),
+    ),
+    "vcm": ("draws", "unconditional"),
+    "hyper": ("draws", "hyper_control"),
+}
+
+
+def gdpar(
+    formula: str | FormulaSet,
+    data: Any,
+    *,
+    family: Any = "gaussian",
+    amm: AmmSpec | Mapping[str, AmmSpec] | None = None,
+    W: WBasis | None = None,
+    prior: Prior | None = None,
+    anchor: Any = "prior_mean",
+    group: str | None = None,
+    group_covariates: str | None = None,
+    latents: Mapping[str, Any] | None = None,
+    weights: Any = None,
+    trials: Any = None,
+    na_action: str = "raise",
+    skip_id_check: bool = False,
+    id_check_rigor: str = "full",
+    path: str = "bayes",
+    draws: int = 1000,
+    unconditional: bool = True,
+    hyper_control: Mapping[str, Any] | None = None,
+    method: str = "mcmc",
+    sampler: str = "auto",
+    backend: str = "stanli",
+    chains: int = 4,
+    iter_sampling: int = 1000,
+    iter_warmup: int | None = None,
+    thin: int | None = None,
+    adapt_delta: float | None = None,
+    max_treedepth: int | None = None,
+    parametrization: str = "auto",
+    parametrization_a: str | None = None,
+    parametrization_b: str | None = None,
+    parametrization_W: str | None = None,
+    parametrization_theta_ref: str | None = None,
+    parametrization_aggregation: str | None = None,
+    parallel_chains: int | None = None,
+    seed: Seed = None,
+    refresh: int = 100,
+    verbose: bool = True,
+    callback: Callable[[Any], Any] | None = None,
+) -> Fit:
+    """Fit eta = θ[g] + a(x) + θ[g]·b(x) + (W(θ[g]) − W(anchor))·x + offset.
+
+    Parameters
+    ----------
+    formula
+        Such as ``"y ~ x1 + x2"``, ``"y ~ a(x1) + b(x2) + W(x3)"`` or ``"cbind(y1, y2) ~ x"``, or
+        the result of `gdpar_bf` to model several family parameters.
+    data
+        A pandas or polars data frame, or a dict of columns.
+    family
+        A name, or the result of `gdpar_family` or one of its relatives.
+    amm
+        An `amm_spec`, or one for each slot, in place of wrappers in the formula.
+    W
+        The `W_basis` for ``W(...)`` in the formula.
+    prior
+        The result of `gdpar_prior`. The default follows the scale of the data.
+    anchor
+        Where W is zero: a number, one per slot or coordinate, ``"empirical_y"`` (the linked mean
+        outcome) or ``"prior_mean"`` (that of a prior you wrote, otherwise 0).
+    group
+        Such as ``"~ site"``: each level gets its own reference θ.
+    group_covariates
+        Such as ``"~ area"``: group-level terms for the mean of the references.
+    latents
+        The fields that ``latent(name)`` terms name, such as ``{"name": gdpar.icar(...)}``.
+        ``latent(iid(site))``, and likewise ``ar1``, ``rw1`` and ``rw2``, need no entry.
+    weights
+        A column name or vector; a weight of 2 counts a row twice.
+    trials
+        A column name, vector or number, for the binomial family.
+    na_action
+        ``"raise"``, or ``"drop"`` to leave out incomplete rows.
+    skip_id_check
+        Skip the test for collinear terms.
+    id_check_rigor
+        ``"full"`` or ``"fast"``; see `gdpar_check_identifiability`.
+    path
+        ``"bayes"``; ``"vcm"`` for penalised likelihood with smoothing chosen by REML; or
+        ``"hyper"`` for an ensemble of networks. The last two take no ``prior``, and no argument
+        from ``method`` to ``refresh`` but ``seed``.
+    draws
+        For ``"vcm"`` and ``"hyper"``: how many draws to take from normal approximations.
+    unconditional
+        For ``"vcm"``: let standard errors include the uncertainty of the smoothing parameters and
+        of the family's constants.
+    hyper_control
+        For ``"hyper"``: a dict with any of ``hidden``, ``activation``, ``members``, ``lr``,
+        ``weight_decay``, ``validation``, ``patience``, ``max_steps``, ``shrink`` and
+        ``batch_size``.
+    method
+        ``"mcmc"``, or ``"laplace"`` for an approximation without MCMC.
+    sampler
+        ``"auto"`` uses independence Metropolis where a pilot shows that it is efficient, and NUTS
+        otherwise. ``"nuts"`` and ``"independence"`` force one. Both are exact.
+    backend
+        What runs NUTS: ``"stanli"`` or ``"cmdstan"``, which also selects NUTS.
+    chains
+        The number of chains.
+    iter_sampling
+        Draws per chain, before any ``thin``.
+    iter_warmup
+        NUTS warm-up. Giving this, ``adapt_delta``, ``max_treedepth`` or a parametrization selects
+        NUTS; ``None`` leaves each to gdpar, which raises them in a rerun if the diagnostics fail.
+    thin
+        Keep one draw in this many.
+    adapt_delta
+        NUTS's target acceptance, from 0.5 to 0.999.
+    max_treedepth
+        NUTS's deepest tree; 12 unless given.
+    parametrization
+        ``"auto"`` centres each coefficient as far as the data determine it; ``"cp"`` and ``"ncp"``
+        force the centred or non-centred form on every block.
+    parametrization_a
+        ``"cp"`` or ``"ncp"`` for a alone; likewise ``parametrization_b``, ``parametrization_W``
+        and, for the group anchors, ``parametrization_theta_ref``.
+    parametrization_aggregation
+        How the pre-flight report sums up the coordinates: ``"any_ncp"`` (the default),
+        ``"majority"`` or ``"per_k"``.
+    parallel_chains
+        How many chains may run at once; the draws do not depend on it.
+    seed
+        A whole number or NumPy generator, to repeat a fit exactly.
+    refresh
+        NUTS iterations between updates of the progress bar; 0 hides the bar.
+    verbose
+        Show progress, and warn of parameters that the data inform only weakly.
+    callback
+        Called with each draw of the finished run: its ``chain``, ``index``, ``params`` and
+        ``train`` (eta). After a true result, the fit keeps the draws up to that index.
+    """
+    call = dict(locals())
+    del call["data"], call["callback"]  # a fit holds no code, so that it can be saved
+    checks.optional(checks.function, "callback", callback)
+    checks.choice("path", path, PATH_ARGUMENTS)
+    _refuse_other_paths(call | {"callback": callback})
+    if path == "hyper":
+        from gdpar.estimators.hyper.fit import fit_hyper
+
+        return fit_hyper(call, data)
+    if path == "vcm":
+        from gdpar.estimators.vcm.fit import fit_vcm
+
+        return fit_vcm(call, data)
+    settings, generator = read_settings(call), checks.generator(seed)
+    with single_blas_thread():
+        problem = prepare(call, data, settings.chains * settings.draws)
+        sampled, parts = sample_outcomes(
+            problem.model, problem.design, problem.rows, settings, generator, callback
+        )
+        return judged_fit(call, problem, parts, sampled)
+
+
+def judged_fit(call: dict[str, Any], problem: Problem, parts: list[Part], draws: Draws) -> Fit:
+    """The fit of ``draws``, with a warning for each thing that is wrong with them."""
+    found = [
+        *map(GdparDiagnosticWarning, draws.diagnostics.messages),
+        *information_warnings(parts, draws, call["verbose"]),
+    ]
+    for warning in found:
+        warn(warning)
+    shrinkage = {k: v for part in parts for k, v in part.posterior.centre.shrinkage.items()}
+    return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))
+
+
+DEFAULTS = {
+    name: p.default for name, p in signature(gdpar).parameters.items() if p.kind == p.KEYWORD_ONLY
+}
+
+
+def _refuse_other_paths(call: Mapping[str, Any]) -> None:
+    path = call["path"]
+    for name in (name for names in PATH_ARGUMENTS.values() for name in names):
+        default = DEFAULTS[name]
+        if name not in PATH_ARGUMENTS[path] and not (
+            isinstance(call[name], type(default)) and call[name] == default
+        ):
+            raise GdparInputError(
+                f'`{name}` has no meaning with path="{path}". Remove one of the two.', argument=name
+            )

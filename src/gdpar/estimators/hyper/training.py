@@ -1,0 +1,288 @@
+"""Train one member's networks. Only this module imports torch.
+
+Training starts from the fit without networks, whose parameters move along their Jacobian there.
+That is exact unless b or W meet groups, and only the networks' bodies are kept.
+"""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise, repeat
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gdpar._util.arrays import Array
+from gdpar.data.networks import Site
+from gdpar.data.rows import Rows
+from gdpar.estimators.hyper.control import Control
+from gdpar.inference.curvature import row_slopes
+from gdpar.inference.modes import find_centre
+from gdpar.model.likelihood import Likelihood
+from gdpar.model.model import Model
+from gdpar.model.predictor import Predictor
+from gdpar.results.predictive import row_weights
+
+KNOT_SLOPE = 2.0  # in standard deviations of an input
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """Each network's layers at the ``best`` of the ``steps``, and each slot's θ at the start."""
+
+    layers: dict[Site, tuple[Array, ...]]
+    references: list[Array]
+    best: int
+    steps: int
+    loss: float
+
+
+def _tensor(values: Array) -> Tensor:
+    return torch.tensor(np.ascontiguousarray(values), device="cpu")
+
+
+def _zeros(*shape: int) -> Tensor:
+    return _tensor(np.zeros(shape)).requires_grad_()
+
+
+def _size(values: Array) -> Array:
+    size = np.sqrt(np.square(values).mean(axis=0))
+    return np.where(size > 0, size, 1.0)
+
+
+def _bend_along_inputs(units: Array, generator: np.random.Generator) -> None:
+    """Start these units as knots, each on one input. Their last row is the bias.
+
+    Small random weights give nearly straight features. On weak data training stops before they
+    bend, and the last layer's intervals then leave out curves that the data allow.
+    """
+    inputs, count = len(units) - 1, units.shape[1]
+    slopes = KNOT_SLOPE * generator.choice([-1, 1], count)
+    units[:] = 0
+    units[np.resize(generator.permutation(inputs), count), np.arange(count)] = slopes
+    units[-1] = slopes * generator.standard_normal(count)
+
+
+class _Perceptron:
+    """Its output starts at 0. The weights come from NumPy, so torch's own stream is untouched."""
+
+    def __init__(
+        self, inputs: int, outputs: int, control: Control, generator: np.random.Generator
+    ) -> None:
+        self.activation = getattr(torch.nn.functional, control.activation)
+        layers = [
+            generator.uniform(-1, 1, (before + 1, after)) / math.sqrt(before)
+            for before, after in pairwise((inputs, *control.hidden))
+        ]
+        _bend_along_inputs(layers[0][:, : control.hidden[0] // 3], generator)
+        self.body = [
+            (_tensor(layer[:-1]).requires_grad_(), _tensor(layer[-1]).requires_grad_())
+            for layer in layers
+        ]
+        self.head = _zeros(control.hidden[-1], outputs)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        for weight, bias in self.body:
+            values = self.activation(torch.addmm(bias, values, weight))
+        return values @ self.head
+
+    def export(self) -> tuple[Array, ...]:
+        return tuple(torch.vstack(layer).detach().numpy() for layer in self.body)
+
+
+class _Batch:
+    """Some rows, with what each slot's predictor needs of them. Their weights sum to 1."""
+
+    def __init__(self, member: "_Member", rows: Rows) -> None:
+        weights = row_weights(rows) / row_weights(rows).sum()
+        model, point = member.model, member.point
+        self.outcomes = Likelihood(model, replace(rows, weights=weights), merge=False).outcomes
+        self.weights = _tensor(weights)
+        self.group = _tensor(np.zeros(len(rows), int) if rows.group is None else rows.group).long()
+        self.starts, self.shared, self.local = [], [], []
+        predictors = (predictor for outcome in self.outcomes for predictor in outcome.predictors)
+        for predictor, sizes in zip(predictors, member.sizes, strict=True):
+            jacobian = predictor.jacobian(point)
+            self.starts.append(_tensor(np.broadcast_to(predictor.at(point), len(rows))))
+            self.shared.append(_tensor(jacobian.shared / sizes))
+            self.local.append({q: _tensor(rates) for q, rates in jacobian.local.items()})
+        self.inputs = {
+            (i, role): _tensor(getattr(rows.slots[i], "x" if role == "W" else role))
+            for i, role in member.networks
+        }
+        self.offsets = [0.0 if s.offset is None else _tensor(s.offset) for s in rows.slots]
+
+    def likelihood(self, etas: Sequence[Tensor]) -> tuple[float, list[Tensor]]:
+        """The mean negative log likelihood, and its gradient in each eta."""
+        total, gradients = 0.0, list[Tensor]()
+        for outcome in self.outcomes:
+            own = [etas[predictor.index].detach().numpy() for predictor in outcome.predictors]
+            with np.errstate(all="ignore"):
+                values, slopes = row_slopes(outcome, own)
+            total -= values.sum() + outcome.constant
+            gradients += map(torch.from_numpy, -slopes)
+        return total, gradients
+
+
+class _Member:
+    """Every parameter is of order 1, since Adam takes steps of one size."""
+
+    def __init__(
+        self,
+        model: Model,
+        rows: Rows,
+        sites: Sequence[Site],
+        control: Control,
+        generator: np.random.Generator,
+    ) -> None:
+        self.model, self.total = model, float(row_weights(rows).sum())
+        self.point = point = find_centre(Likelihood(model, rows)).point
+        self.references = model.references(point)
+        self.sizes = [
+            _size(Predictor(model, i, rows).jacobian(point).shared) / slot.unit
+            for i, slot in enumerate(model.slots)
+        ]
+        self.shifts = [_zeros(len(sizes)) for sizes in self.sizes]
+        self.means = [_zeros(model.group_means.shape[1]) for _ in model.grouped]
+        self.anchors = [_zeros(model.n_groups) for _ in model.grouped]
+        self.networks = {}
+        for i, role in sites:
+            width = getattr(rows.slots[i], "x" if role == "W" else role).shape[1]
+            inputs, outputs = (1, width) if role == "W" else (width, 1)
+            self.networks[i, role] = _Perceptron(inputs, outputs, control, generator)
+
+    def optimiser(self, control: Control) -> torch.optim.Optimizer:
+        networks = self.networks.values()
+        bodies = [part for network in networks for layer in network.body for part in layer]
+        others = [*(network.head for network in networks), *self.shifts, *self.means, *self.anchors]
+        groups: list[dict] = [{"params": bodies}, {"params": others, "weight_decay": 0.0}]
+        return torch.optim.AdamW(groups, control.lr, weight_decay=control.weight_decay, fused=True)
+
+    def _moves(self) -> tuple[list[Tensor], Tensor]:
+        """How far each grouped slot's anchors have moved, and their penalty for each row."""
+        model, moves, penalty = self.model, [], _tensor(np.zeros(1))[0]
+        for slot, mean, own in zip(model.grouped, self.means, self.anchors, strict=True):
+            assert slot.anchors is not None
+            sd = math.sqrt(slot.anchors.prior_variance(self.point))
+            gaps = self.point[slot.anchors.span] - model.prior_mean(slot.anchors, self.point)
+            moves.append(slot.unit * (_tensor(model.group_means) @ mean) + sd * own)
+            penalty = penalty + (_tensor(gaps / sd) + own).square().sum() / (2 * self.total)
+        return moves, penalty
+
+    def _standard(self, i: int) -> tuple[float, float]:
+        """The centre and spread by which W's network reads θ."""
+        theta = self.references[i]
+        return float(theta.mean()), max(float(theta.std()), 0.1 * self.model.slots[i].unit)
+
+    def forward(
+        self, batch: _Batch, centres: dict[Site, Tensor], shrink: float = 0.0
+    ) -> tuple[list[Tensor], Tensor]:
+        """Each slot's eta, and the penalties. ``centres`` that are missing are the batch's."""
+        (moves, penalty), etas = self._moves(), []
+        for i, slot in enumerate(self.model.slots):
+            eta = torch.addmv(batch.starts[i], batch.shared[i], self.shifts[i])
+            for q, rates in batch.local[i].items():
+                eta = eta + rates * moves[q][batch.group]
+            theta = _tensor(self.references[i])
+            if slot.anchors:
+                theta = theta + moves[self.model.grouped.index(slot)]
+            else:
+                theta = theta + slot.unit * self.shifts[i][-1]
+            for site in self.networks:
+                if site[0] == i:
+                    eta = eta + slot.unit * self._term(site, batch, theta, centres)
+            if shrink and slot.coefficients:
+                own = theta[batch.group] if slot.anchors else theta
+                deviation = (eta - own - batch.offsets[i]) / slot.unit
+                penalty = penalty + shrink * (batch.weights @ deviation.square())
+            etas.append(eta)
+        return etas, penalty
+
+    def _term(
+        self, site: Site, batch: _Batch, theta: Tensor, centres: dict[Site, Tensor]
+    ) -> Tensor:
+        (i, role), network, inputs = site, self.networks[site], batch.inputs[site]
+        if role == "W":
+            centre, spread = self._standard(i)
+            points = torch.cat([theta, theta.new_tensor([self.model.slots[i].anchor])])
+            slopes = network((points[:, None] - centre) / spread)
+            return ((slopes[:-1] - slopes[-1])[batch.group] * inputs).sum(dim=1)
+        values = network(inputs)[:, 0]
+        values = values - centres.setdefault(site, batch.weights @ values)
+        if role == "b" and self.model.n_groups:
+            return values * theta[batch.group] / float(_size(self.references[i]))
+        return values
+
+    def export(self) -> dict[Site, tuple[Array, ...]]:
+        found = {site: network.export() for site, network in self.networks.items()}
+        for (i, role), (first, *_) in found.items():
+            if role == "W":
+                centre, spread = self._standard(i)
+                first[0] /= spread
+                first[1] -= centre * first[0]
+        return found
+
+
+_LOCK = threading.Lock()
+_EARLIER: list[int] = []  # torch's number of threads, once for each training under way
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """With more, rounding would depend on the machine."""
+    with _LOCK:
+        count = torch.get_num_threads()  # a new thread inherits the 1 of a training under way
+        _EARLIER.append(_EARLIER[0] if _EARLIER else count)
+        torch.set_num_threads(1)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        with _LOCK:
+            torch.set_num_threads(_EARLIER.pop())
+
+
+def _batches(
+    member: _Member, rows: Rows, size: int | None, generator: np.random.Generator
+) -> Iterator[_Batch]:
+    if size is None:
+        yield from repeat(_Batch(member, rows))
+    while size:
+        for part in np.array_split(generator.permutation(len(rows)), len(rows) // size):
+            yield _Batch(member, rows.take(part))
+
+
+def train(
+    model: Model,
+    rows: Rows,
+    held: Rows,
+    sites: Sequence[Site],
+    control: Control,
+    generator: np.random.Generator,
+) -> Trained:
+    """Descend on ``rows`` until ``held`` has not gained for ``patience`` steps."""
+    size = control.batch_size if (control.batch_size or math.inf) < len(rows) else None
+    every = max(1, min(len(held) // (size or len(held)), control.patience // 5))
+    with _one_thread():
+        member = _Member(model, rows, sites, control, generator)
+        optimiser, validation = member.optimiser(control), _Batch(member, held)
+        best = Trained(member.export(), member.references, 0, 0, math.inf)
+        for step, batch in enumerate(_batches(member, rows, size, generator)):
+            centres: dict[Site, Tensor] = {}
+            etas, penalty = member.forward(batch, centres, control.shrink)
+            if step % every == 0 or step == control.max_steps:
+                with torch.no_grad():
+                    # A small batch's centres are noisier than the held rows' own.
+                    checked, _ = member.forward(validation, {} if size else centres)
+                if (loss := validation.likelihood(checked)[0]) < best.loss:
+                    best = replace(best, layers=member.export(), best=step, loss=float(loss))
+            if step == control.max_steps or step - best.best >= control.patience:
+                break
+            pairs = zip(etas, batch.likelihood(etas)[1], strict=True)
+            optimiser.zero_grad()
+            (penalty + sum(eta @ gradient for eta, gradient in pairs)).backward()
+            optimiser.step()
+    return replace(best, steps=step)

@@ -1,0 +1,139 @@
+"""What an outer scheme may write into a model. Each write gives new, checked inputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar.data.intake import read_vector
+from gdpar.data.request import predictors
+from gdpar.data.rows import Rows
+from gdpar.errors import GdparInputError
+from gdpar.problem import Problem
+from gdpar.spec.terms import names_in
+from gdpar.terms.blocks import Slot
+
+
+def per_row(name: str, value: Any, index: pd.Index) -> Array:
+    """A copy of one finite number for each row, or of one for all. A Series matches by label."""
+    if isinstance(value, pd.Series):
+        value = read_vector(name, value, index)
+    expected = f"one finite number for each of the {len(index):,} rows"
+    array = checks.numbers(name, value, expected, lambda a: a.shape in ((), (len(index),)))
+    return array if array.ndim else np.full(len(index), array)
+
+
+def sigma_slot(problem: Problem, name: str) -> Slot:
+    """The constant σ of a model with one outcome, which the argument ``name`` would fix."""
+    model = problem.model
+    slot = next((slot for slot in model.slots if slot.spec.slot == "sigma"), None)
+    if len(model.families) > 1:
+        reason = "a model of one outcome"
+    elif slot is None:
+        reason = f"a family with a sigma, which {model.families[0].name} lacks"
+    elif slot.spec.modelled:
+        reason = "a constant sigma, but this model has a formula for it"
+    else:
+        return slot
+    raise GdparInputError(f"`{name}` needs {reason}.", argument=name)
+
+
+def column_names(problem: Problem) -> list[str]:
+    """The columns that `Inputs.with_predictor` can write."""
+    return names_in(predictors(problem.design.spec), problem.design.data.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """``problem`` stays as it was built; ``rows`` and ``table`` have the outcomes and columns now.
+
+    ``offsets`` are keyed by the position of their slot, and add to any in the formula.
+    """
+
+    problem: Problem
+    rows: Rows
+    table: pd.DataFrame
+    offsets: dict[int, Array]
+    weights: Array | None = None
+    sigma: float | None = None
+
+    @property
+    def modelled(self) -> list[int]:
+        return [i for i, slot in enumerate(self.problem.model.slots) if slot.spec.modelled]
+
+    def installed(self) -> Rows:
+        """The rows that the likelihood sees. A variance of σ²/w is an offset of log σ."""
+        slots, added = list(self.rows.slots), list(self.offsets.items())
+        if self.weights is not None:
+            added.append((1, -0.5 * np.log(self.weights)))
+        for i, offset in added:
+            own = slots[i].offset
+            slots[i] = replace(slots[i], offset=offset if own is None else own + offset)
+        return replace(self.rows, slots=tuple(slots))
+
+    def with_response(self, y: Any) -> "Inputs":
+        families, rows = self.problem.model.families, self.rows
+        if len(families) == 1:
+            columns = [per_row("y", y, rows.index)]
+        else:
+            shape, names = (len(rows), len(families)), list(self.problem.design.outcome_names)
+            if isinstance(y, pd.DataFrame) and {*names} <= {*y.columns}:
+                y = np.column_stack([per_row("y", y[name], rows.index) for name in names])
+            expected = f"finite numbers in an array of shape {shape}"
+            columns = list(checks.numbers("y", y, expected, lambda a: a.shape == shape).T.copy())
+        for family, column in zip(families, columns, strict=True):
+            if fault := family.support_problem(column, rows.trials):
+                raise GdparInputError(f"`y` cannot be the response. {fault}", argument="y")
+        return replace(self, rows=replace(rows, y=tuple(columns)))
+
+    def with_offset(self, offset: Any, slot: int) -> "Inputs":
+        values = per_row("offset", offset, self.rows.index)
+        return replace(self, offsets=self.offsets | {slot: values})
+
+    def with_weights(self, weights: Any) -> "Inputs":
+        first, *others = self.problem.model.families
+        if others or first.key != "gaussian" or first.links[1].name != "log":
+            raise GdparInputError(
+                "A sampler's `weights` divide a variance, so they need one Gaussian outcome whose "
+                "sigma has the log link.",
+                argument="weights",
+            )
+        values = per_row("weights", weights, self.rows.index)
+        if values.min() <= 0:
+            checks.reject("weights", float(values.min()), "above 0 in every row")
+        return replace(self, weights=values)
+
+    def with_sigma(self, sigma: Any) -> "Inputs":
+        sigma_slot(self.problem, "sigma")
+        return replace(self, sigma=checks.above("sigma", sigma))
+
+    def with_predictor(self, name: Any, x: Any, chosen: Array) -> "Inputs":
+        """``x`` in the rows at the positions ``chosen``, through the frozen centres and knots."""
+        old = self.table[checks.choice("name", name, column_names(self.problem))]
+        if not len(chosen) and not np.size(x):
+            return self
+        if pd.api.types.is_numeric_dtype(old) and not pd.api.types.is_bool_dtype(old):
+            column, values = old.to_numpy(float, copy=True), per_row("x", x, old.index[chosen])
+        else:
+            column = old.to_numpy(object, copy=True)
+            values = read_vector("x", x, old.index[chosen]).to_numpy(object)
+        column[chosen] = values
+        table = self.table.assign(**{name: column})
+        rows = self.problem.design.rows(table)
+        if rows.group is not None and (rows.group != self.rows.group).any():
+            raise GdparInputError(f"{name!r} defines the groups, which are fixed.", argument="name")
+        return replace(self, table=table, rows=replace(self.rows, slots=rows.slots))
+
+    def positions(self, rows: Any) -> Array:
+        """Positions from a mask, from positions, or of all rows for None."""
+        n = len(self.rows)
+        given = np.arange(n) if rows is None else np.atleast_1d(rows)
+        if given.dtype == bool and given.shape == (n,):
+            return np.flatnonzero(per_row("rows", rows, self.rows.index))
+        whole = given.ndim == 1 and (given.dtype.kind in "iu" or not given.size)
+        if not (whole and ((given >= 0) & (given < n)).all() and len({*given}) == len(given)):
+            checks.reject("rows", rows, f"a mask of {n:,} rows, or different positions from 0")
+        return given.astype(np.intp)

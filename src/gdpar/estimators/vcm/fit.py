@@ -1,0 +1,168 @@
+"""The result of ``path="vcm"``, and the steps that lead to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
+from gdpar._util.display import View
+from gdpar._util.threads import single_blas_thread
+from gdpar.errors import (
+    GdparDiagnosticWarning,
+    GdparUnsupportedFeatureError,
+    GdparWarning,
+    warn,
+)
+from gdpar.estimators.vcm.estimate import estimate, reestimate
+from gdpar.estimators.vcm.stiffness import stiffness_warnings
+from gdpar.mcmc.settings import Settings
+from gdpar.model.labels import parameters
+from gdpar.model.smooths import smooth_terms
+from gdpar.problem import prepare
+from gdpar.results.curves import Normal
+from gdpar.results.fit import Fit
+from gdpar.results.refit import Refitter
+
+
+def needs_priors(fit: Fit) -> NoReturn:
+    raise GdparUnsupportedFeatureError(
+        f'A fit with path="{fit.path}" has no priors, sampler or Stan program. Use path="bayes".'
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class VcmFit(Fit):
+    """A `Fit` by penalised likelihood, whose draws come from a normal approximation.
+
+    ``laml`` is the restricted marginal log likelihood and ``loglik`` the log likelihood at the
+    estimates. ``at_bound`` names the scales and constants that the data push towards 0 or
+    infinity. ``point`` and ``root`` are the internal estimate and a root of its covariance.
+    """
+
+    point: Array
+    root: Array
+    laml: float
+    loglik: float
+    at_bound: tuple[str, ...]
+
+    prior = identifiability_post_fit = parametrization = property(needs_priors)
+    stan_code = stan_data = property(needs_priors)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search for the smoothing parameters reached a maximum."""
+        return self.posterior.run.passed
+
+    @cached_property
+    def _coefficients(self) -> tuple[pd.Index, Array, Array]:
+        """Labels, estimates and a root of the covariance of what is linear in the shared values."""
+        model = self.problem.model
+        values = np.repeat(self.point[:, None], 1 + self.root.shape[1], axis=1)
+        values[: model.n_shared, 1:] += self.root
+        others = {b.label for b in model.blocks if b.role in ("scale", "constant")}
+        kept = [
+            p
+            for p in parameters(model, values)
+            if not (p.derived or "group" in p.axes or p.stem in others)
+        ]
+        table = np.vstack([p.draws for p in kept])
+        labels = pd.Index([label for p in kept for label in p.labels], name="variable")
+        return labels, table[:, 0], table[:, 1:] - table[:, :1]
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """The ``estimate`` and ``se`` of every coefficient, those of the smooths included."""
+        labels, values, root = self._coefficients
+        return pd.DataFrame({"estimate": values, "se": np.linalg.norm(root, axis=1)}, labels)
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of `estimates`."""
+        labels, _, root = self._coefficients
+        return pd.DataFrame(root @ root.T, labels, labels)
+
+    @property
+    def psi(self) -> pd.Series:
+        """The family's constant parameters, on their natural scales."""
+        found = {
+            slot.reference.label: link.inverse(self.point[slot.reference.start])
+            for slot in self.problem.model.slots
+            if not slot.spec.modelled
+            for link in [slot.family.links[slot.position]]
+        }
+        return pd.Series(found, dtype=float, name="psi")
+
+    @property
+    def lam(self) -> pd.Series:
+        """λ of each penalty, in the units of the data; for group anchors, 1 / their variance."""
+        found = {}
+        for term in smooth_terms(self.problem.model, self.design):
+            for block, penalty in zip(term.blocks, term.curve.penalties, strict=True):
+                variance = block.prior_variance(self.point) * term.terms.stretch(penalty) ** 2
+                found[term.prefix + penalty.label] = 1 / variance
+        for block in self.problem.model.blocks:
+            if block.role == "anchors":
+                found[block.label] = 1 / block.prior_variance(self.point)
+        return pd.Series(found, dtype=float, name="lam")
+
+    @property
+    def edf(self) -> pd.Series:
+        """Effective degrees of freedom of each smooth, and the ``total`` of all coefficients."""
+        blocks = [b for b in self.problem.model.blocks if b.role not in ("scale", "constant")]
+        total = sum(block.edf(self.shrinkage) for block in blocks)
+        return pd.Series({**self.smooths["edf"], "total": total}, name="edf")
+
+    @property
+    def aic(self) -> float:
+        """−2·``loglik``, plus twice the total `edf` and twice the number of constants in `psi`."""
+        return -2 * self.loglik + 2 * (float(self.edf["total"]) + len(self.psi))
+
+    @property
+    def _normal(self) -> Normal:
+        return self.point[: len(self.root)], self.root
+
+    def _refitter(self, settings: Settings) -> Refitter:
+        return partial(reestimate, self.posterior.values.shape[1], self.call["unconditional"])
+
+    def _view(self) -> View:
+        view, draws = super()._view(), self.posterior.values.shape[1]
+        fields = {
+            **view.fields,
+            "sampler": f"none: {draws:,} draws from a normal approximation",
+            "converged": self.converged,
+            "edf": self.edf["total"],
+            "REML": self.laml,
+            "AIC": self.aic,
+        }
+        table = view.tables[""].drop(columns=["rhat", "ess_bulk", "ess_tail"])
+        notes = list(view.notes)
+        if self.at_bound:
+            notes.append(f"Held at a limit, without uncertainty: {', '.join(self.at_bound)}.")
+        return replace(view, fields=fields, tables={**view.tables, "": table}, notes=notes)
+
+
+def fit_vcm(call: dict[str, Any], data: Any) -> VcmFit:
+    """The fit for the arguments ``call`` of `gdpar`."""
+    draws = checks.count("draws", call["draws"], low=2)
+    unconditional = checks.flag("unconditional", call["unconditional"])
+    verbose, generator = checks.flag("verbose", call["verbose"]), checks.generator(call["seed"])
+    with single_blas_thread():
+        problem = prepare(call, data)
+        limits.check_result_size(problem.model.dim * draws, "The draws", "Lower `draws`.")
+        found = estimate(problem, draws, unconditional, generator)
+    fit = VcmFit(call, problem, warnings=(), **vars(found))
+    conditions = list(_conditions(fit, verbose))
+    for condition in conditions:
+        warn(condition)
+    return replace(fit, warnings=tuple(map(str, conditions)))
+
+
+def _conditions(fit: VcmFit, verbose: bool) -> Iterator[GdparWarning]:
+    yield from map(GdparDiagnosticWarning, fit.sampler["faults"])
+    if verbose:
+        yield from stiffness_warnings(fit, fit.point)

@@ -1,0 +1,350 @@
+"""What a model learns from the data before fitting: centres, units, anchors and default priors.
+
+The result has one entry per slot under each key, and is saved with a fit, which therefore does
+not depend on these rules.
+"""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar.data.design import Design
+from gdpar.data.rows import Rows
+from gdpar.errors import GdparInputError
+from gdpar.families.base import Family
+from gdpar.model import default_prior
+from gdpar.model.default_prior import Outcome, Pilot, Regression
+from gdpar.spec.basis import WBasis
+from gdpar.spec.model import ModelSpec
+from gdpar.spec.prior import Prior
+from gdpar.terms import priors
+
+COMPONENTS = ("a", "b", "W")
+
+
+def calibrate(
+    design: Design,
+    families: Sequence[Family],
+    rows: Rows,
+    prior: Prior,
+    anchor: Any,
+    flat: bool = False,
+) -> dict[str, list]:
+    """What ``rows`` teach each slot. With ``flat``, plain coefficients are to have no prior.
+
+    - "centre", "spread", "anchor": the slot's moment estimate, the outcome's sd, and W's anchor.
+    - "ridge": those of "a", "b" and "W" whose plain coefficients share a learned scale.
+    - "whitening": how W's basis is recombined, if it is. Its last "bend" functions share a scale.
+    - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
+      pseudo-observation. The matrix is over the roles' plain internal columns, in that order.
+    - "reference": the default prior of θ or of a constant; see `priors.Default`.
+    - "tau": the scale of the default prior of the references' spread.
+    """
+    assert rows.y is not None
+    spec = design.spec
+    centres: list[float] = []
+    spreads: list[float] = []
+    for family, y in zip(families, rows.y, strict=True):
+        offset = rows.slots[len(centres)].offset
+        start = family.start(y, rows.weights, rows.trials, offset)
+        for position, centre in enumerate(start):
+            other = rows.slots[len(centres)].offset if position else None
+            shift = 0.0 if other is None else np.average(other, weights=rows.weights)
+            centres.append(float(centre - shift))
+        spreads += [_spread(family, y, rows.weights, offset)] * len(start)
+    anchors = _anchors(anchor, spec, families, centres, prior)
+    learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
+    learned |= {key: [] for key in ("ridge", "whitening", "bend", "precision", "reference", "tau")}
+    if rows.weights is not None and not rows.weights.all():
+        rows = rows.take(rows.weights > 0)
+    for i, slot in enumerate(spec.slots):
+        ridge = [] if flat else _ridge(design, rows, prior, i)
+        whitening, bend = None, 0
+        if slot.basis and prior.autoscale and rows.group is not None:
+            if slot.basis.type != "bspline":
+                whitening = _whitening(spec, families, learned, i).tolist()
+            elif not (flat or "W" in ridge):
+                whitening, bend = _line_and_bend(slot.basis).tolist(), slot.basis.size - 1
+        learned["ridge"].append(ridge)
+        learned["whitening"].append(whitening)
+        learned["bend"].append(bend)
+    for coordinate in range(len(families)):
+        _add_priors(design, families, rows, prior, learned, coordinate, flat)
+    return learned
+
+
+def _plain(design: Design, rows: Rows, index: int) -> dict[str, Array]:
+    """The unpenalised columns of each component that has any."""
+    own = rows.slots[index]
+    parts = zip(COMPONENTS, design.slots[index].parts(), (own.a, own.b, own.x), strict=True)
+    return {role: columns[:, : terms.free] for role, terms, columns in parts if terms.free}
+
+
+def is_wide(design: Design, rows: Rows, index: int) -> bool:
+    """Whether a slot has as many plain columns as rows, so that only pooling can fit them."""
+    count = len(rows) if rows.weights is None else np.count_nonzero(rows.weights)
+    return sum(terms.free for terms in design.slots[index].parts()) >= count
+
+
+def _ridge(design: Design, rows: Rows, prior: Prior, index: int) -> list[str]:
+    every = prior.shrink == "ridge" or not prior.autoscale or is_wide(design, rows, index)
+    return [role for role in COMPONENTS if every or prior.written(f"sigma_{role}")]
+
+
+def _add_priors(
+    design: Design,
+    families: Sequence[Family],
+    rows: Rows,
+    prior: Prior,
+    learned: dict[str, list],
+    coordinate: int,
+    flat: bool,
+) -> None:
+    """Append the default priors of one outcome's slots to ``learned``."""
+    assert rows.y is not None
+    spec, family = design.spec, families[coordinate]
+    outcome = Outcome(family, rows.y[coordinate], rows.weights, rows.trials)
+    indices = [i for i, slot in enumerate(spec.slots) if slot.coordinate == coordinate]
+    weak = [
+        _weak(design, rows, learned, i) if prior.autoscale and not flat else {} for i in indices
+    ]
+    regressions = []
+    for position, (i, own) in enumerate(zip(indices, weak, strict=True)):
+        columns = list(own.values()) or [np.empty((len(rows), 0))]
+        groupings = [rows.group] * (rows.group is not None)
+        effects = zip(rows.effects, spec.fields, strict=True)
+        groupings += [e.index for e, field in effects if field[0] == i and e.index is not None]
+        size = unit(family, position, learned["spread"][i])
+        if position == 0 and not outcome.is_location(0):
+            size = priors.linked_spread(*outcome, rows.slots[i].offset)
+        stacked = columns[0] if len(columns) == 1 else np.hstack(columns)
+        regressions.append(
+            Regression(stacked, learned["centre"][i], size, rows.slots[i].offset, tuple(groupings))
+        )
+    curved = rows.group is not None and any({"b", "W"} & own.keys() for own in weak)
+    homoscedastic = family.normal and not spec.slots[indices[1]].modelled
+    if (homoscedastic and not curved) or not any(weak):
+        pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
+    else:
+        pilots = default_prior.pilot(outcome, regressions)
+    adjusted = [learned["centre"][i] for i in indices]
+    if len(indices) > 1 and pilots[0].eta is not None:
+        adjusted = list(family.start(outcome.y, rows.weights, rows.trials, pilots[0].eta))
+    for position, (i, own, r, found) in enumerate(
+        zip(indices, weak, regressions, pilots, strict=True)
+    ):
+        precisions, moved = [], 0.0
+        if own:
+            joint = default_prior.covariance(found.scatter, r.unit)
+            if found.eta is not None:
+                # θ is the predictor at the columns' means, which far rows drag from the rest.
+                moved = float(np.sqrt(found.centre @ joint @ found.centre))
+            parts = {tuple(own): np.arange(len(joint))}
+            if rows.group is not None and {"b", "W"} & own.keys():
+                joint, parts = _with_groups(spec, rows.group, learned, i, own, found, r.unit)
+            for roles, positions in parts.items():
+                matrix = default_prior.marginal_precision(joint, positions)
+                precisions.append(
+                    {"roles": list(roles), "matrix": matrix, "sd": priors.WIDTH * r.unit}
+                )
+        learned["precision"].append(precisions)
+        if not prior.autoscale:
+            default = priors.literal_reference(family, position, spec.slots[i].modelled)
+        elif position == 0:
+            default = priors.normal(r.intercept, float(np.hypot(priors.WIDTH * r.unit, moved)))
+        else:
+            estimates = [r.intercept] + [adjusted[position]] * (r.offset is None)
+            default = priors.later_reference(
+                outcome.family,
+                position,
+                spec.slots[i].modelled,
+                estimates,
+                learned["spread"][i],
+                priors.poisson_like(outcome.y, rows.weights) if family.discrete else None,
+                moved,
+            )
+        learned["reference"].append(default)
+        learned["tau"].append(
+            priors.tau_scale(family, position, r.unit) if prior.autoscale else 1.0
+        )
+
+
+def _weak(design: Design, rows: Rows, learned: dict[str, list], index: int) -> dict[str, Array]:
+    """The columns, by role, whose coefficients get the weak prior."""
+    own = {k: v for k, v in _plain(design, rows, index).items() if k not in learned["ridge"][index]}
+    if design.spec.slots[index].modelled and rows.group_covariates is not None:
+        own["gamma"] = rows.group_covariates[rows.group]
+    return own
+
+
+def _with_groups(
+    spec: ModelSpec,
+    group: Array,
+    learned: dict[str, list],
+    index: int,
+    own: dict[str, Array],
+    found: Pilot,
+    size: float,
+) -> tuple[Array, dict[tuple[str, ...], Array]]:
+    """The joint covariance where b or W meet groups, and the positions of each prior within it.
+
+    a, b and W get its marginals. In a(x) + b(x), references far from 0 call for a large a and a
+    large b that cancel, and the marginals leave room for both.
+    """
+    width = default_prior.spread_between(found, group, size)
+    thetas = _plausible(learned["centre"], [width] * len(spec.slots))
+    factors = {"b": thetas[index][None]}
+    if "W" in own:
+        gaps = _basis_gaps(spec, learned, index, thetas)
+        gaps = gaps @ np.array(learned["whitening"][index])
+        gaps = gaps[:, : gaps.shape[1] - learned["bend"][index]].T
+        factors["W"] = np.where(np.isfinite(gaps), gaps, 0.0)
+    pieces, parts, column, at = [], dict[tuple[str, ...], list[int]](), 0, 0
+    linear = tuple(role for role in own if role not in factors)
+    for role, columns in own.items():
+        count = columns.shape[1]
+        for factor in factors.get(role, np.ones((1, thetas.shape[1]))):
+            pieces.append((np.arange(column, column + count), factor))
+            parts.setdefault(linear if role in linear else (role,), []).extend(
+                range(at, at + count)
+            )
+            at += count
+        column += count
+    joint = default_prior.covariance(default_prior.modulated(found.scatter, pieces), size)
+    return joint, {roles: np.array(positions) for roles, positions in parts.items()}
+
+
+def unit(family: Family, position: int, spread: float) -> float:
+    """A typical spread of a slot's predictor. Only an identity link carries the outcome's unit."""
+    return spread if position == 0 and family.links[0].name == "identity" else 1.0
+
+
+def peers(spec: ModelSpec, index: int) -> tuple[int, ...]:
+    """For each coordinate, the slot whose reference the basis of slot ``index`` reads."""
+    slot, p = spec.slots[index], len(spec.outcomes)
+    if slot.basis is None or not slot.basis.coupled(p):
+        return (index,) * p
+    found = tuple(i for i, s in enumerate(spec.slots) if s.slot == slot.slot and s.modelled)
+    if len(found) < p:
+        raise GdparInputError(
+            f"The basis of W reads every coordinate's reference of {slot.slot!r}, "
+            "so every coordinate must model that slot.",
+            argument="W",
+        )
+    return found
+
+
+def _spread(family: Family, y: Array, weights: Array | None, offset: Array | None) -> float:
+    if not any(family.in_outcome_units) and family.links[0].name != "identity":
+        return 1.0
+    y = family.transform(y)
+    if offset is not None and family.links[0].name == "identity":
+        y = y - offset
+    squares = (y - np.average(y, weights=weights)) ** 2
+    return float(np.sqrt(np.average(squares, weights=weights))) or 1.0
+
+
+def _whitening(
+    spec: ModelSpec, families: Sequence[Family], learned: dict[str, list], index: int
+) -> Array:
+    """Recombine the basis so that its functions are orthonormal over plausible references.
+
+    Raw powers of a reference near 100 are nearly collinear and differ hugely in size, so one
+    prior scale could not suit them all.
+    """
+    widths = []
+    for slot, spread in zip(spec.slots, learned["spread"], strict=True):
+        family = families[slot.coordinate]
+        widths.append(unit(family, family.slots.index(slot.slot), spread))
+    gaps = _basis_gaps(spec, learned, index, _plausible(learned["centre"], widths))
+    gaps = gaps[np.isfinite(gaps).all(axis=1)]
+    if not len(gaps):
+        raise GdparInputError(
+            f"The basis of W is not finite at the anchor ({learned['anchor'][index]:g}) or near "
+            "the outcome's centre. Give an `anchor` at which it is.",
+            argument="anchor",
+        )
+    sizes = np.sqrt((gaps**2).mean(axis=0))
+    sizes[sizes == 0] = 1.0
+    _, singular, rotation = np.linalg.svd(gaps / sizes / np.sqrt(len(gaps)), full_matrices=False)
+    return rotation.T / np.maximum(singular, 1e-10) / sizes[:, None]
+
+
+def _plausible(centres: Sequence[float], widths: Sequence[float]) -> Array:
+    """References (slots, points) that are normal about each slot's centre."""
+    noise = np.random.default_rng(0).standard_normal((len(centres), 512))
+    return np.array(centres)[:, None] + np.array(widths)[:, None] * np.hstack([noise, -noise])
+
+
+def _basis_gaps(spec: ModelSpec, learned: dict[str, list], index: int, thetas: Array) -> Array:
+    """B(θ) − B(anchor), as (points, functions)."""
+    slot, read = spec.slots[index], list(peers(spec, index))
+    assert slot.basis is not None
+    with np.errstate(all="ignore"):
+        at_theta, at_anchor = (
+            np.array(slot.basis.values(list(at[read]), slot.coordinate))
+            for at in (thetas, np.array(learned["anchor"])[:, None])
+        )
+        return (at_theta - at_anchor).T
+
+
+def _line_and_bend(basis: WBasis) -> Array:
+    """Recombine B-splines into a straight line and changes of its slope, as in a P-spline.
+
+    The changes together have unit variance, so their scale is the typical size of the bend.
+    """
+    assert basis.boundary_knots is not None
+    theta = np.linspace(*basis.boundary_knots, 20 * basis.size)
+    values = np.column_stack(basis.values([theta], 0))
+    line = np.linalg.lstsq(values, np.linspace(0, 1, len(theta)))[0]  # the Greville points
+    hinges = np.maximum(line[:, None] - line[:-1], 0)
+    straight = np.column_stack([np.ones(len(theta)), values @ line])
+    hinges -= np.outer(line, np.linalg.lstsq(straight, values @ hinges)[0][1])
+    return np.column_stack([line, hinges / (np.sqrt((values @ hinges).var(axis=0).sum()) or 1.0)])
+
+
+def _anchors(
+    anchor: Any, spec: ModelSpec, families: Sequence[Family], centres: list[float], prior: Prior
+) -> list[float]:
+    """One anchor per slot, from any of the forms that `gdpar` accepts."""
+    first = [slot.slot == families[slot.coordinate].slots[0] for slot in spec.slots]
+    if isinstance(anchor, str):
+        checks.choice("anchor", anchor, ("prior_mean", "empirical_y"))
+        if anchor == "empirical_y":
+            return [centre * is_first for centre, is_first in zip(centres, first, strict=True)]
+        return [_declared_mean(prior, families, slot.coordinate, slot.slot) for slot in spec.slots]
+    if isinstance(anchor, Real):
+        return [checks.number("anchor", anchor)] * len(spec.slots)
+    names, p = list(spec.slot_names), len(spec.outcomes)
+    if isinstance(anchor, Mapping) and set(anchor) == set(names):
+        anchor = [anchor[name] for name in names]
+        shapes = [(len(names),), (len(names), p)]
+    else:
+        shapes = [(len(names), p), *([(len(names) * p,)] if 1 in (p, len(names)) else [])]
+    table = np.array(anchor, dtype=object)
+    if table.shape not in shapes:
+        expected = f"one number for each of {names}" + (f" and {p} coordinates" if p > 1 else "")
+        checks.reject("anchor", anchor, f"'prior_mean', 'empirical_y', a number, or {expected}")
+    table = np.broadcast_to(table.reshape(len(names), -1), (len(names), p))
+    return [
+        checks.number("anchor", table[names.index(slot.slot), slot.coordinate])
+        if slot.modelled
+        else 0.0
+        for slot in spec.slots
+    ]
+
+
+def _declared_mean(prior: Prior, families: Sequence[Family], coordinate: int, slot: str) -> float:
+    """The mean of the prior that the user wrote, else 0: an anchor must not move with the data."""
+    family = families[coordinate]
+    position = family.slots.index(slot)
+    kind = family.param_specs[position].prior_canonical_kind
+    for name in (kind, *(["theta_ref"] if position == 0 else [])):
+        if prior.written(name) and name != "power_p":
+            written = prior.distribution(name)
+            return float(written.mean if np.isfinite(written.mean) else written.median)
+    return 0.0

@@ -1,0 +1,237 @@
+"""The fitted model. Its methods hand the work to `gdpar.results` and `gdpar.results.plots`."""
+
+import os
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.display import Displayed, View
+from gdpar.backends.base import Program
+from gdpar.data.design import Design
+from gdpar.data.report import IdentifiabilityReport
+from gdpar.errors import GdparInputError
+from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.settings import Settings
+from gdpar.problem import Problem
+from gdpar.results import (
+    coefficients,
+    decomposition,
+    effects,
+    export,
+    overview,
+    prediction,
+    preflight,
+    refit,
+)
+from gdpar.results.curves import Normal, curve, smooths
+from gdpar.results.explained import bayes_r2
+from gdpar.results.fields import latent
+from gdpar.results.information import contraction
+from gdpar.results.plots import parameters as parameter_plots
+from gdpar.results.plots import predictive as predictive_plots
+from gdpar.results.plots.decomposition import plot_decomposition
+from gdpar.results.plots.effects import plot_conditional_effects
+from gdpar.results.plots.fields import plot_latent
+from gdpar.results.plots.smooths import plot_smooths
+from gdpar.results.residuals import residuals
+from gdpar.spec.prior import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Displayed):
+    """A posterior, with the model and data that it came from.
+
+    ``call`` holds the arguments of the fit except the data, and ``warnings`` what it warned of.
+    ``shrinkage`` has, for each block with a learned scale, the share that the data decide.
+    """
+
+    call: dict[str, Any]
+    problem: Problem
+    posterior: Draws
+    shrinkage: dict[str, float]
+    warnings: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        # The caller may go on to change a vector of weights or a list of families.
+        mutable = (list, dict, np.ndarray, pd.Series)
+        call = {k: v.copy() if isinstance(v, mutable) else v for k, v in self.call.items()}
+        object.__setattr__(self, "call", call)
+
+    @property
+    def design(self) -> Design:
+        """The levels, knots, centres and scales learned from the training rows."""
+        return self.problem.design
+
+    @property
+    def path(self) -> str:
+        """The estimator: ``"bayes"``, ``"eb"``, ``"vcm"`` or ``"hyper"``."""
+        return self.call["path"]
+
+    @property
+    def p(self) -> int:
+        """The number of outcomes."""
+        return len(self.design.spec.outcomes)
+
+    @property
+    def K(self) -> int:
+        """The most slots that any outcome models."""
+        return self.design.spec.K
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        """The family parameters that are modelled, not constant."""
+        return self.design.spec.slot_names
+
+    @property
+    def family(self) -> Any:
+        """The family; if p > 1, a tuple with that of each outcome."""
+        families = self.problem.model.families
+        return families if self.p > 1 else families[0]
+
+    @property
+    def anchor(self) -> float | dict[str, float]:
+        """Where W is zero; a dict by `prediction_names` if there are several predictors."""
+        anchors = [slot.anchor for slot in self.problem.model.modelled]
+        named = dict(zip(self.prediction_names(), anchors, strict=True))
+        return named if len(anchors) > 1 else anchors[0]
+
+    @property
+    def group_info(self) -> dict[str, Any] | None:
+        """``var_name``, ``levels`` and each row's ``group_id`` (from 1); None without groups."""
+        design, codes = self.design, self.problem.rows.group
+        if codes is None:
+            return None
+        return {"var_name": design.group_name, "levels": design.group_levels, "group_id": codes + 1}
+
+    @property
+    def prior(self) -> Prior:
+        """The priors that were used."""
+        return self.problem.model.prior
+
+    @property
+    def identifiability_report(self) -> IdentifiabilityReport:
+        """The test for collinear terms that was made before fitting."""
+        return self.problem.identifiability
+
+    @property
+    def identifiability_post_fit(self) -> pd.DataFrame:
+        """For each modelled slot, how far the data narrowed the prior of its reference."""
+        return contraction(self.posterior)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """Convergence over every parameter; ``converged`` is the verdict."""
+        return self.posterior.diagnostics
+
+    @property
+    def sampler(self) -> dict[str, Any]:
+        """Which sampler made the draws, its settings, and why earlier attempts were set aside."""
+        run = self.posterior.run
+        return {"name": run.sampler, **run.details, "attempts": self.posterior.attempts}
+
+    @cached_property
+    def _program(self) -> Program:
+        from gdpar.mcmc.nuts import program_of
+
+        return program_of(self.problem.model, self.problem.rows, self.call)
+
+    @property
+    def stan_code(self) -> str:
+        """The Stan program of this posterior, which NUTS runs on either back end."""
+        return self._program.code
+
+    @property
+    def stan_data(self) -> dict[str, Any]:
+        """The data of `stan_code`."""
+        return deepcopy(self._program.data)
+
+    summary = overview.summary
+    coef = coefficients.coef
+    predict = prediction.predict
+    prediction_names = prediction.prediction_names
+    log_lik = prediction.log_lik
+    decompose = decomposition.decompose
+    residuals = residuals
+    bayes_r2 = bayes_r2
+    slopes = effects.slopes
+    contrasts = effects.contrasts
+    conditional_effects = effects.conditional_effects
+    curve = curve
+    latent = latent
+    smooths = property(smooths)
+    update = refit.update
+    amm = property(overview.amm)
+
+    def draws(self, label: str) -> Array:
+        """The draws of the summary's row ``label``, as an array (chain, draw)."""
+        labels = self.posterior.labels
+        if not isinstance(label, str) or label not in labels:
+            hint = checks.suggestion(str(label), labels)
+            raise GdparInputError(f"The fit has no parameter {label!r}.{hint}", argument="label")
+        row = int(np.flatnonzero(labels == label)[0])
+        for parameter in self.posterior.parameters:
+            if row < len(parameter.draws):
+                break
+            row -= len(parameter.draws)
+        return parameter.draws[row].reshape(self.posterior.run.values.shape[1:]).copy()
+
+    @property
+    def parametrization(self) -> preflight.Parametrization:
+        """Which form, centred or not, suits each block, with the pre-flight ``report``."""
+        return preflight.parametrization(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its data, to the .npz file ``path``, for `gdpar.load_fit`."""
+        from gdpar.storage.fits import save_fit
+
+        save_fit(self, path)
+
+    to_arviz = export.to_arviz
+    pp_check = predictive_plots.pp_check
+    plot_decomposition = plot_decomposition
+    plot_conditional_effects = plot_conditional_effects
+    plot_smooths = plot_smooths
+    plot_latent = plot_latent
+    plot_coefficients = parameter_plots.plot_coefficients
+    plot_anchors = parameter_plots.plot_anchors
+    plot_W = parameter_plots.plot_W
+    plot_trace = parameter_plots.plot_trace
+    plot_rank = parameter_plots.plot_rank
+
+    @staticmethod
+    def _estimator() -> Callable[..., "Fit"]:
+        """The function that makes fits of this class."""
+        from gdpar.estimators.bayes import gdpar
+
+        return gdpar
+
+    @property
+    def _normal(self) -> Normal | None:
+        """The distribution behind the draws, where that is a known normal."""
+        return None
+
+    def _refitter(self, settings: Settings) -> refit.Refitter:
+        """Small enough to send to a worker, since it does not hold the fit."""
+        return partial(refit.redraw, settings)
+
+    def _view(self) -> View:
+        return overview.view(self)
+
+
+def require_fit(name: str, value: Any) -> None:
+    if not isinstance(value, Fit):
+        checks.reject(name, value, "a fitted model, such as the result of gdpar()")
+
+
+def diagnostics(fit: Fit) -> Diagnostics:
+    """The convergence diagnostics of ``fit``, over every parameter."""
+    require_fit("fit", fit)
+    return fit.diagnostics
