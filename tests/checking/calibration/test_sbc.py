@@ -227,7 +227,7 @@ def test_a_file_is_never_lost_by_accident(tmp_path, change):
 
 
 def test_the_stored_format_is_read_and_others_are_refused():
-    folder = Path(__file__).parents[1] / "data"
+    folder = Path(__file__).parents[2] / "data"
     journal = Journal.open(folder / "sbc_1.csv", False, True)
     assert journal.settings["seed"] == 1 and journal.rows[0][:2] == (0, "theta_ref")
     with pytest.raises(gdpar.GdparInputError, match="first line"):

@@ -14,7 +14,7 @@ import gdpar
 from gdpar.checking.validity.report import _overall
 from gdpar.families.registry import FAMILIES
 
-EXPERIMENT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "validity.py"))
+EXPERIMENT = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "validity.py"))
 
 
 def fitted(data, formula="y ~ x1 + x2", path="vcm", **arguments):

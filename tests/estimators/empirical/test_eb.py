@@ -247,6 +247,6 @@ def test_folds_are_refitted_by_empirical_bayes():
 
 
 def test_a_stored_fit_still_loads():
-    fit = gdpar.load_fit(Path(__file__).parents[1] / "data" / "eb_fit_1.npz")
+    fit = gdpar.load_fit(Path(__file__).parents[2] / "data" / "eb_fit_1.npz")
     assert fit.theta_ref_hat["theta_ref"] == pytest.approx(linear(30).y.mean(), abs=1e-4)
     assert fit.conditional_fit.draws("theta_ref").std() < 1e-12 < fit.draws("theta_ref").std()

@@ -19,7 +19,7 @@ from gdpar.estimators.hyper.comparison import LEVELS, are_calibrated, verdict
 from gdpar.families.registry import FAMILIES
 from gdpar.mcmc.settings import read_settings
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 EXPERIMENT = runpy.run_path(str(TESTS.parent / "benchmarks" / "hyper.py"))
 SMALL = {"members": 2, "hidden": (16,), "patience": 20, "lr": 0.03}
 FORMULA = "y ~ x1 + x2 + x3"

@@ -13,7 +13,7 @@ from gdpar.mcmc.mixing import mixing
 
 def recipe(name):
     return SimpleNamespace(
-        **run_path(Path(__file__).parents[2] / f"examples/composition/{name}.py")
+        **run_path(Path(__file__).parents[3] / f"examples/composition/{name}.py")
     )
 
 

@@ -19,7 +19,7 @@ from gdpar.estimators.vcm.reml import restricted_marginal
 from gdpar.families.registry import FAMILIES
 from gdpar.model.likelihood import Likelihood
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 MGCV = json.loads((TESTS / "data" / "vcm.json").read_text(encoding="utf-8"))
 TERMS = "s(z, range=(0, 1)) + s(z, by=x, range=(0, 1))"
 CURVES = {

@@ -45,7 +45,7 @@ def test_saving_loses_nothing(fit, tmp_path):
 
 
 def test_the_stored_sample_still_loads(fit):
-    stored = gdpar.load_fit(Path(__file__).parents[1] / "data" / "vcm_fit_1.npz")
+    stored = gdpar.load_fit(Path(__file__).parents[2] / "data" / "vcm_fit_1.npz")
     assert_allclose(stored.curve("s(x1)"), fit.curve("s(x1)"), atol=1e-3)
     assert_allclose(stored.predict(DATA).mean(axis=0), fit.predict().mean(axis=0), atol=1e-3)
 
