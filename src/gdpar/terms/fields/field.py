@@ -74,7 +74,9 @@ class Field(Term):
         if declared.kind == "iid":
             return [Scaled(block, hypers[0], (declared.index, self.nodes.levels))]
         if declared.kind == "ar1":
-            return [Autoregressive(block, hypers, partial(structures.autoregression, self.nodes))]
+            return [
+                Autoregressive(block, hypers, partial(structures.autoregression, self.nodes.starts))
+            ]
         if declared.kind in ("rw1", "rw2"):
             return [Structured(block, hypers, partial(structures.walk, declared, size))]
         shared = Structured(block, hypers, partial(structures.neighbourhood, declared))

@@ -76,7 +76,7 @@ class Autoregressive(Structured):
     def weights(self, values: Array) -> Array:
         log_sigma, angle = (values[block.start] for block in self.hypers)
         cosh, sinh = np.cosh(angle), np.sinh(angle)
-        return np.exp(-2 * log_sigma) * [np.ones_like(cosh), cosh**2, sinh**2, -sinh * cosh]
+        return np.exp(-2 * log_sigma) * np.array([cosh**0, cosh**2, sinh**2, -sinh * cosh])
 
     @cached_property
     def _later(self) -> int:

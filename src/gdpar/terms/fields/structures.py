@@ -11,7 +11,6 @@ from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Cells, matrix
 from gdpar.linalg.factor import Curvature, Factor, Plan
 from gdpar.spec.fields import Latent
-from gdpar.terms.fields.nodes import Nodes
 
 SOLVED_NODES = 2_000  # beyond this, a field's variances are estimated from a fixed set of draws
 
@@ -44,12 +43,15 @@ class Structure:
         return self.factor(np.ones((1, 1)))
 
 
-def autoregression(nodes: Nodes) -> Structure:
-    """The pieces of the first nodes' squares, the later nodes', the earlier nodes', and the lag."""
-    size = int(nodes.starts[-1])
-    later = np.setdiff1d(np.arange(size), nodes.starts)
+def autoregression(starts: Array) -> Structure:
+    """The pieces of the first nodes' squares, the later nodes', the earlier nodes', and the lag.
+
+    ``starts`` has the first node of each series, and then the number of nodes.
+    """
+    size = int(starts[-1])
+    later = np.setdiff1d(np.arange(size), starts)
     lag = Cells.diagonal(later, piece=3)._replace(columns=later - 1)
-    places = enumerate((nodes.starts[:-1], later, later - 1))
+    places = enumerate((starts[:-1], later, later - 1))
     return Structure(size, Cells.joined([*(Cells.diagonal(at, piece=k) for k, at in places), lag]))
 
 
