@@ -46,9 +46,7 @@ class Centre:
 
     @property
     def log_mass(self) -> float:
-        """Laplace's estimate of the mass around the point."""
-        spread = np.minimum(self.peak.sds, 3 * units(self.marginal)) / self.peak.sds
-        return self.peak.value + float(np.linalg.slogdet(self.peak.root * spread[:, None])[1])
+        return log_mass(self.peak, units(self.marginal))
 
     @cached_property
     def root(self) -> Array:
@@ -72,15 +70,6 @@ class Centre:
             )
         found[outer.positions] = np.abs(np.diff(ends[0][outer.positions])[:, 0]) / 2
         return found
-
-    def draw(self, generator: np.random.Generator, draws: int) -> Array:
-        """Values from the normal approximations of ψ, and of u given ψ."""
-        x = self.peak.x[:, None] + self.peak.root @ generator.standard_normal(
-            (len(self.peak.x), draws)
-        )
-        with np.errstate(all="ignore"):
-            found = self.quadratic.at(x, False)
-            return found.draw(found.factor.noise(generator, draws))
 
     @cached_property
     def shrinkage(self) -> dict[str, float]:
@@ -112,6 +101,12 @@ def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> d
         for (_, precision), trace in zip(chosen, (up - down) / (2 * step), strict=True)
         for block in precision.blocks
     }
+
+
+def log_mass(peak: Peak, distances: Array) -> float:
+    """Laplace's estimate of the mass around a peak. A flat direction counts for a few units."""
+    spread = np.minimum(peak.sds, 3 * distances) / peak.sds
+    return peak.value + float(np.linalg.slogdet(peak.root * spread[:, None])[1])
 
 
 def units(marginal: Marginal) -> Array:

@@ -20,6 +20,7 @@ from gdpar.linalg.blocks import Lead
 from gdpar.linalg.factor import Curvature, Factor, Plan
 from gdpar.model.likelihood import Likelihood
 from gdpar.terms.blocks import Block, positions
+from gdpar.terms.modulation import Modulation
 
 LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, on the link scale
 BATCH_CELLS = 1 << 19
@@ -106,10 +107,16 @@ class Marginal:
 
     @cached_property
     def is_quadratic(self) -> bool:
-        """Whether the log density is exactly quadratic in u, so that the marginal is exact."""
+        """Whether the likelihood is one quadratic in u, which ψ only scales and shifts."""
+        return self.model.is_linear and self.is_normal
+
+    @cached_property
+    def is_normal(self) -> bool:
+        """Whether u given ψ is exactly normal, so that the marginal is exact."""
         model, latent = self.model, set(self.latent)
         noises = [model.noise(k) for k in range(len(model.families))]
-        return model.is_linear and all(noise and noise not in latent for noise in noises)
+        curved = (t for t in model.of_kind(Modulation) if latent & {*t.blocks} or not t.is_bilinear)
+        return all(noise and noise not in latent for noise in noises) and not any(curved)
 
     def plan(self, lead: Lead | None) -> Plan:
         prior, cells = self.prior, (self.assembly.rows, self.assembly.columns)
@@ -223,7 +230,7 @@ class Marginal:
         """Laplace's approximation at each column of ``x``, with û found from ``start``."""
         with np.errstate(all="ignore"):
             values, jacobian = self.outer.fill(start, x)
-            local = self.mode(values, tolerance, steps=steps)
+            local = self.mode(values, tolerance, steps=0 if self.is_normal else steps)
             jacobian = np.broadcast_to(jacobian, x.shape[1:])
             marginal = local.log_density + (local.decrement - local.factor.log_det) / 2
             marginal = np.nan_to_num(

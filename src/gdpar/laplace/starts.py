@@ -35,13 +35,13 @@ def find_modes(marginal: Marginal, start: Array | None = None) -> list[Mode]:
     modes, seen = [Mode(find_centre(marginal, start))], 0
     while seen < len(modes) and seen < 3:  # a higher mode may show the way to yet another
         best = modes[seen].centre
-        for point, held in _promising(best, list(_starts(best))):
+        for point, blocks, _ in _promising(best, list(_starts(best))):
             if any(_is_near(mode.centre, point) for mode in modes):
                 continue
             with suppress(GdparNumericalError):  # a start too far from the data holds no mass
                 found = find_centre(marginal, point)
                 if not any(_is_near(mode.centre, found.point, True) for mode in modes):
-                    modes.append(Mode(found, held))
+                    modes.append(Mode(found, blocks))
         modes.sort(key=lambda mode: -mode.centre.log_mass)
         if modes[0].centre is best:
             break
@@ -57,12 +57,12 @@ def _is_near(centre: Centre, point: Array, is_mode: bool = False) -> bool:
 def _starts(centre: Centre) -> Iterator[Start]:
     marginal = centre.marginal
     model, point = marginal.model, centre.point
-    yield from _disputed(marginal)
+    yield from _settled(marginal, _disputed(marginal))
     for term in model.terms:
         yield from term.starts(point, marginal.likelihood.outcomes[term.slot.spec.coordinate].rows)
     for outcome in marginal.likelihood.outcomes:
         if outcome.family.resists_outliers:
-            yield from _resistant(outcome, point)
+            yield from _settled(marginal, _resistant(outcome, point, marginal.held))
     yield from _scanned(centre)
 
 
@@ -72,9 +72,9 @@ def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:
     Otherwise the held ones would run straight back. Those that end far below the centre are dropped.
     """
     marginal = centre.marginal
-    yield from (start for start in starts if not start.held)
-    for held in dict.fromkeys(start.held for start in starts if start.held):
-        points = np.transpose([start.point for start in starts if start.held == held])
+    yield from (start for start in starts if start.settled)
+    for held in dict.fromkeys(start.blocks for start in starts if not start.settled):
+        points = np.transpose([start.point for start in starts if start.blocks == held and not start.settled])
         holding = marginal.changed(held=held)
         for own in np.array_split(points, -(-points.shape[1] // marginal.width), axis=1):
             local = marginal.mode(holding.mode(own, 1.0, steps=10).values, 0.1, steps=20)
@@ -98,10 +98,14 @@ def _disputed(marginal: Marginal) -> Iterator[Start]:
             continue
         median = np.array(prior.distribution.median)
         if prior.logpdf(median) - prior.logpdf(model.start[at]) > CONFLICT:
-            with suppress(GdparNumericalError):
-                start = np.where(np.arange(model.dim) == at, median, model.start)
-                held = marginal.changed(held=[slot.reference])
-                yield Start(find_centre(held, start, 1.0).point)
+            yield Start(np.where(np.arange(model.dim) == at, median, model.start), (slot.reference,))
+
+
+def _settled(marginal: Marginal, starts: Iterator[Start]) -> Iterator[Start]:
+    """For starts that ψ must follow too."""
+    for point, blocks, _ in starts:
+        with suppress(GdparNumericalError):
+            yield Start(find_centre(marginal.changed(held=blocks), point, 1.0).point, blocks, True)
 
 
 def _scanned(centre: Centre) -> Iterator[Start]:
@@ -130,10 +134,10 @@ def _scanned(centre: Centre) -> Iterator[Start]:
         is_peak &= (heights > centre.peak.value - NEGLIGIBLE) & (np.abs(SCAN) > 1)
         with np.errstate(all="ignore"):
             points = [centre.quadratic.at(own[:, None]).mean[:, 0] for own in grid.T[is_peak]]
-        yield from map(Start, points)
+        yield from (Start(point, (block,), True) for point in points)
 
 
-def _resistant(outcome: Outcome, point: Array) -> Iterator[Start]:
+def _resistant(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> Iterator[Start]:
     """Heavy tails can disown any few rows, so each line through most of them is a mode.
 
     Such lines are found from exact fits to random subsets, as in Rousseeuw and Van Driessen's
@@ -144,7 +148,7 @@ def _resistant(outcome: Outcome, point: Array) -> Iterator[Start]:
     assert design is not None
     own = np.concatenate([np.arange(b.size) + b.start for b in block.members if not b.penalty])
     design, size = design[:, own - block.start], len(own)
-    if not 1 < size <= min(len(design) // 3, 50):
+    if block.members[0] in held or not 1 < size <= min(len(design) // 3, 50):
         return
     generator = np.random.default_rng(0)
     rows = generator.permutation(len(design))[: max(SUBSET_ROWS, 10 * size)]
@@ -170,7 +174,7 @@ def _resistant(outcome: Outcome, point: Array) -> Iterator[Start]:
             yield Start(start, tuple(b for b in block.members if not b.penalty))
 
 
-def weakly_identified(centre: Centre) -> list[Slot]:
+def weakly_identified(centre: Centre) -> tuple[Slot, ...]:
     """The later slots whose likelihood turns flat, as they vanish, where the prior still has mass.
 
     A zero share or an extra dispersion known to ±s on its link scale is 1/s standard deviations
@@ -178,7 +182,7 @@ def weakly_identified(centre: Centre) -> list[Slot]:
     """
     marginal, found = centre.marginal, []
     if marginal.is_quadratic:
-        return []
+        return ()
     for outcome in marginal.likelihood.outcomes:
         for predictor in outcome.predictors[1:]:
             slot = predictor.slot
@@ -195,4 +199,4 @@ def weakly_identified(centre: Centre) -> list[Slot]:
                 )
                 if (np.abs(np.diff(marginal.likelihood(far))[::2]) < 1).any():
                     found.append(slot)
-    return found
+    return tuple(found)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.laplace.centre import Centre, find_centre, units
+from gdpar.laplace.centre import Centre, find_centre, log_mass, units
 from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.starts import Mode, find_modes, weakly_identified
@@ -29,11 +29,13 @@ ROUGH = 0.7  # the spread of log weights at which one normal no longer serves b 
 class Posterior:
     """Whatever has several ``modes``, or is ``weak``ly identified, is made outer.
 
+    ``peaks`` are those of the marginal of x, the one with the most mass first.
+
     If it ``follows`` ψ, each approximation is Laplace's own, and otherwise the centre's quadratic.
     """
 
     centre: Centre
-    peak: Peak
+    peaks: tuple[Peak, ...]
     modes: tuple[Mode, ...] = ()
     weak: tuple[Slot, ...] = ()
     follows: bool = False
@@ -45,7 +47,7 @@ class Posterior:
         """``held`` blocks keep their values in ``start``."""
         modes = find_modes(Marginal(likelihood, held=held), start)
         centre = modes[0].centre
-        found = cls(centre, centre.peak, tuple(modes), tuple(weakly_identified(centre)))
+        found = cls(centre, tuple(m.centre.peak for m in modes), tuple(modes), weakly_identified(centre))
         blocks = {block for mode in modes for block in mode.blocks if len(modes) > 1}
         for slot in found.weak:
             blocks |= {
@@ -58,12 +60,23 @@ class Posterior:
         if not blocks or len(found.peak.x) + sum(block.size for block in blocks) > MOST_OUTER:
             return found
         centre = find_centre(found.marginal.changed(outer=blocks), centre.point)
-        found = replace(found, centre=centre, peak=centre.peak)
-        if not (blocks & curved and centre.marginal.width > 1):
-            return found
-        found = replace(found, follows=True)
-        peak = maximise(found.log_marginal, centre.peak.x, units(centre.marginal), centre.peak.sds)
-        return replace(found, peak=peak)
+        follows = bool(blocks & curved) and centre.marginal.width > 1
+        return replace(found, centre=centre, peaks=(centre.peak,), follows=follows)._climbed()
+
+    def _climbed(self) -> "Posterior":
+        """With the distinct peaks that the modes lead to, now that more values are outer."""
+        marginal, peaks = self.marginal, list[Peak]()
+        for mode in self.modes:
+            x = marginal.outer.free(mode.centre.point[:, None])[:, 0]
+            peak = maximise(self.log_marginal, x, units(marginal), self.peak.sds)
+            if np.isfinite(peak.value) and all((abs(p.x - peak.x) > p.sds).any() for p in peaks):
+                peaks.append(peak)
+        peaks.sort(key=lambda peak: -log_mass(peak, units(marginal)))
+        return replace(self, peaks=tuple(peaks) or self.peaks)
+
+    @property
+    def peak(self) -> Peak:
+        return self.peaks[0]
 
     @property
     def marginal(self) -> Marginal:
@@ -80,7 +93,7 @@ class Posterior:
     @property
     def is_exact(self) -> bool:
         """Whether z is exactly standard normal, so that only x needs a Markov chain."""
-        return self.marginal.is_quadratic
+        return self.marginal.is_normal if self.follows else self.marginal.is_quadratic
 
     @cached_property
     def cost(self) -> int:
@@ -89,7 +102,7 @@ class Posterior:
         own = (
             self.model.dim + len(plan.keys) + int(plan.pattern.cost) // 30 * bool(len(self.peak.x))
         )
-        return (own + self.likelihood.size * (not self.is_exact)) * (20 if self.follows else 1)
+        return (own + self.likelihood.size * (not self.marginal.is_quadratic)) * (20 if self.follows else 1)
 
     @cached_property
     def width(self) -> int:

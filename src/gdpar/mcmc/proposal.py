@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.laplace.optimise import Peak
 from gdpar.laplace.quadratic import REACH
 from gdpar.mcmc.margins import KNOTS, Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
@@ -47,20 +48,14 @@ class Proposal:
         inner = np.flatnonzero(posterior.marginal.prior.free & posterior.model.is_shared)
         if len(inner) + size > MOST_OUTER or posterior.is_exact or not with_inner:
             inner = inner[:0]
-        covariance = np.eye(size + len(inner))
-        covariance[:size, :size] = peak.root @ peak.root.T / np.outer(peak.sds, peak.sds)
-        mixture = Mixture.single(
-            np.zeros(len(covariance)), covariance + 1e-9 * np.eye(len(covariance))
-        )
-        found = cls(posterior, inner, Margins(np.tile(KNOTS, (len(covariance), 1))), mixture)
-        parts = [
-            found._around(mode.centre.draw(generator, 200), generator)
-            for mode in posterior.modes[1:]
-        ]
+        margins = Margins(np.tile(KNOTS, (size + len(inner), 1)))
+        found = cls(posterior, inner, margins, Mixture.single(np.zeros(0), np.eye(0)))
+        found = replace(found, mixture=found._around(peak))
+        parts = [found._around(other) for other in posterior.peaks[1:]]
         parts += [found._like_prior(slot, generator) for slot in posterior.weak]
         if not parts:
-            return replace(found, margins=Margins.of_profiles(found._profiles, len(covariance)))
-        dispersed = mixture
+            return replace(found, margins=Margins.of_profiles(found._profiles, found.size))
+        dispersed = found.mixture
         for count, part in enumerate(parts, 2):
             dispersed = dispersed.joined(part, 1 / count)
         return replace(found, mixture=dispersed, dispersed=dispersed)
@@ -104,9 +99,12 @@ class Proposal:
             x = (self.posterior.marginal.outer.free(values) - peak.x[:, None]) / peak.sds[:, None]
         return np.r_[np.nan_to_num(x), generator.standard_normal((len(self.inner), x.shape[1]))]
 
-    def _around(self, values: Array, generator: np.random.Generator) -> Mixture:
-        points = self._standardised(values, generator)
-        return fit_mixture(points, np.ones(points.shape[1]), 1, np.arange(self.size), generator)
+    def _around(self, other: Peak) -> Mixture:
+        peak, size = self.posterior.peak, len(other.x)
+        mean, covariance = np.zeros(self.size), np.eye(self.size)
+        mean[:size], root = (other.x - peak.x) / peak.sds, other.root / peak.sds[:, None]
+        covariance[:size, :size] = root @ root.T
+        return Mixture.single(mean, covariance + 1e-9 * np.diag(covariance.diagonal()))
 
     def _like_prior(self, slot: Slot, generator: np.random.Generator) -> Mixture:
         """Like the proposal, were the outer values of ``slot`` drawn from their prior."""

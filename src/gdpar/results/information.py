@@ -83,6 +83,9 @@ def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInforma
 
 
 def _missed_modes(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
+    """Only where the values that differ are too many for a proposal to cross between modes."""
+    if posterior.centre is not posterior.modes[0].centre:
+        return
     centres = [mode.centre for mode in posterior.modes]
     for other, share in zip(centres[1:], softmax([c.log_mass for c in centres])[1:], strict=True):
         gaps = np.abs(other.point - centres[0].point) / np.minimum(other.spread, centres[0].spread)

@@ -39,10 +39,14 @@ class Columns(NamedTuple):
 
 
 class Start(NamedTuple):
-    """A ``point`` from which to look for other mass, with the blocks to hold there at first."""
+    """A ``point`` from which to look for other mass, and the ``blocks`` in which it differs.
+
+    Unless the other values have ``settled`` around those blocks, the blocks are held at first.
+    """
 
     point: Array
-    held: tuple[Block, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    settled: bool = False
 
 
 class Term(ABC):

@@ -54,6 +54,13 @@ class Modulation(Term):
         self.peers = tuple(dict.fromkeys([slot, *(basis.peers if basis else ())]))
         self.blocks = tuple(part for b in (slot.b, slot.W) if b for part in b.members)
 
+    @property
+    def is_bilinear(self) -> bool:
+        """Whether it is linear in θ, given b and W."""
+        basis = self.slot.spec.basis
+        is_line = basis is not None and basis.type == "polynomial" and basis.size == 1
+        return self.basis is None or (is_line and not self.basis.networks)
+
     def columns(self, rows: Rows, slot: int) -> list[Columns]:
         return []
 
