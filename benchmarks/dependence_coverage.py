@@ -3,7 +3,7 @@
     python benchmarks/dependence_coverage.py [coverage] [cost] [moran] [--trials 400]
 
 Coverage is that of 95% intervals with default settings, for y = 1 + 0.5 x + error. The exit
-status is 1 if a case that has a target misses it.
+status is 1 if a case misses its target.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from scipy.spatial.distance import cdist
 import gdpar
 
 TARGETS = {200: 0.86, 2000: 0.91}
+STRONG = 0.85  # the target under strong dependence, at any size
 
 
 def autoregressive(n, rng, rho):
@@ -42,7 +43,7 @@ def field(n, rng, reach, nugget):
     return lambda: root @ rng.standard_normal(n), robust
 
 
-# The process of both x and the error, and whether the targets apply.
+# The process of both x and the error, and whether its dependence is mild.
 CASES = {
     "independent": (partial(autoregressive, rho=0.0), True),
     "AR(1), rho 0.6": (partial(autoregressive, rho=0.6), True),
@@ -68,12 +69,12 @@ def trial(draw, robust, rng):
 def coverage(trials):
     print(f"{trials} data sets each; pairs are theta_ref and the slope")
     met = True
-    for name, (process, has_target) in CASES.items():
+    for name, (process, mild) in CASES.items():
         for n, target in TARGETS.items():
             rng = np.random.default_rng(n)
             draw, robust = process(n, rng)
             model, found, ratio = np.mean([trial(draw, robust, rng) for _ in range(trials)], axis=0)
-            missed = has_target and found.min() < target
+            missed = found.min() < (target if mild else STRONG)
             met &= not missed
             figures = f"model {model.round(3)} robust {found.round(3)} se_ratio {ratio.round(2)}"
             print(f"{name:27} n={n:<5} {figures}{' MISSED' * int(missed)}", flush=True)

@@ -15,8 +15,6 @@ check = gdpar.gdpar_dependence_diagnostic(fit, months["date"])
 print(check)
 robust = gdpar.gdpar_dependence_robust(fit, months, "date", block_length=12, B=999, seed=1)
 print(robust)
-# The law covers only the last 23 months, and a resample without them says nothing about it.
-print(f"{(robust.replicates['a[law]'] > -0.02).mean():.0%} of the resamples show no effect")
 
 figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
 check.plot(ax=axes[0])

@@ -69,8 +69,8 @@ def test_the_average_effect_is_near_that_of_least_squares(run):
 
 
 def test_serial_dependence_widens_the_error_of_the_petrol_price(run):
-    with pytest.warns(UserWarning, match="resamples have no row that informs 'law'"):
-        found = run("dependent_series.py")
+    found = run("dependent_series.py")
+    assert found["robust"].table.loc["a[law]", "ci_upper"] < 0
     petrol = found["robust"].table.loc["a[log(PetrolPrice)]"]
     assert found["check"].durbin_watson < 1.2 and petrol["se_ratio"] > 2 and petrol["ci_upper"] < 0
 

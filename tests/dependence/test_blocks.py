@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from arch.bootstrap import CircularBlockBootstrap, MovingBlockBootstrap, optimal_block_length
+from arch.bootstrap import CircularBlockBootstrap, optimal_block_length
 from audit_figures import R
 from dependent_data import ar1
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gdpar.dependence import sizes
-from gdpar.dependence.blocks import SpaceBlocks, TimeBlocks
+from gdpar.dependence.blocks import SPREAD, SpaceBlocks, TimeBlocks
 from gdpar.dependence.timeline import Timeline
 
 LATTICE = np.indices((10, 10)).reshape(2, -1).T.astype(float)
@@ -37,46 +37,62 @@ def test_politis_white_matches_r_and_arch(case):
         assert sizes.politis_white(r, timeline(len(r))) == pytest.approx(outside)
 
 
-@pytest.mark.parametrize("outsider", [MovingBlockBootstrap, CircularBlockBootstrap])
-def test_time_blocks_have_the_law_of_arch(outsider):
-    rng = np.random.default_rng(0)
-    theirs = outsider(5, np.arange(23), seed=1).apply(lambda i: np.bincount(i, minlength=23), 8000)
-    ours = TimeBlocks(timeline(23), 5, outsider is CircularBlockBootstrap).counts(8000, rng)
-    assert ours.mean(axis=0) == pytest.approx(theirs.mean(axis=0), abs=0.06)
-    assert np.cov(ours.T) == pytest.approx(np.cov(theirs.T), abs=0.08)
+def test_circular_weights_have_the_covariance_of_arch():
+    theirs = CircularBlockBootstrap(4, np.arange(60), seed=1).apply(
+        lambda i: np.bincount(i, minlength=60), 8000
+    )
+    ours = TimeBlocks(timeline(60), 4, True).weights(8000, np.random.default_rng(0))
+    # Their weights have a fixed total, which is the same as centring.
+    ours = (ours - ours.mean(axis=1, keepdims=True)) / SPREAD
+    assert np.cov(ours.T) == pytest.approx(np.cov(theirs.T), abs=0.1)
 
 
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=5), st.integers(1, 12), st.booleans())
-def test_every_resample_of_a_panel_has_its_size(lengths, length, circular):
-    counts = TimeBlocks(timeline(*lengths), length, circular).counts(9, np.random.default_rng(0))
-    assert (counts >= 0).all() and (counts.sum(axis=1) == sum(lengths)).all()
+def test_no_row_of_a_panel_is_ever_missed(lengths, length, circular):
+    weights = TimeBlocks(timeline(*lengths), length, circular).weights(9, np.random.default_rng(0))
+    assert weights.shape == (9, sum(lengths)) and (weights > 0).all()
 
 
-@pytest.mark.parametrize("circular", [False, True])
-def test_series_keep_their_shares_and_short_ones_move_whole(circular):
-    line = timeline(2, 3, 40, 155)
-    counts = TimeBlocks(line, 6, circular).counts(6000, np.random.default_rng(0))
-    shares = np.add.reduceat(counts.mean(axis=0), line.starts) / line.lengths
-    assert shares == pytest.approx(1, abs=0.05)
-    assert (counts[:, 2] == counts[:, 4]).mean() > 0.97  # unless it is the last, cut block
-    assert abs(np.corrcoef(counts[:, 4], counts[:, 5])[0, 1]) < 0.06
+def test_weights_follow_the_bartlett_kernel_and_short_series_move_whole():
+    line = timeline(2, 6, 25)
+    weights = TimeBlocks(line, 6, False).weights(10_000, np.random.default_rng(0))
+    kernel = np.maximum(1 - abs(np.subtract.outer(range(33), range(33))) / 6, 0)
+    kernel[:8, :8] = 1
+    kernel *= np.equal.outer(line.series, line.series)
+    assert weights.mean(axis=0) == pytest.approx(1, abs=0.03)
+    assert np.cov(weights.T) / SPREAD**2 == pytest.approx(kernel, abs=0.07)
+
+
+def test_patches_are_shared_as_the_exponential_correlogram_says():
+    rng, line = np.random.default_rng(0), timeline(3, 6)
+    lags = abs(np.subtract.outer(range(9), range(9)))
+    for scheme, distance in [
+        (
+            TimeBlocks(line, 2, False),
+            np.where(np.equal.outer(line.series, line.series), lags, np.inf),
+        ),
+        (SpaceBlocks(LATTICE[::7], 2, False, True), abs(LATTICE[::7, None] - LATTICE[::7]).sum(2)),
+    ]:
+        labels = scheme.patches(3, 5000, rng)
+        shared = (labels[:, None] == labels[:, :, None]).mean(axis=0)
+        assert shared == pytest.approx(np.exp(-distance / 3), abs=0.03)
 
 
 def test_points_on_the_upper_edges_join_the_last_cells():
     blocks = SpaceBlocks(LATTICE, 3, moving=False, random_origin=False)
-    counts = blocks.counts(50, np.random.default_rng(0))
-    assert blocks.n_tiles == np.unique(counts, axis=1).shape[1] == 9
+    weights = blocks.weights(50, np.random.default_rng(0))
+    assert blocks.n_tiles == np.unique(weights, axis=1).shape[1] == 9
 
 
 @pytest.mark.parametrize(("moving", "random_origin"), [(False, False), (False, True), (True, True)])
 def test_dense_areas_are_not_favoured_and_neighbours_move_together(moving, random_origin):
     rng = np.random.default_rng(0)
     coords = np.vstack([rng.random((150, 2)) * [0.3, 1], LATTICE / 9])
-    counts = SpaceBlocks(coords, 6, moving, random_origin).counts(3000, rng)
-    assert counts.sum(axis=1) == pytest.approx(250)
+    weights = SpaceBlocks(coords, 6, moving, random_origin).weights(3000, rng)
+    assert (weights > 0).all() and weights.std() == pytest.approx(SPREAD, rel=0.03)
     for side in (coords[:, 0] < 0.3, coords[:, 0] > 0.5):
-        assert counts[:, side].mean() == pytest.approx(1, abs=0.06)
-    together = np.corrcoef(counts[:, [238, 239, 230]].T)[0]
+        assert weights[:, side].mean() == pytest.approx(1, abs=0.06)
+    together = np.corrcoef(weights[:, [238, 239, 230]].T)[0]
     assert together[1] > 0.2 > abs(together[2])
 
 

@@ -118,3 +118,13 @@ def test_bad_input(arguments, message):
 def test_constant_residuals_are_refused():
     with pytest.raises(gdpar.GdparNumericalError, match="constant"):
         serial_statistics(np.ones(9), Timeline.of(np.arange(9), np.zeros(9, int)))
+
+
+def test_dummies_for_short_series_are_not_taken_for_dependence():
+    rng, unit = np.random.default_rng(0), np.arange(400) // 5
+    data = {"unit": unit, "y": rng.normal(size=80)[unit] + rng.normal(size=400)}
+    absorbed, ignored = (
+        gdpar.gdpar_dependence_diagnostic(gdpar.gdpar(formula, data, seed=1), series=unit)
+        for formula in ("y ~ C(unit)", "y ~ 1")
+    )
+    assert absorbed.lag1_autocorr < -0.1 and not absorbed.dependent and ignored.dependent

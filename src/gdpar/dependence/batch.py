@@ -1,47 +1,226 @@
-"""Newton steps for many resamples at once.
+"""How the estimates follow the rows' weights: all that the bootstraps need of a model.
 
-Every resample starts at the full-data mode, where the rows' scores and curvatures are shared, so
-its gradient and curvature there are matrix products with its counts. Later steps evaluate the
-gradient afresh, and correct the curvature from its change.
+`Modes.estimates` takes row weights and gives estimates. `Modes.influences` is its first-order form.
 """
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from gdpar.arrays import Array
 from gdpar.design.rows import Rows
+from gdpar.errors import GdparNumericalError
+from gdpar.inference.centre import data_shares
 from gdpar.inference.curvature import Expansion
-from gdpar.inference.quadratic import prior_derivatives
+from gdpar.inference.newton import Local, Newton
+from gdpar.inference.quadratic import Factor, prior_derivatives
+from gdpar.model.blocks import Block
+from gdpar.model.labels import Parameter, parameters
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.model.model import Model
 from gdpar.model.predictor import Jacobian, Predictor
+from gdpar.problem import Problem
+from gdpar.results.predictive import row_weights
 
 MAX_DIM = 100  # beyond it, dense inverses cost more than separate fits
 ROLES = {"scale", "constant", "reference", "gamma", "a", "b", "W", "anchors"}
 STEPS = 25
 TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard deviations
+UNPOOLED = 0.9  # where the data decide more of a block than this, its scale hardly moves it
+
+Columns = list[tuple[slice, Any]]
 
 
-def scores(model: Model, rows: Rows, point: Array) -> Array:
-    """Each row's gradient in the modelled slots' coefficients, and in their anchors together."""
-    expansion, columns = Expansion(Likelihood(model, rows, merge=False), point, None), []
-    for outcome, terms in zip(expansion.likelihood.outcomes, expansion.terms, strict=True):
-        for predictor, jacobian, slope in zip(
-            outcome.predictors, terms.jacobians, terms.slope, strict=True
-        ):
-            if predictor.slot.spec.modelled:
-                rates = np.column_stack([jacobian.shared, *jacobian.local.values()])
-                columns.append(rates * slope[:, None])
-    return np.hstack(columns)
+def coefficients(model: Model, found: list[Parameter]) -> tuple[list[str], Array]:
+    """The labels and values (labels, draws) that a bootstrap reports.
+
+    The population of groups is not resampled, so it is left out, as are scales and the single
+    basis functions of smooths.
+    """
+    scales = {block.label for block in model.blocks if block.role == "scale"}
+    chosen = [
+        p
+        for p in found
+        if p.slot.spec.modelled
+        and not (p.derived or p.is_basis or p.stem in scales or p.name in ("mu_theta_ref", "gamma"))
+    ]
+    return [label for p in chosen for label in p.labels], np.vstack([p.draws for p in chosen])
 
 
-def suits(model: Model) -> bool:
-    """Whether the model has few parameters, whose priors `Batch` can follow."""
-    return model.dim <= MAX_DIM and all(block.role in ROLES for block in model.blocks)
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """Fast estimates for reweighted rows: modes, averaged over the learned scales.
+
+    ``point`` is the full-data mode with the log scales at their posterior ``mean`` if one was
+    ``found``, and otherwise that mean.
+    """
+
+    problem: Problem
+    mean: Array
+    point: Array
+    found: bool
+
+    @classmethod
+    def of(cls, problem: Problem, mean: Array) -> "Modes":
+        with suppress(GdparNumericalError):
+            newton = Newton(Likelihood(problem.model, problem.rows))
+            return cls(problem, mean, newton.maximise(mean, 1e-8).point, True)
+        return cls(problem, mean, mean, False)
+
+    @property
+    def batched(self) -> bool:
+        """Whether the model has few parameters, whose priors `Batch` can follow."""
+        model = self.problem.model
+        return model.dim <= MAX_DIM and all(block.role in ROLES for block in model.blocks)
+
+    def estimates(self, weights: Array) -> Array:
+        """(labels, resamples) for ``weights`` (resamples, rows); NaN where there is no mode."""
+        model, rows = self.problem.model, self.problem.rows
+        values = np.full((model.dim, len(weights)), np.nan)
+        if self.batched:
+            values = self._batch.modes(weights)
+        for b in np.flatnonzero(np.isnan(values[0]) | bool(self._pooled)):
+            start, values[:, b] = values[:, b].copy(), np.nan
+            own = replace(rows, weights=weights[b] * row_weights(rows))
+            with suppress(GdparNumericalError):
+                likelihood = Likelihood(model, own)
+                if np.isnan(start[0]):
+                    local = Newton(likelihood).maximise(self.point, TOLERANCE)
+                    start = local.point + local.step
+                values[:, b] = self._averaged(likelihood, start) if self._pooled else start
+        return self.reported(values)
+
+    def _averaged(self, likelihood: Likelihood, mode: Array) -> Array:
+        """A joint mode understates σ and its like, and so would overstate the case for a scale."""
+        model, point = likelihood.model, mode.copy()
+        constants = [block for block in model.blocks if block.role == "constant"]
+        for block in constants:
+            point[block.span] += (self.mean - self.point)[block.span]
+        local = Newton(likelihood, fixed=constants).local(point)
+        return point + local.step + sum(_scale_averaged(model, b, local) for b in self._pooled)
+
+    def reported(self, values: Array) -> Array:
+        model = self.problem.model
+        return coefficients(model, parameters(model, self.problem.design, values))[1]
+
+    def influences(self) -> list["Influence"]:
+        """One for each modelled slot."""
+        model, rows, found = self.problem.model, self.problem.rows, []
+        expansion = self._local.expansion
+        for outcome, terms in zip(expansion.likelihood.outcomes, expansion.terms, strict=True):
+            for k, predictor in enumerate(outcome.predictors):
+                if predictor.slot.spec.modelled:
+                    own = _columns(model, rows, terms.jacobians[k]), terms.slope[k]
+                    found.append(Influence(self, self._local.factor, *own, terms.curvature[k, k]))
+        return found
+
+    @cached_property
+    def _local(self) -> Local:
+        likelihood = Likelihood(self.problem.model, self.problem.rows, merge=False)
+        return Newton(likelihood).local(self.point)
+
+    @cached_property
+    def _pooled(self) -> list[Block]:
+        if not any(block.scale for block in self.problem.model.blocks):
+            return []
+        shares = data_shares(self.problem.model, self._local)
+        return [block for block, share in shares.items() if block.scale and share < UNPOOLED]
+
+    @cached_property
+    def _batch(self) -> "Batch":
+        return Batch(self.problem.model, self.problem.rows, self.point)
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """A slot's linear model at the mode. ``scores`` are the rows' gradients in its predictor."""
+
+    modes: Modes
+    factor: Factor
+    columns: Columns
+    scores: Array
+    curvature: Array
+
+    @property
+    def sd(self) -> Array:
+        """Of each score, by the information identity."""
+        return np.sqrt(np.abs(self.curvature))
+
+    def gradients(self) -> Array:
+        """Each row's gradient in the slot's coefficients, and in its anchors together."""
+        (_, shared), *anchors = self.columns
+        rates = np.column_stack([shared, *(member.data for _, member in anchors)])
+        return rates * self.scores[:, None]
+
+    def moves(self, scores: Array) -> Array:
+        """How far the estimates (labels, draws) move when the rows gain ``scores`` (draws, rows)."""
+        point = self.modes.point[:, None]
+        found = self.modes.reported(np.hstack([point, point + self._steps(scores)]))
+        return found[:, 1:] - found[:, :1]
+
+    def residuals(self, scores: Array) -> Array:
+        """What is left of ``scores`` (draws, rows) after that move."""
+        steps = self._steps(scores)
+        return scores - self.curvature * sum(steps[span].T @ own.T for span, own in self.columns)
+
+    def _steps(self, scores: Array) -> Array:
+        gradient = np.zeros((len(self.modes.point), len(scores)))
+        for span, own in self.columns:
+            gradient[span] = (scores @ own).T
+        # `Factor.solve` for many vectors.
+        root, gain, local = self.factor.root, self.factor.gain, self.factor.local
+        J, Q, G = gain.shape
+        per_group = gradient[G:].reshape(Q, J, len(scores)).transpose(1, 0, 2)
+        shared = root @ (root.T @ (gradient[:G] - np.tensordot(gain, per_group, ([0, 1], [0, 1]))))
+        return np.vstack([shared, *(local @ per_group - gain @ shared).transpose(1, 0, 2)])
+
+
+def _columns(model: Model, rows: Rows, jacobian: Jacobian) -> Columns:
+    """A slot's columns, by the parameters that they multiply. Those of anchors are sparse."""
+    parts: Columns = [(jacobian.span, jacobian.shared)]
+    for q, rate in jacobian.local.items():
+        anchors, n = model.grouped[q].anchors, len(rate)
+        assert anchors is not None
+        member = sparse.csr_array((rate, rows.group, np.arange(n + 1)), (n, anchors.size))
+        parts.append((anchors.span, member))
+    return parts
+
+
+def _scale_averaged(model: Model, block: Block, local: Local) -> Array:
+    """How far the mode moves when it is averaged over the posterior of the block's scale.
+
+    Along the axes of the block's covariance, a change of prior precision shrinks each value by
+    itself, so Laplace's marginal has a closed form on a grid. Anchors count as uncorrelated.
+    """
+    assert block.scale is not None and block.scale.prior is not None
+    point, factor, slot = local.point + local.step, local.factor, model.owner[block]
+    gaps = point[block.span] - model.prior_mean(block, point)
+    if grouped := block.role == "anchors":
+        q, groups = model.grouped.index(slot), np.arange(block.size)
+        variances = factor.variance(slot.mean_span, -model.group_means, q, 1.0, groups)
+    else:
+        axes, roots, _ = np.linalg.svd(factor.root[block.span], full_matrices=False)
+        gaps, variances = gaps @ axes, roots**2
+    # The grid is as fine in the middle as a log scale can be known, and reaches ±8.
+    current, finest = point[block.scale.start], (2 * block.size) ** -0.5
+    nodes = np.arcsinh(8 / finest) * np.linspace(-1, 1, 61)
+    grid = current + finest * np.sinh(nodes)
+    change = np.exp(-2 * grid) - np.exp(-2 * current)
+    ratios = np.maximum(1 + np.outer(change, variances), 1e-12)
+    shrinkage = change[:, None] / ratios
+    density = block.scale.prior.logpdf(grid) - block.size * grid + np.log(np.cosh(nodes))
+    density -= (np.log(ratios).sum(axis=1) + shrinkage @ gaps**2) / 2
+    slope, gradient = -gaps * (softmax(density) @ shrinkage), np.zeros(model.dim)
+    gradient[block.span] = slope if grouped else axes @ slope
+    if grouped:
+        gradient[slot.mean_span] = -slope @ model.group_means
+    return factor.solve(gradient)
 
 
 class Sums(NamedTuple):
@@ -56,29 +235,24 @@ class Sums(NamedTuple):
 
 
 class Batch:
-    """Finds the modes of reweighted ``rows`` from ``mode``, with the scales held fixed."""
+    """Finds the modes of reweighted ``rows`` from ``mode``, with the scales held fixed.
+
+    Every resample starts where the rows' scores and curvatures are shared, so its gradient and
+    curvature are matrix products with its counts. Later steps evaluate the gradient afresh, and
+    correct the curvature from its change.
+    """
 
     def __init__(self, model: Model, rows: Rows, mode: Array) -> None:
         self.model, self.rows, self.mode = model, rows, mode
         likelihood = Likelihood(model, replace(rows, weights=None), merge=False)
         self.outcomes, self.terms = likelihood.outcomes, Expansion(likelihood, mode, None).terms
-        self.designs = [list(map(self._design, terms.jacobians)) for terms in self.terms]
+        self.designs = [[_columns(model, rows, j) for j in terms.jacobians] for terms in self.terms]
         self.moving = [block for block in model.blocks if block.role != "scale"]
         self.free = np.concatenate([np.arange(model.dim)[block.span] for block in self.moving])
         self.units = np.ones(model.dim)
         for block in self.moving:
             self.units[block.span] = model.owner[block].unit
         self.prior_curvature = self._prior_curvature()
-
-    def _design(self, jacobian: Jacobian) -> list[tuple[slice, Any]]:
-        """A slot's columns, by the parameters that they multiply. Those of anchors are sparse."""
-        parts: list[tuple[slice, Any]] = [(jacobian.span, jacobian.shared)]
-        for q, rate in jacobian.local.items():
-            anchors, n = self.model.grouped[q].anchors, len(rate)
-            assert anchors is not None
-            member = sparse.csr_array((rate, self.rows.group, np.arange(n + 1)), (n, anchors.size))
-            parts.append((anchors.span, member))
-        return parts
 
     def modes(self, counts: Array) -> Array:
         """(dim, resamples) for ``counts`` (resamples, rows); NaN where the steps did not settle."""

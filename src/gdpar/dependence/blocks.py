@@ -1,9 +1,14 @@
-"""Block schemes. Each draws resamples as counts: how often every row is taken."""
+"""Block schemes. Each draws resamples as row weights, which the rows of a block share.
+
+This is a block multiplier bootstrap. The weights are Gamma with mean 1, so no resample loses a
+rare level or a step. Their covariance is the Bartlett kernel of blocks drawn with replacement.
+"""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +16,17 @@ from scipy import sparse
 from gdpar.arrays import Array
 from gdpar.dependence.timeline import Timeline
 
+SPREAD = 0.5  # the sd of a weight; at 1, many are so small that a prior takes over a rare level
 SHIFTS = 4  # positions of a moving box along its own side
+MOST_PAIRS = 10_000  # at each distance in space
+
+
+class Pairs(NamedTuple):
+    """Pairs of rows that lie about equally far apart."""
+
+    one: Array
+    other: Array
+    distance: Array
 
 
 class Scheme(Protocol):
@@ -19,12 +34,14 @@ class Scheme(Protocol):
     def n_blocks(self) -> float:
         """How many independent blocks of equal size the data are worth."""
 
-    @property
-    def side(self) -> float:
-        """Steps or points along a block's edge; infinite if blocks part no neighbours."""
-
-    def counts(self, size: int, generator: np.random.Generator) -> Array:
+    def weights(self, size: int, generator: np.random.Generator) -> Array:
         """``size`` resamples, as an array (size, rows)."""
+
+    def pairs(self, generator: np.random.Generator) -> Iterator[Pairs]:
+        """Neighbours first, then rows ever further apart."""
+
+    def patches(self, reach: float, size: int, generator: np.random.Generator) -> Array:
+        """Labels (size, rows) that two rows share with probability exp(−distance / ``reach``)."""
 
 
 def _effective(sizes: Array, repeats: Array | float = 1.0) -> float:
@@ -32,11 +49,21 @@ def _effective(sizes: Array, repeats: Array | float = 1.0) -> float:
     return float((repeats * sizes).sum() ** 2 / (repeats * sizes * sizes).sum())
 
 
+def _gamma(shape: tuple[int, int], generator: np.random.Generator, parts: int = 1) -> Array:
+    """Independent values, of which ``parts`` add up to a weight."""
+    return generator.gamma(SPREAD**-2 / parts, SPREAD**2, shape)
+
+
+def _runs(gaps: Array, reach: float, size: int, generator: np.random.Generator) -> Array:
+    """Number the stretches into which a Poisson process cuts points, each ``gaps`` after the last."""
+    return (generator.random((size, len(gaps))) >= np.exp(-gaps / reach)).cumsum(axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class TimeBlocks:
-    """Runs of ``length`` steps inside one series, which wrap round its end if ``circular``.
+    """Runs of ``length`` steps inside one series, from a random origin in each resample.
 
-    A shorter series is one block. Each series is expected to keep its share of the steps.
+    If ``circular``, the last run wraps round to the start. A series no longer than a run is one.
     """
 
     timeline: Timeline
@@ -44,37 +71,38 @@ class TimeBlocks:
     circular: bool
 
     @property
-    def _sizes(self) -> Array:
-        return np.minimum(self.timeline.lengths, self.length)
-
-    @property
     def n_blocks(self) -> float:
-        rows = np.add.reduceat(np.bincount(self.timeline.step), self.timeline.starts)
-        repeats = self.timeline.lengths / self._sizes
+        line = self.timeline
+        rows = np.add.reduceat(np.bincount(line.step), line.starts)
+        repeats = np.maximum(line.lengths / self.length, 1)
         return _effective(rows / repeats, repeats)
 
-    @property
-    def side(self) -> float:
-        return self.length if self.length < self.timeline.longest else math.inf
+    def weights(self, size: int, generator: np.random.Generator) -> Array:
+        line, lengths = self.timeline, self.timeline.lengths
+        origins = np.where(lengths > self.length, lengths if self.circular else self.length, 1)
+        position = generator.integers(origins, size=(size, len(lengths))).take(line.series, axis=1)
+        position += np.arange(line.n) - line.starts[line.series]
+        if self.circular:
+            position %= lengths[line.series]
+        most = lengths // self.length + 2
+        block = position // self.length + (most.cumsum() - most)[line.series]
+        values = _gamma((size, most.sum()), generator)
+        return np.take_along_axis(values, block, axis=1).take(line.step, axis=1)
 
-    def counts(self, size: int, generator: np.random.Generator) -> Array:
-        line, sizes, n = self.timeline, self._sizes, self.timeline.n
-        repeats = line.lengths / sizes
-        shape, series = (size, math.ceil(repeats.sum())), np.empty((size, 0), np.intp)
-        while sizes[series].sum(axis=1).min() < n:
-            more = generator.choice(len(sizes), shape, p=repeats / repeats.sum())
-            series = np.hstack([series, more])
-        lengths, origin = line.lengths[series], line.starts[series]
-        first = generator.integers(lengths if self.circular else lengths - sizes[series] + 1)
-        last = first + np.diff(np.minimum(sizes[series].cumsum(axis=1), n), prepend=0)
-        origin = origin + (n + 1) * np.arange(size)[:, None]
-        # A block adds one from its first step to its last, and again from 0 if it wraps.
-        edges = origin + np.stack(
-            [first, 0 * first, np.minimum(last, lengths), np.maximum(last - lengths, 0)]
-        )
-        signs = np.repeat([1.0, -1.0], edges.size // 2)
-        changes = np.bincount(edges.ravel(), signs, size * (n + 1)).reshape(size, -1)
-        return changes.cumsum(axis=1).take(line.step, axis=1)
+    def pairs(self, generator: np.random.Generator) -> Iterator[Pairs]:
+        line = self.timeline
+        shuffled = generator.permutation(len(line.step))  # the order of tied rows means nothing
+        order = shuffled[np.argsort(line.step[shuffled], kind="stable")]
+        step = line.step[order]
+        for lag in 2 ** np.arange((len(step) // 2).bit_length()):
+            at = np.flatnonzero(line.series[step[lag:]] == line.series[step[:-lag]])
+            if len(at):
+                yield Pairs(order[at], order[at + lag], step[at + lag] - step[at])
+
+    def patches(self, reach: float, size: int, generator: np.random.Generator) -> Array:
+        gaps = np.ones(self.timeline.n)
+        gaps[self.timeline.starts] = np.inf
+        return _runs(gaps, reach, size, generator).take(self.timeline.step, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +137,6 @@ class SpaceBlocks:
     def n_blocks(self) -> float:
         return _effective(np.bincount(self._tile))
 
-    @property
-    def side(self) -> float:
-        return math.sqrt(len(self.coords) / self.n_blocks)
-
     @cached_property
     def _boxes(self) -> tuple[Array, sparse.csr_array]:
         """Each point's patch of a finer grid, and which boxes (columns) cover each patch."""
@@ -124,34 +148,34 @@ class SpaceBlocks:
         rows = SHIFTS**2 * np.arange(len(patches) + 1)
         return patch, sparse.csr_array((np.ones(len(box)), box, rows))
 
-    def counts(self, size: int, generator: np.random.Generator) -> Array:
-        n = len(self.coords)
+    def weights(self, size: int, generator: np.random.Generator) -> Array:
         if self.moving:
             patch, cover = self._boxes
-            taken = _taken(np.tile(np.bincount(patch) @ cover, (size, 1)), n, generator)
-            return (cover @ taken.T).T.take(patch, axis=1)
+            return (cover @ _gamma((cover.shape[1], size), generator, SHIFTS**2)).T[:, patch]
         if not self.random_origin:
-            taken = _taken(np.tile(np.bincount(self._tile), (size, 1)), n, generator)
-            return taken.take(self._tile, axis=1)
-        side, shifts = self.cells + 1, generator.random((2, size, 1))
-        tile = (self._position[0] + shifts[0]).astype(np.intp)
-        tile += side * np.arange(size)[:, None]
-        tile *= side
-        tile += (self._position[1] + shifts[1]).astype(np.intp)
-        sizes = np.bincount(tile.ravel(), minlength=size * side**2).reshape(size, -1)
-        return _taken(sizes, n, generator).take(tile)
+            return _gamma((size, self.n_tiles), generator).take(self._tile, axis=1)
+        x, y = (self._position[:, None] + generator.random((2, size, 1))).astype(np.intp)
+        side = self.cells + 1
+        return np.take_along_axis(_gamma((size, side**2), generator), x * side + y, axis=1)
 
+    def pairs(self, generator: np.random.Generator) -> Iterator[Pairs]:
+        """Each point's nearest among ever fewer others, by the city-block distance of `patches`."""
+        from scipy.spatial import KDTree
 
-def _taken(sizes: Array, n: int, generator: np.random.Generator) -> Array:
-    """How often each block of ``sizes`` (resamples, blocks) is drawn before n rows are reached.
+        n = len(self.coords)
+        one = generator.permutation(n)[:MOST_PAIRS]
+        for level in range((n // 4).bit_length()):
+            among = generator.choice(n, n >> level, replace=False)
+            distance, at = KDTree(self.coords[among]).query(self.coords[one], k=2, p=1)
+            chosen = np.arange(len(one)), (among[at[:, 0]] == one).astype(np.intp)
+            yield Pairs(one, among[at[chosen]], distance[chosen])
 
-    All rows of the last block share what is still missing, so that row order plays no part.
-    """
-    filled, available = np.flatnonzero(sizes), np.count_nonzero(sizes, axis=1)[:, None]
-    offset = available.cumsum()[:, None] - available
-    shape = (len(sizes), math.ceil(1.5 * n * (available[:, 0] / sizes.sum(axis=1)).max()) + 8)
-    drawn = np.empty((len(sizes), 0), np.intp)
-    while (held := sizes.take(drawn)).sum(axis=1).min() < n:
-        drawn = np.hstack([drawn, filled[offset + generator.integers(available, size=shape)]])
-    share = np.clip((n - held.cumsum(axis=1)) / held + 1, 0, 1)
-    return np.bincount(drawn.ravel(), share.ravel(), sizes.size).reshape(sizes.shape)
+    @cached_property
+    def _axes(self) -> list[tuple[Array, Array]]:
+        """For each axis, the gaps between its distinct values, and each point's rank."""
+        distinct = (np.unique(axis, return_inverse=True) for axis in self.coords.T)
+        return [(np.diff(values, prepend=values[0]), rank) for values, rank in distinct]
+
+    def patches(self, reach: float, size: int, generator: np.random.Generator) -> Array:
+        x, y = (_runs(gaps, reach, size, generator).take(rank, 1) for gaps, rank in self._axes)
+        return x * len(self.coords) + y

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from gdpar import checks, limits
 from gdpar.arrays import Array, Seed
-from gdpar.dependence import batch, plots
-from gdpar.dependence.blocks import Scheme
+from gdpar.dependence import plots
+from gdpar.dependence.batch import Modes, coefficients
+from gdpar.dependence.blocks import SPREAD, Scheme
 from gdpar.dependence.inputs import Source
-from gdpar.dependence.refits import Resampler, coefficients, sampler_settings
+from gdpar.dependence.refits import Resampler, sampler_settings
+from gdpar.dependence.shortfall import Shortfall
 from gdpar.display import Displayed, View
 from gdpar.errors import (
     GdparDiagnosticWarning,
@@ -25,10 +26,7 @@ from gdpar.errors import (
     GdparNumericalError,
     warn,
 )
-from gdpar.inference.newton import Newton
 from gdpar.inference.settings import Settings
-from gdpar.model.labels import parameters
-from gdpar.model.likelihood import Likelihood
 from gdpar.spec.fields import unsupported
 from gdpar.threads import single_blas_thread
 
@@ -121,22 +119,17 @@ class Bootstrap:
         )
 
     @cached_property
-    def _mean(self) -> Array:
-        return self.source.fit.posterior.values.mean(axis=1)
-
-    @cached_property
-    def _mode(self) -> Array | None:
-        """With each log scale at its posterior mean; None if there is no such maximum."""
-        problem = self.source.fit.problem
-        with suppress(GdparNumericalError), single_blas_thread():
-            return Newton(Likelihood(problem.model, problem.rows)).maximise(self._mean, 1e-8).point
-        return None
+    def _modes(self) -> Modes:
+        fit = self.source.fit
+        with single_blas_thread():
+            problem = replace(fit.problem, rows=self.source.rows)
+            return Modes.of(problem, fit.posterior.values.mean(axis=1))
 
     def directions(self, residual_type: str | None, randomize_seed: Seed) -> Array:
         """What an "auto" rule reads: the rows' scores, or each outcome's residuals."""
         fit = self.source.fit
         if residual_type is None:
-            return batch.scores(fit.problem.model, self.source.rows, self._mean)
+            return np.hstack([slot.gradients() for slot in self._modes.influences()])
         seed = self.generator if randomize_seed is None else randomize_seed
         outcomes = range(1, fit.p + 1)
         return np.column_stack([self.source.residuals(residual_type, k, seed) for k in outcomes])
@@ -150,9 +143,10 @@ class Bootstrap:
         refit, gap = self._method(labels, estimate, model_se)
         if self.verbose and self.refit == "auto" and refit == "mcmc" and self.B > FEW_REFITS:
             warn(GdparInformationWarning(_long_run(self.B, gap)))
-        start = self._mean if self._mode is None else self._mode
+        with single_blas_thread():
+            shortfall = Shortfall.of(self._modes.influences(), scheme, self.generator)
         estimator = fit._refitter(self.settings) if refit == "mcmc" else None
-        resampler = Resampler(replace(fit.problem, rows=self.source.rows), scheme, start, estimator)
+        resampler = Resampler(replace(self._modes), scheme, estimator)  # no caches for the workers
         refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
         messages = refits.messages + _few_blocks(scheme.n_blocks)
         if refits.estimates.shape[1] < 2:
@@ -160,10 +154,12 @@ class Bootstrap:
         for message in messages:
             warn(GdparDiagnosticWarning(message))
         index = pd.Index(labels, name="parameter")
-        columns = _columns(estimate, model_se, refits.estimates, scheme, self.level)
+        moves = (refits.estimates - refits.estimates.mean(axis=1, keepdims=True)) / SPREAD
+        replicates, df = _completed(moves, shortfall, scheme.n_blocks)
+        columns = _columns(estimate, model_se, replicates, df, self.level)
         return {
             "table": pd.DataFrame(columns, index=index),
-            "replicates": pd.DataFrame(refits.estimates.T, columns=index),
+            "replicates": pd.DataFrame(estimate + replicates.T, columns=index),
             "B": self.B,
             "B_ok": refits.estimates.shape[1],
             "n_blocks": scheme.n_blocks,
@@ -177,13 +173,13 @@ class Bootstrap:
 
     def _method(self, labels: list[str], estimate: Array, model_se: Array) -> tuple[str, float]:
         """Modes stand in for posterior means unless the two disagree on the full data."""
-        fit = self.source.fit
-        if self._mode is None:
+        posterior = self.source.fit.posterior
+        with single_blas_thread():
+            mode = self._modes.estimates(np.ones((1, len(self.source.used))))[:, 0]
+        if not (self._modes.found and np.isfinite(mode).all()):
             if self.refit == "newton":
                 raise GdparNumericalError('The posterior has no mode to follow. Use refit="mcmc".')
             return "mcmc", math.inf
-        model, posterior = fit.problem.model, fit.posterior
-        mode = coefficients(model, parameters(model, fit.design, self._mode[:, None]))[1][:, 0]
         gaps = np.divide(abs(mode - estimate), model_se, np.zeros(len(mode)), where=model_se > 0)
         if self.refit != "auto" or gaps.max() <= MAX_GAP:
             return "mcmc" if self.refit == "mcmc" else "newton", float(gaps.max())
@@ -230,38 +226,31 @@ def _few_blocks(n_blocks: float) -> list[str]:
     ]
 
 
-def _widening(robust_se: Array, model_se: Array, scheme: Scheme, tail: float) -> Array:
-    """What makes up for the two ways in which blocks understate the uncertainty.
-
-    The variance rests on few blocks, which Student's t allows for. And block edges part at least
-    one in ``side`` pairs of neighbours, so that share of the variance beyond the model's is lost.
-    """
-    m = scheme.n_blocks
-    few = math.sqrt(m / (m - 1)) * stdtrit(m - 1, tail) / ndtri(tail)
-    excess = (
-        1 - np.divide(model_se, robust_se, np.ones(len(model_se)), where=robust_se > model_se) ** 2
-    )
-    lost = excess / max(scheme.side - 1, 1) if scheme.side > 1 else 0 * excess
-    return few * np.sqrt(1 + lost)
+def _completed(moves: Array, shortfall: Shortfall, n_blocks: float) -> tuple[Array, Array]:
+    """The resamples' ``moves`` with the shortfall added, and each variance's degrees of freedom."""
+    seen, missed = moves.var(axis=1, ddof=1), np.square(shortfall.moves).mean(axis=1)
+    total = seen + missed
+    moves = moves + shortfall.moves.take(range(moves.shape[1]), axis=1, mode="wrap")
+    moves -= moves.mean(axis=1, keepdims=True)
+    # The parts are uncorrelated but for chance, which the sum need not inherit.
+    moves *= np.sqrt(total / np.where(total > 0, moves.var(axis=1, ddof=1), 1))[:, None]
+    if n_blocks < 2:
+        return moves, np.full(len(total), np.nan)
+    share = missed / np.where(total > 0, total, 1)
+    blocks = min(n_blocks, moves.shape[1]) - 1
+    return moves, 1 / ((1 - share) / blocks + share / min(shortfall.df, blocks))
 
 
 def _columns(
-    estimate: Array, model_se: Array, replicates: Array, scheme: Scheme, level: float
+    estimate: Array, model_se: Array, moves: Array, df: Array, level: float
 ) -> dict[str, Array]:
-    """The intervals are percentile ones, moved onto the estimate and widened."""
-    tail = (1 - level) / 2
-    robust_se, ends = np.full(len(estimate), np.nan), np.full((2, len(estimate)), np.nan)
-    if scheme.n_blocks >= 2:
-        robust_se = replicates.std(axis=1, ddof=1)
-        widening = _widening(robust_se, model_se, scheme, tail)
-        # These quantiles leave (B + 1)·tail resamples outside; NumPy's default leaves more.
-        quantiles = np.quantile(replicates, [tail, 1 - tail], axis=1, method="weibull")
-        ends = estimate + widening * (quantiles - replicates.mean(axis=1))
+    robust_se = np.where(np.isnan(df), np.nan, moves.std(axis=1, ddof=1))
+    reach = robust_se * stdtrit(df, (1 + level) / 2)
     return {
         "estimate": estimate,
         "model_se": model_se,
         "robust_se": robust_se,
         "se_ratio": robust_se / np.where(model_se > 0, model_se, np.nan),
-        "ci_lower": ends[0],
-        "ci_upper": ends[1],
+        "ci_lower": estimate - reach,
+        "ci_upper": estimate + reach,
     }

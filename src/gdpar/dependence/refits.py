@@ -4,49 +4,25 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdpar import checks
 from gdpar.arrays import Array
-from gdpar.dependence import batch
+from gdpar.dependence.batch import Modes, coefficients
 from gdpar.dependence.blocks import Scheme
-from gdpar.dependence.rare import rare_rows
-from gdpar.errors import GdparError, GdparNumericalError
+from gdpar.errors import GdparError
 from gdpar.fit import Fit
 from gdpar.fitting import DEFAULTS
-from gdpar.inference.newton import Newton
 from gdpar.inference.settings import SAMPLER_ARGUMENTS, Settings, read_settings
-from gdpar.model.labels import Parameter, parameters
-from gdpar.model.likelihood import Likelihood
-from gdpar.model.model import Model
 from gdpar.parallel import repeat
-from gdpar.problem import Problem
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter, require_sampler
 
 CELLS = 1 << 18  # rows × resamples drawn at a time
 RHAT = 1.05
-MISSED = 0.01  # the share of resamples that may miss a level without a warning
 SAMPLING = tuple(name for name in SAMPLER_ARGUMENTS if name != "parallel_chains")
-
-
-def coefficients(model: Model, found: list[Parameter]) -> tuple[list[str], Array]:
-    """The labels and values (labels, draws) of what resampled rows inform.
-
-    Scales stay fixed, and the population of groups is not resampled, so both are left out, as
-    are the single basis functions of smooths.
-    """
-    scales = {block.label for block in model.blocks if block.role == "scale"}
-    chosen = [
-        p
-        for p in found
-        if p.slot.spec.modelled
-        and not (p.derived or p.is_basis or p.stem in scales or p.name in ("mu_theta_ref", "gamma"))
-    ]
-    return [label for p in chosen for label in p.labels], np.vstack([p.draws for p in chosen])
 
 
 def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
@@ -75,11 +51,10 @@ class Refits(NamedTuple):
     estimates: Array
     failures: list[str]
     checks: list[tuple[float, float, int]]  # largest R-hat, least bulk ESS, divergences
-    missed: Counter[str]  # how many resamples have no row of each rare level or step
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"n_failed": len(self.failures), "n_missed": dict(self.missed)}
+        found: dict[str, Any] = {"n_failed": len(self.failures)}
         if not self.checks:
             return found
         rhat, ess, divergences = np.array(self.checks).T
@@ -98,12 +73,6 @@ class Refits(NamedTuple):
             f"{count} of {total} resamples failed and are left out: {reason}"
             for reason, count in Counter(self.failures).most_common(3)
         ]
-        found += [
-            f"{count} of {total} resamples have no row that informs {name}, so its prior decides "
-            "there and distorts the robust interval. Look at `replicates`, or merge rare levels."
-            for name, count in self.missed.most_common(3)
-            if count > MISSED * total
-        ]
         if high := self.diagnostics.get("n_high_rhat_refits"):
             found.append(f"{high} refits have an R-hat above {RHAT}. Raise `iter_sampling`.")
         return found
@@ -111,33 +80,21 @@ class Refits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Resampler:
-    """Fits resamples of the problem's rows: with the fit's ``estimator``, or else from ``mode``."""
+    """Fits resamples: with the fit's ``estimator``, or else by their ``modes``."""
 
-    problem: Problem
+    modes: Modes
     scheme: Scheme
-    mode: Array
     estimator: Refitter | None
-
-    @property
-    def _batched(self) -> bool:
-        return self.estimator is None and batch.suits(self.problem.model)
-
-    @cached_property
-    def _batch(self) -> batch.Batch:
-        return batch.Batch(self.problem.model, self.problem.rows, self.mode)
-
-    @cached_property
-    def _rare(self) -> dict[str, Array]:
-        return rare_rows(self.problem)
 
     def run(
         self, B: int, generator: np.random.Generator, n_jobs: int | None, verbose: bool
     ) -> Refits:
         """The resamples depend on the generator alone: not on the workers, nor on the method."""
-        most, shares = min(200, max(8, CELLS // len(self.problem.rows))), []
+        most, shares = min(200, max(8, CELLS // len(self.modes.problem.rows))), []
+        batched = self.estimator is None and self.modes.batched
         for size in np.diff(np.linspace(0, B, math.ceil(B / most) + 1).astype(int)).tolist():
             seed = int(generator.integers(1 << 63))
-            step = size if self._batched else math.ceil(min(size, B / 50))
+            step = size if batched else math.ceil(min(size, B / 50))
             shares += [Share(seed, size, slice(at, at + step)) for at in range(0, size, step)]
         done = repeat(
             self, shares, seed=generator, n_jobs=n_jobs, description="Resampling", verbose=verbose
@@ -146,48 +103,31 @@ class Resampler:
             np.hstack([part.estimates for part in done]),
             [reason for part in done for reason in part.failures],
             [check for part in done for check in part.checks],
-            sum((part.missed for part in done), Counter()),
         )
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
-        counts = self.scheme.counts(share.size, np.random.default_rng(share.seed))[share.part]
-        values = np.full((self.problem.model.dim, len(counts)), np.nan)
-        estimates = self._reported(self._batch.modes(counts) if self._batched else values)
-        failures, found = [], []
-        for b in np.flatnonzero(np.isnan(estimates).any(axis=0)):
+        weights = self.scheme.weights(share.size, np.random.default_rng(share.seed))[share.part]
+        if self.estimator is None:
+            estimates, failures, found = self.modes.estimates(weights), [], []
+        else:
+            estimates, failures, found = self._estimated(self.estimator, weights, generator)
+        finite = np.isfinite(estimates).all(axis=0)
+        failures += ["No finite estimate was found."] * int((~finite).sum() - len(failures))
+        return Refits(estimates[:, finite], failures, found)
+
+    def _estimated(
+        self, estimator: Refitter, weights: Array, generator: np.random.Generator
+    ) -> Refits:
+        problem, failures, found = self.modes.problem, [], []
+        estimates = self.modes.reported(np.full((problem.model.dim, len(weights)), np.nan))
+        for b, own in enumerate(weights):
+            rows = replace(problem.rows, weights=own * row_weights(problem.rows))
             try:
-                estimate, check = self._refit(counts[b], generator)
+                draws, _ = estimator(replace(problem, rows=rows), generator)
             except GdparError as error:
                 failures.append(str(error).split(". ")[0].split(": ")[0].rstrip(".") + ".")
                 continue
-            estimates[:, b] = estimate
-            found += check
-        missed = Counter(
-            {name: int((~counts[:, at].any(axis=1)).sum()) for name, at in self._rare.items()}
-        )
-        return Refits(estimates[:, ~np.isnan(estimates).any(axis=0)], failures, found, missed)
-
-    def _reported(self, values: Array) -> Array:
-        return coefficients(
-            self.problem.model, parameters(self.problem.model, self.problem.design, values)
-        )[1]
-
-    def _refit(
-        self, counts: Array, generator: np.random.Generator
-    ) -> tuple[Array, list[tuple[float, float, int]]]:
-        rows, found = (
-            replace(self.problem.rows, weights=counts * row_weights(self.problem.rows)),
-            [],
-        )
-        if self.estimator is None:
-            newton = Newton(Likelihood(self.problem.model, rows))
-            point = newton.maximise(self.mode, batch.TOLERANCE**2).point
-            estimate = self._reported(point[:, None])[:, 0]
-        else:
-            draws, _ = self.estimator(replace(self.problem, rows=rows), generator)
-            estimate = coefficients(draws.model, draws.parameters)[1].mean(axis=1)
+            estimates[:, b] = coefficients(draws.model, draws.parameters)[1].mean(axis=1)
             verdict = draws.diagnostics
             found.append((verdict.rhat_max, verdict.ess_bulk_min, verdict.divergent_count))
-        if not np.isfinite(estimate).all():
-            raise GdparNumericalError("The estimate is not finite.")
-        return estimate, found
+        return Refits(estimates, failures, found)

@@ -88,7 +88,7 @@ def automatic_cells(
     variances, tiles = [], []
     for blocks in map(blocks_of, candidates):
         rounds = range(TRIALS // TRIALS_AT_ONCE)
-        totals = np.vstack([blocks.counts(TRIALS_AT_ONCE, generator) @ scores for _ in rounds])
+        totals = np.vstack([blocks.weights(TRIALS_AT_ONCE, generator) @ scores for _ in rounds])
         variances.append(totals.var(axis=0, ddof=1).sum())
         tiles.append(blocks.n_tiles)
     smooth = running_median(np.array(variances))

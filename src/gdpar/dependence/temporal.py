@@ -149,6 +149,9 @@ def serial_statistics(
     expected = np.zeros(max_lag)
     if groups is not None:
         expected = timeline.pairs(max_lag, _mean_products(z, timeline, groups))[1:] / n
+    elif len(timeline.lengths) > 1:  # dummies for the series absorb their means as anchors do
+        own = _mean_products(z, timeline, np.arange(len(timeline.lengths)))
+        expected = np.minimum(timeline.pairs(max_lag, own)[1:] / n, 0)
     se = np.sqrt(pairs / (n * (n + 2.0)))
     statistic = float(np.square((autocorr - expected) / se).sum())
     jumps = np.delete(np.diff(residuals), timeline.starts[1:] - 1)
@@ -177,7 +180,7 @@ def _group_of_series(timeline: Timeline, group: Array | None) -> Array | None:
     """Each series' group, if every series lies inside one."""
     if group is None:
         return None
-    series = np.searchsorted(timeline.starts, timeline.step, side="right") - 1
+    series = timeline.series[timeline.step]
     owner = np.zeros(len(timeline.lengths), int)
     owner[series] = group
     return owner if (owner[series] == group).all() else None

@@ -44,6 +44,11 @@ class Timeline:
     def starts(self) -> Array:
         return np.cumsum(self.lengths) - self.lengths
 
+    @cached_property
+    def series(self) -> Array:
+        """Of each step."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
     def gather(self, values: Array) -> Array:
         """For each step, the sum of its rows' values."""
         return np.bincount(self.step, values)
