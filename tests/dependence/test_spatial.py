@@ -133,3 +133,17 @@ def test_a_hundred_thousand_points_need_little_memory():
 def test_bad_input(arguments, message):
     with pytest.raises(gdpar.GdparInputError, match=message):
         diagnose(fitted(), **{"coords": COORDS} | arguments)
+
+
+@pytest.mark.parametrize("test", ["permutation", "analytic"])
+def test_anchors_of_small_sites_are_not_taken_for_dependence(test):
+    rng, site = np.random.default_rng(0), np.arange(400) // 5
+    coords = rng.uniform(0, 100, (80, 2))[site] + rng.random((400, 2))
+    data = {"site": site, "y": rng.normal(0, 2, 80)[site] + rng.normal(size=400)}
+    absorbed, ignored = (
+        gdpar.gdpar_spatial_dependence_diagnostic(
+            gdpar.gdpar("y ~ 1", data, group=group, seed=1), coords, test=test, seed=1
+        )
+        for group in ("site", None)
+    )
+    assert absorbed.morans_i < -0.1 and not absorbed.dependent and ignored.dependent

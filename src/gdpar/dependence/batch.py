@@ -159,7 +159,7 @@ class Influence:
         return rates * self.scores[:, None]
 
     def moves(self, scores: Array) -> Array:
-        """How far the estimates (labels, draws) move when the rows gain ``scores`` (draws, rows)."""
+        """How far the estimates (labels, draws) move when rows gain ``scores`` (draws, rows)."""
         point = self.modes.point[:, None]
         found = self.modes.reported(np.hstack([point, point + self._steps(scores)]))
         return found[:, 1:] - found[:, :1]

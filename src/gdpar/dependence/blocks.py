@@ -4,7 +4,6 @@ This is a block multiplier bootstrap. The weights are Gamma with mean 1, so no r
 rare level or a step. Their covariance is the Bartlett kernel of blocks drawn with replacement.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +54,7 @@ def _gamma(shape: tuple[int, int], generator: np.random.Generator, parts: int = 
 
 
 def _runs(gaps: Array, reach: float, size: int, generator: np.random.Generator) -> Array:
-    """Number the stretches into which a Poisson process cuts points, each ``gaps`` after the last."""
+    """Number the runs into which a Poisson process cuts points that lie ``gaps`` apart."""
     return (generator.random((size, len(gaps))) >= np.exp(-gaps / reach)).cumsum(axis=1)
 
 

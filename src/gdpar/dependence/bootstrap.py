@@ -40,9 +40,10 @@ FEW_BLOCKS = 10
 class Robust(Displayed):
     """A block bootstrap of a fit's coefficients.
 
-    ``replicates`` has the estimates of the ``B_ok`` resamples that could be fitted. ``refit`` is
-    "newton" or "mcmc", and ``mode_gap`` the furthest that a mode lies from its posterior mean, in
-    posterior standard deviations. ``n_blocks`` is the effective number of blocks in the data.
+    ``replicates`` has the estimates of the ``B_ok`` resamples that could be fitted, centred on the
+    fit's and completed with the variance that blocks miss. ``refit`` is "newton" or "mcmc", and
+    ``mode_gap`` the furthest that a mode lies from its posterior mean, in posterior standard
+    deviations. ``n_blocks`` is the effective number of blocks in the data.
     ``table`` sets each coefficient's robust standard error and interval, of the probability
     ``level``, beside the model's. ``B`` resamples were drawn with the ``seed``;
     ``refit_diagnostics`` and ``warnings`` say what went wrong in them.

@@ -24,7 +24,7 @@ class DependenceRobust(Robust):
     """A bootstrap of blocks of time. The method is "rate" also when "auto" could not decide.
 
     Blocks of the ``type`` have the length ``block_length``, chosen by ``block_length_method``. They
-    are drawn from ``n_series`` series, in the order of the rows unless ``index_supplied``.
+    lie in ``n_series`` series, in the order of the rows unless ``index_supplied``.
     """
 
     block_length: int
@@ -174,7 +174,7 @@ def gdpar_spatial_dependence_robust(
         Cells per axis, so more means smaller blocks: n^(1/4) by default, or ``"auto"`` to compare
         several on the rows' scores.
     scheme
-        ``"tiled"`` draws the cells of a grid, and ``"moving"`` overlapping boxes.
+        ``"tiled"`` weights the cells of a grid, and ``"moving"`` overlapping boxes.
     random_origin
         Shift the grid of tiles at random in each resample.
     object

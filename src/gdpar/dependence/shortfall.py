@@ -30,7 +30,7 @@ class Correlogram(NamedTuple):
 
     @classmethod
     def fit(cls, scores: Array, sd: Array, pairs: list[Pairs]) -> "Correlogram":
-        """By least squares, for ``scores`` whose standard deviations are in proportion to ``sd``."""
+        """By least squares, for ``scores`` whose spreads are in proportion to ``sd``."""
         best, evidence = cls(0.0, 1.0), EVIDENCE**2
         if not pairs:
             return best

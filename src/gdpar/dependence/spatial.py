@@ -13,7 +13,7 @@ from gdpar import checks
 from gdpar.arrays import Array, Seed
 from gdpar.dependence import neighbours, plots
 from gdpar.dependence.inputs import Source
-from gdpar.dependence.temporal import centred
+from gdpar.dependence.temporal import centred, mean_products
 from gdpar.display import Displayed, View
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.fit import Fit
@@ -147,6 +147,7 @@ def gdpar_spatial_dependence_diagnostic(
     columns = {"residual": residuals, "neighbours": matrix @ residuals}
     if places is not None:
         columns |= {"x": places[kept, 0], "y": places[kept, 1]}
+    group = source.rows.group
     return SpatialDependenceDiagnostic(
         residual_type=residual_type,
         weights=weights if W is None else "user",
@@ -155,7 +156,13 @@ def gdpar_spatial_dependence_diagnostic(
         test=test,
         level=level,
         points=pd.DataFrame(columns, index=object.problem.rows.index[source.used[kept]]),
-        **moran(residuals, matrix, n_perm if permute else None, generator),
+        **moran(
+            residuals,
+            matrix,
+            n_perm if permute else None,
+            generator,
+            None if group is None else group[kept],
+        ),
     )
 
 
@@ -194,12 +201,24 @@ def _check_points(linked: int, total: int, permute: bool) -> None:
 
 
 def moran(
-    residuals: Array, matrix: sparse.csr_array, n_perm: int | None, generator: np.random.Generator
+    residuals: Array,
+    matrix: sparse.csr_array,
+    n_perm: int | None,
+    generator: np.random.Generator,
+    group: Array | None = None,
 ) -> dict[str, Any]:
-    """The statistic for rows that sum to one, tested by ``n_perm`` permutations or in theory."""
+    """The statistic for rows that sum to one, tested by ``n_perm`` permutations or in theory.
+
+    The fitted anchors of each row's ``group`` lower its mean, which the test allows for.
+    """
     n, z = len(residuals), centred(residuals)
     statistic, expected = float(z @ (matrix @ z)) / n, -1 / (n - 1)
-    found = {"n": n, "morans_i": statistic, "expected_i": expected, "var_i": None, "z": None}
+    centre = expected
+    if group is not None:
+        links = matrix.tocoo()
+        inside = links.data * (group[links.row] == group[links.col])
+        centre = min(expected, float(inside @ mean_products(z, group)[group[links.row]]) / n)
+    found = {"n": n, "morans_i": statistic, "expected_i": centre, "var_i": None, "z": None}
     if n_perm is not None:
         n_perm = min(n_perm, math.factorial(min(n, 20)) - 1)
         extreme, step = 0, max(1, CELLS // n)
@@ -207,12 +226,12 @@ def moran(
             shuffled = generator.permuted(np.tile(z, (min(step, n_perm - done), 1)), axis=1)
             shuffled = np.ascontiguousarray(shuffled.T)
             others = np.einsum("ij,ij->j", shuffled, matrix @ shuffled) / n
-            extreme += int((abs(others - expected) >= abs(statistic - expected) - 1e-12).sum())
+            extreme += int((abs(others - expected) >= abs(statistic - centre) - 1e-12).sum())
         return found | {"n_perm": n_perm, "p_value": (1 + extreme) / (n_perm + 1)}
     s1 = np.square((matrix + matrix.T).data).sum() / 2
     s2 = np.square(1 + matrix.sum(axis=0)).sum()
     variance = float((s1 - s2 / n + 3) / (n * n - 1.0) - expected**2)
-    score = (statistic - expected) / math.sqrt(variance) if variance > 1e-9 / n**2 else math.nan
+    score = (statistic - centre) / math.sqrt(variance) if variance > 1e-9 / n**2 else math.nan
     if math.isnan(score):
         warn(GdparDiagnosticWarning("Moran's I has no variance. Give each point fewer neighbours."))
     p_value = float(2 * ndtr(-abs(score)))

@@ -147,11 +147,12 @@ def serial_statistics(
     max_lag = max_lag or min(int(10 * math.log10(n)), timeline.longest - 1)
     autocorr, pairs = timeline.lagged(z, max_lag)[1:] / n, timeline.pairs(max_lag)[1:]
     expected = np.zeros(max_lag)
-    if groups is not None:
-        expected = timeline.pairs(max_lag, _mean_products(z, timeline, groups))[1:] / n
-    elif len(timeline.lengths) > 1:  # dummies for the series absorb their means as anchors do
-        own = _mean_products(z, timeline, np.arange(len(timeline.lengths)))
-        expected = np.minimum(timeline.pairs(max_lag, own)[1:] / n, 0)
+    if groups is not None or len(timeline.lengths) > 1:
+        # Dummies for the series absorb their means as anchors do, and only ever lower the products.
+        owner = np.arange(len(timeline.lengths)) if groups is None else groups
+        products = mean_products(z, owner[timeline.series])[owner]
+        expected = timeline.pairs(max_lag, products)[1:] / n
+        expected = np.minimum(expected, 0) if groups is None else expected
     se = np.sqrt(pairs / (n * (n + 2.0)))
     statistic = float(np.square((autocorr - expected) / se).sum())
     jumps = np.delete(np.diff(residuals), timeline.starts[1:] - 1)
@@ -186,11 +187,10 @@ def _group_of_series(timeline: Timeline, group: Array | None) -> Array | None:
     return owner if (owner[series] == group).all() else None
 
 
-def _mean_products(z: Array, timeline: Timeline, groups: Array) -> Array:
-    """For each series, the mean product of two residuals of its group, taken in any order.
+def mean_products(z: Array, group: Array) -> Array:
+    """For each group, the mean product of two of its residuals, taken in any order.
 
-    Fitting an anchor makes that negative, which many short series would report as dependence.
+    Fitting an anchor makes that negative, which many small groups would report as dependence.
     """
-    group = np.repeat(groups, timeline.lengths)
     size, total, squares = (np.bincount(group, values) for values in (None, z, z * z))
-    return ((total**2 - squares) / np.maximum(size * (size - 1), 1))[groups]
+    return (total**2 - squares) / np.maximum(size * (size - 1), 1)
