@@ -114,7 +114,9 @@ def test_a_table_with_an_empty_cell_gives_its_cell_means(cell, tmp_path):
     assert fit.design.redundant[0] in str(fit)
     means = table[~empty].groupby(["f", "h"]).y.transform("mean")
     assert_allclose(fit.predict(summary="mean_se")["mean"], means, atol=0.01)
-    with pytest.raises(GdparInputError, match=r"20 rows.*not estimable"):
+    with pytest.raises(
+        GdparInputError, match=rf"20 rows.*not estimable.*f = {cell[0]}, h = {cell[1]}"
+    ):
         fit.predict(table)
 
 
@@ -208,6 +210,12 @@ def test_comparisons_select_the_rows_that_pandas_does(learn, data, dtype, test):
         assert_allclose(loaded.rows(new).slots[0].a, rows.slots[0].a)
 
 
+def test_float32_levels_are_found_in_double_precision(learn, data):
+    table = data.assign(z=(data.k % 3 / 10).astype("float32"))
+    design, rows = learn(table, "~C(z)")
+    assert_allclose(design.rows(table.astype({"z": float})).slots[0].a, rows.slots[0].a)
+
+
 IDS = [2**62 + i % 6 for i in range(39)] + [None]
 
 
@@ -260,3 +268,14 @@ def test_stored_designs_keep_their_columns(name):
     arrays = {name: np.array(*stored) for name, stored in sample["arrays"].items()}
     design = Design.from_state(sample["header"], arrays)
     assert_allclose(design.rows(design.data).slots[0].a, sample["rows"], atol=1e-10)
+
+
+def test_a_stray_stop_makes_no_new_level(learn, data):
+    data.loc[0, "f"] = "a."
+    with pytest.raises(GdparInputError, match=r"'a' and 'a\.'"):
+        learn(data, "~f")
+
+
+def test_a_file_read_with_another_separator():
+    with pytest.raises(GdparInputError, match="sep=';'"):
+        gdpar.gdpar("y ~ x", {"y;x": ["1;2", "3;4"]})

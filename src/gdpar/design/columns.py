@@ -20,11 +20,11 @@ from gdpar.design.smooths import Curve, SmoothBasis
 from gdpar.errors import GdparInputError
 from gdpar.spec.terms import Term, contrasts_of, parse_terms
 from gdpar.spec.tree import Node
-from gdpar.text import listing
 
 Levels = Mapping[str, Sequence[str]]
 # A piece of a term: the factors coded by contrasts, and those coded by all their levels.
 _Piece = tuple[frozenset[str], frozenset[str]]
+_TRUTH = ("False", "True")
 
 
 def learn_levels(expressions: Sequence[Node], evaluator: Evaluator) -> dict[str, tuple[str, ...]]:
@@ -208,7 +208,7 @@ class Layout:
         if coded := self._choices.get((node.text, False)) or self._choices.get((node.text, True)):
             return coded[0].codes
         values = self.evaluator.labels(node)
-        known = self.levels.get(node.text, ("False", "True"))
+        known = self.levels.get(node.text, _TRUTH)
         if node.text in self.booleans and set(values.used()) <= {"0", "1"}:
             known = ("0", "1")
         index = self.evaluator.index
@@ -229,20 +229,24 @@ class Layout:
                 columns += [parts[::-1] for parts in product(*choices[::-1])]
         return columns
 
+    def _level(self, node: Node, row: int) -> str:
+        return self.levels.get(node.text, _TRUTH)[self._codes(node)[row]]
+
     def _check_estimable(self) -> None:
         if self.evaluator.learning or not self.aliases:
             return
-        index, columns = self.evaluator.index, self._products
-        bad, lacking = np.zeros(len(index), dtype=bool), []
+        evaluator = self.evaluator
+        bad = np.zeros(len(evaluator.index), dtype=bool)
         for j, alias in self.aliases.items():
-            if len(rows := not_estimable(columns, j, alias)):
-                bad[rows] = True
-                lacking.append(name_of(columns[j]))
-        if lacking:
+            bad[not_estimable(self._products, j, alias)] = True
+        if bad.any():
+            crossed = {n.text: n for term in self.terms if len(term) > 1 for n in term}
+            factors = (node for text, node in crossed.items() if text in self.factors)
+            cell = (f"{n.label} = {self._level(n, int(bad.argmax()))}" for n in factors)
             raise GdparInputError(
-                f"The prediction for {rows_phrase(index, bad)} is not estimable: no training row "
-                f"has that combination of levels, so {listing(lacking, len(lacking))} was dropped "
-                "as redundant. Pass `newdata` without such rows, or fit without the interaction."
+                f"The prediction for {rows_phrase(evaluator.index, bad)} is not estimable: the "
+                f"training rows say nothing of such a combination ({', '.join(cell)[:300]}). "
+                "Pass `newdata` without those rows, or fit without the interaction."
             )
 
     def _write_curves(self, matrix: Array) -> list[str]:

@@ -109,8 +109,10 @@ class Evaluator:
 
     def labels(self, node: Node) -> Labels:
         value = self.value(node)
-        if self.learning and node.kind == "column" and not isinstance(value, Labels):
-            check_not_rounded(node.label, value)
+        if node.kind == "column" and not isinstance(value, Labels) and value.dtype.kind == "f":
+            if self.learning:
+                check_not_rounded(node.label, value)
+            (value,) = self._comparable([node], value)
         return self._as_labels(value, node)
 
     def _bytes(self, name: str) -> int:
@@ -295,7 +297,7 @@ class Evaluator:
             return (_ordered(x) != 0) == (name == "as.logical")
         if name == "as.integer":
             return np.trunc(x)
-        return x if name == "as.numeric" else ELEMENTWISE[name](x)
+        return x if name == "as.numeric" else np.asarray(ELEMENTWISE[name](x))
 
     def _choose(self, test: Node, yes: Node, no: Node) -> Column:
         chosen = _ordered(self.number(test)) != 0
@@ -347,7 +349,8 @@ class Evaluator:
         right = bool(self._option(given.get("right"), True))
         closed = bool(self._option(given.get("include.lowest"), equal_counts))
         levels = cuts.interval_names(node.text, breaks, right, closed)
-        codes = cuts.interval_codes(*self._comparable([given["x"]], x, breaks), right, closed)
+        x, breaks = self._comparable([given["x"]], x, breaks)
+        codes = cuts.interval_codes(x, breaks, right, closed)
         return self._labelled(_defined(codes, codes < 0), levels, node)
 
     def _stateful(self, node: Node, x: Array, given: dict[str, Node]) -> Array:

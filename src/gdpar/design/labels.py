@@ -70,11 +70,11 @@ def folded(level: str) -> str:
     """What is left of a level without the differences that a reader would not notice."""
     if not level.isascii():
         level = unicodedata.normalize("NFKC", level).translate(_INVISIBLE)
-    return " ".join(level.casefold().split())
+    return " ".join(level.casefold().split()).rstrip(".,;") or level
 
 
 def check_spelling(name: str, levels: Sequence[str], values: Labels, index: pd.Index) -> None:
-    """Refuse text whose ``levels`` differ only in case, spaces or Unicode form."""
+    """Refuse text whose ``levels`` differ only in case, spaces, a final stop or Unicode form."""
     if values.origin != "text" or len(set(map(folded, levels))) == len(levels):
         return
     first: dict[str, str] = {}
@@ -86,8 +86,8 @@ def check_spelling(name: str, levels: Sequence[str], values: Labels, index: pd.I
             merge = ".str.strip().str.lower()" if plain else f".replace({level!a}, {twin!a})"
             raise GdparInputError(
                 f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only in "
-                f"case, spaces or encoding; the second is in {rows}. Merge them with {merge}, or "
-                'keep them apart with .astype("category").',
+                f"case, spaces, a final stop or encoding; the second is in {rows}. Merge them with "
+                f'{merge}, or keep them apart with .astype("category").',
                 column=name,
             )
 
@@ -146,9 +146,7 @@ def check_is_factor(name: str, values: Labels) -> None:
 
 def check_not_rounded(name: str, values: Array) -> None:
     """Refuse floats as levels where their type no longer holds every whole number."""
-    if values.dtype.kind == "f" and np.abs(values).max() > 2.0 ** (
-        np.finfo(values.dtype).nmant + 1
-    ):
+    if np.abs(values).max() > 2.0 ** (np.finfo(values.dtype).nmant + 1):
         raise GdparInputError(
             f"{name!r} is used as levels, but holds {values.dtype} numbers as large as "
             f"{np.abs(values).max():.3g}, so rounding may have merged different identifiers. Read "

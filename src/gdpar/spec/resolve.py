@@ -38,6 +38,8 @@ class _Columns:
         if element and element[1] in self.names and 1 <= int(element[2]) <= self.width(element[1]):
             return element[1]
         hint = checks.suggestion(name, list(map(str, self.names)))
+        if any(name in re.split(r"[;\t|,]", str(known))[:-1] for known in self.names):
+            hint = " It is part of a longer name: read the file with its separator, as in sep=';'."
         hint = {"T": " For truth, write TRUE.", "F": " For falsity, write FALSE."}.get(name, hint)
         hint = hint or f" Its columns are {listing(self.names, len(self.names), 10)}."
         raise GdparInputError(f"`data` has no column {name!r}.{hint}", column=name)
