@@ -313,7 +313,7 @@ def _on_grid(fit: Fit, grid: pd.DataFrame, fixed: dict[str, Any]) -> Predictive:
     for name in design.variables:
         column = design.data[name]
         if scenarios.is_categorical(design, name):
-            typical[name] = pd.Series(weights).groupby(column.to_numpy()).sum().idxmax()
+            typical[name] = pd.Series(weights).groupby(column.to_numpy(object)).sum().idxmax()
         else:
             typical[name] = np.average(column, weights=weights)
     table = pd.DataFrame({**typical, **fixed, **dict(grid.items())})
