@@ -283,10 +283,8 @@ class Evaluator:
         if name in ("pmin", "pmax"):
             return (np.minimum if name == "pmin" else np.maximum)(x, self.number(given["y"]))
         if name == "clip":
-            ends = {"lower": -np.inf, "upper": np.inf}
-            return np.clip(
-                x, *(self.number(given[k]) if k in given else v for k, v in ends.items())
-            )
+            low, high = (self.number(given[k]) if k in given else None for k in ("lower", "upper"))
+            return np.clip(x, -np.inf if low is None else low, high)
         if name == "log":
             return np.log(x) / np.log(self._option(given.get("base"), np.e))
         if name == "round":

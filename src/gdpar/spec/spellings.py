@@ -48,7 +48,7 @@ KEYWORDS = {
     "C": {"contrast": "contr", "contrasts": "contr"},
 }
 # Where a spelling's own library has another default than R.
-DEFAULTS = {
+DEFAULTS: dict[str, dict[str, float | str]] = {
     **{name: {"ddof": 0.0} for name in ("np.std", "np.var", "standardize")},
     **{name: {"contr": "Poly"} for name in ("ordered", "as.ordered")},
 }
