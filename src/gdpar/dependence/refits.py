@@ -107,10 +107,11 @@ class Resampler:
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
         weights = self.scheme.weights(share.size, np.random.default_rng(share.seed))[share.part]
-        if self.estimator is None:
-            estimates, failures, found = self.modes.estimates(weights), [], []
-        else:
-            estimates, failures, found = self._estimated(self.estimator, weights, generator)
+        estimates, failures, found = (
+            Refits(self.modes.estimates(weights), [], [])
+            if self.estimator is None
+            else self._estimated(self.estimator, weights, generator)
+        )
         finite = np.isfinite(estimates).all(axis=0)
         failures += ["No finite estimate was found."] * int((~finite).sum() - len(failures))
         return Refits(estimates[:, finite], failures, found)

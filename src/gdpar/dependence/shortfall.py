@@ -17,8 +17,8 @@ from gdpar.arrays import Array
 from gdpar.dependence.batch import Influence
 from gdpar.dependence.blocks import SPREAD, Pairs, Scheme
 
-DRAWS = 400
-CELLS = 1 << 17  # rows × draws simulated at a time
+DRAWS = 200
+CELLS = 1 << 16  # rows × draws simulated at a time
 EVIDENCE = 2.5  # standard errors by which a correlogram must differ from independence
 
 
@@ -31,20 +31,19 @@ class Correlogram(NamedTuple):
     @classmethod
     def fit(cls, scores: Array, sd: Array, pairs: list[Pairs]) -> "Correlogram":
         """By least squares, for ``scores`` whose spreads are in proportion to ``sd``."""
-        best, evidence = cls(0.0, 1.0), EVIDENCE**2
         if not pairs:
-            return best
+            return cls(0.0, 1.0)
         counts = np.array([len(own.one) for own in pairs])
         found = np.array([_correlation(scores, sd, own) for own in pairs])
         distances = np.array([np.quantile(own.distance, np.arange(0.5, 20) / 20) for own in pairs])
         apart = distances[distances > 0] if distances.any() else np.ones(1)
-        for reach in np.geomspace(apart.min() / 5, 10 * apart.max(), 200):
-            shape = np.exp(-distances / reach).mean(axis=1)
-            cross, square = counts @ (shape * found), counts @ shape**2
-            sill = float(np.clip(cross / square, 0, 1))
-            if (gain := sill * (2 * cross - sill * square)) > evidence:
-                best, evidence = cls(sill, reach), gain
-        return best
+        reaches = np.geomspace(apart.min() / 5, 10 * apart.max(), 200)
+        shapes = np.exp(-distances / reaches[:, None, None]).mean(axis=2)
+        cross, square = shapes @ (counts * found), shapes**2 @ counts
+        sills = np.clip(cross / square, 0, 1)
+        gains = sills * (2 * cross - sills * square)
+        best = gains.argmax()
+        return cls(sills[best] if gains[best] > EVIDENCE**2 else 0.0, reaches[best])
 
 
 def _correlation(scores: Array, sd: Array, pairs: Pairs) -> float:
@@ -109,7 +108,8 @@ def _simulate(
 def _leaders(patches: Array) -> Array:
     """For each entry of (draws, rows), the flat position of one that stands for its patch."""
     keys = patches + (patches.max() + 1) * np.arange(len(patches))[:, None]
-    codes = pd.factorize(keys.ravel())[0]
+    sparse = patches.max() > patches.shape[1]
+    codes = pd.factorize(keys.ravel())[0] if sparse else keys.ravel()
     leader = np.empty(codes.max() + 1, np.intp)
     leader[codes] = np.arange(len(codes))
     return leader[codes].reshape(patches.shape)
