@@ -37,12 +37,16 @@ class Correlogram(NamedTuple):
         found = np.array([_correlation(scores, sd, own) for own in pairs])
         distances = np.array([np.quantile(own.distance, np.arange(0.5, 20) / 20) for own in pairs])
         apart = distances[distances > 0] if distances.any() else np.ones(1)
-        reaches = np.geomspace(apart.min() / 5, 10 * apart.max(), 200)
+        # The first reach joins only rows that share a time or a place.
+        reaches = np.r_[apart.min() / 1000, np.geomspace(apart.min() / 5, 10 * apart.max(), 200)]
         shapes = np.exp(-distances / reaches[:, None, None]).mean(axis=2)
         cross, square = shapes @ (counts * found), shapes**2 @ counts
-        sills = np.clip(cross / square, 0, 1)
+        sills = np.clip(cross / np.where(square > 0, square, 1), 0, 1)
         gains = sills * (2 * cross - sills * square)
-        best = gains.argmax()
+        # Pairs double their distance in rows, so about this many others share a row's time or
+        # place. Their correlation makes the pairs worth less.
+        design_effect = 1 + (2 ** (shapes[0].sum() + 1) - 2) * sills[0] ** 2
+        best = gains.argmax() if gains.max() - gains[0] > design_effect * EVIDENCE**2 else 0
         return cls(sills[best] if gains[best] > EVIDENCE**2 else 0.0, reaches[best])
 
 
