@@ -1,6 +1,7 @@
 """How closely fits recover known conditional moments: R gdpar's 64 scenarios, and six with groups.
 
-docs/recovery.md describes the scenarios. The script fails if a figure is past its bound.
+docs/recovery.md describes the scenarios. The bounds belong to R's priors: with --r-priors the
+script fails if a figure is past its bound. The defaults are shown beside maximum likelihood.
 """
 
 import argparse
@@ -259,11 +260,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=10, help="data sets for each scenario")
     parser.add_argument("--only", choices=["r", "grouped"], help="one of the two sets of scenarios")
-    parser.add_argument(
-        "--r-priors", action="store_true", help="R's priors in place of the defaults"
-    )
+    priors = parser.add_mutually_exclusive_group()
+    priors.add_argument("--r-priors", action="store_true", help="R's in place of the defaults")
+    priors.add_argument("--ridge", action="store_true", help='the defaults with shrink="ridge"')
     options = parser.parse_args()
-    settings = options.replicates, gdpar.gdpar_prior(autoscale=False) if options.r_priors else None
+    shrink = "ridge" if options.ridge else None
+    settings = options.replicates, gdpar.gdpar_prior(autoscale=not options.r_priors, shrink=shrink)
 
     def run(function, scenarios):
         return pd.DataFrame(
@@ -277,7 +279,7 @@ def main():
         verdict = acceptance(table)
         for part in (overview(table, ["method"]), overview(table, ["method", "serial"]), verdict):
             show(part)
-        if not verdict.met.all():
+        if options.r_priors and not verdict.met.all():
             raise SystemExit(f"{(~verdict.met).sum()} of the figures are past their bounds.")
 
 

@@ -386,7 +386,7 @@ def location_scale():
 
 def test_geometry_of_a_fit(location_scale):
     fit = gdpar.gdpar(**location_scale, **SHORT | {"chains": 1}, refresh=0, seed=1)
-    assert gdpar.gdpar_geom_bridge(fit).dim == 6  # a reference, a slope and its scale per slot
+    assert gdpar.gdpar_geom_bridge(fit).dim == 4  # a reference and a slope per slot
 
 
 def test_fit_by_the_orchestrator(location_scale):

@@ -56,10 +56,10 @@ def test_the_raw_discrepancy_matches_r(case):
 
 def test_the_comparison_passes_corrected_draws_and_flags_uncorrected_ones(eb, fb):
     good, bad = (gdpar.gdpar_compare_eb_fb(fit, fb) for fit in (eb, eb.conditional_fit))
-    assert good.flagged == () and good.warnings == () and good.n_common_params == 2
+    assert good.flagged == () and good.warnings == () and good.n_common_params == 1
     assert good.summary().loc["prediction_width_ratio", "mean"] == pytest.approx(1, abs=0.07)
     assert good.coverage_table.set_index("cell").loc["a[x]", "inflation"] > 1.5
-    assert list(bad.tv_table["flagged"]) == [True, False]
+    assert list(bad.tv_table["flagged"]) == [True]
     assert {"theta_ref", "a[x]"} < set(bad.flagged) and bad.prediction_table["flagged"].mean() > 0.8
     assert "a[x]" in repr(bad) and len(bad.plot().get_yticks()) == 4
     plt.close("all")
@@ -82,7 +82,7 @@ def test_groups_are_matched_by_label_whatever_the_order_of_rows():
 def test_the_joint_test_passes_corrected_draws_and_flags_uncorrected_ones(eb, fb):
     good, bad = (gdpar.gdpar_ksd_joint(fit, fb, seed=1) for fit in (eb, eb.conditional_fit))
     assert not good.flagged and bad.flagged
-    assert good.vars == ("a[x]", "sigma_a") and good.n_eb_draws == 2000
+    assert good.vars == ("a[x]",) and good.n_eb_draws == 2000
     assert good.target_mu["a[x]"] == pytest.approx(fb.draws("a[x]").mean())
     assert "p_value" in repr(bad) and bad.plot().lines[0].get_xdata()[0] == bad.ksd_whitened
     plt.close("all")

@@ -72,7 +72,7 @@ def test_nuts_makes_the_same_conditional_draws(fit, backend):
 @pytest.mark.parametrize("tau", [0.0, 0.3, 1.0])
 def test_twenty_groups_of_five_match_full_bayes(tau):
     model = {"formula": "y ~ x", "data": linear(tau=tau), "group": "~ g", "seed": 1}
-    fit = gdpar.gdpar_eb(**model)
+    fit = gdpar.gdpar_eb(**model, iter_sampling=4000)
     assert_close(fit, gdpar.gdpar(**model), ratio=0.15)
     sd = fit.summary().loc[fit.theta_ref_se.index, "sd"]
     assert len(sd) == 20 and (fit.theta_ref_se / sd).between(0.8, 1.25).all()

@@ -16,6 +16,8 @@ from gdpar.empirical.optimise import ridge_for
 from gdpar.model.blocks import bounded, unbounded
 from gdpar.model.likelihood import Likelihood
 
+RIDGE = gdpar.gdpar_prior(shrink="ridge")
+
 
 def marginal_of(data, **arguments):
     problem = problem_of(data, **arguments)
@@ -31,7 +33,9 @@ def at(marginal, values):
 @given(st.lists(st.floats(-2, 2), min_size=4, max_size=4), st.booleans())
 def test_the_marginal_of_a_gaussian_model_is_the_closed_form(values, grouped):
     data = general_data(60, 12)
-    problem, marginal = marginal_of(data, formula="y ~ x1 + f", group="~ g" if grouped else None)
+    problem, marginal = marginal_of(
+        data, formula="y ~ x1 + f", group="~ g" if grouped else None, prior=RIDGE
+    )
     theta, (sigma, scale, tau) = values[0], np.exp(values[1:])
     Z, same = problem.rows.slots[0].a, np.equal.outer(*[data.g.to_numpy()] * 2)
     covariance = sigma**2 * np.eye(60) + scale**2 * Z @ Z.T + grouped * tau**2 * same
@@ -44,7 +48,7 @@ def test_the_marginal_of_a_gaussian_model_is_the_closed_form(values, grouped):
 def test_a_weight_counts_as_repeated_rows():
     data = general_data(60, 6).assign(w=np.arange(60) % 3)
     model = {"formula": "k ~ x1", "family": "poisson", "group": "~ g"}
-    values = {"mu_theta_ref": 0.4, "sigma_a": -1, "sigma_theta_ref": -0.5}
+    values = {"mu_theta_ref": 0.4, "sigma_theta_ref": -0.5}
     weighted = at(marginal_of(data, weights="w", **model)[1], values)
     repeated = at(marginal_of(data.loc[data.index.repeat(data.w)], **model)[1], values)
     assert weighted.log_likelihood == pytest.approx(repeated.log_likelihood, abs=1e-7)
@@ -71,7 +75,7 @@ def test_a_poisson_marginal_and_its_error_agree_with_quadrature():
 def test_b_under_groups_agrees_with_integration():
     """Given b the model is linear, which leaves one integral."""
     data = general_data(60, 12)
-    problem, marginal = marginal_of(data, formula="y ~ b(x2)", group="~ g")
+    problem, marginal = marginal_of(data, formula="y ~ b(x2)", group="~ g", prior=RIDGE)
     values = {"mu_theta_ref": 1.5, "sigma": -0.3, "sigma_b": -1.0, "sigma_theta_ref": -0.4}
     x, same = problem.rows.slots[0].b[:, 0], np.equal.outer(*[data.g.to_numpy()] * 2)
     grid, step = np.linspace(-0.5, 1, 151, retstep=True)

@@ -7,6 +7,8 @@ from shaped_fits import SHAPES, quick, shaped, table
 import gdpar
 from gdpar.results.preflight import aggregate, attribution
 
+RIDGE = gdpar.gdpar_prior(shrink="ridge")  # only a learned scale has a form to choose
+
 
 def test_aggregation_is_rs(oracle):
     for case in oracle["preflight_aggregation"]:
@@ -23,7 +25,7 @@ def test_attribution_is_rs(oracle):
 
 
 def test_the_ratio_is_the_scale_over_the_posterior_sd():
-    fit = quick(formula="y ~ x + z + w", iter_sampling=1000)
+    fit = quick(formula="y ~ x + z + w", prior=RIDGE, iter_sampling=1000)
     sds = [fit.draws(f"a[{x}]").std() * table()[x].std() for x in "xzw"]
     expected = np.median(fit.draws("sigma_a")) / np.mean(sds)
     found = fit.parametrization
@@ -40,7 +42,9 @@ def test_the_ratio_is_the_scale_over_the_posterior_sd():
 )
 def test_coordinates_are_summed_up_as_asked(method, decision, flag):
     data = table().assign(y3=table()["y2"] + 3 * table()["x"])
-    fit = quick(data, formula="cbind(y, y2, y3) ~ x", parametrization_aggregation=method)
+    fit = quick(
+        data, formula="cbind(y, y2, y3) ~ x", prior=RIDGE, parametrization_aggregation=method
+    )
     found = fit.parametrization
     assert (found.cp_a, found.cp_a_per_k) == (flag, (True, False, True))
     overall = gdpar.preflight_global_decision(found.report)
@@ -60,7 +64,7 @@ def test_a_few_well_measured_groups_are_centred():
 
 def test_forced_forms_and_divergences_are_reported():
     forms = {"parametrization": "ncp", "parametrization_theta_ref": "cp"}
-    fit = quick(formula="y ~ a(x) + b(z)", group="site", adapt_delta=0.5, **forms)
+    fit = quick(formula="y ~ a(x) + b(z)", group="site", prior=RIDGE, adapt_delta=0.5, **forms)
     rows = fit.parametrization.report.to_frame().set_index("component")
     assert dict(rows["form"]) == {"a": "ncp", "W": "absent", "b": "ncp", "theta_ref": "cp"}
     assert list(rows["decision_reason"][-2:]) == ["user_global", "user_explicit_theta_ref"]

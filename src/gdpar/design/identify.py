@@ -305,8 +305,8 @@ def check_design(
     if failed:
         places = "; ".join(f"in {name}, {test.culprits()}" for name, test in failed.items())
         message = (
-            f"Some columns are nearly collinear: {places}. The prior decides how they share their "
-            "effect."
+            f"Some columns are nearly collinear: {places}. The data hardly say how they share "
+            'their effect. Remove some, or pool them with gdpar_prior(shrink="ridge").'
         )
         warn(GdparInformationWarning(message))
         report = replace(report, message=message)
@@ -314,7 +314,8 @@ def check_design(
         counts = (f"{len(tests[k].column_labels):,} columns for {k} on {sizes[k]:,}" for k in wide)
         message = (
             f"There are at least as many columns as rows or groups ({'; '.join(counts)}), so the "
-            "prior decides what the data leave open."
+            "prior decides what the data leave open. Columns of a, b and W that fill the rows are "
+            'pooled, as by gdpar_prior(shrink="ridge").'
         )
         warn(GdparInformationWarning(message))
         return replace(report, message=message)

@@ -83,14 +83,14 @@ def _plain(design: Design, rows: Rows, index: int) -> dict[str, Array]:
     return {role: columns[:, : terms.free] for role, terms, columns in parts if terms.free}
 
 
-def is_wide(design: Design, rows: Rows, index: int) -> bool:
+def _is_wide(design: Design, rows: Rows, index: int) -> bool:
     """Whether a slot has as many plain columns as rows, so that only pooling can fit them."""
     count = len(rows) if rows.weights is None else np.count_nonzero(rows.weights)
     return sum(terms.free for terms in design.slots[index].parts()) >= count
 
 
 def _ridge(design: Design, rows: Rows, prior: Prior, index: int) -> list[str]:
-    every = prior.shrink == "ridge" or not prior.autoscale or is_wide(design, rows, index)
+    every = prior.shrink == "ridge" or not prior.autoscale or _is_wide(design, rows, index)
     return [role for role in COMPONENTS if every or prior.written(f"sigma_{role}")]
 
 
@@ -143,7 +143,7 @@ def _add_priors(
                 moved = float(np.sqrt(found.centre @ joint @ found.centre))
             parts = {tuple(own): np.arange(len(joint))}
             if rows.group is not None and {"b", "W"} & own.keys():
-                joint, parts = _with_groups(spec, rows.group, learned, i, own, found, r.unit)
+                joint, parts = _with_groups(spec, rows, learned, i, own, found, r.unit)
             for roles, positions in parts.items():
                 matrix = default_prior.marginal_precision(joint, positions)
                 precisions.append(
@@ -181,7 +181,7 @@ def _weak(design: Design, rows: Rows, learned: dict[str, list], index: int) -> d
 
 def _with_groups(
     spec: ModelSpec,
-    group: Array,
+    rows: Rows,
     learned: dict[str, list],
     index: int,
     own: dict[str, Array],
@@ -193,7 +193,9 @@ def _with_groups(
     a, b and W get its marginals. In a(x) + b(x), references far from 0 call for a large a and a
     large b that cancel, and the marginals leave room for both.
     """
-    width = default_prior.spread_between(found, group, size)
+    assert rows.group is not None
+    varying = np.hstack([own[role] for role in ("b", "W") if role in own])
+    width = default_prior.spread_between(found, rows.group, varying, rows.weights, size)
     thetas = _plausible(learned["centre"], [width] * len(spec.slots))
     factors = {"b": thetas[index][None]}
     if "W" in own:

@@ -24,6 +24,7 @@ from gdpar.families.base import Family
 from gdpar.model.priors import WIDTH
 
 PILOT_ROWS = 10_000
+PILOT_GROUPS = 50
 PILOT_PASSES = 12
 SETTLED = 0.01  # the mean squared move of a predictor, in units, at which the pilot stops
 SINGULAR = 1e-14  # an eigenvalue this small beside the largest is rounding error
@@ -133,12 +134,32 @@ def modulated(scatter: Array, parts: Sequence[tuple[Array, Array]]) -> Array:
     return scatter[np.ix_(columns, columns)] * products[np.ix_(owner, owner)]
 
 
-def spread_between(found: Pilot, group: Array, unit: float) -> float:
-    """A rough standard deviation of the groups' references, from the pilot's residuals."""
+def spread_between(
+    found: Pilot, group: Array, varying: Array, weights: Array | None, unit: float
+) -> float:
+    """A rough standard deviation of the groups' references, from the pilot's residuals.
+
+    Each group gets slopes of its own on the columns ``varying``, or those would pass for it.
+    """
     assert found.score is not None and found.information is not None
-    totals = np.bincount(group, found.information)
-    moves = np.bincount(group, found.score)[totals > 0] / totals[totals > 0]
-    return float(np.clip(moves.std(), unit / 4, unit))
+    information, residuals = found.information, found.score / found.information
+    counts = np.ones(len(group)) if weights is None else weights
+    white = varying @ _whitener(_moments(varying, information)[0])
+    ridge = np.diag(np.r_[0, np.full(white.shape[1], 0.01 * information.sum() / counts.sum())])
+    totals = np.bincount(group, information)
+    chosen = np.argsort(-totals, kind="stable")[: min(PILOT_GROUPS, np.count_nonzero(totals))]
+    intercepts, squares = [], 0.0
+    for level in chosen:
+        rows = np.flatnonzero(group == level)
+        columns = np.column_stack([np.ones(len(rows)), white[rows]])
+        fitted = np.linalg.solve(
+            gram(columns, information[rows]) + ridge, found.score[rows] @ columns
+        )
+        intercepts.append(fitted[0])
+        squares += information[rows] @ (residuals[rows] - columns @ fitted) ** 2
+    # References that are all alike say nothing of b or W, which still need a proper prior.
+    least = max(np.sqrt(squares / totals[chosen].sum()) / 4, unit / 1000)
+    return float(min(max(np.std(intercepts), least), unit))
 
 
 def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:

@@ -10,8 +10,11 @@ from gdpar.errors import GdparInformationWarning, GdparNumericalError
 from gdpar.inference.newton import Newton
 from gdpar.inference.outcomes import Part
 from gdpar.inference.posterior import Posterior
+from gdpar.inference.quadratic import Factor, Quadratic
 from gdpar.inference.sampling import Draws
 from gdpar.model.blocks import Slot
+from gdpar.model.labels import Parameter, by_label, parameters
+from gdpar.results.prior_shift import FAR, largest_shift, shift_warning
 
 UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance
 OUTSIDE_KNOTS = 0.05
@@ -83,6 +86,8 @@ def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInforma
             "data, their sizes are not.",
             columns=columns,
         )
+    elif moved := _moved_by_prior(posterior, draws):
+        yield moved
     for slot in model.grouped:
         if slot.anchors and slot.spec.basis and (knots := slot.spec.basis.boundary_knots):
             theta = draws.values[slot.anchors.span]
@@ -105,6 +110,46 @@ def _missed_plateaus(posterior: Posterior, draws: Draws) -> Iterator[GdparInform
             )
 
 
+def _moved_by_prior(posterior: Posterior, draws: Draws) -> GdparInformationWarning | None:
+    """Compare the plain coefficients with their maximum under flat priors, at the fitted scales."""
+    model, point = posterior.model, posterior.centre.point
+    if model.fields:
+        return None
+    roles = ("a", "b", "W", "gamma", "reference")
+    plain = [block for block in model.blocks if block.role in roles and not block.penalty]
+    newton = Newton(posterior.likelihood, flat=plain)
+    rest, pull = posterior.centre.data.copy(), Quadratic.zero(model)
+    for block in (*newton.penalised, *plain):
+        (pull if block in plain else rest).add_prior(model, block, point)
+    # Where the likelihood has no maximum, it says nothing to compare with.
+    with suppress(np.linalg.LinAlgError, GdparNumericalError):
+        held = newton.free.copy()
+        held[[block.start for block in model.blocks if block.role == "constant"]] = False
+        if largest_shift(Factor(rest, held).root, pull.gradient[: model.n_shared]) < FAR / 2:
+            return None
+        local = newton.maximise(point, tolerance=1e-3, steps=30)
+        moves = np.pad(local.factor.root, ((0, model.dim - model.n_shared), (1, 0)))
+        found, sampled = (
+            by_label(p for p in every if _is_plain(p))
+            for every in (
+                parameters(model, draws.design, local.point[:, None] + moves),
+                draws.parameters,
+            )
+        )
+        table = np.array(list(found.values()))
+        errors = np.linalg.norm(table[:, 1:] - table[:, :1], axis=1)
+        means = np.array([sampled[label].mean() for label in found])
+        return shift_warning(list(found), means, table[:, 0], errors)
+    return None
+
+
+def _is_plain(parameter: Parameter) -> bool:
+    is_reference = parameter.name in ("theta_ref", "mu_theta_ref")
+    return (is_reference or "term" in parameter.axes) and not (
+        parameter.derived or parameter.is_local
+    )
+
+
 def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
     """The columns along which a discrete outcome's likelihood has no maximum.
 
@@ -121,11 +166,15 @@ def _separating(posterior: Posterior, draws: Draws) -> tuple[str, ...]:
     with suppress(GdparNumericalError):  # more columns than rows, which has its own warning
         for _ in range(30):
             local = newton.local(point)
+            # A far row moves a long way with any step, but little beside where it already is.
             moves = [
-                np.abs(jacobian.shared @ local.step[jacobian.span]).max(initial=0)
-                for jacobian in (terms.jacobians[0] for terms in local.expansion.terms)
+                np.abs(terms.jacobians[0].shared @ local.step[terms.jacobians[0].span])
+                - 0.02 * np.abs(outcome.predictors[0].at(point))
+                for outcome, terms in zip(
+                    newton.likelihood.outcomes, local.expansion.terms, strict=True
+                )
             ]
-            if max(moves) < 0.05:
+            if max(move.max() for move in moves) < 0.05:
                 break
             if local.decrement < 1e-3:
                 return _moving_columns(draws, slots, local.step)
