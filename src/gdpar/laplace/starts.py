@@ -74,7 +74,9 @@ def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:
     marginal = centre.marginal
     yield from (start for start in starts if start.settled)
     for held in dict.fromkeys(start.blocks for start in starts if not start.settled):
-        points = np.transpose([start.point for start in starts if start.blocks == held and not start.settled])
+        points = np.transpose(
+            [start.point for start in starts if start.blocks == held and not start.settled]
+        )
         holding = marginal.changed(held=held)
         for own in np.array_split(points, -(-points.shape[1] // marginal.width), axis=1):
             local = marginal.mode(holding.mode(own, 1.0, steps=10).values, 0.1, steps=20)
@@ -98,7 +100,9 @@ def _disputed(marginal: Marginal) -> Iterator[Start]:
             continue
         median = np.array(prior.distribution.median)
         if prior.logpdf(median) - prior.logpdf(model.start[at]) > CONFLICT:
-            yield Start(np.where(np.arange(model.dim) == at, median, model.start), (slot.reference,))
+            yield Start(
+                np.where(np.arange(model.dim) == at, median, model.start), (slot.reference,)
+            )
 
 
 def _settled(marginal: Marginal, starts: Iterator[Start]) -> Iterator[Start]:

@@ -47,7 +47,9 @@ class Posterior:
         """``held`` blocks keep their values in ``start``."""
         modes = find_modes(Marginal(likelihood, held=held), start)
         centre = modes[0].centre
-        found = cls(centre, tuple(m.centre.peak for m in modes), tuple(modes), weakly_identified(centre))
+        found = cls(
+            centre, tuple(m.centre.peak for m in modes), tuple(modes), weakly_identified(centre)
+        )
         blocks = {block for mode in modes for block in mode.blocks if len(modes) > 1}
         for slot in found.weak:
             blocks |= {
@@ -102,7 +104,9 @@ class Posterior:
         own = (
             self.model.dim + len(plan.keys) + int(plan.pattern.cost) // 30 * bool(len(self.peak.x))
         )
-        return (own + self.likelihood.size * (not self.marginal.is_quadratic)) * (20 if self.follows else 1)
+        return (own + self.likelihood.size * (not self.marginal.is_quadratic)) * (
+            20 if self.follows else 1
+        )
 
     @cached_property
     def width(self) -> int:

@@ -7,13 +7,11 @@ import pandas as pd
 from scipy.special import softmax
 
 from gdpar.errors import GdparInformationWarning
-from gdpar.laplace.marginal import Marginal
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.posterior import Posterior
-from gdpar.model.model import Model
+from gdpar.results.prior_shift import prior_warnings
 from gdpar.terms.blocks import Slot
-from gdpar.terms.coefficients import Coefficients
 from gdpar.terms.references import GroupReferences
 
 UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance
@@ -63,13 +61,7 @@ def information_warnings(
 def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
     model = posterior.model
     yield from _missed_modes(posterior, draws)
-    if columns := _separating(posterior):
-        yield GdparInformationWarning(
-            f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "
-            "coefficients grow, so only the prior bounds them. Their signs are supported by the "
-            "data, their sizes are not.",
-            columns=columns,
-        )
+    yield from prior_warnings(posterior, draws)
     for term in model.of_kind(GroupReferences):
         slot = term.slot
         if slot.spec.basis and (knots := slot.spec.basis.boundary_knots):
@@ -98,47 +90,3 @@ def _missed_modes(posterior: Posterior, draws: Draws) -> Iterator[GdparInformati
                 f'one with roughly {share:.0%} of the mass. Use sampler="auto". If it is in use, '
                 "simplify b or W, or write a prior that rules one mode out."
             )
-
-
-def _separating(posterior: Posterior) -> tuple[str, ...]:
-    """The columns along which a discrete outcome's likelihood has no maximum.
-
-    Without priors, Newton's steps then stay long while the gain from them vanishes.
-    """
-    model = posterior.model
-    slots = [s for s in model.slots if not s.position and s.family.discrete and s.coefficients]
-    if not slots:
-        return ()
-    firsts = [slot.coefficients[0].members[0] for slot in slots]
-    flat = [*(slot.reference for slot in slots), *(b for b in firsts if not b.penalty)]
-    held = [b for b in model.blocks if b not in flat and b.role != "effects"]
-    marginal = Marginal(posterior.likelihood, [], held, flat, posterior.marginal.assembly)
-    values = posterior.centre.point[:, None]
-    for _ in range(30):
-        local = marginal.expand(values)
-        if not np.isfinite(local.decrement[0]):  # more columns than rows has its own warning
-            break
-        dense = (parts[0][1] for parts in local.expansion.jacobians)
-        moves = [np.abs(own.loadings @ local.step[own.block.span]).max() for own in dense]
-        if max(moves) < 0.05:
-            break
-        if local.decrement[0] < 1e-3:
-            return _moving_columns(model, slots, local.step[:, 0])
-        values, climbed = marginal.advance(local)
-        if not climbed[0]:
-            break
-    return ()
-
-
-def _moving_columns(model: Model, slots: list[Slot], step: np.ndarray) -> tuple[str, ...]:
-    names, sizes = [], []
-    for slot in slots:
-        design = model.of_kind(Coefficients, slot)[0].terms
-        block, terms = next(
-            p for p in zip((slot.a, slot.b, slot.W), design.parts(), strict=True) if p[0]
-        )
-        assert block is not None
-        change = terms.transform @ step[block.span][: terms.transform.shape[1]]
-        names += [repr(name) for name in terms.names]
-        sizes += list(np.abs(change) / np.linalg.norm(terms.transform, axis=1))
-    return tuple(names[j] for j in np.argsort(sizes)[::-1][:5] if sizes[j] > 0.05 * max(sizes))

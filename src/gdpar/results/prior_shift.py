@@ -1,0 +1,121 @@
+"""How far a prior has moved plain coefficients from what the likelihood says."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gdpar._util.arrays import Array
+from gdpar.errors import GdparInformationWarning
+from gdpar.laplace.marginal import Local, Marginal
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.posterior import Posterior
+from gdpar.model.labels import by_label, parameters
+from gdpar.model.model import Model
+from gdpar.terms.blocks import Parameter
+from gdpar.terms.coefficients import Coefficients
+
+FAR = 2.0  # standard errors
+NAMED = 3
+
+
+def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
+    """Climb from the centre without the priors of plain coefficients, at the fitted scales.
+
+    If the outcome is separated, Newton's steps stay long while the gain from them vanishes.
+    """
+    model, (centre, *_), held = posterior.model, posterior.modes[0], posterior.marginal.held
+    roles = ("a", "b", "W", "gamma", "reference")
+    plain = [b for b in model.blocks if b.role in roles and not b.penalty and b not in held]
+    outer = [block for block in centre.marginal.outer.blocks if block not in plain]
+    marginal = Marginal(posterior.likelihood, outer, held, plain, posterior.marginal.assembly)
+    values, is_far = centre.point[:, None], False
+    for _ in range(30):
+        local = marginal.expand(values, centre.sds)
+        if not np.isfinite(decrement := local.decrement[0]):  # the likelihood has no maximum
+            return
+        is_far |= decrement > (FAR / 2) ** 2
+        if not (is_running := _is_running(marginal, local)) and not is_far:
+            return
+        if decrement < 1e-3:
+            break
+        values, climbed = marginal.advance(local, centre.sds)
+        if not climbed[0]:
+            return
+    else:
+        return
+    if is_running:
+        yield _separation(model, local.step[:, 0])
+    elif len(posterior.modes) == 1:
+        yield from _shifts(model, local, draws)
+
+
+def _is_running(marginal: Marginal, local: Local) -> bool:
+    """A far row moves a long way with any step, but little beside where it already is."""
+    for outcome in marginal.likelihood.outcomes:
+        first = outcome.predictors[0]
+        if outcome.family.discrete and first.slot.coefficients:
+            before, after = first(np.c_[local.values, local.values + local.step]).T
+            if (np.abs(after - before) - 0.02 * np.abs(before)).max() > 0.05:
+                return True
+    return False
+
+
+def _separation(model: Model, step: Array) -> GdparInformationWarning:
+    names, sizes = [], []
+    for term in model.of_kind(Coefficients):
+        slot = term.slot
+        components = zip((slot.a, slot.b, slot.W), term.terms.parts(), strict=True)
+        for block, terms in components if slot.family.discrete and not slot.position else ():
+            if block:
+                change = terms.transform @ step[block.span][: terms.transform.shape[1]]
+                names += map(repr, terms.names)
+                sizes += list(np.abs(change) / np.linalg.norm(terms.transform, axis=1))
+    columns = tuple(names[j] for j in np.argsort(sizes)[::-1][:5] if sizes[j] > 0.05 * max(sizes))
+    return GdparInformationWarning(
+        f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "
+        "coefficients grow, so only the prior bounds them. Their signs are supported by the "
+        "data, their sizes are not.",
+        columns=columns,
+    )
+
+
+def _shifts(model: Model, local: Local, draws: Draws) -> Iterator[GdparInformationWarning]:
+    shared = np.flatnonzero(model.is_shared)
+    root = np.zeros((model.dim, 1 + len(shared)))
+    root[shared, 1:] = np.linalg.qr(local.factor.root(shared).T, mode="r").T
+    found, sampled = (
+        by_label(filter(_is_plain, every))
+        for every in (parameters(model, local.values + root), draws.parameters)
+    )
+    table = np.array(list(found.values()))
+    errors = np.linalg.norm(table[:, 1:] - table[:, :1], axis=1)
+    means = np.array([sampled[label].mean() for label in found])
+    yield from filter(None, [shift_warning(list(found), means, table[:, 0], errors)])
+
+
+def _is_plain(parameter: Parameter) -> bool:
+    is_reference = parameter.name in ("theta_ref", "mu_theta_ref")
+    is_coefficient = "term" in parameter.axes and not parameter.hyper
+    return (is_reference or is_coefficient) and not (parameter.derived or parameter.is_local)
+
+
+def shift_warning(
+    labels: Sequence[str], posterior: Array, likelihood: Array, errors: Array
+) -> GdparInformationWarning | None:
+    """Names the ``posterior`` means that lie far from the ``likelihood``'s maximum, if any do."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gaps = np.abs(posterior - likelihood) / errors
+    far = [j for j in np.argsort(-gaps) if FAR < gaps[j] < np.inf]
+    if not far:
+        return None
+    named = [
+        f"{labels[j]} is {posterior[j]:.3g}, against {likelihood[j]:.3g} ± {errors[j]:.2g}"
+        for j in far[:NAMED]
+    ]
+    named += [f"and {len(far) - NAMED} more"] * (len(far) > NAMED)
+    return GdparInformationWarning(
+        f"The prior has moved estimates more than {FAR:g} standard errors from what the likelihood "
+        f"says: {'; '.join(named)}. If you do not mean it to, widen or leave out the priors that "
+        "you wrote, and drop `shrink` or `autoscale=False`. `fit.prior` shows those in use.",
+        parameters=tuple(labels[j] for j in far),
+    )
