@@ -121,8 +121,8 @@ def units(marginal: Marginal) -> Array:
     return np.repeat(found, [block.size for block in marginal.outer.blocks])
 
 
-def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED) -> Centre:
-    """The centre that is reached by climbing from ``start``."""
+def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED, rounds: int = ROUNDS) -> Centre:
+    """The centre that is reached by climbing from ``start``, in at most so many moves of ψ."""
     model, is_exact, distances = marginal.model, marginal.is_quadratic, units(marginal)
     values = (model.start if start is None else start)[:, None]
     sds, centre = None, None
@@ -154,6 +154,8 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
         remaining += abs(move @ peak.curvature @ move)
         # Far from where it was expanded, even an exact quadratic loses digits.
         if np.abs(move / distances).max(initial=0) < 6 if is_exact else sds and remaining < within:
+            break
+        if not (rounds := rounds - 1):
             break
         values = values + centre.point[:, None] - local.values - local.step
         sds = None if is_exact else _averaged(marginal, centre, sds)

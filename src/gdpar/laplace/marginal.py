@@ -23,6 +23,7 @@ from gdpar.terms.blocks import Block, positions
 from gdpar.terms.modulation import Modulation
 
 LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, on the link scale
+FARTHEST = 1e13  # squared standard deviations
 BATCH_CELLS = 1 << 19
 
 
@@ -38,6 +39,15 @@ class Conditional:
     white: Array
     log_jacobian: Array
     log_marginal: Array
+
+    @classmethod
+    def of(cls, base: Array, factor: Factor, white: Array, jacobian: Array | float, rest: Array | float) -> "Conditional":
+        """``rest`` is the log density at ``base``, with the volume of a normal integral."""
+        squares = np.einsum("ij,ij->j", white, white)
+        # So far from the expansion, as where a scale is 1e-7 of its effects, only rounding is left.
+        jacobian = np.where(squares < FARTHEST, jacobian, -np.inf)
+        marginal = rest + jacobian + (squares - factor.log_det) / 2
+        return cls(base, factor, white, jacobian, np.where(np.isfinite(marginal), marginal, -np.inf))
 
     @property
     def mean(self) -> Array:
@@ -231,12 +241,5 @@ class Marginal:
         with np.errstate(all="ignore"):
             values, jacobian = self.outer.fill(start, x)
             local = self.mode(values, tolerance, steps=0 if self.is_normal else steps)
-            jacobian = np.broadcast_to(jacobian, x.shape[1:])
-            marginal = local.log_density + (local.decrement - local.factor.log_det) / 2
-            marginal = np.nan_to_num(
-                marginal + jacobian + self.prior.log_volume,
-                nan=-np.inf,
-                posinf=-np.inf,
-                neginf=-np.inf,
-            )
-        return Conditional(local.values, local.factor, local.white, jacobian, marginal)
+            rest = local.log_density + self.prior.log_volume
+            return Conditional.of(local.values, local.factor, local.white, jacobian, rest)

@@ -98,12 +98,10 @@ class Quadratic:
             gradient = np.broadcast_to(gradient, values.shape).copy()
         factor = self.curvature.factor(weights, scale)
         white = factor.whiten(prior.add_gradient(gradient, values))
-        marginal = jacobian = np.broadcast_to(jacobian, x.shape[1:])
+        rest = np.nan
         if with_marginal:
-            marginal = self._log_likelihood(values, moves) + prior.log_density(values) + jacobian
-            marginal += (np.einsum("ij,ij->j", white, white) - factor.log_det) / 2
-            marginal = np.where(np.isfinite(marginal), marginal + prior.log_volume, -np.inf)
-        return Conditional(values, factor, white, jacobian, marginal)
+            rest = self._log_likelihood(values, moves) + prior.log_density(values) + prior.log_volume
+        return Conditional.of(values, factor, white, jacobian, rest)
 
     def _log_likelihood(self, values: Array, moves: Array) -> Array:
         """ℓ(u₀, ψ). A normal's has a closed form in σ."""

@@ -30,11 +30,11 @@ class Mode(NamedTuple):
     blocks: tuple[Block, ...] = ()
 
 
-def find_modes(marginal: Marginal, start: Array | None = None) -> list[Mode]:
+def find_modes(centre: Centre) -> list[Mode]:
     """Every distinct mode that holds mass, the largest first."""
-    modes, seen = [Mode(find_centre(marginal, start))], 0
-    while seen < len(modes) and seen < 3:  # a higher mode may show the way to yet another
-        best = modes[seen].centre
+    marginal, modes = centre.marginal, [Mode(centre)]
+    for _ in range(3):  # a higher mode may show the way to yet another
+        best = modes[0].centre
         for point, blocks, _ in _promising(best, list(_starts(best))):
             if any(_is_near(mode.centre, point) for mode in modes):
                 continue
@@ -195,7 +195,7 @@ def weakly_identified(centre: Centre) -> tuple[Slot, ...]:
                 continue
             sd = float(np.sqrt(np.mean(predictor_sds(predictor, centre.point, centre.root) ** 2)))
             with np.errstate(all="ignore"):
-                height = prior.logpdf(centre.point[at]) - prior.log_mass + math.log(2.5 * sd)
+                height = prior.logpdf(centre.point[at]) + math.log(2.5 * sd)
                 if 1 / (4 * sd**2) + height > NEGLIGIBLE / 2:
                     continue
                 far = centre.point[:, None] + np.outer(

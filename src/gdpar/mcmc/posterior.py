@@ -12,17 +12,23 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.laplace.centre import Centre, find_centre, log_mass, units
+from gdpar.laplace.centre import ROUNDS, Centre, find_centre, log_mass, units
 from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
-from gdpar.laplace.starts import Mode, find_modes, weakly_identified
+from gdpar.laplace.quadratic import Quadratic
+from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, weakly_identified
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.modulation import Modulation
 
 MOST_OUTER = 24  # values that a learned proposal can follow
+MOST_FOLLOWED = 20_000  # rows for which a Newton step at every ψ is affordable
 ROUGH = 0.7  # the spread of log weights at which one normal no longer serves b and W
+
+
+def _has_room(marginal: Marginal, blocks: Collection[Block]) -> bool:
+    return sum(block.size for block in {*marginal.outer.blocks, *blocks}) <= MOST_OUTER
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,36 +51,52 @@ class Posterior:
         cls, likelihood: Likelihood, held: Collection[Block] = (), start: Array | None = None
     ) -> "Posterior":
         """``held`` blocks keep their values in ``start``."""
-        modes = find_modes(Marginal(likelihood, held=held), start)
-        centre = modes[0].centre
-        found = cls(
-            centre, tuple(m.centre.peak for m in modes), tuple(modes), weakly_identified(centre)
-        )
-        blocks = {block for mode in modes for block in mode.blocks if len(modes) > 1}
-        for slot in found.weak:
-            blocks |= {
-                b for b in found.model.blocks if b.slot == slot.index and b.role != "effects"
-            }
-        curved = {block for term in found.model.of_kind(Modulation) for block in term.blocks}
-        if curved and found.roughness() > ROUGH:
-            blocks |= curved
-        blocks &= {*found.marginal.latent}
-        if not blocks or len(found.peak.x) + sum(block.size for block in blocks) > MOST_OUTER:
+        marginal, model = Marginal(likelihood, held=held), likelihood.model
+        terms = model.of_kind(Modulation)
+        curved = {block for term in terms for block in term.blocks}.intersection(marginal.latent)
+        can_follow = bool(curved) and _has_room(marginal, curved) and likelihood.size <= MOST_FOLLOWED
+        # Along a ridge of θ·b the joint mode runs off, so it is not worth waiting for.
+        centre = find_centre(marginal, start, rounds=10 if can_follow else ROUNDS)
+        found = cls(centre, (centre.peak,), (Mode(centre),), weakly_identified(centre))
+        if not (is_rough := can_follow and found.roughness() > ROUGH):
+            modes = find_modes(centre)
+            found = replace(found, centre=modes[0].centre, modes=tuple(modes))
+            found = replace(found, peaks=tuple(mode.centre.peak for mode in modes))
+        blocks = {b for mode in found.modes for b in mode.blocks if len(found.modes) > 1}
+        slots = {slot.index for slot in found.weak}
+        blocks |= {b for b in marginal.latent if b.slot in slots and b.role != "effects"}
+        follows = can_follow and (is_rough or bool(blocks & curved))
+        blocks = blocks.intersection(marginal.latent) if _has_room(marginal, blocks | curved) else set()
+        if not (blocks or follows):
             return found
-        centre = find_centre(found.marginal.changed(outer=blocks), centre.point)
-        follows = bool(blocks & curved) and centre.marginal.width > 1
-        return replace(found, centre=centre, peaks=(centre.peak,), follows=follows)._climbed()
+        wider = marginal.changed(outer=blocks | curved if follows else blocks)
+        points = [mode.centre.point for mode in found.modes]
+        if follows:
+            points += [s.point for t in terms for s in t.starts(points[0], likelihood.outcomes[0].rows)]
+        return replace(found, follows=follows)._climbed(wider, points)
 
-    def _climbed(self) -> "Posterior":
-        """With the distinct peaks that the modes lead to, now that more values are outer."""
-        marginal, peaks = self.marginal, list[Peak]()
-        for mode in self.modes:
-            x = marginal.outer.free(mode.centre.point[:, None])[:, 0]
-            peak = maximise(self.log_marginal, x, units(marginal), self.peak.sds)
+    def _climbed(self, marginal: Marginal, points: list[Array]) -> "Posterior":
+        """On a ``marginal`` with more outer values, and the distinct peaks reached from ``points``."""
+        first = points[0][:, None]
+
+        def centred(values: Array, peak: Peak) -> "Posterior":
+            with np.errstate(all="ignore"):
+                quadratic = Quadratic(marginal, marginal.usable(marginal.mode(values, 1e-3)), None)
+            return replace(self, centre=Centre(quadratic, peak, None))
+
+        sds, distances = self.centre.spread[marginal.outer.positions], units(marginal)
+        found, peaks = centred(first, self.peak._replace(x=marginal.outer.free(first)[:, 0])), list[Peak]()
+        if not self.follows:
+            found = replace(self, centre=find_centre(marginal, points[0]))
+        for point in points:
+            peak = maximise(found.log_marginal, marginal.outer.free(point[:, None])[:, 0], distances, sds)
             if np.isfinite(peak.value) and all((abs(p.x - peak.x) > p.sds).any() for p in peaks):
                 peaks.append(peak)
-        peaks.sort(key=lambda peak: -log_mass(peak, units(marginal)))
-        return replace(self, peaks=tuple(peaks) or self.peaks)
+        masses = np.array([log_mass(peak, distances) for peak in peaks])
+        peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - NEGLIGIBLE]
+        if self.follows:
+            found = centred(marginal.outer.fill(first, peaks[0].x[:, None])[0], peaks[0])
+        return replace(found, peaks=tuple(peaks))
 
     @property
     def peak(self) -> Peak:
@@ -129,7 +151,7 @@ class Posterior:
         return np.concatenate(found)
 
     def noise(self, generator: np.random.Generator, draws: int) -> Array:
-        return self.centre.conditional.factor.noise(generator, draws)
+        return self.centre.quadratic.local.factor.noise(generator, draws)
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The values, and the log density of (x, z) over the standard normal one of z."""

@@ -232,6 +232,8 @@ class Distribution:
         high: float = _INF,
     ) -> Array:
         """An array of ``size`` draws from ``generator``, truncated to [``low``, ``high``]."""
+        if self.name == "normal" and high == -low == _INF:  # spares a fit the import
+            return generator.normal(*self.args, size)
         from scipy import stats
 
         name, *args = _LAWS[self.name].scipy(*self.args)
