@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import gdpar
+from gdpar.model.labels import by_label, parameters
 
 PRIOR = {"theta_ref": "normal(0, 2.5)", "sigma_y": "student_t(3, 0, 2.5)"}
 GROUPED = gdpar.gdpar_prior(**PRIOR, sigma_theta_ref="student_t(3, 0, 1)")
@@ -19,7 +20,7 @@ def slope_sd(fit):
     """The prior sd of a lone plain coefficient, in the units of the data."""
     labels = [label for label in fit.summary().index if label.endswith("x]")]
     draws = fit.problem.model.sample_prior(np.random.default_rng(0), 40_000)
-    found = gdpar.model.labels.by_label(gdpar.model.labels.parameters(fit.problem.model, draws))
+    found = by_label(parameters(fit.problem.model, draws))
     return found[labels[0]].std()
 
 

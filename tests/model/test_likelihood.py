@@ -19,7 +19,7 @@ def near_start(model, draws):
 def test_compression_is_exact(shape, groups):
     problem = problem_of(latent_data(groups=groups), **(SHAPES | LATENT_SHAPES)[shape])
     model, rows, values = problem.model, problem.rows, near_start(problem.model, 3)
-    slots = etas(model, rows, values, model.references(values))(slice(None))
+    slots = etas(model, rows, values)(slice(None))
     by_row = sum(
         family.logpdf(y[:, None], [slots[i] for i in model.slots_of(k)])
         for k, (family, y) in enumerate(zip(model.families, rows.y, strict=True))
@@ -58,16 +58,16 @@ def test_grouped_predictor_matches_the_equation(oracle):
         anchor=case["anchor"],
         prior=gdpar.gdpar_prior(autoscale=False),
     )
-    slot, point = problem.model.slots[0], problem.model.start.copy()
+    slot, point = problem.model.slots[0], np.zeros(problem.model.dim)
     for block, key in [
-        (slot.anchors, "theta_ref"),
+        (slot.deviations, "theta_ref"),
         (slot.a, "a_coef"),
         (slot.b, "b_coef"),
         (slot.W, "W"),
     ]:
         point[block.span] = np.ravel(case[key])
     np.testing.assert_allclose(
-        Predictor(problem.model, 0, problem.rows).at(point), case["eta"], atol=1e-12
+        Predictor(problem.model, 0, problem.rows)(point[:, None])[:, 0], case["eta"], atol=1e-12
     )
 
 
@@ -86,5 +86,5 @@ def test_ungrouped_predictor_matches_r(oracle, name):
     point[slot.reference.span], point[slot.W.span] = case["theta_ref"], gap @ case["W"]
     point[slot.a.span], point[slot.b.span] = case.get("a_coef", 0), case.get("c_b", 0)
     np.testing.assert_allclose(
-        Predictor(problem.model, 0, problem.rows).at(point), case["eta"], atol=1e-12
+        Predictor(problem.model, 0, problem.rows)(point[:, None])[:, 0], case["eta"], atol=1e-12
     )

@@ -23,10 +23,12 @@ def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformat
 
     If the outcome is separated, Newton's steps stay long while the gain from them vanishes.
     """
-    model, (centre, *_), held = posterior.model, posterior.modes[0], posterior.marginal.held
+    model, centre, held = posterior.model, posterior.centre, posterior.marginal.held
     roles = ("a", "b", "W", "gamma", "reference")
     plain = [b for b in model.blocks if b.role in roles and not b.penalty and b not in held]
-    outer = [block for block in centre.marginal.outer.blocks if block not in plain]
+    if posterior.follows:  # without a prior, the joint mode would run off along a ridge of θ·b
+        plain = [block for block in plain if block not in posterior.marginal.outer.blocks]
+    outer = [block for block in posterior.marginal.outer.blocks if block not in plain]
     marginal = Marginal(posterior.likelihood, outer, held, plain, posterior.marginal.assembly)
     values, is_far = centre.point[:, None], False
     for _ in range(30):
@@ -45,7 +47,7 @@ def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformat
         return
     if is_running:
         yield _separation(model, local.step[:, 0])
-    elif len(posterior.modes) == 1:
+    elif len(posterior.peaks) == 1:
         yield from _shifts(model, local, draws)
 
 

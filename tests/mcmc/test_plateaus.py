@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
 from shapes import family_data, posterior_of
@@ -46,28 +45,15 @@ def test_a_distant_plateau_matches_quadrature(text, law):
     flat, expected = 1.0 * (fit.draws("pi") < expit(EDGE)), mass_beyond_edge(law)
     assert fit.sampler["name"] == "independence" and not fit.warnings
     assert abs(flat.mean() - expected) < 4 * np.sqrt(flat.var() / ess(flat[None])[0])
-    (plateau,) = posterior_of(DATA, formula="y ~ 1", **model(text)).plateaus
-    assert plateau.share == pytest.approx(expected, rel=0.5)
 
 
-def test_draws_that_miss_a_plateau_say_so():
+def test_an_approximation_that_may_miss_a_plateau_says_so():
     with pytest.warns(gdpar.GdparWarning) as caught:
         gdpar.gdpar("y ~ 1", DATA, method="laplace", seed=1, **model("cauchy(-30, 1)"))
-    assert any("miss a plateau" in str(warning.message) for warning in caught)
+    assert any("approximation is poor" in str(warning.message) for warning in caught)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "gamma", "neg_binomial_2", "hurdle_poisson"])
-def test_a_slot_without_a_distant_plateau_is_not_vague(name):
+@pytest.mark.parametrize("name", ["gaussian", "gamma", "hurdle_poisson"])
+def test_a_slot_without_a_plateau_is_not_weakly_identified(name):
     data, arguments = family_data(name, 40)
-    assert not posterior_of(data, formula="y ~ x1", **arguments).vague_slots
-
-
-def test_a_detached_value_moves_no_other():
-    posterior = posterior_of(DATA, formula="y ~ 1", **model("normal(0, 1)"))
-    at = posterior.model.slots[1].reference.start
-    z = np.zeros((2, 2))
-    z[at, 1] = 100
-    before, after = posterior.transport(z), posterior.transport.detached(at)(z)
-    assert abs(np.ptp(before[0][1 - at])) > 1
-    assert_allclose(after[0][1 - at], posterior.centre.point[1 - at], atol=0.02)
-    assert_allclose(after[1], before[1])
+    assert not posterior_of(data, formula="y ~ x1", **arguments).weak

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from gdpar.inference import outcomes
 
 import gdpar
+from gdpar.mcmc import outcomes
+from gdpar.model.model import Model
 
-P = outcomes.MOST_JOINT + 1
+P = 4
 LEFT = f"cbind({', '.join(f'y{k}' for k in range(P))})"
 
 
@@ -30,7 +31,7 @@ def data():
 )
 def test_apart_and_together_agree(data, monkeypatch, tmp_path, terms, model):
     apart = gdpar.gdpar(f"{LEFT} ~ {terms}", data, seed=1, **model)
-    monkeypatch.setattr(outcomes, "MOST_JOINT", P)
+    monkeypatch.setattr(Model, "is_coupled", True)
     together = apart.update(seed=2)
     assert sum(apart.sampler["outcomes"].values()) == P and "outcomes" not in together.sampler
     one, other = apart.summary(), together.summary()
@@ -51,9 +52,9 @@ def test_outcomes_get_independent_draws(data):
 def test_one_outcome_that_fails_is_reported(data, monkeypatch):
     sample = outcomes.sample
 
-    def spoiled(posterior, design, settings, generator):
-        draws = sample(posterior, design, settings, generator)
-        if design.outcome_names == ("y3",):
+    def spoiled(posterior, settings, generator):
+        draws = sample(posterior, settings, generator)
+        if posterior.model.slots[0].prefix == "y3.":
             draws.run.stats["divergent"] = np.ones(draws.run.values.shape[1:], dtype=bool)
             del draws.__dict__["diagnostics"]
         return draws
@@ -65,7 +66,7 @@ def test_one_outcome_that_fails_is_reported(data, monkeypatch):
 
 
 def test_a_basis_that_couples_the_outcomes_keeps_them_together(data):
-    basis = gdpar.W_basis("user", basis_fn=lambda theta: theta[0] + theta[8], p=P)
+    basis = gdpar.W_basis("user", basis_fn=lambda theta: theta[0] + theta[3], p=P)
     model = {"W": basis, "group": "site", "iter_sampling": 20, "sampler": "independence"}
     with pytest.warns(gdpar.GdparWarning):
         fit = gdpar.gdpar(f"{LEFT} ~ a(x) + W(z)", data, seed=1, **model)

@@ -1,0 +1,144 @@
+"""Each kernel against quadrature on a skewed funnel, and proof that the comparison can fail."""
+
+import warnings
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import gdpar
+from gdpar.laplace.latent import Outer
+from gdpar.linalg.factor import Curvature
+from gdpar.mcmc import hmc, independence
+from gdpar.mcmc.margins import Margins
+from gdpar.mcmc.mixing import ess
+
+LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
+OUTCOMES = {"poisson": [0, 0, 0, 1, 4, 0], "gaussian": [0.3, -0.5, 0.1, 1.2, 2.4, -1.0]}
+PRIOR = {"theta_ref": "normal(0, 2)", "sigma_theta_ref": "uniform(0, 4)"}
+GROUP = np.array([0, 1, 2, 3, 4, 4])
+
+
+@cache
+def quantiles(family):
+    """Of μ, τ and the first group's θ. A normal's σ is all but fixed at 1."""
+    y, z = np.array(OUTCOMES[family]), np.linspace(-6, 6, 121)
+    mu, tau = np.linspace(-8, 6, 141), np.linspace(0, 4, 81)[:-1] + 0.025
+    theta = mu[:, None, None] + tau[:, None] * z
+
+    def likelihood(own):
+        law = stats.poisson(np.exp(theta)) if family == "poisson" else stats.norm(theta)
+        density = law.pmf if family == "poisson" else law.pdf
+        return stats.norm.pdf(z) * np.prod([density(value) for value in own], axis=0)
+
+    mass = likelihood(y[GROUP == 0]) * stats.norm.pdf(mu, 0, 2)[:, None, None]
+    for g in range(1, 5):
+        mass *= likelihood(y[GROUP == g]).sum(axis=2, keepdims=True)
+    found, order = {}, np.argsort(theta, axis=None)
+    for label, grid, margin in [
+        ("mu_theta_ref", mu, mass.sum(axis=(1, 2))),
+        ("sigma_theta_ref", tau, mass.sum(axis=(0, 2))),
+        ("theta_ref[0]", theta.ravel()[order], mass.ravel()[order]),
+    ]:
+        found[label] = np.interp(LEVELS, (margin.cumsum() - margin / 2) / margin.sum(), grid)
+    return found
+
+
+def worst_error(sampler, family):
+    """In Monte Carlo standard errors, over the shares of draws below the true quantiles."""
+    sigma = {"sigma_y": "lognormal(0, 0.001)"} if family == "gaussian" else {}
+    with warnings.catch_warnings(action="ignore", category=gdpar.GdparWarning):
+        fit = gdpar.gdpar(
+            "y ~ 1",
+            {"y": OUTCOMES[family], "g": GROUP},
+            family=family,
+            group="~ g",
+            prior=gdpar.gdpar_prior(**PRIOR, **sigma),
+            sampler=sampler,
+            iter_sampling=4000,
+            seed=1,
+        )
+    errors = []
+    for label, cuts in quantiles(family).items():
+        below = 1.0 * (fit.draws(label) < cuts[:, None, None])
+        sizes = np.fmin(ess(below), below[0].size)
+        errors += list((below.mean(axis=(1, 2)) - LEVELS) / np.sqrt(LEVELS * (1 - LEVELS) / sizes))
+    return np.abs(errors).max()
+
+
+@pytest.mark.parametrize("family", OUTCOMES)
+@pytest.mark.parametrize("sampler", ["independence", "hmc", "nuts"])
+def test_tails_match_quadrature(sampler, family):
+    assert worst_error(sampler, family) < 4
+
+
+def test_a_wrong_force_costs_only_speed(monkeypatch):
+    force = hmc.Posterior.force
+    monkeypatch.setattr(hmc.Posterior, "force", lambda *given: 0.6 * force(*given))
+    assert worst_error("hmc", "poisson") < 4
+
+
+def accept_every_proposal(patch):
+    patch.setattr(independence, "accepted", lambda weights, *_: np.arange(len(weights)))
+
+
+def accept_every(move):
+    def mutate(patch):
+        metropolis = hmc.metropolis
+
+        def careless(state, proposed, log_odds, generator):
+            is_chosen = (proposed.given is state.given) == (move == "trajectory")
+            return metropolis(state, proposed, log_odds + 30 * is_chosen, generator)
+
+        patch.setattr(hmc, "metropolis", careless)
+
+    return mutate
+
+
+def drop_determinant(patch):
+    factor = Curvature.factor
+
+    def careless(*given):
+        found = factor(*given)
+        return replace(found, log_det=0 * found.log_det)
+
+    patch.setattr(Curvature, "factor", careless)
+
+
+def drop_jacobian(owner, name):
+    def mutate(patch):
+        method = getattr(owner, name)
+
+        def careless(*given):
+            values, jacobian = method(*given)
+            return values, 0 * jacobian
+
+        patch.setattr(owner, name, careless)
+
+    return mutate
+
+
+JACOBIANS = {
+    "determinant": drop_determinant,
+    "bounds": drop_jacobian(Outer, "fill"),
+    "margins": drop_jacobian(Margins, "__call__"),
+}
+MUTATIONS = [
+    pytest.param("independence", accept_every_proposal, id="independence-correction"),
+    pytest.param("hmc", accept_every("trajectory"), id="hmc-correction of z"),
+    pytest.param("hmc", accept_every("jump"), id="hmc-correction of psi"),
+    *(
+        pytest.param(sampler, mutate, id=f"{sampler}-{name}")
+        for sampler in ("independence", "hmc")
+        for name, mutate in JACOBIANS.items()
+    ),
+]
+
+
+@pytest.mark.parametrize(("sampler", "mutate"), MUTATIONS)
+def test_a_kernel_without_its_correction_or_a_jacobian_is_caught(sampler, mutate, monkeypatch):
+    mutate(monkeypatch)
+    with np.errstate(all="ignore"):
+        assert worst_error(sampler, "poisson") > 4
