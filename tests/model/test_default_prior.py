@@ -143,6 +143,16 @@ def test_a_small_phi_is_left_to_the_data():
     assert abs(draws.mean() + np.log(peer.params[1])) < 0.25 * draws.std()
 
 
+def test_a_sigma_under_the_softplus_link_keeps_the_outcomes_units():
+    rng = np.random.default_rng(0)
+    x = np.arange(400) % 2
+    data = {"x": x, "y": rng.normal(0, 1000 + 2000 * x)}
+    family = {"mu": "gaussian", "sigma": gdpar.gdpar_family("poisson", "softplus")}
+    fit = gdpar.gdpar(gdpar.gdpar_bf("y ~ 1", "sigma ~ x"), data, family=family, seed=1)
+    draws, gap = fit.draws("sigma.a[x]"), data["y"][1::2].std() - data["y"][::2].std()
+    assert abs(draws.mean() - gap) < 0.25 * draws.std()
+
+
 def test_prior_counts_stay_within_a_few_orders_of_the_data():
     rng = np.random.default_rng(0)
     data = {"x": rng.lognormal(0, 1.5, 500), "f": np.arange(500) < 5, "y": rng.poisson(0.1, 500)}

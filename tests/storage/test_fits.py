@@ -119,6 +119,14 @@ print(json.dumps({
     assert found["elpd_loo"] == pytest.approx(expected["elpd_loo"], abs=0.01)
 
 
+@pytest.mark.parametrize("name", ["counts_fit_1", "fit_2"])
+def test_samples_keep_their_priors_and_predictions(name):
+    fit = gdpar.load_fit(DATA / f"{name}.npz")
+    expected = json.loads((DATA / f"{name}.json").read_bytes())
+    assert dict(fit.prior.used) == expected["prior"]
+    np.testing.assert_allclose(fit.predict()[:, :5].mean(axis=0), expected["predictions"])
+
+
 @pytest.fixture
 def saved(tmp_path):
     shaped("grouped").save(tmp_path / "fit")

@@ -71,8 +71,16 @@ def calibrate(
         learned["ridge"].append(ridge)
         learned["whitening"].append(whitening)
         learned["bend"].append(bend)
-    for coordinate in range(len(families)):
-        _add_priors(design, families, rows, prior, learned, coordinate, flat)
+        family = families[slot.coordinate]
+        position = family.slots.index(slot.slot)
+        learned["reference"].append(priors.literal_reference(family, position, slot.modelled))
+        learned["precision"].append([])
+        learned["tau"].append(1.0)
+    assert rows.y is not None
+    for k, (family, y) in enumerate(zip(families, rows.y, strict=True) if prior.autoscale else ()):
+        indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
+        weak = {i: {} if flat else _weak(design, rows, learned, i) for i in indices}
+        _add_priors(design, Outcome(family, y, rows.weights, rows.trials), rows, learned, weak)
     return learned
 
 
@@ -96,79 +104,77 @@ def _ridge(design: Design, rows: Rows, prior: Prior, index: int) -> list[str]:
 
 def _add_priors(
     design: Design,
-    families: Sequence[Family],
+    outcome: Outcome,
     rows: Rows,
-    prior: Prior,
     learned: dict[str, list],
-    coordinate: int,
-    flat: bool,
+    weak: dict[int, dict[str, Array]],
 ) -> None:
-    """Append the default priors of one outcome's slots to ``learned``."""
-    assert rows.y is not None
-    spec, family = design.spec, families[coordinate]
-    outcome = Outcome(family, rows.y[coordinate], rows.weights, rows.trials)
-    indices = [i for i, slot in enumerate(spec.slots) if slot.coordinate == coordinate]
-    weak = [
-        _weak(design, rows, learned, i) if prior.autoscale and not flat else {} for i in indices
-    ]
-    regressions = []
-    for position, (i, own) in enumerate(zip(indices, weak, strict=True)):
-        columns = list(own.values()) or [np.empty((len(rows), 0))]
-        groupings = [rows.group] * (rows.group is not None)
-        groupings += [nodes for nodes, f in zip(rows.nodes, spec.fields, strict=True) if f[0] == i]
-        size = unit(family, position, learned["spread"][i])
-        if position == 0 and not outcome.is_location(0):
-            size = priors.linked_spread(*outcome, rows.slots[i].offset)
-        stacked = columns[0] if len(columns) == 1 else np.hstack(columns)
-        regressions.append(
-            Regression(stacked, learned["centre"][i], size, rows.slots[i].offset, tuple(groupings))
-        )
-    curved = rows.group is not None and any({"b", "W"} & own.keys() for own in weak)
+    """Set the default priors of one outcome's slots, whose indices are the keys of ``weak``."""
+    spec, family, indices = design.spec, outcome.family, list(weak)
+    regressions = [_regression(spec, outcome, rows, learned, i, weak[i]) for i in indices]
+    curved = [i for i in indices if rows.group is not None and {"b", "W"} & weak[i].keys()]
     homoscedastic = family.normal and not spec.slots[indices[1]].modelled
-    if (homoscedastic and not curved) or not any(weak):
+    if (homoscedastic and not curved) or not any(weak.values()):
         pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
     else:
         pilots = default_prior.pilot(outcome, regressions)
-    adjusted = [learned["centre"][i] for i in indices]
+    adjusted = [r.intercept for r in regressions]
     if len(indices) > 1 and pilots[0].eta is not None:
         adjusted = list(family.start(outcome.y, rows.weights, rows.trials, pilots[0].eta))
-    for position, (i, own, r, found) in enumerate(
-        zip(indices, weak, regressions, pilots, strict=True)
-    ):
-        precisions, moved = [], 0.0
-        if own:
+    for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
+        moved = 0.0
+        if own := weak[i]:
             joint = default_prior.covariance(found.scatter, r.unit)
             if found.eta is not None:
                 # θ is the predictor at the columns' means, which far rows drag from the rest.
                 moved = float(np.sqrt(found.centre @ joint @ found.centre))
             parts = {tuple(own): np.arange(len(joint))}
-            if rows.group is not None and {"b", "W"} & own.keys():
+            if i in curved:
                 joint, parts = _with_groups(spec, rows, learned, i, own, found, r.unit)
-            for roles, positions in parts.items():
-                matrix = default_prior.marginal_precision(joint, positions)
-                precisions.append(
-                    {"roles": list(roles), "matrix": matrix, "sd": priors.WIDTH * r.unit}
-                )
-        learned["precision"].append(precisions)
-        if not prior.autoscale:
-            default = priors.literal_reference(family, position, spec.slots[i].modelled)
-        elif position == 0:
-            default = priors.normal(r.intercept, float(np.hypot(priors.WIDTH * r.unit, moved)))
-        else:
-            estimates = [r.intercept] + [adjusted[position]] * (r.offset is None)
-            default = priors.later_reference(
-                outcome.family,
-                position,
-                spec.slots[i].modelled,
-                estimates,
-                learned["spread"][i],
-                priors.poisson_like(outcome.y, rows.weights) if family.discrete else None,
-                moved,
+            learned["precision"][i] = [
+                {
+                    "roles": list(roles),
+                    "matrix": default_prior.marginal_precision(joint, positions),
+                    "sd": priors.WIDTH * r.unit,
+                }
+                for roles, positions in parts.items()
+            ]
+        estimates = [r.intercept]
+        if position and r.offset is None:
+            estimates.append(adjusted[position])
+        if family.discrete and family.param_specs[position].prior_canonical_kind == "log_phi":
+            poisson = float(
+                family.links[position].link(priors.poisson_like(outcome.y, rows.weights))
             )
-        learned["reference"].append(default)
-        learned["tau"].append(
-            priors.tau_scale(family, position, r.unit) if prior.autoscale else 1.0
+            estimates = [min(*estimates, poisson), poisson]
+        learned["reference"][i] = priors.scaled_reference(
+            family, position, spec.slots[i].modelled, estimates, r.unit, learned["spread"][i], moved
         )
+        learned["tau"][i] = priors.tau_scale(family, position, r.unit)
+
+
+def _regression(
+    spec: ModelSpec,
+    outcome: Outcome,
+    rows: Rows,
+    learned: dict[str, list],
+    index: int,
+    own: dict[str, Array],
+) -> Regression:
+    family, centre, offset = outcome.family, learned["centre"][index], rows.slots[index].offset
+    position = family.slots.index(spec.slots[index].slot)
+    size = unit(family, position, learned["spread"][index])
+    if position == 0 and not outcome.is_location(0):
+        size = priors.linked_spread(*outcome, offset)
+    elif family.links[position].name == "softplus":  # nearly the identity, for large values
+        size = max(size, centre)
+    groupings = [] if rows.group is None else [rows.group]
+    groupings += [nodes for nodes, f in zip(rows.nodes, spec.fields, strict=True) if f[0] == index]
+    columns = list(own.values()) or [np.empty((len(rows), 0))]
+    stacked = columns[0] if len(columns) == 1 else np.hstack(columns)
+    count = len(rows) if rows.weights is None else float(rows.weights.sum())
+    sized = tuple((level, count / np.count_nonzero(np.bincount(level))) for level in groupings)
+    return Regression(stacked, centre, size, offset, sized)
 
 
 def _weak(design: Design, rows: Rows, learned: dict[str, list], index: int) -> dict[str, Array]:

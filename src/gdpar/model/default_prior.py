@@ -28,22 +28,22 @@ PILOT_GROUPS = 50
 PILOT_PASSES = 12
 SETTLED = 0.01  # the mean squared move of a predictor, in units, at which the pilot stops
 SINGULAR = 1e-14  # an eigenvalue this small beside the largest is rounding error
-LEAST_WEIGHT = 1e-12  # beside the mean
+LEAST_TRUST = 1e-12
 
 
 @dataclass(frozen=True)
 class Regression:
     """One slot's plain ``columns`` (n, p), and the rest of its predictor.
 
-    ``unit`` is a typical spread of the predictor. ``groupings`` has each row's level in every
-    factor whose levels get a random intercept.
+    ``unit`` is a typical spread of the predictor. ``groupings`` has, for every factor whose levels
+    get a random intercept, each row's level and the mean number of rows in a level.
     """
 
     columns: Array
     intercept: float
     unit: float
     offset: Array | None = None
-    groupings: tuple[Array, ...] = ()
+    groupings: tuple[tuple[Array, float], ...] = ()
 
 
 class Pilot(NamedTuple):
@@ -97,7 +97,7 @@ def pilot(outcome: Outcome, regressions: Sequence[Regression]) -> list[Pilot]:
                 found.append(plain._replace(eta=etas[k]))
                 continue
             score, information = _derivatives(outcome, etas, density, k, r.unit)
-            scatter, centre = _pseudo_observations(outcome, k, r, information)
+            scatter, centre = _pseudo_observations(r, information, not outcome.is_location(k))
             back = root.T @ plain.scatter
             centre = plain.centre + (centre - plain.centre @ root) @ back
             found.append(Pilot(back.T @ scatter @ back, centre, etas[k], score, information))
@@ -189,21 +189,20 @@ def _distances(centred: Array, scatter: Array) -> Array:
 
 
 def _pseudo_observations(
-    outcome: Outcome, position: int, regression: Regression, information: Array
+    regression: Regression, information: Array, by_leverage: bool
 ) -> tuple[Array, Array]:
     """X' diag(h) X, and the centre of X."""
-    if outcome.is_location(position):
+    if not by_leverage:
         return _moments(regression.columns, information)
     share = information / information.sum()
     centre = share @ regression.columns
     centred = regression.columns - centre
-    rows = len(share) if outcome.weights is None else outcome.weights.sum()
-    for level in regression.groupings:
+    for level, size in regression.groupings:
         # Levels are fewer than rows, and say less. Between them the p pseudo-observations count
         # as one, much as generalised least squares takes out part of each level's mean.
         totals = np.bincount(level, share)
         sums = np.column_stack([np.bincount(level, share * column) for column in centred.T])
-        kept = np.clip(rows / np.count_nonzero(totals), 1, len(centre)) ** -0.5
+        kept = np.clip(size, 1, len(centre)) ** -0.5
         centred -= (1 - kept) * sums[level] / totals[level, None]
     leverages = share * (1 + _distances(centred, gram(centred, share)))
     return gram(centred, leverages), centre
@@ -224,7 +223,7 @@ def _thinned(outcome: Outcome, regressions: list[Regression]) -> tuple[Outcome, 
             r.intercept,
             r.unit,
             take(r.offset),
-            tuple(g[rows] for g in r.groupings),
+            tuple((level[rows], size) for level, size in r.groupings),
         )
         for r in regressions
     ]
@@ -256,7 +255,8 @@ def _derivatives(
     score, information = (above - below) / (2 * step), np.abs(2 * density - above - below) / step**2
     unusable = ~np.isfinite(information)
     score[unusable] = information[unusable] = 0
-    least = LEAST_WEIGHT * (information.mean() or 1.0)
+    # A row enters the precision with the fourth power of its distance, so the floor must be tiny.
+    least = 1e-100 * (information.mean() or 1.0)
     return score, np.maximum(information, least)
 
 
@@ -267,7 +267,7 @@ def _bounded_influence(columns: Array, weights: Array | None) -> Array:
     for _ in range(4 * bool(columns.size)):
         scatter, centre = _moments(columns, counts * found)
         distances = np.maximum(_distances(columns - centre, scatter), far)
-        found = np.maximum((far / distances) ** 2, LEAST_WEIGHT)
+        found = np.maximum((far / distances) ** 2, LEAST_TRUST)
     return found
 
 
@@ -292,7 +292,8 @@ def _fit(outcome: Outcome, regressions: list[Regression]) -> list[Array]:
             score, information = _derivatives(outcome, etas, density, k, r.unit)
             if not done:
                 score, information = score * trust[k], information * trust[k]
-            step, precision = _newton_step(outcome, k, r, fitted[k], score, information)
+            by_leverage = done > 0 and not outcome.is_location(k)
+            step, precision = _newton_step(r, fitted[k], score, information, by_leverage)
             before = density.sum() - fitted[k][1:] @ precision @ fitted[k][1:] / 2
             for _ in range(30):
                 moved = fitted[k] + step
@@ -311,14 +312,14 @@ def _fit(outcome: Outcome, regressions: list[Regression]) -> list[Array]:
 
 
 def _newton_step(
-    outcome: Outcome, position: int, r: Regression, at: Array, score: Array, information: Array
+    r: Regression, at: Array, score: Array, information: Array, by_leverage: bool
 ) -> tuple[Array, Array]:
     """The step in one slot's intercept and slopes, and the slopes' prior precision."""
     weak, total = (WIDTH * r.unit) ** -2, information.sum()
     shift = np.clip(score.sum() / (total + weak), -WIDTH * r.unit, WIDTH * r.unit)
     if not r.columns.size:
         return np.array([shift]), np.empty((0, 0))
-    scatter, centre = _pseudo_observations(outcome, position, r, information)
+    scatter, centre = _pseudo_observations(r, information, by_leverage)
     centred, precision = r.columns - centre, weak * scatter
     root = _whitener(gram(centred, information) + precision)
     slopes = root @ ((score @ centred - precision @ at[1:]) @ root)

@@ -16,6 +16,7 @@ from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior, gdpar_prior
 
 WIDTH = 2.5  # of a default prior, in units of the outcome's spread
+_R_DEFAULTS = gdpar_prior(autoscale=False)
 
 
 @dataclass(frozen=True)
@@ -96,23 +97,23 @@ def literal_reference(family: Family, position: int, modelled: bool) -> Default:
         name, natural = dispersion, True
     elif not natural and (position == 0 or (modelled and name != "log_nu")):
         name = "theta_ref"
-    found = gdpar_prior().distribution(name)
+    found = _R_DEFAULTS.distribution(name)
     return Default(name=found.name, args=list(found.args), natural=natural)
 
 
-def later_reference(
+def scaled_reference(
     family: Family,
     position: int,
     modelled: bool,
     estimates: Sequence[float],
+    unit: float,
     spread: float,
-    vanishing: float | None = None,
-    moved: float = 0.0,
+    moved: float,
 ) -> Default:
-    """The prior for the θ or constant value of a slot after the first.
+    """The prior for a slot's θ or constant value, for an outcome whose sd is ``spread``.
 
-    A dispersion's spans its ``estimates`` with and without the covariates, and for counts the
-    log φ at which the extra variance is ``vanishing``. ``moved`` is a further standard deviation.
+    It spans the ``estimates``, such as a dispersion's with and without the covariates. ``moved``
+    is a further standard deviation.
     """
     kind = family.param_specs[position].prior_canonical_kind
     if kind == "power_p":
@@ -120,19 +121,17 @@ def later_reference(
     if _dispersion(family, position, modelled) == "sigma_y":
         return Default(name="student_t", args=[3.0, 0.0, WIDTH * spread], natural=True)
     if kind in ("log_nu", "logit_pi"):
-        mean, sd = gdpar_prior().distribution(kind).args
+        mean, sd = _R_DEFAULTS.distribution(kind).args
     else:
-        if kind == "log_phi" and vanishing is not None:
-            estimates = [min(*estimates, vanishing), vanishing]
         low, high = min(estimates), max(estimates)
-        mean, sd = (low + high) / 2, max(WIDTH, (high - low) / 2)
+        mean, sd = (low + high) / 2, max(WIDTH * unit, (high - low) / 2)
     return normal(mean, math.hypot(sd, moved))
 
 
 def poisson_like(y: Array, weights: Array | None) -> float:
-    """The log φ at which the larger counts have a tenth more variance than a Poisson's."""
+    """The φ at which the larger counts have a tenth more variance than a Poisson's."""
     counts = np.abs(y) if weights is None else np.abs(y) * weights
-    return math.log(10 * float(counts @ np.abs(y) / counts.sum())) if counts.any() else 0.0
+    return 10 * float(counts @ np.abs(y) / counts.sum()) if counts.any() else 1.0
 
 
 def linked_spread(
