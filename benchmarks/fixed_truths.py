@@ -220,7 +220,7 @@ CASES = [
     Case(
         "quadratic W with groups", partial(grouped, slope=lambda t: 0.6 * t - 0.25 * t**2),
         "y ~ W(x)", -0.25, "W[2,x]", options=BY_GROUP | {"W": gdpar.W_basis(degree=2)},
-        likelihood=partial(grouped_likelihood, slope=lambda t, u, v: u * t + v * t**2, start=[0, 0]),
+        likelihood=partial(grouped_likelihood, slope=lambda t, u, v: t * (u + v * t), start=[0, 0]),
     ),
 ]  # fmt: skip
 

@@ -61,13 +61,15 @@ def test_the_comparison_passes_corrected_draws_and_flags_uncorrected_ones(eb, fb
     assert good.coverage_table.set_index("cell").loc["a[x]", "inflation"] > 1.5
     assert list(bad.tv_table["flagged"]) == [True]
     assert {"theta_ref", "a[x]"} < set(bad.flagged) and bad.prediction_table["flagged"].mean() > 0.8
-    assert "a[x]" in repr(bad) and len(bad.plot().get_yticks()) == 4
+    assert "a[x]" in repr(bad) and len(bad.plot().get_yticks()) == 3
     plt.close("all")
 
 
 def test_a_prior_that_moves_the_reference_is_flagged_and_named(eb, fb):
     prior = gdpar.gdpar_prior(theta_ref="normal(0, 0.05)")
-    report = gdpar.gdpar_compare_eb_fb(eb, fb.update(prior=prior))
+    with pytest.warns(gdpar.GdparInformationWarning, match="prior has moved"):
+        moved = fb.update(prior=prior)
+    report = gdpar.gdpar_compare_eb_fb(eb, moved)
     assert report.theta_diff_table["flagged"].all() and "different priors" in report.warnings[0]
 
 

@@ -185,8 +185,9 @@ def test_a_failed_optimiser_names_its_cause():
     no_zeros = counts().assign(y=lambda d: d.y + 1)
     with pytest.raises(gdpar.GdparNumericalError, match=r"pi\.theta_ref.*infinity"):
         gdpar.gdpar_eb(gdpar.gdpar_bf("y ~ a(x)", "pi ~ a(z)"), no_zeros, family="zip", seed=1)
+    ridge = gdpar.gdpar_prior(shrink="ridge")  # a condition number needs two estimates
     with pytest.raises(gdpar.GdparNumericalError, match="kappa_threshold"):
-        gdpar.gdpar_eb(**POISSON, laplace_control={"kappa_threshold": 1.0})
+        gdpar.gdpar_eb(**POISSON, prior=ridge, laplace_control={"kappa_threshold": 1.0})
 
 
 @pytest.mark.parametrize(

@@ -64,11 +64,13 @@ def test_it_gives_up_when_trajectories_are_refused(reference, monkeypatch):
     assert run_hamiltonian(posterior, settings, np.random.default_rng(1)) is None
 
 
+@pytest.mark.filterwarnings("ignore:The prior has moved")
 def test_a_wide_logistic_model_needs_few_gradients(tmp_path):
     rng = np.random.default_rng(1)
     x, truth = rng.normal(size=(1500, 200)), rng.normal(0, 0.17, 200)
     data = pd.DataFrame(x).add_prefix("x").assign(y=rng.logistic(size=1500) < x @ truth)
-    fit = gdpar.gdpar("y ~ .", data, family="bernoulli", seed=1)
+    ridge = gdpar.gdpar_prior(shrink="ridge")  # as the truth was drawn, so that intervals cover
+    fit = gdpar.gdpar("y ~ .", data, family="bernoulli", prior=ridge, seed=1)
     assert fit.sampler["name"] == "hamiltonian" and fit.sampler["gradients"] <= 3
     assert fit.diagnostics.converged
     slopes = fit.summary().loc[[f"a[x{j}]" for j in range(200)]]

@@ -56,7 +56,7 @@ def test_a_gaussian_marginal_is_exact(constrained):
     (slot, noise), point = model.slots, model.start
     centre, sd = slot.reference.prior.distribution.args
     x, same = problem.rows.slots[0].a, problem.rows.group == problem.rows.group[:, None]
-    covariance = sd**2 + slot.a.prior_variance(point) * x @ x.T
+    covariance = sd**2 + x @ np.linalg.solve(model.calibration["precision"][0][0]["matrix"], x.T)
     covariance += slot.anchors.prior_variance(point) * same + np.linalg.pinv(precision([0.4]), 1e-9)
     covariance += np.exp(2 * point[noise.reference.start]) * np.eye(100)
     expected = stats.multivariate_normal(centre + 0.4 * mean, covariance).logpdf(counts().z)
@@ -232,7 +232,7 @@ def test_nested_laplace_doubts_binary_pairs():
     [
         ({"formula": "z ~ b(x) + latent(ar1(t))", "group": "g"}, "linear"),
         ({"prior": gdpar.gdpar_prior(theta_ref="cauchy(0, 1)")}, "normal priors"),
-        ({"formula": "cbind(y, z) ~ x + latent(ar1(t))"}, "at most 6"),
+        ({"formula": "cbind(y, z) ~ x + latent(ar1(t))", "group": "g"}, "at most 6"),
     ],
 )
 def test_nested_laplace_refuses(arguments, match):

@@ -93,7 +93,7 @@ def _plain(design: Design, rows: Rows, index: int) -> dict[str, Array]:
 
 def _is_wide(design: Design, rows: Rows, index: int) -> bool:
     """Whether a slot has as many plain columns as rows, so that only pooling can fit them."""
-    count = len(rows) if rows.weights is None else np.count_nonzero(rows.weights)
+    count = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
     return sum(terms.free for terms in design.slots[index].parts()) >= count
 
 
@@ -304,7 +304,8 @@ def _line_and_bend(basis: WBasis) -> Array:
     The changes together have unit variance, so their scale is the typical size of the bend.
     """
     assert basis.boundary_knots is not None
-    theta = np.linspace(*basis.boundary_knots, 20 * basis.size)
+    low, high = basis.boundary_knots
+    theta = np.linspace(low, high, 20 * basis.size)
     values = np.column_stack(basis.values([theta], 0))
     line = np.linalg.lstsq(values, np.linspace(0, 1, len(theta)))[0]  # the Greville points
     hinges = np.maximum(line[:, None] - line[:-1], 0)

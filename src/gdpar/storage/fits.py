@@ -117,8 +117,8 @@ def _priors_of_version_1(
             default = normal(centre, 2.5 * size)
         references.append(default)
         taus.append(size)
-    same = {"ridge": [ridge] * count, "bend": [0] * count, "precision": [[]] * count}
-    return learned | same | {"reference": references, "tau": taus}
+    learned.update(ridge=[ridge] * count, bend=[0] * count, precision=[[]] * count)
+    return learned | {"reference": references, "tau": taus}
 
 
 def _values(model: Model, stored: list[list[Any]]) -> np.ndarray:
