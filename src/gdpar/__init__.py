@@ -10,6 +10,7 @@ __version__ = "0.1.1"
 
 _EXPORTS = {
     "estimators.bayes": ["gdpar"],
+    "estimators.stan": ["gdpar_stan_code"],
     "estimators.empirical.fitting": ["gdpar_eb"],
     "estimators.empirical.fit": ["EBFit"],
     "checking.audits.comparison": ["gdpar_compare_eb_fb"],

@@ -1,1 +1,2 @@
-vector[$n] ll$s = -log1p_exp($sign .* $eta1);
+// Bernoulli
+vector[$n] log_lik$s = -log1p_exp($sign .* $eta1);

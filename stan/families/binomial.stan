@@ -1,2 +1,2 @@
-vector[$n] logit_mu$s = $eta1;
-vector[$n] ll$s = $y .* logit_mu$s - $trials .* log1p_exp(logit_mu$s);
+// Binomial, as binomial_logit_lpmf but quicker
+vector[$n] log_lik$s = $y .* $eta1 - $trials .* log1p_exp($eta1);

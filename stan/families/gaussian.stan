@@ -1,3 +1,3 @@
-$type2 log_sigma$s = $eta2;
-vector[$n] ll$s = -0.5 * square(($y - $eta1) $times2 exp(-log_sigma$s))
-                - (log_sigma$s + 0.5 * log(2 * pi()));
+// Normal
+vector[$n] log_lik$s = -0.5 * square(($y - $eta1) $times2 exp(-$eta2))
+                     - ($eta2 + 0.5 * log(2 * pi()));

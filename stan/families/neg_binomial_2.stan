@@ -1,3 +1,3 @@
-$type2 log_phi$s = $eta2;
-vector[$n] gap$s = $eta1 - log_phi$s;
-vector[$n] ll$s = $y .* gap$s - ($y + exp(log_phi$s)) .* log1p(exp(gap$s));  // quicker than log1p_exp
+// Negative binomial, as neg_binomial_2_log_lpmf but quicker
+vector[$n] log_odds$s = $eta1 - $eta2;
+vector[$n] log_lik$s = $y .* log_odds$s - ($y + $value2) .* log1p(exp(log_odds$s));

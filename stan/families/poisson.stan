@@ -1,2 +1,2 @@
-vector[$n] log_mu$s = $eta1;
-vector[$n] ll$s = $y .* log_mu$s - exp(log_mu$s);
+// Poisson, as poisson_log_lpmf but quicker
+vector[$n] log_lik$s = $y .* $eta1 - exp($eta1);

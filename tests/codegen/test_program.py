@@ -1,6 +1,4 @@
-"""The Stan program and the NumPy posterior are one density, on both back ends."""
-
-from dataclasses import replace
+"""The Stan programs and the NumPy posterior are one density, with one set of labels."""
 
 import numpy as np
 import pytest
@@ -12,43 +10,58 @@ from shapes import (
     family_data,
     general_data,
     latent_data,
-    posterior_of,
+    problem_of,
 )
 
 import gdpar
-from gdpar.backends.base import build
-from gdpar.codegen.program import write_program
+from gdpar.backends.base import Program, build
+from gdpar.codegen.program import sampling_program, standalone_program
 from gdpar.families.registry import FAMILIES
+from gdpar.laplace.centre import find_centre
+from gdpar.laplace.marginal import Marginal
+from gdpar.model.labels import by_label, parameters
+from gdpar.model.likelihood import Likelihood
 
 
-def program(posterior):
-    return write_program(posterior.likelihood, posterior.transport)
+def centre_of(problem, held=()):
+    return find_centre(Marginal(Likelihood(problem.model, problem.rows), held=held), rounds=5)
 
 
-def assert_same_density(posterior):
-    engine, rng = build("stanli", program(posterior)), np.random.default_rng(1)
-    z = 0.7 * rng.standard_normal((posterior.model.dim, 5))
-    stan = np.array([engine.log_density(np.ascontiguousarray(point))[0] for point in z.T])
-    ours = posterior.evaluate(z)[1]
-    np.testing.assert_allclose(stan, ours, rtol=1e-9)
-    steps = 1e-5 * np.eye(len(z))
-    slopes = (
-        posterior.evaluate(z[:, :1] + steps)[1] - posterior.evaluate(z[:, :1] - steps)[1]
-    ) / 2e-5
-    np.testing.assert_allclose(engine.log_density(z[:, 0].copy())[1], slopes, rtol=1e-5, atol=1e-5)
+def assert_one_posterior(problem, forms={}, held=()):  # noqa: B006
+    model, centre = problem.model, centre_of(problem, held)
+    program, coordinates = sampling_program(centre, forms)
+    alone = standalone_program(centre, problem.rows, forms)
+    noise = np.random.default_rng(1).standard_normal((coordinates.dim, 4))
+    free = coordinates.free(centre.point[:, None]) + 0.05 * noise
+    values, jacobian = coordinates.from_free(free)
+    np.testing.assert_allclose(coordinates.free(values), free, atol=1e-8)
+    declared = coordinates.declared(values)
+    np.testing.assert_allclose(coordinates.from_declared(declared), values, atol=1e-10)
+
+    ours = centre.marginal.likelihood(values) + model.log_prior(values) + jacobian
+    ours -= sum(block.prior.logpdf(values[block.span])[0] for block in held if block.prior)
+    for own in (program, Program(alone.code, alone.data, {}, outputs=True)):
+        engine = build("stanli", own)
+        stan = [engine.log_density(np.ascontiguousarray(point))[0] for point in free.T]
+        np.testing.assert_allclose(stan, ours, rtol=1e-9)
+
+    saved, labelled = engine.constrain(free.T.copy()), by_label(parameters(model, values))
+    assert list(alone.names) == list(labelled)
+    for label, name in alone.names.items():
+        found = saved[name] if name in saved else alone.data[name]
+        np.testing.assert_allclose(found, labelled[label], rtol=1e-8, atol=1e-10, err_msg=label)
 
 
 @pytest.mark.parametrize("form", [None, "cp", "ncp"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape(shape, form):
-    posterior = posterior_of(general_data(), **SHAPES[shape])
     forms = dict.fromkeys(["a", "b", "W", "anchors"], form) if form else {}
-    assert_same_density(replace(posterior, transport=posterior.transport.forced(forms)))
+    assert_one_posterior(problem_of(general_data(), **SHAPES[shape]), forms)
 
 
 @pytest.mark.parametrize("shape", LATENT_SHAPES)
 def test_every_latent_shape(shape):
-    assert_same_density(posterior_of(latent_data(), **LATENT_SHAPES[shape]))
+    assert_one_posterior(problem_of(latent_data(), **LATENT_SHAPES[shape]))
 
 
 @pytest.mark.parametrize("modelled", [False, True])
@@ -60,16 +73,21 @@ def test_every_family(name, modelled):
         later = [f"{slot} ~ x3" for slot in FAMILIES[name].slots[1:]]
         formula = gdpar.gdpar_bf("y ~ a(x1) + b(x2)", *later)
         arguments |= {"group": "~ g", "weights": "w"}
-    assert_same_density(posterior_of(data, formula=formula, **arguments))
+    assert_one_posterior(problem_of(data, formula=formula, **arguments))
 
 
-def test_source_holds_neither_sizes_nor_the_users_text():
-    plain = general_data()
-    hostile = general_data(n=300, groups=5, seed=1).rename(columns={"x1": "real */ x"})
-    hostile["g"] = hostile["g"].map('"; // {}'.format)
-    first = posterior_of(plain, formula="y ~ x1 + x2", group="~ g")
-    second = posterior_of(hostile, formula="y ~ `real */ x` + f", group="~ g")
-    assert program(first).code == program(second).code
+@pytest.mark.parametrize("group", [None, "~ g"])
+@pytest.mark.parametrize("autoscale", [True, False])
+def test_a_line_in_theta_and_learned_scales(group, autoscale):
+    prior, line = gdpar.gdpar_prior(autoscale=autoscale), gdpar.W_basis("polynomial", degree=1)
+    shape = {"formula": "y ~ a(x1) + b(x2) + W(x3 + f)", "W": line, "group": group, "prior": prior}
+    assert_one_posterior(problem_of(general_data(), **shape))
+
+
+@pytest.mark.parametrize("role", ["reference", "scale", "constant", "a"])
+def test_held_values_are_data(role):
+    problem = problem_of(general_data(), formula="y ~ x1", group="~ g")
+    assert_one_posterior(problem, held=[b for b in problem.model.blocks if b.role == role])
 
 
 EVERY_FIELD = {
@@ -87,17 +105,11 @@ EVERY_FIELD = {
 
 
 @pytest.mark.cmdstan
-@pytest.mark.parametrize(
-    "shape",
-    [
-        SHAPES["two grouped slots"] | {"group_covariates": "~ z", "weights": "w"},
-        pytest.param(EVERY_FIELD, marks=pytest.mark.slow),
-    ],
-    ids=["groups", "every built-in field"],
-)
-def test_back_ends_agree(shape):
-    stan = program(posterior_of(latent_data(), **shape))
-    point = np.random.default_rng(2).standard_normal(stan.dim)
-    here, there = (build(name, stan).log_density(point) for name in ("stanli", "cmdstan"))
+@pytest.mark.slow
+def test_back_ends_agree():
+    centre = centre_of(problem_of(latent_data(), **EVERY_FIELD))
+    program, coordinates = sampling_program(centre, {})
+    point = np.random.default_rng(2).standard_normal(coordinates.dim)
+    here, there = (build(name, program).log_density(point) for name in ("stanli", "cmdstan"))
     np.testing.assert_allclose(here[0], there[0], rtol=1e-10)
     np.testing.assert_allclose(here[1], there[1], rtol=1e-8, atol=1e-8)

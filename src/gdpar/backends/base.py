@@ -39,9 +39,8 @@ ITERATION = re.compile(r"(?:Chain \[(\d+)\] )?Iteration: +(\d+)")
 class Program:
     """Stan ``code`` with its ``data``, and the shape of each of its ``parameters``.
 
-    Every parameter is an unconstrained real, of shape ``()``, or vector, of shape ``(n,)``. A point
-    is their values end to end, in the order of declaration. ``outputs`` says that the generated
-    quantities are needed.
+    A point is the parameters' values end to end, in the order of declaration, with each matrix
+    column by column. ``outputs`` says that the generated quantities are needed.
     """
 
     code: str
@@ -53,13 +52,12 @@ class Program:
     def dim(self) -> int:
         return sum(map(math.prod, self.parameters.values()))
 
-    def unpack(self, points: Array) -> dict[str, Array]:
-        """Each parameter's values, from ``points`` whose last axis has length ``dim``."""
+    def unpack(self, point: Array) -> dict[str, Array]:
+        """Each parameter's value at one ``point``."""
         values, start = {}, 0
         for name, shape in self.parameters.items():
             end = start + math.prod(shape)
-            values[name] = points[..., start:end].reshape((*points.shape[:-1], *shape))
-            start = end
+            values[name], start = point[start:end].reshape(shape, order="F"), end
         return values
 
 
@@ -112,14 +110,15 @@ class Engine(Protocol):
     """A program that is ready to run."""
 
     def log_density(self, point: Array) -> tuple[float, Array]:
-        """The value and gradient at ``point``; -inf and NaNs where the program rejects it."""
+        """The value and gradient at an unconstrained ``point``; -inf and NaNs if it is rejected."""
 
     def sample(
         self, nuts: Nuts, inits: Array, inv_metric: Array | None, progress: bool = False
     ) -> Chains:
         """Run NUTS from ``inits`` (chains, dim), with a progress bar if ``progress``.
 
-        ``inv_metric`` is (dim,) or (dim, dim), as ``nuts.metric`` says; ``None`` is the identity.
+        ``inv_metric`` is on the unconstrained scale: a vector or a matrix, as ``nuts.metric`` says,
+        or ``None`` for the identity.
         """
 
     def saved_at(self, values: dict[str, Array]) -> dict[str, Array]:

@@ -171,10 +171,10 @@ class Engine:
         return False
 
     def log_density(self, point: Array) -> tuple[float, Array]:
-        dim = self._program.dim
+        dim = len(point)
         with self._workspace() as folder:
-            _write(folder / "point.json", self._program.unpack(np.asarray(point, dtype=float)))
-            if not self._once(folder, _LOG_PROB):
+            _write(folder / "point.json", {"params_r": np.asarray(point, dtype=float)})
+            if not self._once(folder, ["method=log_prob", "unconstrained_params=point.json"]):
                 return -np.inf, np.full(dim, np.nan)
             row = _table(folder / "0.csv", 1 + dim)[0]
         return float(row[0]), row[1:]

@@ -133,7 +133,7 @@ class Snippets:
         def compiled() -> Array:
             data = {"n": len(y), "y": list(values)}
             engine = _built(program, data, row_weight=y.shape, eta=etas.T.shape)
-            return engine.log_density(np.append(np.ones(len(y)), etas.T))[1]
+            return engine.log_density(np.append(np.ones(len(y)), etas))[1]
 
         gradient = on_either(block, lambda: _gradient(_model(program, values), etas), compiled)
         return np.full(etas.size, np.nan) if gradient is None else gradient[len(y) :]

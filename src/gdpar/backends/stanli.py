@@ -33,7 +33,7 @@ class Engine:
     """Runs a program with stanli; see ``gdpar.backends.base.Engine``."""
 
     def __init__(self, program: Program) -> None:
-        self._dim = program.dim
+        self._program = program
         # Stan has no booleans, and stanli does not turn them into integers as cmdstanpy does.
         arrays = {name: np.asarray(value) for name, value in program.data.items()}
         data = {name: a.astype(int) if a.dtype == bool else a for name, a in arrays.items()}
@@ -87,8 +87,9 @@ class Engine:
             return self._run(nuts, inits, inv_metric, bar)
 
     def _run(self, nuts: Nuts, inits: Array, inv_metric: Array | None, bar: Progress) -> Chains:
-        fit = self._fit(nuts, inits, inv_metric, bar)
-        return Chains.from_columns(fit.sampler_stats, fit.draws()[..., : self._dim])
+        free = np.array([self._model.unconstrain(self._program.unpack(point)) for point in inits])
+        fit = self._fit(nuts, free, inv_metric, bar)
+        return Chains.from_columns(fit.sampler_stats, fit.draws()[..., : self._program.dim])
 
     def _fit(self, nuts: Nuts, inits: Array | None, inv_metric: Array | None, bar: Progress) -> Any:
         try:

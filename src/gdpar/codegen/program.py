@@ -1,98 +1,149 @@
-"""The Stan program of a posterior. Sizes and numbers are data, so a compiled program is reused."""
+"""The Stan program of a model. Sizes and numbers are data, so a compiled program is reused."""
 
-from functools import reduce
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from gdpar._util.stantext import Code
+from gdpar._util.arrays import Array
 from gdpar.backends.base import Program
-from gdpar.codegen.parameters import write_parameters
+from gdpar.codegen.coordinates import Coordinates
+from gdpar.data.rows import Rows
+from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.families import site
-from gdpar.inference.transport import Transport
-from gdpar.model.likelihood import Likelihood, Outcome
-from gdpar.model.predictor import Predictor
+from gdpar.families.base import Family
+from gdpar.laplace.centre import Centre, predictor_sds
+from gdpar.model.labels import parameters
+from gdpar.model.model import Model
+from gdpar.terms.blocks import Slot
+from gdpar.terms.source import Product, Source, Tuning
+
+REACH = 8.0  # posterior standard deviations that a sampler may plausibly go
 
 
-def write_program(likelihood: Likelihood, transport: Transport) -> Program:
-    code = Code()
-    write_parameters(transport, code)
-    for outcome in likelihood.outcomes:
-        _write_outcome(outcome, transport, code)
-    shapes: dict[str, tuple[int, ...]] = {
-        f"{block.name}_z": () if block.is_scalar else (block.size,)
-        for block in transport.model.blocks
-    }
-    return Program(code.text(), code.values, shapes)
+@dataclass(frozen=True, eq=False)
+class StanProgram:
+    """A model's Stan ``code`` and its ``data``.
+
+    ``names`` maps each label of a fit's summary to the quantity that the program saves.
+    """
+
+    code: str
+    data: dict[str, Any] = field(repr=False)
+    names: dict[str, str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.code
 
 
-def _write_outcome(outcome: Outcome, transport: Transport, code: Code) -> None:
-    rows, suffix = outcome.rows, outcome.predictors[0].slot.suffix
-    note = "rows, after merging those that the likelihood cannot tell apart"
-    size = code.declare("int<lower=1>", f"n{suffix}", len(rows), note)
-    if rows.group is not None:
-        code.declare(f"array[{size}] int", f"group{suffix}", rows.group + 1)
-    predictors = tuple(_predictor(p, size, f"group{suffix}", code) for p in outcome.predictors)
-    typical = tuple(predictor.at(transport.point) for predictor in outcome.predictors)
-    place = site.Site(
-        suffix, size, outcome.y, rows.weights, rows.trials, predictors, typical, transport.reach
+def refusal(model: Model) -> str | None:
+    """Why the model has no Stan program, if it has none."""
+    return next((p.stan_refusal for p in model.precisions if p.stan_refusal), None)
+
+
+def standalone_program(centre: Centre, rows: Rows, forms: Mapping[str, str]) -> StanProgram:
+    """On the training ``rows`` as they are, and with every labelled parameter."""
+    model, source = centre.marginal.model, _source(centre, forms)
+    assert rows.y is not None
+    for k, family in enumerate(model.families):
+        _write_outcome(source, model, k, family, rows, rows.y[k])
+    for term in model.terms:
+        term.stan_report(source)
+    names = {}
+    for parameter in parameters(model, centre.point[:, None]):
+        name = source.reported[parameter.slot.index, parameter.name]
+        cells = product(*(map(str, range(1, len(axis) + 1)) for axis in parameter.axes.values()))
+        for label, cell in zip(parameter.labels, cells, strict=True):
+            names[label] = f"{name}[{','.join(cell)}]" if cell else name
+    return StanProgram(source.text(), source.values, names)
+
+
+def sampling_program(centre: Centre, forms: Mapping[str, str]) -> tuple[Program, Coordinates]:
+    """The same parameters and density, on the likelihood's merged rows, and with no reports."""
+    model, source = centre.marginal.model, _source(centre, forms)
+    point = centre.point[:, None]
+    for k, outcome in enumerate(centre.marginal.likelihood.outcomes):
+        typical = tuple(predictor(point)[:, 0] for predictor in outcome.predictors)
+        later = (predictor_sds(p, centre.point, centre.root) for p in outcome.predictors[1:])
+        reach = REACH * max((sds.max() for sds in later), default=0.0)
+        _write_outcome(source, model, k, outcome.family, outcome.rows, outcome.y, typical, reach)
+        if outcome.constant:
+            name = source.declare("real", f"log_jacobian{k + 1}", outcome.constant)
+            source.model.append(f"target += {name};")
+    shapes = {variable.name: variable.shape for variable in source.variables}
+    program = Program(source.text(), source.values, shapes)
+    return program, Coordinates(tuple(source.variables), centre.point)
+
+
+def _source(centre: Centre, forms: Mapping[str, str]) -> Source:
+    """A program with every parameter and its prior."""
+    marginal, model = centre.marginal, centre.marginal.model
+    if reason := refusal(model):
+        raise GdparUnsupportedFeatureError(reason)
+    at, cells = marginal.assembly.rows, centre.quadratic.local.cells[:, 0]
+    information = np.bincount(at, cells * (at == marginal.assembly.columns), model.dim)
+    predictors = (p for outcome in marginal.likelihood.outcomes for p in outcome.predictors)
+    indexed = (own for p in predictors for own in p.columns if own.index is not None)
+    source = Source(
+        slots=model.slots,
+        precision_of=model.precision_of,
+        tuning=Tuning(centre.point, information, forms),
+        held=marginal.held,
+        intercepts={
+            own.block.start + e * own.levels
+            for own in indexed
+            for e in range(own.width)
+            if own.loadings is None or (own.loadings[:, e] == 1).all()
+        },
     )
-    code.extend(outcome.family.stan(place))
-    if outcome.constant:
-        code.model.append(
-            f"target += {code.declare('real', f'log_jacobian{suffix}', outcome.constant)};"
-        )
+    for slot in model.slots:
+        if not slot.position:
+            source.declare("int<lower=1>", source.rows(slot.index), 0, "rows")
+    source.model.append("// Priors")
+    for block in model.blocks:
+        if not block.prior or block.role != "hyper":  # a precision may take several as one
+            source.value(block)
+    source.model.append("// Likelihood")
+    return source
 
 
-def _predictor(predictor: Predictor, size: str, group: str, code: Code) -> site.Predictor:
-    slot, rows, suffix = predictor.slot, predictor.rows, predictor.slot.suffix
-    if predictor.is_constant:
-        return site.Predictor(slot.reference.name, constant=True)
-
-    def matrix(stem: str, values: np.ndarray) -> str:
-        columns = code.declare("int<lower=1>", f"columns_{stem}{suffix}", values.shape[1])
-        return code.declare(f"matrix[{size}, {columns}]", stem + suffix, values)
-
-    theta = f"{slot.anchors.name}[{group}]" if slot.anchors else slot.reference.name
-    parts = [theta]
-    if slot.anchors and slot.b:
-        parts = [f"{theta} .* (1 + {matrix('Z_b', rows.b)} * {slot.b.name})"]
-    if slot.anchors and slot.W:
-        parts.append(_modulation(predictor, matrix("X", rows.x), group, code))
-    if rows.offset is not None:
-        parts.append(code.declare(f"vector[{size}]", f"offset_values{suffix}", rows.offset))
-    for number, nodes in predictor.fields.items():
-        node = code.declare(f"array[{size}] int", f"node{number + 1}", nodes + 1)
-        field = " + ".join(part.name for part in predictor.model.fields[number].parts)
-        parts.append(f"({field})[{node}]")
-    intercept = " + ".join(parts)
-    linear = [slot.a] * bool(slot.a) if slot.anchors else slot.coefficients
-    names = [block.name for block in linear if block]
-    if not names:
-        return site.Predictor(intercept, constant=False)
-    coefficients = reduce("append_row({}, {})".format, names)
-    design = matrix("Z", rows.a if slot.anchors else predictor.linear[:, :-1])
-    expression = f"{intercept} + {design} * {coefficients}"
-    return site.Predictor(expression, False, (design, intercept, coefficients))
+def _write_outcome(
+    source: Source,
+    model: Model,
+    coordinate: int,
+    family: Family,
+    rows: Rows,
+    y: Array,
+    typical: tuple[Array, ...] = (),
+    reach: float = math.inf,
+) -> None:
+    slots = [model.slots[i] for i in model.slots_of(coordinate)]
+    size = source.rows(slots[0].index)
+    source.values[size] = len(rows)
+    predictors = tuple(_predictor(source, model, slot, rows) for slot in slots)
+    place = site.Site(
+        slots[0].suffix, size, y, rows.weights, rows.trials, predictors, typical, reach
+    )
+    source.extend(family.stan(place))
 
 
-def _modulation(predictor: Predictor, covariates: str, group: str, code: Code) -> str:
-    """(W(θ[g]) − W(anchor))·x, with the basis evaluated once per group."""
-    model, slot, suffix = predictor.model, predictor.slot, predictor.slot.suffix
-    basis, coordinate = slot.spec.basis, slot.spec.coordinate
-    assert basis is not None and slot.W is not None
-    peers = [model.slots[i] for i in slot.peers]
-    functions = basis.stan([peer.anchors.name for peer in peers if peer.anchors], coordinate, code)
-    at_anchor = basis.values([np.array([peer.anchor]) for peer in peers], coordinate)
-    count, columns = len(functions), f"columns_X{suffix}"
-    origin = code.declare(f"vector[{count}]", f"basis_at_anchor{suffix}", np.ravel(at_anchor))
-    weights = f"to_matrix({slot.W.name}, {columns}, {count})"
-    if slot.whitening is not None:
-        kind = f"matrix[{count}, {count}]"
-        weights += f" * {code.declare(kind, f'whitening{suffix}', slot.whitening.T)}"
-    code.model.append(f"matrix[{columns}, {count}] W_by_function{suffix} = {weights};")
-    terms = []
-    for m, function in enumerate(functions, start=1):
-        gap = f"basis_gap{m}{suffix}"
-        code.model.append(f"vector[n_groups] {gap} = {function} - {origin}[{m}];")
-        terms.append(f"{gap}[{group}] .* ({covariates} * col(W_by_function{suffix}, {m}))")
-    return " + ".join(terms)
+def _predictor(source: Source, model: Model, slot: Slot, rows: Rows) -> site.Predictor:
+    parts = [part for term in model.terms for part in term.stan(source, rows, slot.index)]
+    if (offset := rows.slots[slot.index].offset) is not None:
+        kind = f"vector[{source.rows(slot.index)}]"
+        parts.append(source.declare(kind, f"offsets{slot.suffix}", offset))
+    reference, link = source.value(slot.reference), getattr(slot.reference.prior, "link", None)
+    if parts == [reference]:
+        if link and not slot.spec.modelled:
+            return site.Predictor(link.stan_link(reference), True, natural=reference)
+        return site.Predictor(reference, True)
+    products = [part for part in parts if isinstance(part, Product)]
+    texts = [part for part in parts if isinstance(part, str)]
+    texts += [" * ".join(part) for part in products]
+    linear = None
+    if products:
+        linear = products[-1].design, " + ".join(texts[:-1]), products[-1].coefficients
+    return site.Predictor(("\n  + " if len(texts) > 2 else " + ").join(texts), False, linear)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
+from string import Template
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.families.links import IDENTITY, LOG, Link
-from gdpar.families.site import Predictor, Site
+from gdpar.families.site import Site
 from gdpar.families.slots import Identifiability, ParamSpec, Slot
 from gdpar.families.special import limited
 
@@ -47,6 +48,11 @@ class Family(ABC):
     needs_trials: ClassVar[bool] = False
     native: ClassVar[bool] = True
     resists_outliers: ClassVar[bool] = False
+    # Stan's own density (see `Site.arguments`), and its function for a linear predictor. NUTS on
+    # stanli uses them only if they are as quick there as `_stan`, which also takes weights.
+    stan_density: ClassVar[str] = ""
+    stan_glm: ClassVar[str] = ""
+    stan_is_quick: ClassVar[bool] = False
     remedy: ClassVar[str] = "Correct them or choose another family."
 
     @classmethod
@@ -233,17 +239,28 @@ class Family(ABC):
 
     def stan(self, site: Site) -> Code:
         """The data and statements that add this family's weighted log likelihood to the target."""
-        predictors, typical = list(site.predictors), list(site.typical)
+        predictors, typical, code = list(site.predictors), list(site.typical), Code()
         for k, (slot, link) in enumerate(zip(self.definitions, self.links, strict=True)):
             if link is not slot.scale:
                 expr = link.stan_rescale(predictors[k].expr, slot.scale)
-                predictors[k] = Predictor(expr, predictors[k].constant)
-                typical[k] = link.rescale(np.asarray(typical[k], float), slot.scale)
-            elif not predictors[k].expr.isidentifier():
-                predictors[k] = replace(predictors[k], expr=f"({predictors[k].expr})")
-        code = Code()
-        y = np.asarray(site.y, float)
-        self._stan(replace(site, y=y, predictors=tuple(predictors), typical=tuple(typical)), code)
+                predictors[k] = replace(predictors[k], expr=expr, linear=None)
+                if typical:
+                    typical[k] = link.rescale(np.asarray(typical[k], float), slot.scale)
+        y, (first, *later) = np.asarray(site.y, float), predictors
+        site = replace(site, y=y, predictors=tuple(predictors), typical=tuple(typical))
+        is_own = site.weights is None and (site.is_standalone or self.stan_is_quick)
+        counts = [y, *([] if site.trials is None else [site.trials])] * self.discrete
+        if not (self.stan_density and is_own and np.max(counts, initial=0) < 2**31):
+            self._stan(site.named(code, self.definitions), code)
+            return code
+        is_glm = bool(self.stan_glm and first.linear) and all(p.constant for p in later)
+        site = site.named(code, self.definitions, but_first=is_glm)
+        names = site.arguments | {"linear": ", ".join(first.linear or ())}
+        names["y"] = site.integers(code, "y", y) if self.discrete else site.outcome(code)
+        if site.trials is not None:
+            names["trials"] = site.integers(code, "trials", site.trials)
+        density = Template(self.stan_glm if is_glm else self.stan_density).substitute(names)
+        code.model.append(f"target += {density};")
         return code
 
     def _cdf_below(self, y: Array, given: Given) -> Array:

@@ -21,6 +21,7 @@ class Binomial(Family):
     parameters = (slots.PROBABILITY,)
     needs_trials = True
     remedy = 'Correct them. For proportions p of n trials, write round(p * n) ~ ..., trials="n".'
+    stan_density = "binomial_logit_lpmf($y | $trials, $eta1)"
 
     @property
     def discrete(self) -> bool:
@@ -69,10 +70,9 @@ class Binomial(Family):
         return rng.binomial(given[1].astype(np.int64), special.expit(given[0]), shape)
 
     def _stan(self, site: Site, code: Code) -> None:
-        trials = np.asarray(site.trials, float)
-        y = site.vector(code, "y", site.y)
-        site.add(code, "binomial", y=y, trials=site.vector(code, "trials", trials))
-        site.add_constant(code, "log_choose", _log_choose(trials, site.y))
+        y, trials = site.outcome(code), site.vector(code, "trials", np.asarray(site.trials))
+        site.add(code, "binomial", y=y, trials=trials)
+        site.add_constant(code, "log_choose", f"lchoose({trials}, {y})")
 
 
 class Bernoulli(Binomial):
@@ -84,6 +84,8 @@ class Bernoulli(Binomial):
         'For counts of successes, pass family="binomial" with `trials`; for two other codes, '
         "write the outcome as factor(y)."
     )
+    stan_density = "bernoulli_logit_lpmf($y | $eta1)"
+    stan_glm, stan_is_quick = "bernoulli_logit_glm_lpmf($y | $linear)", True
 
     def _trials(self, given: Given) -> Array:
         return np.ones(1)
@@ -99,9 +101,5 @@ class Bernoulli(Binomial):
         return rng.random(shape) < self._mean(given)
 
     def _stan(self, site: Site, code: Code) -> None:
-        linear = site.predictors[0].linear
-        if linear and site.weights is None:
-            y = site.integers(code, "y", site.y)
-            code.model.append(f"target += bernoulli_logit_glm_lpmf({y} | {', '.join(linear)});")
-        else:
-            site.add(code, "bernoulli", sign=site.vector(code, "sign", 1 - 2 * site.y))
+        sign = site.derived(code, "sign", f"1 - 2 * {site.outcome(code)}")
+        site.add(code, "bernoulli", sign=sign)

@@ -37,6 +37,8 @@ class Gaussian(Family):
     key = "gaussian"
     stan_id = 1
     parameters = (slots.LOCATION, slots.SIGMA)
+    stan_density = "normal_lpdf($y | $eta1, $value2)"
+    stan_glm, stan_is_quick = "normal_id_glm_lpdf($y | $linear, $value2)", True
 
     @property
     def normal(self) -> bool:
@@ -86,22 +88,13 @@ class Gaussian(Family):
         return (_residual_sd(y, mu, share),)
 
     def _stan(self, site: Site, code: Code) -> None:
-        y = site.vector(code, "y", self.transform(site.y))
-        mu, log_sigma = site.predictors
-        if site.weights is not None or not log_sigma.constant:
-            site.add(code, "gaussian", y=y)
-        elif mu.linear:
-            terms = ", ".join(mu.linear)
-            code.model.append(
-                f"target += normal_id_glm_lpdf({y} | {terms}, exp({log_sigma.expr}));"
-            )
-        else:
-            code.model.append(f"target += normal_lpdf({y} | {mu.expr}, exp({log_sigma.expr}));")
+        site.add(code, "gaussian", y=site.outcome(code))
 
 
 class Lognormal(Gaussian):
     key = "lognormal"
     stan_id = 7
+    stan_density, stan_glm = "lognormal_lpdf($y | $eta1, $value2)", ""
 
     def transform(self, y: Array) -> Array:
         with np.errstate(divide="ignore"):
@@ -127,8 +120,9 @@ class Lognormal(Gaussian):
         return np.exp(super()._rng(given, rng, shape))
 
     def _stan(self, site: Site, code: Code) -> None:
-        super()._stan(site, code)
-        site.add_constant(code, "log_jacobian", -np.log(site.y))
+        log_y = site.derived(code, "log_y", f"log({site.outcome(code)})")
+        site.add(code, "gaussian", y=log_y)
+        site.add_constant(code, "log_jacobian", f"-{log_y}")
 
 
 class StudentT(Family):
@@ -177,13 +171,14 @@ class StudentT(Family):
         return float(mad / 0.7) or _residual_sd(y, mu, share), 10.0
 
     def _stan(self, site: Site, code: Code) -> None:
-        site.add(code, "student_t", y=site.vector(code, "y", site.y))
+        site.add(code, "student_t", y=site.outcome(code))
 
 
 class Gamma(Family):
     key = "gamma"
     stan_id = 6
     parameters = (slots.MEAN, slots.SHAPE)
+    stan_density = "gamma_lpdf($y | $value2, $value2 $times2 exp(-$eta1))"
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"
@@ -223,13 +218,17 @@ class Gamma(Family):
         return (float(1 / np.clip(share @ (y / mu - 1) ** 2, 1e-12, 1e3)),)
 
     def _stan(self, site: Site, code: Code) -> None:
-        site.add(code, "gamma", log_y=site.vector(code, "log_y", np.log(site.y)))
+        site.add(code, "gamma", log_y=site.derived(code, "log_y", f"log({site.outcome(code)})"))
 
 
 class Beta(Family):
     key = "beta"
     stan_id = 5
     parameters = (slots.PROBABILITY, slots.PHI)
+    stan_density = (
+        "beta_lpdf($y | $value2 $times2 inv_logit($eta1), $value2 $times2 inv_logit(-$eta1))"
+    )
+    stan_is_quick = True
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return (y > 0) & (y < 1), "numbers strictly between 0 and 1"
@@ -287,5 +286,6 @@ class Beta(Family):
         return (float(1 / np.clip(ratio, 1e-12, 0.9) - 1),)
 
     def _stan(self, site: Site, code: Code) -> None:
-        log_y = site.vector(code, "log_y", np.log(site.y))
-        site.add(code, "beta", log_y=log_y, log1m_y=site.vector(code, "log1m_y", np.log1p(-site.y)))
+        y = site.outcome(code)
+        logs = {f"{f}_y": site.derived(code, f"{f}_y", f"{f}({y})") for f in ("log", "log1m")}
+        site.add(code, "beta", **logs)

@@ -94,6 +94,7 @@ class Poisson(PlainCount):
     stan_id = 2
     parameters = (slots.MEAN,)
     most_summed = 40
+    stan_density, stan_glm = "poisson_log_lpmf($y | $eta1)", "poisson_log_glm_lpmf($y | $linear)"
 
     def _ratios(self, given: Given) -> tuple[Array, Array | float]:
         return np.exp(given[0]), 0.0
@@ -140,8 +141,8 @@ class Poisson(PlainCount):
         return f"-exp({site.by_row(0)})"
 
     def _stan(self, site: Site, code: Code) -> None:
-        site.add(code, "poisson", y=site.vector(code, "y", site.y))
-        site.add_constant(code, "log_factorials", -special.gammaln(site.y + 1))
+        site.add(code, "poisson", y=(y := site.outcome(code)))
+        site.add_constant(code, "log_factorials", f"-lgamma({y} + 1)")
 
 
 def _log_coefficient(y: Array, log_phi: Array) -> Array:
@@ -161,6 +162,7 @@ class NegativeBinomial(PlainCount):
     stan_id = 3
     parameters = (slots.MEAN, slots.PHI)
     most_summed = 150
+    stan_density = "neg_binomial_2_log_lpmf($y | $eta1, $value2)"
 
     def _ratios(self, given: Given) -> tuple[Array, Array | float]:
         mean, phi = np.exp(given[0]), np.exp(given[1])
@@ -233,18 +235,18 @@ class NegativeBinomial(PlainCount):
     def _stan_log_zero(self, site: Site) -> str:
         log_phi = site.predictors[1]
         times = "*" if log_phi.constant else ".*"
-        return f"-exp({log_phi.expr}) {times} log1p(exp({site.by_row(0)} - {log_phi.expr}))"
+        return f"-{log_phi.natural} {times} log1p(exp({site.by_row(0)} - {log_phi.expr}))"
 
     def _stan(self, site: Site, code: Code) -> None:
-        y, log_phi = site.vector(code, "y", site.y), site.predictors[1]
+        y, log_phi = site.outcome(code), site.predictors[1]
         site.add(code, "neg_binomial_2", y=y)
-        phi = f"exp({log_phi.expr})"
+        phi = log_phi.natural
 
         def coefficient(counts: str) -> str:
             """Two lgamma would leave only rounding noise for a huge phi, which can trap a chain."""
             return f"(-lbeta({counts} + 1, {phi}) - log({counts} + {phi}))"
 
-        if log_phi.constant:
+        if log_phi.constant and not site.is_standalone:  # once for each count
             levels, index = np.unique(site.y, return_inverse=True)
             size = code.declare("int<lower=0>", f"n_levels{site.suffix}", len(levels))
             values = code.declare(f"vector[{size}]", f"levels{site.suffix}", levels)

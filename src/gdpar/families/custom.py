@@ -130,7 +130,7 @@ class CustomFamily(Family):
         return self.snippets.draws(cells, rng).reshape(shape)
 
     def _stan(self, site: Site, code: Code) -> None:
-        site, i = site.evaluated(code), f"row{site.suffix}"
+        i = f"row{site.suffix}"
         y = (site.integers if self.discrete else site.vector)(code, "y", site.y)
         etas = ", ".join(p.expr if p.constant else f"{p.expr}[{i}]" for p in site.predictors)
         # A weight multiplies a value, and only the log_lik block has one.

@@ -54,6 +54,9 @@ class Link:
         with np.errstate(over="ignore"):
             return self._log_jacobian.numpy(eta)
 
+    def stan_link(self, expr: str) -> str:
+        return _STAN_LINKS[self.name].format(expr)
+
     def stan_inverse(self, expr: str) -> str:
         return self._inverse.stan.format(expr)
 
@@ -158,6 +161,15 @@ POWER = Link(
 )
 
 LINKS = {link.name: link for link in (IDENTITY, LOG, SOFTPLUS, LOGIT, PROBIT, CLOGLOG, POWER)}
+_STAN_LINKS = {
+    "identity": "{0}",
+    "log": "log({0})",
+    "softplus": "({0} + log1m_exp(-{0}))",
+    "logit": "logit({0})",
+    "probit": "inv_Phi({0})",
+    "cloglog": "log(-log1m({0}))",
+    "bounded_logit": "logit(({0} - 1.01) / 0.98)",
+}
 
 
 def link_named(name: str) -> Link:

@@ -97,13 +97,13 @@ class Tweedie(Family):
         return share @ (y - mu) ** 2 / (share @ mu**1.5) or 1.0, 1.5
 
     def _stan(self, site: Site, code: Code) -> None:
-        site, positive = site.evaluated(code), site.y > 0
-        site.add(code, "tweedie_mean", y=site.vector(code, "y", site.y))
+        positive = site.y > 0
+        site.add(code, "tweedie_mean", y=site.outcome(code))
         if not positive.any():
             return
         site = site.subset(code, "positive", positive)
-        log_y = site.vector(code, "log_y", np.log(site.y))
-        site.add_constant(code, "log_jacobian", -np.log(site.y))
+        log_y = site.derived(code, "log_y", f"log({site.outcome(code)})")
+        site.add_constant(code, "log_jacobian", f"-{log_y}")
         width = _window(site)
         if site.predictors[2].constant and width <= _WIDEST_WINDOW:
             code.functions.append(snippet("families/tweedie_fixed_window"))
@@ -119,6 +119,8 @@ class Tweedie(Family):
 
 def _window(site: Site) -> float:
     """The number of terms that holds the mass for every phi and p within the site's reach."""
+    if site.is_standalone:
+        return np.inf
     log_phi, power = (np.asarray(eta) for eta in site.typical[1:])
     steps = np.linspace(-site.reach, site.reach, 9)[:, None]
     rest, alpha, level = _shapes(log_phi - site.reach, power + steps)

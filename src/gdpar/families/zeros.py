@@ -94,8 +94,7 @@ class ExtraZeros(Count):
         self.count._stan(replace(positives, predictors=positives.predictors[:-1]), code)
 
     def _stan(self, site: Site, code: Code) -> None:
-        site, zero = site.evaluated(code), site.y == 0
-        pi = site.predictors[-1]
+        zero, pi = site.y == 0, site.predictors[-1]
         code.model.append(f"target += -{site.total(code, f'log1p_exp({pi.expr})', pi.constant)};")
         if zero.any():
             code.model.append(

@@ -1,10 +1,192 @@
-from gdpar.mcmc.kernel import Kernel
+"""Stan's NUTS on the model's program, with starts and a metric from the normal approximation."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from gdpar._util.arrays import Array
+from gdpar._util.threads import single_blas_thread
+from gdpar.backends import base as backends
+from gdpar.codegen.coordinates import Coordinates
+from gdpar.codegen.program import StanProgram, refusal, sampling_program, standalone_program
+from gdpar.data.rows import Rows
+from gdpar.laplace.centre import log_mass, units
+from gdpar.laplace.optimise import Peak
+from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.kernel import Kernel, Run
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.settings import TREE_DEPTH, forced_forms
+from gdpar.model.likelihood import Likelihood
+from gdpar.model.model import Model
+from gdpar.terms.blocks import Block
+
+
+class Care(NamedTuple):
+    warmup: int
+    adapt_delta: float
+    thin: int
+
+
+ATTEMPTS = (Care(140, 0.85, 1), Care(600, 0.95, 2), Care(1000, 0.99, 4))
+LEARNING_WARMUP = 300  # the shortest warm-up that also learns the metric
+DENSE = 100  # coordinates for which a dense metric is cheap, whatever the data
+FIRST_STRETCH = 25
+
+
+def program_of(
+    model: Model,
+    rows: Rows,
+    call: Mapping[str, Any],
+    held: Collection[Block] = (),
+    start: Array | None = None,
+) -> StanProgram:
+    """The program for the arguments ``call`` of a fit. ``held`` blocks keep their ``start``."""
+    with single_blas_thread():
+        centre = Posterior.of(Likelihood(model, rows), held, start).centre
+        return standalone_program(centre, rows, forced_forms(call))
+
+
+def _tamed(peak: Peak, posterior: Posterior) -> Array:
+    """The peak's root, with no standard deviation beyond a typical distance."""
+    return peak.root / np.maximum(peak.sds / units(posterior.marginal), 1)[:, None]
+
+
+def approximation(
+    posterior: Posterior, coordinates: Coordinates, is_exact: bool
+) -> tuple[Array, Array]:
+    """The centre in Stan's free coordinates, and a root of the covariance.
+
+    Unless it ``is_exact``, the root of a large posterior gives only the variances, roughly.
+    """
+    x, steps = posterior.peak.x[:, None], _tamed(posterior.peak, posterior)
+    with np.errstate(all="ignore"):
+        given = posterior.given(x)
+        factor, point = given.factor, given.mean
+        free = factor.plan.free
+        latent = factor.colour(np.eye(len(free))[:, free]) if is_exact else factor.rough_root
+        centre = coordinates.free(point)
+        roots = [coordinates.free(point + latent) - centre]
+        if len(x):  # small steps, since the latent values need not follow ψ in a line
+            above, below = (posterior.given(x + side * steps / 4).mean for side in (1, -1))
+            roots.append(2 * (coordinates.free(above) - coordinates.free(below)))
+    return centre[:, 0], np.nan_to_num(np.hstack(roots), posinf=0, neginf=0)
 
 
 class Nuts(Kernel):
+    """The metric is learned here, from all chains at once; Stan tunes only the step size."""
+
     name = "nuts"
 
-    def refusal(self):
-        return "not ported"
+    def refusal(self) -> str | None:
+        return refusal(self.posterior.model)
 
-    pilot = run = report = None
+    def pilot(self) -> None:
+        posterior, settings = self.posterior, self.settings
+        program, self._coordinates = sampling_program(posterior.centre, settings.forms)
+        self._engine = backends.build(settings.backend, program)
+        # Stan factorises a dense metric at every transition.
+        dim, shared = self._coordinates.dim, int(posterior.model.is_shared.sum())
+        is_dense = dim**3 <= DENSE**3 + DENSE * posterior.likelihood.size * shared
+        root = approximation(posterior, self._coordinates, is_dense)[1]
+        self._metric = _second_moments(root, is_dense)
+        self._points, self._step_size = self._coordinates.declared(self._starts()).T, dim**-0.25
+        # A forced form is seldom near normal, so its metric must be learned.
+        first = ATTEMPTS[0]._replace(warmup=ATTEMPTS[-1].warmup) if settings.forms else ATTEMPTS[0]
+        plans = (
+            Care(
+                care.warmup if settings.warmup is None else settings.warmup,
+                settings.adapt_delta or care.adapt_delta,
+                settings.thin or care.thin,
+            )
+            for care in (first, *ATTEMPTS[1:])
+        )
+        self._plans = list(dict.fromkeys(plans))
+
+    def _starts(self) -> Array:
+        """Draws of the approximation around each peak, from the half that the posterior favours."""
+        posterior, generator, chains = self.posterior, self.generator, self.settings.chains
+        masses = softmax([log_mass(peak, units(posterior.marginal)) for peak in posterior.peaks])
+        peaks = [posterior.peaks[k] for k in generator.choice(len(masses), 4 * chains, p=masses)]
+        x = [p.x + _tamed(p, posterior) @ generator.standard_normal(len(p.x)) for p in peaks]
+        found = []
+        for part in np.array_split(np.transpose(x), -(-len(x) // posterior.width), axis=1):
+            with np.errstate(all="ignore"):
+                noise = posterior.noise(generator, part.shape[1])
+                found.append(posterior.evaluate(posterior.given(part), noise))
+        values, weights = (np.concatenate(own, axis=-1) for own in zip(*found, strict=True))
+        values[:, np.isinf(weights)] = posterior.centre.point[:, None]
+        return values[:, generator.choice(np.argsort(weights)[2 * chains :], chains, replace=False)]
+
+    def _advance(self, warmup: int, draws: int, thin: int) -> tuple[Array, dict[str, Array]]:
+        """Go on from where the chains stand, for values (dim, chains · draws) and their stats."""
+        settings = self.settings
+        nuts = backends.Nuts(
+            chains=settings.chains,
+            warmup=warmup,
+            draws=draws * thin,
+            thin=thin,
+            adapt_delta=self._plans[0].adapt_delta,
+            max_treedepth=settings.max_treedepth or TREE_DEPTH,
+            seed=int(self.generator.integers(2**32)),
+            parallel_chains=settings.parallel_chains,
+            step_size=self._step_size,
+            metric="dense" if self._metric.ndim == 2 else "diag",
+            adapt_metric=False,
+            refresh=settings.refresh,
+        )
+        chains = self._engine.sample(nuts, self._points, self._metric, settings.show_progress)
+        self._points, self._step_size = chains.points[:, -1], chains.stats["step_size"].mean()
+        declared = chains.points.reshape(-1, chains.points.shape[2]).T
+        return self._coordinates.from_declared(declared), chains.stats
+
+    def _learn(self, values: Array) -> None:
+        """The metric so far counts for as many draws as it takes to estimate one."""
+        free, is_dense = self._coordinates.free(values), self._metric.ndim == 2
+        squares = _second_moments(free - free.mean(axis=1, keepdims=True), is_dense)
+        earlier = 20 + 5 * len(free) * is_dense
+        if np.isfinite(squares).all():
+            self._metric = (squares + earlier * self._metric) / (free.shape[1] + earlier)
+
+    def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
+        (warmup, _, thin), (dim, chains, total) = self._plans[0], values.shape
+        if warmup >= LEARNING_WARMUP:
+            self._learn(self._advance(warmup // 8, warmup // 8, 1)[0])
+            self._learn(self._advance(warmup // 8, warmup // 4, 1)[0])
+            warmup -= 3 * (warmup // 8) + warmup // 4
+        done = 0
+        while done < total:
+            end = min(total, max(2 * done, FIRST_STRETCH)) if self.settings.watched else total
+            found, own = self._advance(0 if done else warmup, end - done, thin)
+            values[..., done:end] = found.reshape(dim, chains, -1)
+            for name, table in own.items():
+                stats.setdefault(name, np.zeros((chains, total), table.dtype))[:, done:end] = table
+            yield (done := end)
+
+    def report(self, stats: dict[str, Array]) -> tuple[dict[str, Any], bool]:
+        warmup, adapt_delta, thin = self._plans[0]
+        details = {
+            "backend": self.settings.backend,
+            "iter_warmup": warmup,
+            "adapt_delta": adapt_delta,
+            "max_treedepth": self.settings.max_treedepth or TREE_DEPTH,
+            "steps_per_draw": thin,
+        }
+        return details, True
+
+    def retry(self, run: Run, verdict: Diagnostics) -> bool:
+        if is_left := len(self._plans) > 1:
+            del self._plans[0]
+        return is_left
+
+
+def _second_moments(root: Array, is_dense: bool) -> Array:
+    """root·root', or its diagonal, made safely positive."""
+    variances = np.square(root).sum(axis=1)
+    variances[variances == 0] = 1
+    if not is_dense:
+        return variances
+    found = root @ root.T
+    np.fill_diagonal(found, variances * (1 + 1e-10))
+    return found

@@ -55,7 +55,8 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     prefix += f"{spec.slot}." * bool(position)
     suffix = f"_{spec.slot}" * bool(position) + f"_{spec.coordinate + 1}" * several
     stem = "mu_theta_ref" if design.group_levels else "theta_ref"
-    names = (stem + suffix, prefix + stem) if spec.modelled else ("eta" + suffix, prefix[:-1])
+    constant = spec.slot + f"_{spec.coordinate + 1}" * several
+    names = (stem + suffix, prefix + stem) if spec.modelled else (constant, prefix[:-1])
     role: Role = "reference" if spec.modelled else "constant"
     prior = layout.chooser.reference(family, position, spec.modelled, learned["reference"][i])
     reference = layout.add(*names, role, i, [learned["centre"][i]], prior=prior)

@@ -13,12 +13,13 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
-from gdpar.backends.base import Program
+from gdpar.codegen.program import StanProgram
 from gdpar.data.design import Design
 from gdpar.data.report import IdentifiabilityReport
 from gdpar.errors import GdparInputError
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.nuts import program_of
 from gdpar.mcmc.settings import Settings
 from gdpar.problem import Problem
 from gdpar.results import (
@@ -138,20 +139,23 @@ class Fit(Displayed):
         return {"name": run.sampler, **run.details, "attempts": self.posterior.attempts}
 
     @cached_property
-    def _program(self) -> Program:
-        from gdpar.mcmc.nuts import program_of
-
+    def _program(self) -> StanProgram:
         return program_of(self.problem.model, self.problem.rows, self.call)
 
     @property
     def stan_code(self) -> str:
-        """The Stan program of this posterior, which NUTS runs on either back end."""
+        """The model as a Stan program that runs by itself; see `gdpar_stan_code`."""
         return self._program.code
 
     @property
     def stan_data(self) -> dict[str, Any]:
         """The data of `stan_code`."""
         return deepcopy(self._program.data)
+
+    @property
+    def stan_names(self) -> dict[str, str]:
+        """For each label of the summary, the quantity that `stan_code` saves."""
+        return dict(self._program.names)
 
     summary = overview.summary
     coef = coefficients.coef

@@ -174,7 +174,7 @@ class Distribution:
                 f" Use one of {', '.join(_LAWS)}."
             )
         names = _LAWS[self.name].arguments
-        usage = f"{self.name}({', '.join(names)})"
+        usage = self.usage
         if len(self.args) != len(names):
             raise GdparInputError(f"Give each argument of {usage}, and no other.")
         for name, value in zip(names, self.args, strict=True):
@@ -187,6 +187,11 @@ class Distribution:
     def __str__(self) -> str:
         """Stan's notation, which ``parse_distribution`` reads back without loss."""
         return f"{self.name}({', '.join(repr(arg).removesuffix('.0') for arg in self.args)})"
+
+    @property
+    def usage(self) -> str:
+        """Its name, with those of its arguments."""
+        return f"{self.name}({', '.join(_LAWS[self.name].arguments)})"
 
     @property
     def support(self) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from gdpar.data.rows import Rows
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
 from gdpar.terms.priors import BlockPrior, PriorChooser
+from gdpar.terms.source import Product, Source
 
 
 class Columns(NamedTuple):
@@ -36,6 +37,20 @@ class Columns(NamedTuple):
     @property
     def levels(self) -> int:
         return self.block.size // self.width
+
+    def stan(self, source: Source) -> Sequence[str | Product]:
+        slot, block, loadings, index = self
+        if index is None:
+            assert loadings is not None
+            return source.product(slot, block, loadings)
+        name, size = block.name + f"_in{slot + 1}" * (slot != block.slot), source.rows(slot)
+        level, values = source.index(f"level_{name}", size, index), source.value(block)
+        if loadings is None:
+            return [f"{values}[{level}]"]
+        width = source.size(f"{block.name}_effects", self.width)
+        table = f"to_matrix({values}, {source.size(f'{block.name}_levels', self.levels)}, {width})"
+        design = source.declare(f"matrix[{size}, {width}]", f"Z_{name}", loadings)
+        return [f"rows_dot_product({design}, {table}[{level}])"]
 
 
 class Start(NamedTuple):
@@ -62,6 +77,14 @@ class Term(ABC):
     @abstractmethod
     def parameters(self, values: Array) -> Iterator[Parameter]:
         """What it reports of the draws ``values``."""
+
+    def stan(self, source: Source, rows: Rows, slot: int) -> Sequence[str | Product]:
+        """What it adds to the predictor of the slot number ``slot``, in Stan."""
+        return [part for own in self.columns(rows, slot) for part in own.stan(source)]
+
+    def stan_report(self, source: Source) -> None:
+        """`Source.report` each of its `parameters`."""
+        raise NotImplementedError
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator

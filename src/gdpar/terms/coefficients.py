@@ -16,6 +16,7 @@ from gdpar.terms.modulation import Basis
 from gdpar.terms.precisions import Fixed, Precision, Scaled
 from gdpar.terms.priors import WIDTH
 from gdpar.terms.references import mean_design
+from gdpar.terms.source import Product, Source
 
 COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
 
@@ -43,7 +44,10 @@ def _add(
 ) -> Block:
     name, label = stem + slot.suffix, slot.prefix + stem
     if penalty:
-        name, label = f"{stem}_smooth{len(layout.blocks)}{slot.suffix}", f"{label}[{penalty.label}]"
+        number = 1 + sum(
+            b.slot == slot.index and b.role == role for b in layout.blocks if b.penalty
+        )
+        name, label = f"{stem}_smooth{number}{slot.suffix}", f"{label}[{penalty.label}]"
     return layout.add(name, label, role, slot.index, [0.0] * size, penalty=penalty)
 
 
@@ -101,7 +105,8 @@ class Coefficients(Term):
         name = label = f"sigma_{block.role}"
         prior = layout.chooser.scale(name, layout.prior_unit(unit))
         if penalty:
-            name, label = f"{name}_smooth{len(layout.blocks)}", f"{name}[{penalty.label}]"
+            penalised = [part for part in getattr(slot, block.role).members if part.penalty]
+            name, label = f"{name}_smooth{penalised.index(block) + 1}", f"{name}[{penalty.label}]"
         return layout.scale(slot, name, label, unit, prior, penalty=penalty)
 
     def columns(self, rows: Rows, slot: int) -> list[Columns]:
@@ -171,6 +176,74 @@ class Coefficients(Term):
             W = np.tensordot(basis.whitening, W, axes=1)
         axes = {"basis": [str(m + 1) for m in range(len(W))], "term": names}
         yield Parameter(slot, "W", axes, W.reshape(-1, draws), derived=slot.deviations is None)
+
+    def stan(self, source: Source, rows: Rows, slot: int) -> list[str | Product]:
+        if slot != self.slot.index:
+            return []
+        own, columns = self.slot, rows.slots[slot]
+        found: list[str | Product] = [] if own.deviations else [source.value(own.reference)]
+        designs = [columns.a] if own.deviations else [columns.a, columns.b, columns.x]
+        for block, design in zip((own.a, own.b, own.W), designs, strict=False):
+            found += source.product(slot, block, design) if block else []
+        return found
+
+    def stan_report(self, source: Source) -> None:
+        slot, terms, reference = self.slot, self.terms, source.value(self.slot.reference)
+        if not slot.spec.modelled:
+            name, link = slot.reference.name, slot.family.links[slot.position]
+            value = reference if reference == name else link.stan_inverse(reference)
+            source.report(slot, slot.spec.slot, name, "real", value)
+            return
+        label = "mu_theta_ref" if slot.deviations else "theta_ref"
+        source.report(slot, label, slot.reference.name, "real", reference)
+        if slot.gamma and (covariates := self.design.group_covariates):
+            self._stan_in_units(source, "gamma", covariates.transform, slot.gamma)
+        for whole, own in ((slot.a, terms.a), (slot.b, terms.b)):
+            stem = whole.label.removeprefix(slot.prefix) if whole else ""
+            if whole and own.plain:
+                self._stan_in_units(source, stem, own.transform[: own.plain], whole)
+            if whole and own.curves:
+                self._stan_in_units(source, f"{stem}_basis", own.transform[own.plain :], whole)
+        b, c_b, size = (f"{name}{slot.suffix}" for name in ("b", "c_b", "n_terms_b"))
+        if slot.b and terms.b.plain and slot.deviations:
+            theta = source.value(slot.deviations)
+            source.report(slot, "c_b", c_b, f"matrix[n_groups, {size}]", f"{theta} * {b}'")
+        elif slot.b and terms.b.plain:
+            source.report(slot, "b", b, f"vector[n_terms_{c_b}]", f"{c_b} / {reference}")
+        if slot.W:
+            self._stan_W(source, slot.W)
+        for precision in self.precisions:
+            for scale in precision.hypers:
+                source.report_scale(scale)
+
+    def _stan_in_units(self, source: Source, stem: str, transform: Array, block: Block) -> None:
+        name = stem + self.slot.suffix
+        size = source.size(f"terms_{name}", len(transform))
+        width = " + ".join(source.size(part.name, part.size) for part in block.members)
+        note = "from the scaled columns to the units of the data"
+        matrix = source.declare(f"matrix[{size}, {width}]", f"to_units_{name}", transform, note)
+        source.report(self.slot, stem, name, f"vector[{size}]", f"{matrix} * {source.value(block)}")
+
+    def _stan_W(self, source: Source, block: Block) -> None:
+        slot, basis, transform, name = (
+            self.slot,
+            self.basis,
+            self.terms.x.transform,
+            f"W{self.slot.suffix}",
+        )
+        assert basis is not None
+        if slot.deviations:
+            weights, width = basis.stan_weights(source, len(transform)), f"n_x{slot.suffix}"
+            units = source.declare(f"matrix[{width}, {width}]", f"to_units_{name}", transform)
+            kind = f"matrix[{block.size // len(transform)}, {width}]"
+            source.report(slot, "W", name, kind, f"({units} * {weights})'")
+            return
+        self._stan_in_units(source, "W_slope", transform, block)
+        if len(basis.gaps({peer: np.zeros(1) for peer in basis.peers})) == 1:
+            thetas = [f"rep_vector({source.value(peer.reference)}, 1)" for peer in basis.peers]
+            (gap,), slopes = basis.stan(source, thetas), f"W_slope{slot.suffix}"
+            value = f"to_matrix({slopes}') / {gap}[1]"
+            source.report(slot, "W", name, f"matrix[1, n_terms_{slopes}]", value)
 
 
 def _plain(terms: Terms, values: Array) -> tuple[dict[str, list[str]], Array]:

@@ -11,7 +11,8 @@ from gdpar.data.rows import Rows
 from gdpar.linalg.differences import differences
 from gdpar.terms.base import Columns, Start, Term
 from gdpar.terms.blocks import Block, Parameter, Slot
-from gdpar.terms.references import mean_design
+from gdpar.terms.references import mean_design, stan_groups
+from gdpar.terms.source import Source
 
 SCATTERED_STARTS = 4
 
@@ -36,6 +37,28 @@ class Basis:
             gaps = np.tensordot(self.whitening.T, gaps, axes=1)
         features = [n.gaps(read[spec.coordinate], self.slot.anchor, gaps) for n in self.networks]
         return np.concatenate([gaps, *features]) if features else gaps
+
+    def stan(self, source: Source, thetas: list[str]) -> list[str]:
+        """`gaps` before any whitening, for the Stan vectors ``thetas`` of the peers."""
+        spec, suffix = self.slot.spec, self.slot.suffix
+        assert spec.basis is not None and not self.networks
+        functions = spec.basis.stan(thetas, spec.coordinate, source)
+        values = spec.basis.values([np.array([p.anchor]) for p in self.peers], spec.coordinate)
+        origin = source.declare(
+            f"vector[{len(values)}]", f"basis_at_anchor{suffix}", np.ravel(values)
+        )
+        return [f"({function} - {origin}[{m}])" for m, function in enumerate(functions, start=1)]
+
+    def stan_weights(self, source: Source, covariates: int) -> str:
+        """The matrix (scaled covariates, functions) by which `stan`'s gaps enter."""
+        slot, suffix = self.slot, self.slot.suffix
+        assert slot.W is not None
+        count, width = slot.W.size // covariates, source.size(f"x{suffix}", covariates)
+        weights = f"to_matrix({source.value(slot.W)}, {width}, {count})"
+        if self.whitening is None:
+            return weights
+        kind = f"matrix[{count}, {count}]"
+        return f"{weights} * {source.declare(kind, f'basis_transform{suffix}', self.whitening.T)}"
 
     def slopes(self, thetas: Mapping[Slot, Array], peer: Slot) -> Array:
         """The derivatives of `gaps` in the θ of ``peer``."""
@@ -66,6 +89,31 @@ class Modulation(Term):
 
     def parameters(self, values: Array) -> Iterator[Parameter]:
         return iter(())
+
+    def stan(self, source: Source, rows: Rows, slot: int) -> list[str]:
+        own, found = self.slot, []
+        if slot != own.index:
+            return []
+        group, columns = stan_groups(source, rows, slot), rows.slots[slot]
+        thetas = {peer: source.value(peer.deviations) for peer in self.peers if peer.deviations}
+        if own.b:
+            b = " + ".join(map(" * ".join, source.product(slot, own.b, columns.b)))
+            found.append(f"{thetas[own]}[{group}] .* ({b})")
+        if self.basis:
+            gaps = self.basis.stan(source, [thetas[peer] for peer in self.basis.peers])
+            weights, width = self.basis.stan_weights(source, columns.x.shape[1]), f"n_x{own.suffix}"
+            x = source.declare(
+                f"matrix[{source.rows(slot)}, {width}]", f"X_W{own.suffix}", columns.x
+            )
+            name = f"W_by_function{own.suffix}"
+            source.model.append(f"matrix[{width}, {len(gaps)}] {name} = {weights};")
+            found += [
+                f"{gap}[{group}] .* ({x} * col({name}, {m}))" for m, gap in enumerate(gaps, 1)
+            ]
+        return found
+
+    def stan_report(self, source: Source) -> None:
+        pass
 
     def thetas(
         self, values: Array, rows: Rows, fresh: Mapping[Block, Array] = {}

@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar._util.stantext import snippet
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.blocks import inverse_root
 from gdpar.linalg.cells import Cells
 from gdpar.terms.blocks import Block, positions
+from gdpar.terms.priors import FixedPrior
+from gdpar.terms.source import Source, joined
+from gdpar.terms.variables import CorrelationRoot, Quantity, correlation_root
 
 
 class Precision(ABC):
@@ -26,6 +30,7 @@ class Precision(ABC):
     hypers: tuple[Block, ...] = ()
     grouping: Hashable | None = None
     levels: int = 1
+    stan_refusal: str | None = None  # why it cannot be written in Stan
 
     @property
     def constraints(self) -> Array | None:
@@ -63,6 +68,10 @@ class Precision(ABC):
     @abstractmethod
     def sample(self, generator: np.random.Generator, values: Array) -> Array: ...
 
+    def stan(self, source: Source) -> None:
+        """Declare its blocks, enter them in ``source.defined``, and add their log density."""
+        raise NotImplementedError
+
     def gap(self, values: Array) -> Array:
         """Its values less their prior mean."""
         return values[self.at]
@@ -94,6 +103,16 @@ class Diagonal(Precision):
         noise = generator.standard_normal((self.rank, values.shape[1]))
         return noise * np.exp(self.log_sds(values))
 
+    def stan_sds(self, source: Source) -> str:
+        """The standard deviations, as a real or a vector. Stan's own functions only."""
+        raise NotImplementedError
+
+    def sds(self, source: Source) -> Quantity:
+        return Quantity(self.stan_sds(source), lambda values: np.exp(self.log_sds(values)))
+
+    def stan(self, source: Source) -> None:
+        source.normal(self.blocks[0], self.sds(source), bool(self.hypers))
+
 
 class Scaled(Diagonal):
     """N(0, scale²·I). The ``scale`` is a block if it is learned, and otherwise a number."""
@@ -112,6 +131,11 @@ class Scaled(Diagonal):
         if isinstance(self.scale, Block):
             return values[self.scale.span]
         return np.full((1, values.shape[1]), math.log(self.scale))
+
+    def stan_sds(self, source: Source) -> str:
+        if isinstance(self.scale, Block):
+            return source.value(self.scale)
+        return source.declare("real<lower=0>", f"prior_sd_{self.blocks[0].name}", float(self.scale))
 
 
 class Fixed(Precision):
@@ -143,6 +167,19 @@ class Fixed(Precision):
         noise = generator.standard_normal((self.rank, values.shape[1]))
         return self.mean + np.linalg.solve(self._root.T, noise)
 
+    def stan(self, source: Source) -> None:
+        assert not self.mean
+        sizes = [source.size(block.name, block.size) for block in self.blocks]
+        for block, size in zip(self.blocks, sizes, strict=True):
+            source.defined[block] = source.vector(block, f"{block.name}_scaled", size)
+        kind, name = f"matrix[{' + '.join(sizes)}, {' + '.join(sizes)}]", self.blocks[0].name
+        note = "a triangular root of the prior's precision"
+        root = source.declare(kind, f"prior_root_{name}", self._root.T.copy(), note)
+        values = joined([source.value(block) for block in self.blocks])
+        source.model.append(
+            f"target += std_normal_lpdf({root} * {values}) + sum(log(diagonal({root})));"
+        )
+
 
 class Correlated(Precision):
     """Σ⁻¹ ⊗ I: each level has one effect for each of the ``scales``.
@@ -164,14 +201,10 @@ class Correlated(Precision):
 
     def root(self, values: Array) -> Array:
         """The Cholesky factor of Σ: (effects, effects, draws)."""
-        root = np.zeros((len(self.scales), len(self.scales), values.shape[1]))
-        halves = (values[block.start] / 2 for block in self.partials)
-        for e, scale in enumerate(self.scales):
-            left = np.exp(values[scale.start])
-            for f, half in zip(range(e), halves, strict=False):
-                root[e, f], left = left * np.tanh(half), left / np.cosh(half)
-            root[e, e] = left
-        return root
+        sds, count = np.exp(values[positions(self.scales)]), len(self.scales)
+        if not self.partials:
+            return sds[:, None] * np.eye(count)[..., None]
+        return sds[:, None] * correlation_root(values[positions(self.partials)] / 2, count)
 
     def _inverse(self, values: Array) -> Array:
         root = self.root(values)
@@ -202,3 +235,65 @@ class Correlated(Precision):
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         return self.draw(generator, values, self.levels).reshape(self.rank, -1)
+
+    def stan_correlation_root(self, source: Source) -> str:
+        """The name of the Cholesky factor of the correlations, once `stan` has declared it."""
+        return f"{self.blocks[0].name}_L"
+
+    def stan(self, source: Source) -> None:
+        stem, count = self.blocks[0].name, len(self.scales)
+        size, sds = source.size(f"{stem}_levels", self.levels), list(map(source.scale, self.scales))
+        root = self._stan_root(source) if self.partials else ""
+        owners = [block for block in self.blocks for _ in range(block.size // self.levels)]
+        names = [f"{stem}_effect{e + 1}" for e in range(count)]
+        for e, at in enumerate(self.positions.reshape(count, -1)):
+            given = self._stan_given(e, names, sds, root) if root and e else (sds[e],)
+            source.vector(owners[e], names[e], size, *given, at=at)
+            if not root:
+                source.model.append(f"target += normal_lpdf({names[e]} | 0, {sds[e].stan});")
+        for block in self.blocks:
+            own = [name for name, owner in zip(names, owners, strict=True) if owner is block]
+            source.defined[block] = joined(own)
+        if root:
+            source.functions.append(snippet("correlated_normal"))
+            table = f"to_matrix({joined(names)}, {size}, {count})"
+            scaled = f"diag_pre_multiply([{', '.join(sd.stan for sd in sds)}]', {root})"
+            source.model.append(f"target += correlated_normal_lpdf({table} |\n  {scaled});")
+
+    def _stan_root(self, source: Source) -> str:
+        """LKJ(η) gives the first partial correlation a symmetric beta of shape η + (k − 2)/2."""
+        name, count = self.stan_correlation_root(source), len(self.scales)
+        variable, prior = (
+            CorrelationRoot(name, (count, count), positions(self.partials)),
+            self.partials[0].prior,
+        )
+        if self.partials[0] in source.held:
+            held = variable.declared(source.tuning.point[:, None]).reshape(count, count).T
+            return source.declare(f"matrix[{count}, {count}]", name, held, "held")
+        assert isinstance(prior, FixedPrior)
+        shape = prior.distribution.args[0] - (count - 2) / 2
+        eta = source.declare("real<lower=0>", f"prior_{name}", shape, "lkj_corr_cholesky(shape)")
+        source.parameters.append(f"cholesky_factor_corr[{count}] {name};")
+        source.variables.append(variable)
+        source.model.append(f"target += lkj_corr_cholesky_lpdf({name} | {eta});")
+        return name
+
+    def _stan_given(
+        self, e: int, names: list[str], sds: list[Quantity], root: str
+    ) -> tuple[Quantity, Quantity]:
+        """The standard deviation and mean of the effect ``e``, given those before it."""
+
+        def mean(values: Array) -> Array:
+            whole = self.root(values).transpose(2, 0, 1)
+            slopes = np.linalg.solve(whole[:, :e, :e].mT, whole[:, e, :e, None])[..., 0]
+            earlier = values[self.positions[: e * self.levels]].reshape(e, self.levels, -1)
+            return np.einsum("bf,flb->lb", slopes, earlier)
+
+        slopes = f"mdivide_right_tri_low({root}[{e + 1}, 1:{e}], {root}[1:{e}, 1:{e}])"
+        each = [f"{slopes}[{f + 1}]" for f in range(e)] if e > 1 else [f"{root}[2, 1]"]
+        terms = (f"{each[f]} * {sds[e].stan} / {sds[f].stan} * {names[f]}" for f in range(e))
+        sd = f"{sds[e].stan} * {root}[{e + 1}, {e + 1}]"
+        return (
+            Quantity(sd, lambda values: self.root(values)[e, e][None]),
+            Quantity(f"({' + '.join(terms)})", mean),
+        )

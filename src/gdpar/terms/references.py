@@ -9,12 +9,42 @@ from gdpar.data.rows import Rows
 from gdpar.terms.base import Columns, Layout, Term, reported_scale
 from gdpar.terms.blocks import Block, Parameter, Slot
 from gdpar.terms.precisions import Scaled
+from gdpar.terms.source import Source
+from gdpar.terms.variables import Quantity
 
 
 def mean_design(rows: Rows, groups: int) -> Array:
     """[1, u[g]] for the ``groups`` known groups, and then for any new ones of ``rows``."""
     covariates = [] if rows.group_covariates is None else [rows.group_covariates]
     return np.hstack([np.ones((groups + len(rows.unseen_levels), 1)), *covariates])
+
+
+def stan_groups(source: Source, rows: Rows, slot: int) -> str:
+    assert rows.group is not None
+    return source.index("group" + source.outcome_suffix(slot), source.rows(slot), rows.group)
+
+
+class AroundMean(Scaled):
+    """In Stan the block's value is θ[g] itself, around a mean with the design ``means``."""
+
+    means: Array
+
+    def stan(self, source: Source) -> None:
+        (block,), sd = self.blocks, self.sds(source)
+        slot, size = source.slots[block.slot], source.size("groups", block.size)
+        text, name = source.value(slot.reference), f"theta_ref{slot.suffix}"
+        if slot.gamma:
+            kind = f"matrix[{size}, {source.size('group_covariates', slot.gamma.size)}]"
+            covariates = source.declare(kind, "X_group", self.means[:, 1:].copy())
+            text = f"({text} + {covariates} * {source.value(slot.gamma)})"
+        mean = Quantity(text, lambda values: self.means @ values[slot.mean_span])
+        if block in source.held:
+            deviations = source.vector(block, block.name, size)
+            source.transformed_parameters.append(f"vector[{size}] {name} = {text} + {deviations};")
+        else:
+            source.vector(block, name, size, sd, mean, is_shifted=True)
+        source.defined[block] = name
+        source.model.append(f"target += normal_lpdf({name} | {text}, {sd.stan});")
 
 
 class GroupReferences(Term):
@@ -26,7 +56,8 @@ class GroupReferences(Term):
         self.means, stem = mean_design(layout.rows, len(self.levels)), "sigma_theta_ref"
         prior = layout.chooser.scale(stem, layout.learned["tau"][slot.index])
         self.scale = layout.scale(slot, stem, stem, slot.unit, prior)
-        self.precisions = [Scaled(self.block, self.scale, (layout.design.group_name, self.levels))]
+        precision = AroundMean(self.block, self.scale, (layout.design.group_name, self.levels))
+        precision.means, self.precisions = self.means, [precision]
 
     def columns(self, rows: Rows, slot: int) -> list[Columns]:
         return [Columns(slot, self.block, None, rows.group)] * (slot == self.slot.index)
@@ -35,6 +66,15 @@ class GroupReferences(Term):
         yield reported_scale(self.slot, self.scale, values)
         theta = self.slot.theta(values, self.means)
         yield Parameter(self.slot, "theta_ref", {"group": list(self.levels)}, theta)
+
+    def stan(self, source: Source, rows: Rows, slot: int) -> list[str]:
+        if slot != self.slot.index:
+            return []
+        return [f"{source.value(self.block)}[{stan_groups(source, rows, slot)}]"]
+
+    def stan_report(self, source: Source) -> None:
+        source.report_scale(self.scale)
+        source.report(self.slot, "theta_ref", source.value(self.block))
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator

@@ -26,6 +26,7 @@ from gdpar.terms.fields.precisions import (
 )
 from gdpar.terms.precisions import Precision, Scaled
 from gdpar.terms.priors import FixedPrior
+from gdpar.terms.source import Source
 
 # The second hyperparameter: its name, its prior, and the map from its unconstrained value.
 SECOND: dict[str, tuple[str, FixedPrior, Callable[[Array], Array]]] = {
@@ -46,7 +47,9 @@ class Field(Term):
         self.parts = tuple(precision.blocks[0] for precision in self.precisions)
 
     def _add(self, layout: Layout, part: str, role: Role, start: Any, **links: Any) -> Block:
-        name = "_".join([f"latent{self.number + 1}", *part.split()[:1]])
+        words = part.replace("rho (atanh scale)", "atanh_rho").split()
+        words = words or ["shared"] * (getattr(self.declared, "kind", None) == "bym2")
+        name = "_".join([f"latent{self.number + 1}", *words])
         label = self.slot.prefix + self.stem + (part and f".{part}")
         return layout.add(name, label, role, self.slot.index, start, **links)
 
@@ -92,6 +95,22 @@ class Field(Term):
         for name, draws in self.hyperparameters(values):
             yield Parameter(self.slot, f"{self.stem}.{name}", {}, draws[None], hyper=True)
         yield Parameter(self.slot, self.stem, {"node": self.labels}, self.at_nodes(values))
+
+    def stan(self, source: Source, rows: Rows, slot: int) -> list[str]:
+        if slot != self.slot.index or (index := rows.effects[self.number].index) is None:
+            return []
+        node = source.index(f"node{self.number + 1}", source.rows(slot), index)
+        total = " + ".join(map(source.value, self.parts))
+        return [f"({total})[{node}]" if len(self.parts) > 1 else f"{total}[{node}]"]
+
+    def stan_report(self, source: Source) -> None:
+        name, total = f"latent{self.number + 1}", " + ".join(map(source.value, self.parts))
+        source.report(self.slot, self.stem, name, f"vector[n_{self.parts[0].name}]", total)
+        source.report_scale(self.hypers[0])
+        if self.declared.kind in SECOND:
+            (second, prior, _), value = SECOND[self.declared.kind], source.value(self.hypers[1])
+            value = value if prior.link else f"tanh({value})"
+            source.report(self.slot, f"{self.stem}.{second}", f"{name}_{second}", "real", value)
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator

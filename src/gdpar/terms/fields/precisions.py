@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,25 @@ from gdpar.terms.blocks import Block
 from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.structures import Structure
 from gdpar.terms.precisions import Precision, Scaled
+from gdpar.terms.source import Source
+from gdpar.terms.variables import Quantity
 
 SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
+ROTATED_NODES = 500  # up to here, Stan samples an intrinsic field along its eigenvectors
 
 
 def log_sd(hypers: tuple[Block, ...], sign: int, values: Array) -> Array:
     """log σ; for a `bym2` field, that of the part with the share φ (sign 1) or 1 − φ (sign −1)."""
     log_sigma = values[hypers[0].span]
     return log_sigma - np.logaddexp(0, -sign * values[hypers[1].span]) / 2 if sign else log_sigma
+
+
+def stan_sd(hypers: tuple[Block, ...], sign: int, source: Source) -> Quantity:
+    """The twin of `log_sd`, but not its logarithm."""
+    text = source.value(hypers[0])
+    if sign:
+        text += f" * sqrt({'1 - ' * (sign < 0)}{source.value(hypers[1])})"
+    return Quantity(text, lambda values: np.exp(log_sd(hypers, sign, values)))
 
 
 class Unshared(Scaled):
@@ -33,6 +45,9 @@ class Unshared(Scaled):
 
     def log_sds(self, values: Array) -> Array:
         return log_sd(self.hypers, -1, values)
+
+    def stan_sds(self, source: Source) -> str:
+        return stan_sd(self.hypers, -1, source).stan
 
 
 class Structured(Precision):
@@ -69,6 +84,80 @@ class Structured(Precision):
         factor = self.structure.factor(self.weights(values))
         return factor.colour(factor.noise(generator, values.shape[1]))
 
+    def stan(self, source: Source) -> None:
+        (block,), sd = self.blocks, stan_sd(self.hypers, len(self.hypers) - 1, source)
+        name, size = block.name, source.size(block.name, block.size)
+        rank, information = (
+            source.size(f"{name}_free", self.rank),
+            source.tuning.information[self.at],
+        )
+        if len(self.hypers) > 1:  # the data see this part through the noise of the other
+            noise = np.exp(2 * log_sd(self.hypers, -1, source.tuning.point))
+            information = information / (1 + information * noise)
+        coordinates = self._eigenvectors if block.size <= ROTATED_NODES else self._reflections
+        value, precisions, basis = coordinates(source, size, rank, information)
+        sds = source.declare(f"vector[{rank}]", f"{name}_free_sd", precisions**-0.5, "tuning")
+        each = Quantity(f"{sd.stan} * {sds}", lambda v: sd.numpy(v) * precisions[:, None] ** -0.5)
+        source.vector(block, f"{name}_free", rank, each, **basis)
+        source.transformed_parameters.append(f"vector[{size}] {name} = {value};")
+        source.defined[block] = name
+        log_det = source.declare("real", f"{name}_log_det", float(self.structure.unit.log_det[0]))
+        source.model.append(
+            f"target += -0.5 * dot_self({self._stan_steps(source)}) / square({sd.stan})\n"
+            f"  - {rank} * log({sd.stan} * sqrt(2 * pi())) + 0.5 * {log_det};"
+        )
+
+    def _stan_steps(self, source: Source) -> str:
+        """The scaled differences between nodes, which are normal a priori."""
+        name, steps = self.blocks[0].name, self.structure.steps
+        assert steps is not None
+        size = source.size(f"{name}_steps", steps.nodes.shape[1])
+        ends = ("from", "to") if len(steps.nodes) == 2 else ("before", "at", "after")
+        nodes = [
+            f"{name}[{source.index(f'{name}_{end}', size, own)}]"
+            for end, own in zip(ends, steps.nodes, strict=True)
+        ]
+        note = "so that the geometric mean of the nodes' variances is that of the field"
+        scale = source.declare(f"vector[{size}]", f"{name}_step_scale", steps.scales, note)
+        text = ("{} - {}" if len(nodes) == 2 else "{} - 2 * {} + {}").format(*nodes)
+        if not len(steps.islands):
+            return f"{scale} .* ({text})"
+        count = source.size(f"{name}_islands", len(steps.islands))
+        islands = source.index(f"{name}_islands", count, steps.islands)
+        return f"append_row({scale} .* ({text}), {name}[{islands}])"
+
+    def _eigenvectors(
+        self, source: Source, size: str, rank: str, information: Array
+    ) -> tuple[str, Array, dict[str, Any]]:
+        """The field from its free values, their prior precisions, and what `Source.vector` takes."""
+        name = self.blocks[0].name
+        values, vectors = np.linalg.eigh(self.structure.matrices[0] @ np.eye(len(information)))
+        values, vectors = values[-self.rank :], np.ascontiguousarray(vectors[:, -self.rank :])
+        note = "orthonormal columns that meet the field's constraints"
+        matrix = source.declare(f"matrix[{size}, {rank}]", f"{name}_basis", vectors, note)
+        maps = {"reduce": vectors.T.dot, "expand": vectors.dot}
+        return f"{matrix} * {name}_free", values, maps | {"information": information @ vectors**2}
+
+    def _reflections(
+        self, source: Source, size: str, rank: str, information: Array
+    ) -> tuple[str, Array, dict[str, Any]]:
+        """The same, in the orthonormal basis that is nearest to the first nodes' own axes."""
+        name, kept, count = self.blocks[0].name, self.rank, f"{size} - {rank}"
+        assert self.constraints is not None
+        first, last = self.constraints[:, :kept].copy(), self.constraints[:, kept:]
+        left, singular, right = np.linalg.svd(last.T)
+        spread = np.vstack([first.T @ (right.T / (1 + singular)) @ right, left @ right])
+        source.declare(f"matrix[{count}, {rank}]", f"{name}_sums", first, "that must be 0")
+        source.declare(f"matrix[{size}, {count}]", f"{name}_spread", spread, "takes them out")
+        text = f"append_row({name}_free, rep_vector(0, {count}))"
+        text += f"\n  - {name}_spread * ({name}_sums * {name}_free)"
+        basis = {
+            "reduce": lambda own: own[:kept] - first.T @ (spread.T @ own),
+            "expand": lambda z: np.pad(z, ((0, len(last)), (0, 0))) - spread @ (first @ z),
+            "information": information[:kept],
+        }
+        return text, self.structure.matrices[0].diagonal()[:kept], basis
+
 
 class Autoregressive(Structured):
     """A stationary AR(1), whose ``hypers`` are log σ and atanh ρ."""
@@ -86,9 +175,40 @@ class Autoregressive(Structured):
         log_sigma, angle = (values[block.start] for block in self.hypers)
         return 2 * (self._later * np.log(np.cosh(angle)) - self.rank * log_sigma)
 
+    def stan(self, source: Source) -> None:
+        (block,), cells = self.blocks, self.structure.cells
+        name, size = block.name, source.size(block.name, block.size)
+        sigma, angle = map(source.value, self.hypers)
+        first, later = (
+            source.index(f"{name}_{part}", source.size(f"{name}_{part}", len(nodes)), nodes)
+            for part, nodes in (
+                ("first", cells.rows[cells.piece == 0]),
+                ("later", cells.rows[cells.piece == 1]),
+            )
+        )
+        earlier = source.index(f"{name}_earlier", f"n_{later}", cells.rows[cells.piece == 2])
+
+        def between(values: Array) -> Array:
+            """The standard deviation of a node, given both its neighbours."""
+            log_sigma, angle = (values[own.span] for own in self.hypers)
+            return np.exp(log_sigma) / np.sqrt(np.cosh(2 * angle))
+
+        sd = Quantity(f"{sigma} / sqrt(cosh(2 * {angle}))", between)
+        source.defined[block] = source.vector(block, name, size, sd)
+        source.model += [
+            f"target += normal_lpdf({name}[{first}] | 0, {sigma});",
+            f"target += normal_lpdf({name}[{later}] | tanh({angle}) * {name}[{earlier}],"
+            f" {sigma} / cosh({angle}));",
+        ]
+
 
 class Written(Precision):
     """A `tgmrf` field, given its ``theta``. Each cell of Q is a piece."""
+
+    stan_refusal = (
+        "A tgmrf() field is written in Python, so its model has no Stan program. Use gdpar() with "
+        "its default sampler, or a built-in field."
+    )
 
     def __init__(self, block: Block, theta: Block, declared: Tgmrf) -> None:
         self.blocks, self.hypers, self.declared = (block,), (theta,), declared

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ from gdpar.spec.fields import Latent
 SOLVED_NODES = 2_000  # beyond this, a field's variances are estimated from a fixed set of draws
 
 
+class Steps(NamedTuple):
+    """First or second differences of ``nodes`` (2 or 3, steps), and ``islands`` that have none.
+
+    The squares of the islands, and of the differences times ``scales``, add up to u'Qu.
+    """
+
+    nodes: Array
+    scales: Array
+    islands: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """``constraints`` are orthonormal rows that span the null space of a lone piece."""
@@ -22,6 +33,7 @@ class Structure:
     size: int
     cells: Cells
     constraints: Array | None = None
+    steps: Steps | None = None
 
     @cached_property
     def matrices(self) -> list[Any]:
@@ -64,7 +76,8 @@ def walk(block: Latent, size: int) -> Structure:
     differences = matrix(rows, columns, stencil, (count, size))
     null = np.vander(np.linspace(-1, 1, size), 1 if block.cyclic else order)
     constraints = (null / np.linalg.norm(null, axis=0)).T
-    return _scaled(Cells.of(differences.T @ differences), constraints, np.zeros(size, np.intp))
+    cells, nodes = Cells.of(differences.T @ differences), columns.reshape(count, -1).T
+    return _scaled(cells, constraints, np.zeros(size, np.intp), nodes)
 
 
 def neighbourhood(block: Latent) -> Structure:
@@ -80,10 +93,10 @@ def neighbourhood(block: Latent) -> Structure:
     limits.check_limit(len(joined) * size, 50_000_000, "The graph", "parts × regions", remedy)
     constraints = (part == joined[:, None]) / np.sqrt(members[joined, None])
     diagonal = Cells.diagonal(np.arange(size), np.maximum(degree, 1.0))
-    return _scaled(Cells.joined([links, diagonal]), constraints, part)
+    return _scaled(Cells.joined([links, diagonal]), constraints, part, np.array([first, second]))
 
 
-def _scaled(cells: Cells, constraints: Array, part: Array) -> Structure:
+def _scaled(cells: Cells, constraints: Array, part: Array, nodes: Array) -> Structure:
     """In each connected ``part``, the geometric mean of the variances becomes 1."""
     size, generator = len(part), np.random.default_rng(0)
     factor = Structure(size, cells, constraints).unit
@@ -94,6 +107,6 @@ def _scaled(cells: Cells, constraints: Array, part: Array) -> Structure:
         variances = np.mean([np.square(batch).mean(axis=1) for batch in batches], axis=0)
     members = np.bincount(part)
     scale = np.where(members > 1, np.exp(np.bincount(part, np.log(variances)) / members), 1.0)
-    return Structure(
-        size, cells._replace(values=cells.values * scale[part[cells.rows]]), constraints
-    )
+    steps = Steps(nodes, np.sqrt(scale[part[nodes[0]]]), np.flatnonzero(members[part] == 1))
+    cells = cells._replace(values=cells.values * scale[part[cells.rows]])
+    return Structure(size, cells, constraints, steps)

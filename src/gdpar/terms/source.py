@@ -1,0 +1,250 @@
+"""A Stan program under construction, to which each term and precision adds its own part."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
+from gdpar.families.links import IDENTITY
+from gdpar.terms.blocks import Block, Slot, positions
+from gdpar.terms.priors import FixedPrior
+from gdpar.terms.variables import Quantity, Scalar, Variable, Vector
+
+
+class Product(NamedTuple):
+    """A dense ``design`` times ``coefficients``, which Stan's GLM functions take apart."""
+
+    design: str
+    coefficients: str
+
+
+class Tuning(NamedTuple):
+    """What decides the sampler's coordinates, and never the posterior.
+
+    ``information`` is the likelihood's curvature in each value at the central ``point``, and
+    ``forms`` has "cp" or "ncp" for the roles on which the user forced one.
+    """
+
+    point: Array
+    information: Array
+    forms: Mapping[str, str]
+
+
+class Prior(Protocol):
+    def stan(self, source: "Source") -> None: ...
+
+
+def joined(vectors: Sequence[str]) -> str:
+    return reduce("append_row({}, {})".format, vectors)
+
+
+def _zero(values: Array) -> Array:
+    return np.zeros((1, 1))
+
+
+def _one(values: Array) -> Array:
+    return np.ones((1, 1))
+
+
+@dataclass(kw_only=True)
+class Source(Code):
+    """A block is declared, with its prior, when its `value` is first asked for.
+
+    ``held`` blocks are data. ``intercepts`` are the positions at which a run of effects starts
+    that each row adds once.
+    """
+
+    slots: Sequence[Slot]
+    precision_of: Mapping[Block, Prior]
+    tuning: Tuning
+    held: Collection[Block] = ()
+    intercepts: Collection[int] = ()
+    variables: list[Variable] = field(default_factory=list)
+    defined: dict[Block, str] = field(default_factory=dict)
+    reported: dict[tuple[int, str], str] = field(default_factory=dict)
+    _absorbed: set[int] = field(default_factory=set)
+
+    def outcome_suffix(self, slot: int) -> str:
+        return self.slots[slot - self.slots[slot].position].suffix
+
+    def rows(self, slot: int) -> str:
+        """The Stan int that counts the rows of a slot."""
+        return "n" + self.outcome_suffix(slot)
+
+    def size(self, name: str, value: int) -> str:
+        return self.declare("int<lower=0>", f"n_{name}", int(value))
+
+    def index(self, name: str, size: str, index: Array, comment: str = "") -> str:
+        """Data of positions, which Stan counts from 1."""
+        return self.declare(f"array[{size}] int<lower=1>", name, np.asarray(index) + 1, comment)
+
+    def product(self, slot: int, block: Block, design: Array) -> list[Product]:
+        """A dense ``design`` times a block; each of the block's members gets its own columns."""
+        found, other = [], f"_in{slot + 1}" * (slot != block.slot)
+        for part in block.members:
+            kind = f"matrix[{self.rows(slot)}, {self.size(part.name, part.size)}]"
+            own = design[:, part.start - block.start :][:, : part.size]
+            name = self.declare(kind, f"X_{part.name}{other}", np.ascontiguousarray(own))
+            found.append(Product(name, self.value(part)))
+        return found
+
+    def value(self, block: Block) -> str:
+        """A block's Stan expression. A scalar, but for θ, is on the scale of its prior."""
+        if block.parts:
+            return joined([self.value(part) for part in block.parts])
+        if block not in self.defined:
+            if block.prior:
+                self._scalar(block)
+            else:
+                self.precision_of[block].stan(self)
+        return self.defined[block]
+
+    def scale(self, block: Block) -> Quantity:
+        return Quantity(self.value(block), lambda values: np.exp(values[block.span]))
+
+    def _scalar(self, block: Block) -> None:
+        prior = block.prior
+        assert isinstance(prior, FixedPrior) and block.size == 1
+        name, link, law = block.name, prior.link or IDENTITY, prior.distribution
+        if block.role == "constant" and not prior.link:
+            slot = self.slots[block.slot]
+            name = f"{slot.family.links[slot.position].name}_{name}"
+        self.defined[block] = name
+        if block.role == "reference" and prior.link:
+            name = f"natural_{name}"
+            self.defined[block] = link.stan_link(name)
+        if block in self.held:
+            self.declare("real", name, float(link.inverse(self.tuning.point[block.start])), "held")
+            return
+        ends = max(law.support[0], link.bounds[0]), min(law.support[1], link.bounds[1])
+        arguments = self.declare(
+            f"vector[{len(law.args)}]", f"prior_{name}", np.array(law.args), law.usage
+        )
+        texts = [f"{end:g}" for end in ends]
+        if law.name == "uniform":  # the one support that depends on the arguments
+            texts = [
+                self.declare("real", f"{name}_{side}", float(end))
+                for side, end in zip(("lower", "upper"), ends, strict=True)
+            ]
+        sides = zip(("lower", "upper"), texts, ends, strict=True)
+        bounds = ", ".join(f"{side}={text}" for side, text, end in sides if np.isfinite(end))
+        self.parameters.append(f"real{bounds and f'<{bounds}>'} {name};")
+        self.variables.append(Scalar(name, (), positions([block]), link, ends))
+        self.model.append(f"target += {law.stan(name, arguments)};")
+
+    def normal(self, block: Block, sd: Quantity, is_learned: bool = True) -> None:
+        """Declare a block of independent normal values, with one ``sd`` or with one each."""
+        name = block.name + "_scaled" * (block.role != "effects")
+        size = self.size(block.name, block.size)
+        self.defined[block] = self.vector(block, name, size, sd if is_learned else None)
+        self.model.append(f"target += normal_lpdf({name} | 0, {sd.stan});")
+
+    def vector(
+        self,
+        block: Block,
+        name: str,
+        size: str,
+        sd: Quantity | None = None,
+        mean: Quantity | None = None,
+        *,
+        at: Array | None = None,
+        is_shifted: bool = False,
+        information: Array | None = None,
+        **basis: Any,
+    ) -> str:
+        """Declare the values of ``block``, or those ``at`` some positions, but not their prior.
+
+        Given its ``sd`` and ``mean``, each is centred as far as the data determine it. If it
+        ``is_shifted``, the model holds it less that mean. See `Vector` for a ``basis``, in which
+        the ``information`` is then given.
+        """
+        at = positions([block]) if at is None else at
+        information = self.tuning.information[at] if information is None else information
+        shift = mean.numpy if mean and is_shifted else _zero
+        shape, point = (len(information),), self.tuning.point[:, None]
+        plain = Vector(name, shape, at, _zero, _one, shift, **basis)
+        centre = plain.declared(point)[:, 0]
+        if block in self.held:
+            return self.declare(f"vector[{size}]", name, centre, "held")
+        form = self.tuning.forms.get("anchors" if is_shifted else block.role)
+        if sd is None or form == "cp":
+            self.parameters.append(f"vector[{size}] {name};")
+            self.variables.append(plain)
+            return name
+        offset, multiplier = mean, sd
+        if form is None:
+            beside = None if mean or basis else self._reference_beside(block, at)
+            offset, multiplier = self._centring(name, size, centre, information, sd, mean, beside)
+        first = f"offset={offset.stan},\n       " if offset else ""
+        self.parameters.append(f"vector<{first}multiplier={multiplier.stan}>[{size}] {name};")
+        moved = offset.numpy if offset else _zero
+        self.variables.append(Vector(name, shape, at, moved, multiplier.numpy, shift, **basis))
+        return name
+
+    def _reference_beside(self, block: Block, at: Array) -> Quantity | None:
+        """The data determine the sum of θ and a level's intercept, so one set is centred on it."""
+        slot = self.slots[block.slot]
+        if slot.deviations or at[0] not in self.intercepts or slot.index in self._absorbed:
+            return None
+        self._absorbed.add(slot.index)
+        return Quantity(self.value(slot.reference), lambda values: values[slot.reference.span])
+
+    def _centring(
+        self,
+        name: str,
+        size: str,
+        centre: Array,
+        information: Array,
+        sd: Quantity,
+        mean: Quantity | None,
+        beside: Quantity | None,
+    ) -> tuple[Quantity, Quantity]:
+        """The posterior mean and sd of each value, if its data were one normal estimate.
+
+        Without information this is the non-centred form (Papaspiliopoulos and others, 2007).
+        """
+        point, weights = self.tuning.point[:, None], np.maximum(information, 0)[:, None]
+        origin = mean or beside
+        start, level = mean.numpy if mean else _zero, origin.numpy if origin else _zero
+
+        def precision(values: Array) -> Array:
+            return weights + sd.numpy(values) ** -2
+
+        share = weights / precision(point)
+        gaps = (centre[:, None] - start(point)) / np.where(share > 1e-9, share, np.inf)
+        estimates = level(point) + gaps
+
+        def offset(values: Array) -> Array:
+            return start(values) + (estimates - level(values)) * weights / precision(values)
+
+        note = "tuning: any values give the same posterior"
+        estimate = self.declare(f"vector[{size}]", f"{name}_estimate", estimates[:, 0], note)
+        note = "tuning: zeros give the non-centred form"
+        weight = self.declare(
+            f"vector<lower=0>[{size}]", f"{name}_information", weights[:, 0], note
+        )
+        total = f"{weight} + inv_square({sd.stan})"
+        gap = f"({estimate} - {origin.stan})" if origin else estimate
+        text = f"{gap} .* {weight}\n              ./ ({total})"
+        return (
+            Quantity(f"{mean.stan} + {text}" if mean else text, offset),
+            Quantity(f"inv_sqrt({total})", lambda values: precision(values) ** -0.5),
+        )
+
+    def report(self, slot: Slot, label: str, name: str, kind: str = "", value: str = "") -> None:
+        """Say that the variable ``name`` is the slot's `Parameter` of the name ``label``.
+
+        With a ``kind`` and a ``value`` it is a new generated quantity.
+        """
+        self.reported[slot.index, label] = name
+        if value and value != name:
+            self.generated_quantities.append(f"{kind} {name} = {value};")
+
+    def report_scale(self, block: Block) -> None:
+        """The twin of `reported_scale`."""
+        slot = self.slots[block.slot]
+        self.report(slot, block.label.removeprefix(slot.prefix), self.value(block))
