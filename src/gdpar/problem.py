@@ -143,7 +143,7 @@ def _problem(
 
 def _warn_of_unused_forms(call: Mapping[str, Any], model: Model) -> None:
     roles = {block.role for block in model.blocks}
-    scaled = {
+    scaled: set[str] = {
         block.role for block in model.blocks if model.scale_of(block) and block.role != "effects"
     }
     scaled |= {"anchors" for slot in model.slots if slot.deviations}

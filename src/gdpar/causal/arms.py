@@ -119,9 +119,7 @@ class Arms:
             except GdparInputError as error:
                 message = f"{name} cannot predict these rows. {error}"
                 raise GdparInputError(message, **vars(error)) from error
-            whole = Predictive.of(fit, rows, generator)
-            references = [theta.take(order, axis=1) for theta in whole.references]
-            sides.append(replace(whole, values=whole.values.take(order, 1), references=references))
+            sides.append(Predictive.of(fit, rows, generator).taking(order))
         return Contrast(self, type, *sides)
 
     def training_contrast(self, type: str) -> "Contrast":

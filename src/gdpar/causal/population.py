@@ -8,7 +8,6 @@ from scipy.special import stdtrit
 from gdpar._util.arrays import Array
 from gdpar.causal.arms import Contrast
 from gdpar.results.prediction import predicted_slots
-from gdpar.results.scenarios import in_typical_group
 
 
 def sampled_units(contrast: Contrast) -> dict[str, Array]:
@@ -17,9 +16,9 @@ def sampled_units(contrast: Contrast) -> dict[str, Array]:
     for fit, side in zip(contrast.arms, (contrast.treat, contrast.ctrl), strict=True):
         if side.rows.group is not None:
             found[str(fit.design.group_name)] = side.rows.group
-        for (_, _, field), nodes in zip(fit.design.spec.fields, side.rows.nodes, strict=True):
-            if field.kind == "iid":
-                found[str(field.index)] = nodes
+        for (_, _, field), effect in zip(fit.design.spec.fields, side.rows.effects, strict=True):
+            if field.kind == "iid" and effect.index is not None:
+                found[str(field.index)] = effect.index
     found = {name: codes for name, codes in found.items() if np.ptp(codes)}
     for name, codes in list(found.items()):
         others = [other for key, other in found.items() if key != name]
@@ -79,18 +78,19 @@ def _independent_share(contrast: Contrast, heads: Array) -> Array:
     """
     sides = (contrast.treat, contrast.ctrl)
     groups = [np.asarray(side.rows.group)[heads] for side in sides]
-    shared = (groups[0] < sides[0].model.n_groups) & (groups[1] < sides[1].model.n_groups)
+    known = [len(fit.design.group_levels) for fit in contrast.arms]
+    shared = (groups[0] < known[0]) & (groups[1] < known[1])
     shares = np.ones((len(contrast.names), len(heads)))
     if shared.sum() < 3:
         return shares
     slots = [predicted_slots(fit, contrast.type) for fit in contrast.arms]
     for share, pair in zip(shares, zip(*slots, strict=True), strict=True):
-        if not all(slot.anchors for slot in pair):
+        if not all(slot.deviations for slot in pair):
             continue
         gaps = []
         for side, slot, codes in zip(sides, pair, groups, strict=True):
-            at = side.model.slots.index(slot)
-            own = side.references[at][: side.model.n_groups] - in_typical_group(side).references[at]
+            assert slot.deviations is not None
+            own = side.values[slot.deviations.span]
             gaps.append(own[codes[shared]] - own[codes[shared]].mean(axis=0))
         one, other = (gap.mean(axis=1) / gap.std() for gap in gaps)
         reliability = one.std() * other.std()

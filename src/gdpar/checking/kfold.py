@@ -121,8 +121,11 @@ def held_out_predictive(
     except GdparNumericalError as error:
         cause = "A refit without one fold failed, as when that fold holds all of a rare level."
         raise GdparNumericalError(f"{cause} {error}", **vars(error)) from error
-    model, scored = draws.model, draws.design.complete(rows.take(held))  # networks are learned anew
-    return Predictive(model, scored, draws.values, model.references(draws.values)), messages
+    model, scored = (
+        draws.model,
+        draws.model.design.complete(rows.take(held)),
+    )  # networks are learned anew
+    return Predictive(model, scored, draws.values, {}), messages
 
 
 def _refit(

@@ -133,7 +133,7 @@ def _structural(fit: Fit) -> dict[str, Any]:
         "families": [family.name for family in model.families],
         "links": [link.name for family in model.families for link in family.links],
         "n": len(fit.problem.rows),
-        "J_groups": model.n_groups,
+        "J_groups": len(fit.design.group_levels),
         "components": sorted({parameter.stem for parameter in fit.posterior.parameters}),
     }
 

@@ -115,7 +115,7 @@ class Assembly:
             elif own.loadings is not None and own.loadings.ndim == 2:
                 found = np.dot(own.loadings.T, score)
             else:
-                found = np.einsum("ijb,ib->jb", own.loadings, score)
+                found = _loaded(own, score).sum(axis=0)
             total[own.block.span] += found
 
     def cells(self, k: int, parts: list[tuple[int, Columns]], information: Array) -> list[Array]:

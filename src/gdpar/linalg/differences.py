@@ -37,7 +37,7 @@ def stencil(dim: int, order: int = 2, mixed: bool = True) -> Stencil:
     places, slopes, curvatures = _AXIS[order]
     axes, crossed = np.eye(dim), list(combinations(range(dim), 2)) * mixed
     corners = [side * (axes[k] + axes[m]) for k, m in crossed for side in (1, -1)]
-    offsets = np.column_stack([np.zeros(dim), np.kron(axes, places), *corners])
+    offsets = np.column_stack([np.zeros(dim), np.kron(axes, np.array(places, float)), *corners])
     first, second = np.zeros(offsets.shape), np.zeros((dim, *offsets.shape))
     along = slice(1, 1 + dim * len(places))
     first[:, along] = np.kron(axes, slopes)

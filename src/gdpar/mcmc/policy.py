@@ -19,7 +19,7 @@ from gdpar.mcmc.settings import Settings
 # From the cheapest draw to the most robust. Each gives way to the next if it objects, if its pilot
 # is poor, or if its draws fail.
 POLICY: tuple[type[Kernel], ...] = (Independence, SplitHmc, Nuts)
-KERNELS = {kernel.name: kernel for kernel in (*POLICY, Approximation)}
+KERNELS = {kernel.name: kernel for kernel in POLICY} | {Approximation.name: Approximation}
 
 
 def tuned_kernels(

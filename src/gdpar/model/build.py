@@ -41,7 +41,14 @@ def build_model(
     terms = [term for slot in slots for term in _terms(layout, slots, slot)]
     start = np.array(layout.start)
     model = Model(
-        tuple(families), tuple(slots), tuple(terms), tuple(layout.blocks), start, prior, learned
+        tuple(families),
+        tuple(slots),
+        tuple(terms),
+        tuple(layout.blocks),
+        start,
+        prior,
+        design,
+        learned,
     )
     return model, layout.chooser.taken
 

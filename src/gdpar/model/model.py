@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.spec.distributions import Distribution
@@ -31,6 +32,7 @@ class Model:
     blocks: tuple[Block, ...]
     start: Array  # a rough point from which to search
     declared: Prior
+    design: Design
     calibration: dict[str, list]  # what was learned from the outcome; see `calibrate`
 
     @property

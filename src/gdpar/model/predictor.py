@@ -59,7 +59,7 @@ class Predictor:
         (linear, *others), slot = self.columns, self.slot
         assert linear.loadings is not None
         columns, rates = self.modulation.jacobian(values, self.rows)
-        rates[slot] = rate = 1 + rates.get(slot, 0.0)
+        rates[slot] = rate = 1 + rates[slot]
         dense = np.concatenate([linear.loadings[..., None].repeat(rate.shape[1], 2), *columns], 1)
         dense[:, : slot.mean_span.stop - slot.mean_span.start] *= rate[:, None]
         found = [Columns(slot.index, replace(linear.block, size=dense.shape[1]), dense)]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +16,9 @@ from gdpar.results.prediction import slot_named
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.blocks import Block
+from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.modulation import Modulation
+from gdpar.terms.references import GroupReferences
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -51,38 +53,42 @@ def decompose(
     index = fit.problem.model.slots.index(slot_named(fit, slot)[1])
     rows = read_rows(fit.design, fit.problem.rows, newdata, counted=False)
     predictive = Predictive.of(fit, rows, seed)
-    terms = predictive.model.slots[index].coefficients
-    offset = rows.slots[index].offset
-    parts: list[str] = [block.role for block in terms]
-    parts += [field.stem for field in predictive.model.fields if field.slot == index]
-    parts += ["offset"] * (offset is not None)
     with single_blas_thread():
-        blocks = _parts(predictive, index)
-        return statistics.by_row(blocks, ["theta_ref", *parts, "theta_i"], rows.index)
+        parts = _parts(predictive, index)
+        blocks = (
+            (own, _summed([at(own) for at in parts.values()])) for own in predictive.stretches()
+        )
+        return statistics.by_row(blocks, [*parts, "theta_i"], rows.index)
 
 
-def _parts(predictive: Predictive, index: int) -> Iterator[tuple[slice, list[Array]]]:
+def _summed(parts: list[Array]) -> list[Array]:
+    parts = list(np.broadcast_arrays(*parts))
+    return [*parts, np.sum(parts, axis=0)]
+
+
+def _parts(predictive: Predictive, index: int) -> dict[str, Callable[[slice], Array]]:
     """Given the references eta is linear in each block, so a part is what its block adds alone."""
     model, rows = predictive.model, predictive.rows
-    terms, offset = model.slots[index].coefficients, rows.slots[index].offset
-    bare = replace(rows, slots=tuple(replace(slot, offset=None) for slot in rows.slots))
-    predictor = Predictor(model, index, bare)
-    fields, predictor.fields = predictor.fields, {}
-    nodes = predictive.references[len(model.slots) :]
+    slot, offset = model.slots[index], rows.slots[index].offset
+    own = [t for t in model.terms if isinstance(t, Coefficients | GroupReferences | Modulation)]
+    predictor = Predictor(model, index, rows, own)
 
     def keeping(kept: Block | None) -> Callable[[slice], Array]:
-        values = predictive.values[: model.n_shared].copy()
-        for block in terms:
-            if block is not kept:
-                values[block.span] = 0
-        return predictor.bind(values, predictive.references)
+        others = predictive.without([block for block in slot.coefficients if block is not kept])
+        return predictor.bind(others.values, others.fresh)
 
-    reference, alone = keeping(None), [keeping(block) for block in terms]
-    for stretch in predictive.stretches():
-        theta = reference(stretch)
-        parts = [theta, *(at(stretch) - theta for at in alone)]
-        parts += [nodes[number][at[stretch]] for number, at in fields.items()]
-        total = sum(parts, 0.0 if offset is None else offset[stretch, None])
-        if offset is not None:
-            parts.append(np.repeat(offset[stretch, None], 2, axis=1))
-        yield stretch, [*parts, np.asarray(total)]
+    def less_reference(at: Callable[[slice], Array]) -> Callable[[slice], Array]:
+        return lambda stretch: at(stretch) - reference(stretch)
+
+    def reference(stretch: slice) -> Array:
+        return np.broadcast_to(bare(stretch), (stretch.stop - stretch.start, predictive.draws))
+
+    bare, parts = keeping(None), dict[str, Callable[[slice], Array]](theta_ref=reference)
+    parts |= {block.role: less_reference(keeping(block)) for block in slot.coefficients}
+    for term in model.terms:
+        if term not in own and term.columns(rows, index):
+            alone = Predictor(model, index, rows, [term])
+            parts[term.stem] = alone.bind(predictive.values, predictive.fresh)
+    if offset is not None:
+        parts["offset"] = lambda stretch: offset[stretch, None]
+    return parts

@@ -1,7 +1,5 @@
 """The two values of a column between which each row's slope is taken."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gdpar._util.arrays import Array
@@ -44,9 +42,7 @@ def difference_quotients(below: Predictive, above: Predictive, gaps: Array) -> A
     """The slopes (draws, rows, slots) of the linear predictors, in a few of the draws."""
 
     def etas(whole: Predictive) -> Array:
-        few = slice(None, None, max(whole.draws // 8, 1))
-        references = [theta[:, few] for theta in whole.references]
-        thinned = replace(whole, values=whole.values[:, few], references=references)
+        thinned = whole.taking(slice(None, None, max(whole.draws // 8, 1)))
         return thinned.collect(
             lambda pieces: [eta for piece in pieces for eta in piece.etas], len(whole.model.slots)
         ).reshape(thinned.draws, len(gaps), -1)

@@ -12,6 +12,7 @@ from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.posterior import Posterior
 from gdpar.results.prior_shift import prior_warnings
 from gdpar.terms.blocks import Slot
+from gdpar.terms.priors import FixedPrior
 from gdpar.terms.references import GroupReferences
 
 UNINFORMED, WEAK = 0.1, 0.5  # contractions of the prior variance
@@ -23,7 +24,7 @@ def contraction(draws: Draws) -> pd.DataFrame:
     """For each modelled slot, how much of its reference's prior variance the data removed."""
     rows = []
     for slot in draws.model.slots:
-        if slot.spec.modelled and (prior := slot.reference.prior):
+        if slot.spec.modelled and isinstance(prior := slot.reference.prior, FixedPrior):
             before = prior.distribution.variance
             if prior.link:  # its variance on the link scale has no closed form
                 before = prior.sample(np.random.default_rng(0), 20_000).var()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
-from gdpar.terms.blocks import Block
+from gdpar.terms.blocks import Block, positions
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -107,6 +107,17 @@ class Predictive:
     def draws(self) -> int:
         return self.values.shape[1]
 
+    def taking(self, draws: Array | slice) -> Predictive:
+        fresh = {block: table[..., draws] for block, table in self.fresh.items()}
+        return replace(self, values=np.ascontiguousarray(self.values[:, draws]), fresh=fresh)
+
+    def without(self, blocks: Collection[Block]) -> Predictive:
+        """With the values of ``blocks`` at 0."""
+        values = self.values.copy() if blocks else self.values
+        values[positions(blocks)] = 0
+        fresh = {block: table * (block not in blocks) for block, table in self.fresh.items()}
+        return replace(self, values=values, fresh=fresh)
+
     def stretches(self, cells: int = CELLS) -> list[slice]:
         step, n = max(1, cells // self.draws), len(self.rows)
         return [slice(at, min(at + step, n)) for at in range(0, n, step)]
@@ -115,14 +126,14 @@ class Predictive:
         """Each stretch of rows, with a piece for every outcome."""
         model, rows = self.model, self.rows
         at = etas(model, rows, self.values, self.fresh)
-        positions = [model.slots_of(k) for k in range(len(model.families))]
+        indices = [model.slots_of(k) for k in range(len(model.families))]
         with single_blas_thread():
             for stretch in self.stretches(cells):
                 every, pieces = at(stretch), []
                 trials = None if rows.trials is None else rows.trials[stretch, None]
                 for k, family in enumerate(model.families):
                     y = None if rows.y is None else rows.y[k][stretch, None]
-                    own = [every[i] for i in positions[k]]
+                    own = [every[i] for i in indices[k]]
                     if len(own[0]) < (count := stretch.stop - stretch.start):
                         own[0] = own[0].repeat(count, axis=0)
                     pieces.append(Piece(family, own, y, trials))

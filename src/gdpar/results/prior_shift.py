@@ -63,7 +63,7 @@ def _is_running(marginal: Marginal, local: Local) -> bool:
 
 
 def _separation(model: Model, step: Array) -> GdparInformationWarning:
-    names, sizes = [], []
+    names, sizes = list[str](), list[float]()
     for term in model.of_kind(Coefficients):
         slot = term.slot
         components = zip((slot.a, slot.b, slot.W), term.terms.parts(), strict=True)
@@ -84,7 +84,7 @@ def _separation(model: Model, step: Array) -> GdparInformationWarning:
 def _shifts(model: Model, local: Local, draws: Draws) -> Iterator[GdparInformationWarning]:
     shared = np.flatnonzero(model.is_shared)
     root = np.zeros((model.dim, 1 + len(shared)))
-    root[shared, 1:] = np.linalg.qr(local.factor.root(shared).T, mode="r").T
+    root[shared, 1:] = np.asarray(np.linalg.qr(local.factor.root(shared).T, mode="r")).T
     found, sampled = (
         by_label(filter(_is_plain, every))
         for every in (parameters(model, local.values + root), draws.parameters)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util import checks
-from gdpar._util.arrays import Array
 from gdpar.data.columns import Layout
 from gdpar.data.design import Design
 from gdpar.data.evaluate import Evaluator
@@ -19,6 +18,7 @@ from gdpar.data.request import Request, covariates
 from gdpar.errors import GdparInputError
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.spec.terms import names_in, parse_expression
+from gdpar.terms.blocks import by_level
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -68,7 +68,7 @@ def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str) -> Predi
     design = fit.design
     rows = read_rows(design, fit.problem.rows, table, counted=False)
     if name in field_columns(design):
-        if any(rows.unseen_nodes) or rows.unseen_levels:
+        if any(effect.unseen for effect in rows.effects) or rows.unseen_levels:
             raise GdparInputError(
                 f"A contrast in {name!r} compares levels and times that the fit has seen. For "
                 "others, use predict().",
@@ -93,29 +93,23 @@ def with_group_covariates(base: Predictive, design: Design, table: pd.DataFrame)
     evaluator = Evaluator(Request(nodes, [], {}).read(table, design.data.columns)[0], design.memory)
     evaluator.gaps(nodes)
     columns = terms.internal(Layout(terms.formula, design.levels, evaluator).build()[1])
-    keys = np.column_stack([rows.group, columns - rows.group_covariates[rows.group]])
-    cells, codes = np.unique(keys, axis=0, return_inverse=True)
-    references = list(base.references)
-    for i, slot in enumerate(base.model.slots):
-        if slot.gamma:
-            own = references[i][cells[:, 0].astype(int)]
-            references[i] = own + cells[:, 1:] @ base.values[slot.gamma.span]
-    return replace(base, rows=replace(rows, group=codes.ravel()), references=references)
+    # Each pair of a group and its new covariates becomes a new level with that group's deviation.
+    cells, codes = np.unique(np.column_stack([rows.group, columns]), axis=0, return_inverse=True)
+    known, fresh = len(design.group_levels), dict(base.fresh)
+    for block in filter(None, (slot.deviations for slot in base.model.slots)):
+        fresh[block] = by_level(block, 1, base.values, base.fresh)[:, cells[:, 0].astype(int)]
+    moved = np.vstack([rows.group_covariates[:known], cells[:, 1:]])
+    rows = replace(rows, group=known + codes.ravel(), group_covariates=moved)
+    return replace(base, rows=rows, fresh=fresh)
 
 
 def in_typical_group(base: Predictive) -> Predictive:
     """Every group's reference at its mean, given the group's covariates."""
-    references: list[Array] = [
-        np.asarray(base.model.prior_mean(slot.anchors, base.values)) if slot.anchors else theta
-        for slot, theta in zip(base.model.slots, base.references, strict=False)
-    ]
-    return replace(base, references=references + base.references[len(references) :])
+    return base.without([slot.deviations for slot in base.model.slots if slot.deviations])
 
 
 def at_typical_nodes(base: Predictive, named: Collection[str]) -> Predictive:
     """Every field at 0, unless one of its columns is ``named``."""
-    references = list(base.references)
-    for at, field in enumerate(base.model.fields, start=len(base.model.slots)):
-        if not set(field.declared.columns) & set(named):
-            references[at] = np.zeros_like(references[at])
-    return replace(base, references=references)
+    fields = [t for t in base.model.terms if hasattr(t, "declared")]
+    unnamed = (t for t in fields if not set(t.declared.columns) & set(named))
+    return base.without([block for t in unnamed for own in t.precisions for block in own.blocks])

@@ -238,7 +238,7 @@ class Distribution:
     ) -> Array:
         """An array of ``size`` draws from ``generator``, truncated to [``low``, ``high``]."""
         if self.name == "normal" and high == -low == _INF:  # spares a fit the import
-            return generator.normal(*self.args, size)
+            return generator.normal(self.args[0], self.args[1], size)
         from scipy import stats
 
         name, *args = _LAWS[self.name].scipy(*self.args)

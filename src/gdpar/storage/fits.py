@@ -5,7 +5,6 @@ under its name, and its further fields go through `gdpar.storage.values`.
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import fields
 from inspect import signature
 from typing import Any
@@ -16,18 +15,15 @@ import gdpar
 from gdpar.data.design import Design
 from gdpar.errors import GdparInputError
 from gdpar.estimators.bayes import DEFAULTS
-from gdpar.families.base import Family
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
-from gdpar.model.defaults import unit
 from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit
-from gdpar.spec.prior import Prior
 from gdpar.storage.archive import read_archive, write_archive
+from gdpar.storage.migration import Blocks, blocks_of_format_1, priors_of_format_1
 from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
-from gdpar.terms.priors import literal_reference, normal
 
 
 def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -64,11 +60,14 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         if not (isinstance(cls, type) and issubclass(cls, Fit)):
             raise GdparInputError(f"It holds a {content['class']!r}, unknown here. Upgrade gdpar.")
         problem = _problem(content, arrays)
-        values = _values(problem.model, decode(content["draws"], arrays))
+        blocks = {(label, role): own for label, role, own in decode(content["draws"], arrays)}
+        if "ridge" not in decode(content["model"]["calibration"], arrays):
+            blocks = blocks_of_format_1(problem.model, blocks)
+        values = _values(problem.model, blocks)
         run = Run(values=values, **decode_fields(content["run"], arrays))
         if any(table.shape != values.shape[1:] for table in run.stats.values()):
             raise ValueError("the sampler's record does not match the draws")
-        draws = Draws(problem.model, problem.design, run, tuple(content["attempts"]))
+        draws = Draws(problem.model, run, tuple(content["attempts"]))
         own = decode_fields(content["fields"], arrays)
         own["call"] = _completed(own["call"], cls)
         return cls(problem=problem, posterior=draws, **own)
@@ -89,41 +88,13 @@ def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:
     stored = decode_fields(content["model"], arrays)
     families, prior, learned = stored["families"], stored["declared"], stored["calibration"]
     if "ridge" not in learned:
-        learned = _priors_of_version_1(design, families, prior, learned)
+        learned = priors_of_format_1(design, families, prior, learned)
     model, _ = build_model(design, families, rows, prior, learned)
     return Problem(design, rows, model, decode(content["identifiability"], arrays))
 
 
-def _priors_of_version_1(
-    design: Design, families: Sequence[Family], prior: Prior, learned: dict[str, list]
-) -> dict[str, list]:
-    """Version 1 stored no priors: it pooled all plain coefficients, and had these defaults."""
-    learned, count = dict(learned), len(design.slots)
-    ridge = [] if learned.pop("unpenalised", None) is not None else ["a", "b", "W"]
-    references, taus = [], []
-    for slot, centre, spread in zip(
-        design.spec.slots, learned["centre"], learned["spread"], strict=True
-    ):
-        family = families[slot.coordinate]
-        position = family.slots.index(slot.slot)
-        kind = family.param_specs[position].prior_canonical_kind
-        size = unit(family, position, spread) if prior.autoscale else 1.0
-        default = literal_reference(family, position, slot.modelled)
-        if prior.autoscale and default["natural"] and kind == "log_sigma":
-            default["args"][-1] *= spread
-        elif prior.autoscale and kind in ("log_nu", "logit_pi"):
-            default = literal_reference(family, position, modelled=False)
-        elif prior.autoscale and not default["natural"]:
-            default = normal(centre, 2.5 * size)
-        references.append(default)
-        taus.append(size)
-    learned.update(ridge=[ridge] * count, bend=[0] * count, precision=[[]] * count)
-    return learned | {"reference": references, "tau": taus}
-
-
-def _values(model: Model, stored: list[list[Any]]) -> np.ndarray:
+def _values(model: Model, found: Blocks) -> np.ndarray:
     """The draws in this release's order of blocks, whatever the order in the file."""
-    found = {(label, role): draws for label, role, draws in stored}
     sizes = {(block.label, block.role): block.size for block in model.blocks}
     if {key: len(draws) for key, draws in found.items()} != sizes:
         raise ValueError("its draws are not those of its model")

@@ -28,7 +28,7 @@ class Columns(NamedTuple):
     slot: int
     block: Block
     loadings: Array | None
-    index: Array | None = None
+    index: Array | None = None  # type: ignore[assignment]
 
     @property
     def width(self) -> int:
@@ -68,6 +68,7 @@ class Term(ABC):
     """A part of the predictor of ``slot``. Its values have the normal priors ``precisions``."""
 
     slot: Slot
+    stem: str = ""  # its name among the parts of a predictor
     precisions: Sequence[Precision] = ()
 
     @abstractmethod

@@ -155,7 +155,7 @@ class Coefficients(Term):
             yield Parameter(slot, "c_b", axes, b)
             yield Parameter(slot, "b", axes, b / values[slot.reference.span], derived=True)
             return
-        covariates = [self.design.group_values] * bool(slot.gamma)
+        covariates = [] if self.design.group_values is None else [self.design.group_values]
         theta = slot.theta(values, np.hstack([np.ones((len(levels), 1)), *covariates]))
         yield Parameter(slot, "b", axes, b)
         slopes = (theta[:, None] * b).reshape(-1, b.shape[1])

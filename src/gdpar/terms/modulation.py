@@ -32,7 +32,8 @@ class Basis:
         assert spec.basis is not None
         read = np.broadcast_arrays(*(thetas[peer] for peer in self.peers))
         anchors = [np.full((1,) * read[0].ndim, peer.anchor) for peer in self.peers]
-        gaps = np.subtract(*(spec.basis.values(at, spec.coordinate) for at in (read, anchors)))
+        here, there = (np.array(spec.basis.values(at, spec.coordinate)) for at in (read, anchors))
+        gaps = here - there
         if self.whitening is not None:
             gaps = np.tensordot(self.whitening.T, gaps, axes=1)
         features = [n.gaps(read[spec.coordinate], self.slot.anchor, gaps) for n in self.networks]

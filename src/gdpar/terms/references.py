@@ -15,13 +15,9 @@ from gdpar.terms.variables import Quantity
 
 def mean_design(rows: Rows, groups: int) -> Array:
     """[1, u[g]] for the ``groups`` known groups, and then for any new ones of ``rows``."""
-    covariates = [] if rows.group_covariates is None else [rows.group_covariates]
-    return np.hstack([np.ones((groups + len(rows.unseen_levels), 1)), *covariates])
-
-
-def stan_groups(source: Source, rows: Rows, slot: int) -> str:
-    assert rows.group is not None
-    return source.index("group" + source.outcome_suffix(slot), source.rows(slot), rows.group)
+    if (covariates := rows.group_covariates) is None:
+        return np.ones((groups + len(rows.unseen_levels), 1))
+    return np.hstack([np.ones((len(covariates), 1)), covariates])
 
 
 class AroundMean(Scaled):

@@ -19,13 +19,14 @@ from gdpar.checking.calibration.study import (
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.mcmc.settings import TREE_DEPTH, Settings
-from gdpar.model.labels import Parameter, by_label, parameters
+from gdpar.model.labels import by_label, parameters
 from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive
 from gdpar.results.refit import redraw
-from gdpar.terms.blocks import Block
+from gdpar.terms.blocks import Block, Parameter
+from gdpar.terms.priors import FixedPrior
 
 LARGEST_COUNT = 2**31 - 1  # Stan's integers
 # Where a family's generator puts the outcomes that floating point cannot tell from 0 or 1.
@@ -59,7 +60,7 @@ class ModelStudy:
         return list(self._labelled(self.problem.model.start[:, None]))
 
     def _labelled(self, values: Array, keep: Callable[[Parameter], Any] = bool) -> dict[str, Array]:
-        return by_label(filter(keep, parameters(self.problem.model, self.problem.design, values)))
+        return by_label(filter(keep, parameters(self.problem.model, values)))
 
     def _predictive(self, values: Array, rows: Rows) -> Predictive:
         return Predictive.at(self.problem.model, self.problem.design, rows, values, 0)
@@ -159,7 +160,12 @@ class ModelStudy:
             "families": [family.to_state() for family in model.families],
             "priors": model.prior.used,
             "sampler": vars(replace(self.settings, parallel_chains=1)),
-            "rows": [[vars(slot) for slot in rows.slots], rows.group, rows.trials, *rows.nodes],
+            "rows": [
+                [vars(slot) for slot in rows.slots],
+                rows.group,
+                rows.trials,
+                *map(vars, rows.effects),
+            ],
         }
 
 
@@ -168,12 +174,15 @@ def _is_free(parameter: Parameter) -> bool:
 
 
 def _has_variance(model: Model, block: Block) -> bool:
-    slot = model.owner[block]
-    if block.law:
-        return all(_has_variance(model, parent) for parent in getattr(block.law, "hypers", ()))
+    slot = model.slots[block.slot]
     if block.prior is None:
-        parents = [block.scale, slot.reference if block.role == "anchors" else None]
-        return all(_has_variance(model, parent) for parent in parents if parent)
+        parents = [
+            *model.precision_of[block].hypers,
+            *[slot.reference] * (block is slot.deviations),
+        ]
+        return all(_has_variance(model, parent) for parent in parents if parent.role != "hyper")
+    if not isinstance(block.prior, FixedPrior) or block.role == "hyper":
+        return True
     distribution = block.prior.distribution
     if block.role == "constant" and block.prior.link is None:  # reported on its natural scale
         if np.isfinite(slot.family.links[slot.position].bounds).all():

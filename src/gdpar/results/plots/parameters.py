@@ -16,6 +16,8 @@ from gdpar.results.plots.canvas import BLUE, GREY, INK, plain
 from gdpar.results.prediction import slot_named
 from gdpar.results.tables import LEVEL
 from gdpar.terms.blocks import Slot
+from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.references import mean_design
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,9 +75,9 @@ def plot_anchors(
         Axes to draw on.
     """
     own, values = slot_named(fit, slot)[1], fit.posterior.values
-    if own.anchors is None:
+    if own.deviations is None:
         raise GdparInputError('This fit has no group anchors. Fit it with group="~ column".')
-    ends = canvas.intervals(values[own.anchors.span], level)
+    ends = canvas.intervals(_thetas(fit, own), level)
     order = np.argsort(-ends[2], kind="stable")
     ax = canvas.forest(ax, [fit.design.group_levels[i] for i in order], ends[:, order])
     low, _, median, _, high = canvas.intervals(values[own.reference.span], level)[:, 0]
@@ -85,6 +87,12 @@ def plot_anchors(
     ax.set_xlabel(f"{_theta(own)}: median and {canvas.percent(level)} interval")
     ax.set_ylabel(plain(fit.design.group_name))
     return ax
+
+
+def _thetas(fit: Fit, slot: Slot) -> Array:
+    return slot.theta(
+        fit.posterior.values, mean_design(fit.problem.rows, len(fit.design.group_levels))
+    )
 
 
 def plot_W(
@@ -118,15 +126,15 @@ def plot_W(
     x = fit.design.slots[index].x
     names = [checks.choice("terms", t, x.names) for t in listed("terms", terms, x.names)]
     W = x.transform @ values[own.W.span].reshape(-1, x.transform.shape[1], values.shape[1])
-    thetas = canvas.intervals(values[(own.anchors or own.reference).span], level)
+    thetas = canvas.intervals(_thetas(fit, own), level)
     grid = np.linspace(thetas[1].min(), thetas[3].max(), 101)
-    references = [values[other.reference.span].mean(axis=1) for other in model.slots]
-    references[index] = grid
+    references = {other: values[other.reference.span].mean(axis=1) for other in model.slots}
+    basis = model.of_kind(Coefficients, own)[0].basis
     axes = canvas.panels(ax, len(names), (4.0, 3.6))
     for name, panel in zip(names, axes, strict=True):
         slopes = W[:, x.names.index(name)]
-        if own.anchors:
-            ends = canvas.intervals(model.basis_gaps(own, references).T @ slopes, level)
+        if own.deviations and basis:
+            ends = canvas.intervals(basis.gaps(references | {own: grid}).T @ slopes, level)
             _curve(panel, grid, ends, thetas[2], level)
         else:
             _cross(panel, thetas[:, 0], canvas.intervals(slopes, level)[:, 0])
