@@ -20,6 +20,11 @@ def mean_design(rows: Rows, groups: int) -> Array:
     return np.hstack([np.ones((len(covariates), 1)), covariates])
 
 
+def stan_groups(source: Source, rows: Rows, slot: int) -> str:
+    assert rows.group is not None
+    return source.index("group" + source.outcome_suffix(slot), source.rows(slot), rows.group)
+
+
 class AroundMean(Scaled):
     """In Stan the block's value is θ[g] itself, around a mean with the design ``means``."""
 
