@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from speed_job import Job, Result, peak_megabytes, save_draws, serve, timed, warm_seconds
 from speed_workloads import MODELS
@@ -14,23 +13,25 @@ from speed_workloads import MODELS
 import gdpar
 
 
-def fit_model(job: Job, data: pd.DataFrame, run: int = 0, **options: Any) -> Any:
-    """The whole call that is timed: a fit with default settings, and its summary."""
+def model_arguments(job: Job) -> dict[str, Any]:
     model = MODELS[job.model]
     left = f"cbind({', '.join(model.outcomes)})" if len(model.outcomes) > 1 else "y"
     formula = f"{left} ~ {model.deviation or ' + '.join(model.columns)}"
     if model.slots:
         others = (f"{slot} ~ {' + '.join(terms)}" for slot, terms in model.slots.items())
         formula = gdpar.gdpar_bf(formula, *others)
-    fit = gdpar.gdpar(
-        formula,
-        data,
-        family=model.family,
-        group="~ g" if model.groups else None,
-        W=gdpar.W_basis("polynomial", degree=2) if model.deviation else None,
-        seed=100 * job.seed + run,
-        **{"chains": job.chains, "iter_sampling": job.draws, **options},
-    )
+    return {
+        "formula": formula,
+        "family": model.family,
+        "group": "~ g" if model.groups else None,
+        "W": gdpar.W_basis("polynomial", degree=2) if model.deviation else None,
+    }
+
+
+def fit_model(job: Job, data: pd.DataFrame, run: int = 0, **options: Any) -> Any:
+    """The whole call that is timed: a fit with default settings, and its summary."""
+    options = {"chains": job.chains, "iter_sampling": job.draws, **options}
+    fit = gdpar.gdpar(data=data, seed=100 * job.seed + run, **model_arguments(job), **options)
     fit.summary()
     return fit
 
@@ -58,14 +59,13 @@ def sample(job: Job, data: pd.DataFrame) -> Result:
 def _sample_cmdstan(job: Job, data: pd.DataFrame) -> Result:
     import cmdstanpy
 
-    # The fit is needed only for its program.
-    fit = fit_model(job, data, parametrization="ncp", chains=1, iter_warmup=20, iter_sampling=20)
-    Path("model.stan").write_text(fit.stan_code, encoding="utf-8")
-    program, stan_data = cmdstanpy.CmdStanModel(stan_file="model.stan"), fit.stan_data
+    stan = gdpar.gdpar_stan_code(data=data, parametrization="ncp", **model_arguments(job))
+    Path("model.stan").write_text(stan.code, encoding="utf-8")
+    program = cmdstanpy.CmdStanModel(stan_file="model.stan")
 
     def run() -> Any:
         chains = program.sample(
-            stan_data,
+            stan.data,
             chains=job.chains,
             iter_warmup=job.draws,
             iter_sampling=job.draws,
@@ -81,25 +81,10 @@ def _sample_cmdstan(job: Job, data: pd.DataFrame) -> Result:
         chains, seconds = timed(run)
     except TimeoutError:
         signal.raise_signal(signal.SIGPROF)
-    save_draws(_reported(fit, chains), 0)
+    columns = dict(zip(chains.column_names, chains.draws().T, strict=True))
+    save_draws({label: columns[name] for label, name in stan.names.items()}, 0)
     divergent = float(chains.method_variables()["divergent__"].mean())
     return {"runs": [{"cpu": seconds, "divergent": divergent}]}
-
-
-def _reported(fit: Any, chains: Any) -> dict[str, np.ndarray]:
-    """CmdStan's draws as the rows of gdpar's summary."""
-    from gdpar.codegen.parameters import variable
-    from gdpar.model.labels import parameters
-
-    model, total = fit.problem.model, chains.chains * chains.num_draws_sampling
-    values = np.empty((model.dim, total))
-    for block in model.blocks:
-        values[block.span] = chains.stan_variable(variable(block)).reshape(total, -1).T
-    return {
-        label: draws.reshape(chains.chains, -1)
-        for parameter in parameters(model, values)
-        for label, draws in zip(parameter.labels, parameter.draws, strict=True)
-    }
 
 
 def cold(job: Job, data: pd.DataFrame) -> Result:

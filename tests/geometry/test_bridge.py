@@ -20,7 +20,9 @@ def bridge_of(data, **arguments):
 def test_every_shape_has_a_target_and_a_fisher(shape):
     bridge = bridge_of(DATA, **SHAPES[shape])
     z = np.random.default_rng(1).normal(0, 0.5, (4, bridge.dim))
-    gap = bridge.geom_target.log_prob(z) - bridge.posterior.evaluate(z.T.copy())[1]
+    (values, jacobian), posterior = bridge._space.values(z), bridge._space.posterior
+    ours = posterior.likelihood(values) + posterior.model.log_prior(values) + jacobian
+    gap = bridge.geom_target.log_prob(z) - ours
     assert np.ptp(gap) < 1e-6
     assert np.isfinite(bridge.target.at(bridge.target.n_grid[0]).log_prob(z)).all()
     # The coordinates are built so that the posterior is near a standard normal.

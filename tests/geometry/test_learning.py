@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gdpar
 from gdpar.geometry.flow import Affine, Bend, Flow, Tails
 from gdpar.geometry.flow_fit import fit_flow, loss
-from gdpar.geometry.target import differences
+from gdpar.linalg.differences import slopes
 
 LOCATION = standard_normal(
     simulate=lambda t, generator: generator.normal(t[0], 0.5),
@@ -54,9 +54,9 @@ def test_a_flow_inverts_and_carries_density_and_gradient():
     z, pulled = generator.normal(size=(5, 3)), flow.pull_back(target)
     theta = flow.forward(z)[0]
     assert_allclose(flow.inverse(theta), z)
-    volume = np.linalg.slogdet(differences(lambda x: flow.forward(x)[0], z, 1e-5))[1]
+    volume = np.linalg.slogdet(slopes(lambda x: flow.forward(x)[0], z, 1e-5))[1]
     assert np.ptp(pulled.log_prob(z) - target.log_prob(theta) - volume) < 1e-6
-    assert_allclose(pulled.grad_log_prob(z), differences(pulled.log_prob, z, 1e-6), 1e-5)
+    assert_allclose(pulled.grad_log_prob(z), slopes(pulled.log_prob, z, 1e-6), 1e-5)
     assert_array_equal(Flow.from_arrays(flow.to_arrays()).forward(z)[0], theta)
 
 

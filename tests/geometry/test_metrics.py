@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gdpar
-from gdpar.geometry.target import differences
+from gdpar.linalg.differences import slopes
 
 CASES = R["metrics"]["cases"]
 THETA, P = (np.array(R["metrics"][key]) for key in ("theta0", "p0"))
@@ -81,7 +81,7 @@ def test_integrator_reverses_and_keeps_volume(name, seed):
     flip = np.repeat([1, -1], 3)
     assert np.abs(mapped(state) - state).max() > 0.01
     assert_allclose(flip * mapped(flip * mapped(state)), state, atol=1e-7)
-    assert abs(np.linalg.det(differences(mapped, state, 1e-3)) - 1) < 1e-4
+    assert abs(np.linalg.det(slopes(mapped, state, 1e-3)) - 1) < 1e-4
 
 
 def test_a_step_that_succeeds_can_always_be_undone():
@@ -104,7 +104,7 @@ def test_the_derivative_respects_the_floor_and_dfisher():
         {"fisher": funnel_fisher, "dfisher": dfisher},
     ):
         metric = gdpar.gdpar_geom_metric_riemannian(FUNNEL, **arguments)
-        assert_allclose(metric.dmass(THETA), differences(metric.mass, THETA, 1e-5), atol=1e-7)
+        assert_allclose(metric.dmass(THETA), slopes(metric.mass, THETA, 1e-5), atol=1e-7)
 
 
 @pytest.mark.parametrize("case", R["relativistic_radius"]["cases"])

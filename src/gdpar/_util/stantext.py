@@ -1,11 +1,12 @@
 """Pieces of a Stan program, which components contribute and one function joins."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cache
 from importlib.resources import files
 from string import Template
-from textwrap import indent
+from textwrap import fill, indent
 from typing import Any
 
 
@@ -41,12 +42,29 @@ class Code:
             lines: Iterable[str] = getattr(self, block)
             if block == "functions":
                 lines = dict.fromkeys(lines)
+            else:
+                lines = (_folded(line) for entry in lines for line in entry.split("\n"))
             if body := "\n".join(lines):
                 parts.append(f"{block.replace('_', ' ')} {{\n{indent(body, '  ')}\n}}\n")
         return "".join(parts)
 
 
 _BLOCKS = [block.name for block in fields(Code) if block.name != "values"]
+_WIDTH = 96
+
+
+def _folded(line: str) -> str:
+    """A line that fits the page, with any comment above it."""
+    if len(line) <= _WIDTH or '"' in line:
+        return line
+    statement, mark, comment = line.partition("  // ")
+    margin = " " * (len(line) - len(line.lstrip()) + 4)
+    # Break only before an operator of addition, or after a comma or a bar.
+    tied = re.sub(r"(?<=[^,| ]) (?![-+] )", "\0", statement)
+    folded = fill(
+        tied, _WIDTH, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
+    )
+    return f"// {comment}\n" * bool(mark) + folded.replace("\0", " ")
 
 
 @cache

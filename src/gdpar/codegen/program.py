@@ -123,14 +123,17 @@ def _write_outcome(
     slots = [model.slots[i] for i in model.slots_of(coordinate)]
     size = source.rows(slots[0].index)
     source.values[size] = len(rows)
-    predictors = tuple(_predictor(source, model, slot, rows) for slot in slots)
+    predictors = tuple(_predictor(source, model, slot, rows, bool(typical)) for slot in slots)
     place = site.Site(
         slots[0].suffix, size, y, rows.weights, rows.trials, predictors, typical, reach
     )
     source.extend(family.stan(place))
 
 
-def _predictor(source: Source, model: Model, slot: Slot, rows: Rows) -> site.Predictor:
+def _predictor(
+    source: Source, model: Model, slot: Slot, rows: Rows, is_fused: bool
+) -> site.Predictor:
+    """Unless it ``is_fused``, only the shortest of predictors goes inside a GLM function."""
     parts = [part for term in model.terms for part in term.stan(source, rows, slot.index)]
     if (offset := rows.slots[slot.index].offset) is not None:
         kind = f"vector[{source.rows(slot.index)}]"
@@ -144,6 +147,6 @@ def _predictor(source: Source, model: Model, slot: Slot, rows: Rows) -> site.Pre
     texts = [part for part in parts if isinstance(part, str)]
     texts += [" * ".join(part) for part in products]
     linear = None
-    if products:
+    if products and (is_fused or len(texts) == 2):
         linear = products[-1].design, " + ".join(texts[:-1]), products[-1].coefficients
     return site.Predictor(("\n  + " if len(texts) > 2 else " + ").join(texts), False, linear)

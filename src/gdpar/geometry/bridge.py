@@ -14,27 +14,22 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
-from gdpar.codegen.program import write_program
+from gdpar.codegen.program import standalone_program
+from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.estimators.bayes import DEFAULTS, judged_fit
+from gdpar.geometry.coordinates import Whitened
 from gdpar.geometry.information import ModelFisher
 from gdpar.geometry.orchestrate import Orchestration, gdpar_geom_orchestrate
 from gdpar.geometry.pilot import Controls
 from gdpar.geometry.sources import Bounds, Source
-from gdpar.geometry.target import (
-    FD_STEP,
-    MAX_DIM,
-    Target,
-    differences,
-    position,
-    stan_target,
-    symmetric,
-)
+from gdpar.geometry.target import MAX_DIM, Target, position, stan_target
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.posterior import Posterior
-from gdpar.mcmc.settings import FORM_ARGUMENTS, Run, forced_forms
-from gdpar.model.labels import parameters
+from gdpar.mcmc.settings import FORM_ARGUMENTS, forced_forms
+from gdpar.model.labels import by_label, parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
 from gdpar.results.fit import Fit
@@ -45,7 +40,7 @@ SMALLEST_PILOT = 30
 
 @dataclass(frozen=True, eq=False)
 class Bridge(Displayed):
-    """A model in the coordinates z of its Stan program, whose origin is the posterior's centre.
+    """A model in coordinates z, in which its posterior is near a standard normal.
 
     ``geom_target`` is its density in ``dim`` coordinates, ``fisher`` its Fisher information and
     ``reference`` the starting point. ``stan_data`` goes with `model`, and ``call`` holds the
@@ -54,7 +49,7 @@ class Bridge(Displayed):
 
     call: dict[str, Any]
     problem: Problem
-    posterior: Posterior
+    _space: Whitened
     target: Source
     fisher: Callable[[Array], Any]
     reference: Array
@@ -65,7 +60,7 @@ class Bridge(Displayed):
 
     @property
     def dim(self) -> int:
-        return self.problem.model.dim
+        return self._space.dim
 
     @property
     def model(self) -> str | None:
@@ -82,7 +77,7 @@ class Bridge(Displayed):
         if sample is None or sample.target is not self.geom_target:
             checks.reject("orchestration", orchestration, "a resolved run of this bridge's target")
         chains, length, _ = sample.draws.shape
-        values = _values(self.posterior, sample.draws.reshape(-1, self.dim))
+        values = self._space.values(sample.draws.reshape(-1, self.dim))[0]
         stats = {name: column for name, column in sample.stats.items() if name != "accepted"}
         stats["step_size"] = np.full((chains, length), sample.epsilon)
         run = Run(
@@ -90,22 +85,17 @@ class Bridge(Displayed):
         )
         failed = orchestration.ledger.iloc[:-1].fillna({"reason": ""}).itertuples()
         attempts = tuple(f"{row.level}: {row.reason or ', '.join(row.reasons)}." for row in failed)
-        draws = Draws(self.problem.model, self.problem.design, run, attempts)
+        draws = Draws(self.problem.model, run, attempts)
         call = _full_call({name: self.call[name] for name in (*_ARGUMENTS, "verbose")})
         call |= {
             "chains": chains,
             "iter_sampling": length,
             "seed": orchestration.reproducibility["seed"],
         }
-        return judged_fit(call, self.problem, [Part(self.posterior, draws)], draws)
+        return judged_fit(call, self.problem, [Part(self._space.posterior, draws)], draws)
 
     def _view(self) -> View:
         return View("Geometry bridge", {"dim": self.dim, "n_grid": self.target.n_grid})
-
-
-def _values(posterior: Posterior, z: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return posterior.transport(np.ascontiguousarray(z.T))[0]
 
 
 def _full_call(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,35 +104,34 @@ def _full_call(given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _posterior(problem: Problem, rows: Any, forms: Mapping[str, str]) -> Posterior:
-    posterior = Posterior.of(Likelihood(problem.model, rows))
-    return replace(posterior, transport=posterior.transport.forced(forms))
+def _model_target(space: Whitened, rows: Rows, forms: Mapping[str, str], hessian: bool) -> Target:
+    stan, model = stan_target(space.program.code, space.program.data), space.posterior.model
+    program = standalone_program(space.posterior.centre, rows, forms)
 
-
-def _model_target(problem: Problem, posterior: Posterior, hessian: bool) -> Target:
-    program = write_program(posterior.likelihood, posterior.transport)
-    target = stan_target(program.code, program.data)
-    names = tuple(
-        f"z:{block.label}" + (f"[{i + 1}]" if block.size > 1 else "")
-        for block in problem.model.blocks
-        for i in range(block.size)
-    )
+    def both(z: Array) -> tuple[Array, Array]:
+        if np.shape(z)[-1:] != (space.dim,):
+            checks.reject("theta", z, f"a vector of {space.dim} numbers")
+        with np.errstate(all="ignore"):
+            _, density, gradient = stan.at(space.free(np.asarray(z, dtype=float)))
+            return density, gradient @ space.root
 
     def constrain(z: Array) -> pd.DataFrame:
-        found = parameters(problem.model, _values(posterior, z))
-        labels = [label for parameter in found for label in parameter.labels]
-        return pd.DataFrame(np.vstack([parameter.draws for parameter in found]).T, columns=labels)
+        return pd.DataFrame(by_label(parameters(model, space.values(z)[0])))
 
-    def second(z: Array) -> Array:
-        return symmetric(differences(target.grad_log_prob, np.asarray(z, dtype=float), FD_STEP))
-
-    return replace(
-        target,
-        param_names=names,
+    target = Target(
+        lambda z: both(z)[0],
+        lambda z: both(z)[1],
+        space.dim,
+        space.names,
         backend="model",
+        both=both,
         constrain=constrain,
-        hessian=second if hessian else None,
+        stan_code=program.code,
+        stan_data=program.data,
     )
+    if not hessian:
+        return target
+    return replace(target, hessian=lambda z: -target.curvature(np.asarray(z, dtype=float)))
 
 
 def _bounds(problem: Problem) -> Bounds:
@@ -155,22 +144,22 @@ def _bounds(problem: Problem) -> Bounds:
 def _bridge(call: dict[str, Any], problem: Problem, seed: int, hessian: bool = False) -> Bridge:
     limits.check_limit(problem.model.dim, MAX_DIM, "The model", "parameters", "Use gdpar().")
     rows, forms, total = problem.rows, forced_forms(call), len(problem.rows)
-    posterior = _posterior(problem, rows, forms)
+    space = Whitened(Posterior.of(Likelihood(problem.model, rows)), forms)
     order = np.random.default_rng(seed).permutation(total)
 
     @cache
     def at(n: int) -> Target:
         if checks.count("n_grid", n, high=total) == total:
-            return _model_target(problem, posterior, hessian)
-        return _model_target(
-            problem, _posterior(problem, rows.take(np.sort(order[:n])), forms), hessian
-        )
+            return _model_target(space, rows, forms, hessian)
+        own = rows.take(np.sort(order[:n]))
+        pilot = Whitened(Posterior.of(Likelihood(problem.model, own)), forms)
+        return _model_target(pilot, own, forms, hessian)
 
     smallest = min(total, max(SMALLEST_PILOT, math.ceil(total / 4)))
     grid = tuple(sorted({round(n) for n in np.geomspace(smallest, total, 3)}))
-    fisher = ModelFisher(posterior, seed)
+    fisher = ModelFisher(space, seed)
     source = Source(at, "gdpar", grid, total, True, _bounds(problem), fisher=fisher)
-    return Bridge(call, problem, posterior, source, fisher, np.zeros(problem.model.dim))
+    return Bridge(call, problem, space, source, fisher, np.zeros(space.dim))
 
 
 def model_source(record: Mapping[str, Any]) -> Source:
@@ -205,13 +194,11 @@ def gdpar_geom_bridge(
     """
     if type(object) is not Fit or object.path != "bayes":
         checks.reject("object", object, 'a fit from gdpar() with path="bayes"')
-    fisher, centre = (
-        checks.optional(checks.function, "fisher", fisher),
-        position("reference", reference, object.problem.model.dim),
-    )
+    fisher = checks.optional(checks.function, "fisher", fisher)
     seed, hessian = checks.whole_seed(methods_seed), checks.flag("hessian", hessian)
     with single_blas_thread():
         bridge = _bridge(_full_call(object.call), object.problem, seed, hessian)
+    centre = position("reference", reference, bridge.dim)
     source = replace(bridge.target, fisher=fisher or bridge.fisher)
     return replace(bridge, target=source, fisher=fisher or bridge.fisher, reference=centre)
 

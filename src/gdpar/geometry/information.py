@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.geometry.coordinates import Whitened
 from gdpar.geometry.learning import CostlyFisher
 from gdpar.geometry.masses import compose, soft_abs
-from gdpar.geometry.target import differences, position, symmetric
-from gdpar.mcmc.posterior import Posterior
+from gdpar.geometry.target import position, symmetric
+from gdpar.linalg.differences import slopes
 from gdpar.model.likelihood import Outcome
 
 OUTCOMES = 40_000  # simulated in all, and at least `PER_ROW` for each row
@@ -26,52 +27,52 @@ class ModelFisher(CostlyFisher):
     therefore smooth in z, even for counts.
     """
 
-    posterior: Posterior
+    space: Whitened
     seed: int
 
     def _etas(self, outcome: Outcome, z: Array) -> list[Array]:
         """Each slot's predictor, (rows, points), for points z (points, dim)."""
-        values = self.posterior.transport(np.ascontiguousarray(z.T))[0]
-        references, shape = self.posterior.model.references(values), (len(outcome.y), len(z))
-        return [
-            np.broadcast_to(predictor.bind(values, references)(slice(None)), shape)
-            for predictor in outcome.predictors
-        ]
+        values, shape = self.space.values(z)[0], (len(outcome.y), len(z))
+        return [np.broadcast_to(predictor(values), shape) for predictor in outcome.predictors]
 
     @cached_property
     def _simulated(self) -> list[tuple[Array, Array]]:
         generator, found = np.random.default_rng(self.seed), []
-        for outcome in self.posterior.likelihood.outcomes:
+        for outcome in self.space.posterior.likelihood.outcomes:
             shape = (len(outcome.y), max(PER_ROW, OUTCOMES // len(outcome.y)))
-            centre = self._etas(outcome, np.zeros((1, self.posterior.model.dim)))
+            centre = self._etas(outcome, np.zeros((1, self.space.dim)))
             etas = [np.broadcast_to(eta, shape) for eta in centre]
             y = outcome.family.rng(etas, generator, _trials(outcome))
             found.append((y, outcome.family.logpdf(y, centre, _trials(outcome))))
         return found
 
     def __call__(self, theta: Array) -> Array:
-        z = position("theta", theta, self.posterior.model.dim)
+        z = position("theta", theta, self.space.dim)
         with np.errstate(all="ignore"):
             total = self._prior(z)
             for outcome, simulated in zip(
-                self.posterior.likelihood.outcomes, self._simulated, strict=True
+                self.space.posterior.likelihood.outcomes, self._simulated, strict=True
             ):
                 total += self._expected(outcome, z, *simulated)
         return symmetric(total)
 
     def _expected(self, outcome: Outcome, z: Array, y: Array, proposal: Array) -> Array:
-        def density(etas: Array) -> Array:
-            return outcome.family.logpdf(y, list(etas), _trials(outcome))
+        def predictors(points: Array) -> Array:
+            found = np.array(self._etas(outcome, points.reshape(-1, len(z))))
+            return np.moveaxis(found, 2, 0).reshape(*points.shape[:-1], *found.shape[:2])
 
-        shifts = STEP * np.eye(len(z))
-        around = np.array(self._etas(outcome, np.vstack([z, z + shifts, z - shifts])))
-        etas, (above, below) = around[..., :1], np.split(around[..., 1:], 2, axis=2)
-        rates = (above - below) / (2 * STEP)  # (slots, rows, dim)
-        # A small share of each predictor's posterior spread is a step that suits any units.
-        steps = STEP * np.linalg.norm(rates, axis=2, keepdims=True) + 1e-300
-        moves = np.eye(len(etas))[:, :, None, None] * steps
-        scores = np.array([density(etas + m) - density(etas - m) for m in moves]) / (2 * steps)
-        ratio = density(etas) - proposal
+        etas = predictors(z)[..., None]
+        rates = np.moveaxis(slopes(predictors, z, STEP), 0, 2)  # (slots, rows, dim)
+        # A share of each predictor's posterior spread is a step that suits any units.
+        spreads = np.linalg.norm(rates, axis=2, keepdims=True) + 1e-300
+
+        def density(moves: Array) -> Array:
+            moved = (etas + move[:, None, None] * spreads for move in moves.reshape(-1, len(etas)))
+            found = [outcome.family.logpdf(y, list(own), _trials(outcome)) for own in moved]
+            return np.reshape(found, (*moves.shape[:-1], *y.shape))
+
+        scores = slopes(density, np.zeros(len(etas)), STEP) / spreads
+        ratio = density(np.zeros(len(etas))) - proposal
         usable = np.isfinite(ratio) & np.isfinite(scores).all(axis=0)
         ratio, scores = np.where(usable, ratio, -1e300), np.where(usable, scores, 0)
         weights = np.exp(ratio - ratio.max(axis=1, keepdims=True))
@@ -85,14 +86,17 @@ class ModelFisher(CostlyFisher):
 
     def _prior(self, z: Array) -> Array:
         def log_prior(points: Array) -> Array:
-            values, density = self.posterior.transport(points.reshape(-1, len(z)).T.copy())
-            return (density + self.posterior.model.log_prior(values)).reshape(points.shape[:-1])
+            values, density = self.space.values(points.reshape(-1, len(z)))
+            return (density + self.space.posterior.model.log_prior(values)).reshape(
+                points.shape[:-1]
+            )
 
-        step = 10 * STEP
-        rows = [
-            differences(log_prior, np.array([z + s, z - s]), step) for s in step * np.eye(len(z))
-        ]
-        curvature = symmetric(np.array([below - above for above, below in rows]) / (2 * step))
+        def gradient(points: Array) -> Array:
+            """One point at a time, since each takes 2·dim of the prior."""
+            found = [slopes(log_prior, own, 10 * STEP) for own in points.reshape(-1, len(z))]
+            return np.reshape(found, points.shape)
+
+        curvature = -symmetric(slopes(gradient, z, 10 * STEP))
         if not np.isfinite(curvature).all():
             return curvature
         values, vectors = np.linalg.eigh(curvature)

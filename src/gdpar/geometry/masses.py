@@ -8,7 +8,8 @@ import numpy as np
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
-from gdpar.geometry.target import Field, Target, UserField, differences, symmetric
+from gdpar.geometry.target import Field, Target, UserField, symmetric
+from gdpar.linalg.differences import slopes
 
 MAX_CURVED_DIM = 200  # a step holds dim³ numbers for each chain
 
@@ -52,7 +53,7 @@ class FisherMass:
         return np.maximum(values, self.floor), vectors
 
     def slopes(self, theta: Array) -> Array:
-        raw = self.dfisher(theta) if self.dfisher else differences(self.fisher, theta, self.fd_step)
+        raw = self.dfisher(theta) if self.dfisher else slopes(self.fisher, theta, self.fd_step)
         values, vectors = eigen(symmetric(self.fisher(theta)))
         if not (values < self.floor).any():
             return symmetric(raw)
@@ -81,7 +82,7 @@ class SoftAbsMass:
         x, mapped = np.clip(self.alpha * values, -300, 300), soft_abs(values, self.alpha)
         safe = np.where(np.abs(x) < 1e-3, 1, x)
         rate = np.where(np.abs(x) < 1e-3, 2 * x / 3, 1 / np.tanh(safe) - safe / np.sinh(safe) ** 2)
-        raw = differences(self._curvature, theta, self.fd_step)
+        raw = slopes(self._curvature, theta, self.fd_step)
         floored = np.maximum(mapped, self.floor)
         return _through_spectrum(raw, values, vectors, floored, rate * (mapped >= self.floor))
 

@@ -18,6 +18,7 @@ from gdpar.geometry.signals import boundary_shares, sampler_signals, shape_signa
 from gdpar.geometry.sources import Bounds
 from gdpar.geometry.target import Point, Target
 from gdpar.geometry.transition import Tuning
+from gdpar.linalg.differences import slopes
 from gdpar.mcmc.mixing import ess
 
 Pilot = dict[str, Array]  # empty if the pilot failed
@@ -48,10 +49,13 @@ def check_gradient(target: Target, point: Point, generator: np.random.Generator)
     """Refuse a gradient that no difference of the density agrees with, at any of the points."""
     direction, steps = generator.standard_normal(point.theta.shape), np.logspace(-11, -2, 10)
     shifts = steps[:, None, None] * direction
+
+    def along(distances: Array) -> Array:
+        return target.log_prob(point.theta + distances[..., None, None] * shifts)
+
     with np.errstate(all="ignore"):
-        above, below = target.log_prob(point.theta + np.array([shifts, -shifts]))
         slope, width = np.vecdot(point.grad, direction), 2 * steps[:, None]
-        found = (above - below) / width
+        found = slopes(along, np.zeros(1), 1.0)[0] / steps[:, None]
         noise = (
             1e-13 * (np.abs(point.log_prob) + np.vecdot(abs(point.grad), abs(point.theta))) / width
         )

@@ -13,6 +13,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
 from gdpar.backends.base import Program, build
 from gdpar.errors import GdparInputError
+from gdpar.linalg.differences import slopes
 
 MAX_DIM = 2_000
 FD_STEP = 1e-4
@@ -60,7 +61,7 @@ class Target(Displayed):
         """Minus the Hessian at ``theta``: the exact one, or by differences of size ``step``."""
         if self.hessian is not None:
             return -symmetric(self.hessian(theta))
-        return -symmetric(differences(self.grad_log_prob, theta, step))
+        return -symmetric(slopes(self.grad_log_prob, theta, step))
 
     def table(self, theta: Array) -> pd.DataFrame:
         """Points ``theta`` (n, dim) with names; on the constrained scale if there is one."""
@@ -85,14 +86,6 @@ def position(name: str, value: Any, dim: int) -> Array:
 
 def symmetric(matrices: Array) -> Array:
     return (matrices + matrices.mT) / 2
-
-
-def differences(field: Field, theta: Array, step: float | Array) -> Array:
-    """Central differences, in one call. The axis of θ comes right after those of the batch."""
-    steps = np.broadcast_to(step, theta.shape[-1:])
-    shifts = np.diag(steps)
-    above, below = field(np.stack([theta[..., None, :] + shifts, theta[..., None, :] - shifts]))
-    return (above - below) / (2 * steps.reshape(-1, *[1] * (above.ndim - theta.ndim)))
 
 
 @dataclass(frozen=True, eq=False)

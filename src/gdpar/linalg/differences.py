@@ -62,3 +62,14 @@ def differences(
     plan = stencil(len(point), order, mixed)
     values = function(point[:, None] + steps[:, None] * plan.offsets)
     return values[0], *plan.apply(values, steps.reshape(-1, *[1] * (values.ndim - 1)))
+
+
+def slopes(function: Callable[[Array], Array], points: Array, steps: float | Array) -> Array:
+    """First derivatives alone, at any number of ``points`` (..., dim), in one call.
+
+    The ``function`` takes such an array too. The axis of dim follows those of the batch.
+    """
+    (places, weights, _), steps = _AXIS[2], np.broadcast_to(steps, points.shape[-1:])
+    values = function(np.stack([points[..., None, :] + at * np.diag(steps) for at in places]))
+    rises = sum(weight * own for weight, own in zip(weights, values, strict=True))
+    return rises / steps.reshape(-1, *[1] * (values.ndim - 1 - points.ndim))

@@ -18,6 +18,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
 from gdpar.mcmc.settings import FORMS, forced_forms
 from gdpar.terms.blocks import Block
+from gdpar.terms.references import GroupReferences
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -213,30 +214,35 @@ def _rows(fit: Fit) -> Iterator[dict[str, Any]]:
             slots.setdefault(prefix, {})[slot.spec.coordinate] = slot
     for prefix, by_coordinate in slots.items():
         for role in ("a", "W", "b", "anchors"):
-            blocks = [getattr(by_coordinate.get(k), role, None) for k in range(len(model.families))]
+            field = "deviations" if role == "anchors" else role
+            blocks = [
+                getattr(by_coordinate.get(k), field, None) for k in range(len(model.families))
+            ]
             if role in ("a", "W") or any(blocks):
                 for k, block in enumerate(blocks, start=1):
-                    yield {"component": prefix + FORMS[role], "dim": k, **_decide(fit, block)}
+                    yield {"component": prefix + FORMS[role], "dim": k, **_decide(fit, role, block)}
 
 
-def _information_ratio(fit: Fit, block: Block) -> float:
+def _information_ratio(fit: Fit, block: Block, scale: Block) -> float:
     """The block's prior standard deviation over its posterior one."""
-    assert block.scale is not None
-    if block.role == "anchors":
+    if block.role == "effects":
         # Their shrinkage also counts the doubt about their mean, which caps the ratio at √groups.
+        (term,) = (t for t in fit.problem.model.of_kind(GroupReferences) if t.block is block)
         values = fit.posterior.values
-        scale, sd = np.exp(np.median(values[block.scale.start])), values[block.span].std(1).mean()
+        prior = np.exp(np.median(values[scale.start]))
+        sd = term.slot.theta(values, term.means).std(axis=1).mean()
     else:
-        scale, sd = 1.0, np.sqrt(1 - fit.shrinkage[block.label])
-    return float(scale / sd) if sd else np.inf
+        prior, sd = 1.0, np.sqrt(1 - fit.shrinkage[block.label])
+    return float(prior / sd) if sd else np.inf
 
 
-def _decide(fit: Fit, block: Block | None) -> dict[str, Any]:
-    block = block and next((part for part in block.members if part.scale), None)
-    if block is None or block.scale is None:
+def _decide(fit: Fit, role: str, block: Block | None) -> dict[str, Any]:
+    model = fit.problem.model
+    block = block and next(filter(model.scale_of, block.members), None)
+    if block is None or (scale := model.scale_of(block)) is None:
         return {"decision": "absent", "decision_reason": "absent_or_degenerate", "form": "absent"}
-    ratio, name = _information_ratio(fit, block), FORMS[block.role]
-    if form := forced_forms(fit.call).get(block.role):
+    ratio, name = _information_ratio(fit, block, scale), FORMS[role]
+    if form := forced_forms(fit.call).get(role):
         explicit = fit.call[f"parametrization_{name}"] is not None
         decision, reason = form.upper(), f"user_explicit_{name}" if explicit else "user_global"
     elif ratio > TAU_CP:
@@ -251,8 +257,7 @@ def _decide(fit: Fit, block: Block | None) -> dict[str, Any]:
     }
     if fit.diagnostics.divergent_count:
         values, divergent = fit.posterior.values, fit.posterior.run.stats["divergent"].ravel()
-        log_scale = values[block.scale.start]
-        gaps = values[block.span] - fit.problem.model.prior_mean(block, values)
-        norms = np.linalg.norm(gaps, axis=0) * np.exp(-log_scale)
+        log_scale = values[scale.start]
+        norms = np.linalg.norm(values[block.span], axis=0) * np.exp(-log_scale)
         row["t_attribution"] = attribution(log_scale, norms, divergent)
     return row | {"information_ratio": ratio}

@@ -176,9 +176,8 @@ class Fixed(Precision):
         note = "a triangular root of the prior's precision"
         root = source.declare(kind, f"prior_root_{name}", self._root.T.copy(), note)
         values = joined([source.value(block) for block in self.blocks])
-        source.model.append(
-            f"target += std_normal_lpdf({root} * {values}) + sum(log(diagonal({root})));"
-        )
+        density = f"std_normal_lpdf({root} * {values}) + sum(log(diagonal({root})))"
+        source.model.append(f"target += {density};  // multivariate normal")
 
 
 class Correlated(Precision):

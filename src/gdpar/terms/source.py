@@ -221,7 +221,7 @@ class Source(Code):
         def offset(values: Array) -> Array:
             return start(values) + (estimates - level(values)) * weights / precision(values)
 
-        note = "tuning: any values give the same posterior"
+        name, note = name.replace("_scaled", ""), "tuning: any values give the same posterior"
         estimate = self.declare(f"vector[{size}]", f"{name}_estimate", estimates[:, 0], note)
         note = "tuning: zeros give the non-centred form"
         weight = self.declare(

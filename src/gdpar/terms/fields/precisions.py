@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,13 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.linalg.cells import Cells, Sums
 from gdpar.terms.blocks import Block
+from gdpar.terms.fields.coordinates import declare_nodes
 from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.structures import Structure
 from gdpar.terms.precisions import Precision, Scaled
 from gdpar.terms.source import Source
-from gdpar.terms.variables import Quantity
 
 SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
-ROTATED_NODES = 500  # up to here, Stan samples an intrinsic field along its eigenvectors
 
 
 def log_sd(hypers: tuple[Block, ...], sign: int, values: Array) -> Array:
@@ -28,12 +26,10 @@ def log_sd(hypers: tuple[Block, ...], sign: int, values: Array) -> Array:
     return log_sigma - np.logaddexp(0, -sign * values[hypers[1].span]) / 2 if sign else log_sigma
 
 
-def stan_sd(hypers: tuple[Block, ...], sign: int, source: Source) -> Quantity:
-    """The twin of `log_sd`, but not its logarithm."""
-    text = source.value(hypers[0])
-    if sign:
-        text += f" * sqrt({'1 - ' * (sign < 0)}{source.value(hypers[1])})"
-    return Quantity(text, lambda values: np.exp(log_sd(hypers, sign, values)))
+def stan_sd(hypers: tuple[Block, ...], sign: int, source: Source) -> str:
+    """The standard deviation whose logarithm is `log_sd`."""
+    sigma = source.value(hypers[0])
+    return f"{sigma} * sqrt({'1 - ' * (sign < 0)}{source.value(hypers[1])})" if sign else sigma
 
 
 class Unshared(Scaled):
@@ -47,7 +43,7 @@ class Unshared(Scaled):
         return log_sd(self.hypers, -1, values)
 
     def stan_sds(self, source: Source) -> str:
-        return stan_sd(self.hypers, -1, source).stan
+        return stan_sd(self.hypers, -1, source)
 
 
 class Structured(Precision):
@@ -85,26 +81,16 @@ class Structured(Precision):
         return factor.colour(factor.noise(generator, values.shape[1]))
 
     def stan(self, source: Source) -> None:
-        (block,), sd = self.blocks, stan_sd(self.hypers, len(self.hypers) - 1, source)
-        name, size = block.name, source.size(block.name, block.size)
-        rank, information = (
-            source.size(f"{name}_free", self.rank),
-            source.tuning.information[self.at],
-        )
+        name, sd = self.blocks[0].name, stan_sd(self.hypers, len(self.hypers) - 1, source)
+        information = source.tuning.information[self.at]
         if len(self.hypers) > 1:  # the data see this part through the noise of the other
             noise = np.exp(2 * log_sd(self.hypers, -1, source.tuning.point))
             information = information / (1 + information * noise)
-        coordinates = self._eigenvectors if block.size <= ROTATED_NODES else self._reflections
-        value, precisions, basis = coordinates(source, size, rank, information)
-        sds = source.declare(f"vector[{rank}]", f"{name}_free_sd", precisions**-0.5, "tuning")
-        each = Quantity(f"{sd.stan} * {sds}", lambda v: sd.numpy(v) * precisions[:, None] ** -0.5)
-        source.vector(block, f"{name}_free", rank, each, **basis)
-        source.transformed_parameters.append(f"vector[{size}] {name} = {value};")
-        source.defined[block] = name
+        rank = declare_nodes(source, self, self.structure, information, sd, [1.0])
         log_det = source.declare("real", f"{name}_log_det", float(self.structure.unit.log_det[0]))
         source.model.append(
-            f"target += -0.5 * dot_self({self._stan_steps(source)}) / square({sd.stan})\n"
-            f"  - {rank} * log({sd.stan} * sqrt(2 * pi())) + 0.5 * {log_det};"
+            f"target += -0.5 * dot_self({self._stan_steps(source)}) / square({sd})\n"
+            f"  - {rank} * log({sd} * sqrt(2 * pi())) + 0.5 * {log_det};"
         )
 
     def _stan_steps(self, source: Source) -> str:
@@ -126,38 +112,6 @@ class Structured(Precision):
         islands = source.index(f"{name}_islands", count, steps.islands)
         return f"append_row({scale} .* ({text}), {name}[{islands}])"
 
-    def _eigenvectors(
-        self, source: Source, size: str, rank: str, information: Array
-    ) -> tuple[str, Array, dict[str, Any]]:
-        """The field from its free values, their prior precisions, and what `Source.vector` takes."""
-        name = self.blocks[0].name
-        values, vectors = np.linalg.eigh(self.structure.matrices[0] @ np.eye(len(information)))
-        values, vectors = values[-self.rank :], np.ascontiguousarray(vectors[:, -self.rank :])
-        note = "orthonormal columns that meet the field's constraints"
-        matrix = source.declare(f"matrix[{size}, {rank}]", f"{name}_basis", vectors, note)
-        maps = {"reduce": vectors.T.dot, "expand": vectors.dot}
-        return f"{matrix} * {name}_free", values, maps | {"information": information @ vectors**2}
-
-    def _reflections(
-        self, source: Source, size: str, rank: str, information: Array
-    ) -> tuple[str, Array, dict[str, Any]]:
-        """The same, in the orthonormal basis that is nearest to the first nodes' own axes."""
-        name, kept, count = self.blocks[0].name, self.rank, f"{size} - {rank}"
-        assert self.constraints is not None
-        first, last = self.constraints[:, :kept].copy(), self.constraints[:, kept:]
-        left, singular, right = np.linalg.svd(last.T)
-        spread = np.vstack([first.T @ (right.T / (1 + singular)) @ right, left @ right])
-        source.declare(f"matrix[{count}, {rank}]", f"{name}_sums", first, "that must be 0")
-        source.declare(f"matrix[{size}, {count}]", f"{name}_spread", spread, "takes them out")
-        text = f"append_row({name}_free, rep_vector(0, {count}))"
-        text += f"\n  - {name}_spread * ({name}_sums * {name}_free)"
-        basis = {
-            "reduce": lambda own: own[:kept] - first.T @ (spread.T @ own),
-            "expand": lambda z: np.pad(z, ((0, len(last)), (0, 0))) - spread @ (first @ z),
-            "information": information[:kept],
-        }
-        return text, self.structure.matrices[0].diagonal()[:kept], basis
-
 
 class Autoregressive(Structured):
     """A stationary AR(1), whose ``hypers`` are log σ and atanh ρ."""
@@ -177,8 +131,11 @@ class Autoregressive(Structured):
 
     def stan(self, source: Source) -> None:
         (block,), cells = self.blocks, self.structure.cells
-        name, size = block.name, source.size(block.name, block.size)
-        sigma, angle = map(source.value, self.hypers)
+        name, (sigma, angle) = block.name, map(source.value, self.hypers)
+        cosh, sinh = f"cosh({angle})", f"sinh({angle})"
+        weights = f"[1, square({cosh}), square({sinh}), -{sinh} * {cosh}]'"
+        information = source.tuning.information[self.at]
+        declare_nodes(source, self, self.structure, information, sigma, [0, 1, 1, -1], weights)
         first, later = (
             source.index(f"{name}_{part}", source.size(f"{name}_{part}", len(nodes)), nodes)
             for part, nodes in (
@@ -187,14 +144,6 @@ class Autoregressive(Structured):
             )
         )
         earlier = source.index(f"{name}_earlier", f"n_{later}", cells.rows[cells.piece == 2])
-
-        def between(values: Array) -> Array:
-            """The standard deviation of a node, given both its neighbours."""
-            log_sigma, angle = (values[own.span] for own in self.hypers)
-            return np.exp(log_sigma) / np.sqrt(np.cosh(2 * angle))
-
-        sd = Quantity(f"{sigma} / sqrt(cosh(2 * {angle}))", between)
-        source.defined[block] = source.vector(block, name, size, sd)
         source.model += [
             f"target += normal_lpdf({name}[{first}] | 0, {sigma});",
             f"target += normal_lpdf({name}[{later}] | tanh({angle}) * {name}[{earlier}],"
