@@ -107,6 +107,15 @@ LONG_PATH = np.eye(510, k=1) + np.eye(510, k=-1)
 # Kept apart from SHAPES, since only Bayesian fits take them.
 LATENT_SHAPES = {
     "crossed groupings": {"formula": "y ~ x1 + latent(iid(f)) + latent(iid(m))", "group": "~ g"},
+    "nested group effects": {"formula": "y ~ x1 + (1 + x1 | g) + (1 | f/m)"},
+    "free slopes beside b": {"formula": "y ~ a(x1) + b(x2) + (0 + x2 + x3 || g)", "group": "~ g"},
+    "group effects across slots": {
+        "formula": gdpar.gdpar_bf("y ~ (x1 | p | g) + (0 + x2 | g)", "sigma ~ (1 | p | g)"),
+    },
+    "group effects across outcomes": {
+        "formula": "cbind(y, k) ~ x1 + (f | p | g)",
+        "family": ["gaussian", "poisson"],
+    },
     "ar1 by series, with weights": {
         "formula": "k ~ x1 + latent(ar1(m, by=f))",
         "family": "neg_binomial_2",

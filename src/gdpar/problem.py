@@ -34,7 +34,7 @@ from gdpar.model.defaults import calibrate
 from gdpar.model.labels import check_labels
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior, gdpar_prior
-from gdpar.spec.resolve import latent_terms, left_side, resolve_model
+from gdpar.spec.resolve import declared_effects, left_side, resolve_model
 from gdpar.spec.terms import variables
 from gdpar.spec.tree import Node
 
@@ -94,12 +94,7 @@ def _problem(
     by_row = {key: call[key] for key in ("group", "group_covariates", "weights")}
     by_row["trials"] = trials
     taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
-    fields = None
-    if (terms := latent_terms(call["formula"])) or call.get("latents") is not None:
-        from gdpar.terms.fields import attach as latent  # other models never load sparse algebra
-
-        fields, table = latent.read_terms(terms, call, table)
-        taken_columns += [c for named in fields.values() for _, own in named for c in own.columns]
+    effects, table = declared_effects(call["formula"], call.get("latents"), table)
     spec = resolve_model(
         call["formula"],
         call["amm"],
@@ -109,8 +104,8 @@ def _problem(
         exclude=taken_columns,
         width=lambda name: _width(table, name),
         left=left,
+        effects=effects,
     )
-    spec = latent.attach(spec, fields) if fields else spec
     families = resolve_families(family, len(spec.outcomes))
     design, rows = learn_design(
         spec,

@@ -16,9 +16,9 @@ def sampled_units(contrast: Contrast) -> dict[str, Array]:
     for fit, side in zip(contrast.arms, (contrast.treat, contrast.ctrl), strict=True):
         if side.rows.group is not None:
             found[str(fit.design.group_name)] = side.rows.group
-        for (_, _, field), effect in zip(fit.design.spec.fields, side.rows.effects, strict=True):
-            if field.kind == "iid" and effect.index is not None:
-                found[str(field.index)] = effect.index
+        for (_, effect), own in zip(fit.design.spec.effects, side.rows.effects, strict=True):
+            if effect.grouping and own.index is not None:
+                found[effect.grouping] = own.index
     found = {name: codes for name, codes in found.items() if np.ptp(codes)}
     for name, codes in list(found.items()):
         others = [other for key, other in found.items() if key != name]

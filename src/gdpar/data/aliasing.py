@@ -99,9 +99,11 @@ def _dependent(patterns: Array) -> dict[int, Alias]:
     }
 
 
-def find_aliases(columns: Sequence[Product], droppable: Sequence[bool]) -> dict[int, Alias]:
+def find_aliases(
+    columns: Sequence[Product], droppable: Sequence[bool], intercept: bool = True
+) -> dict[int, Alias]:
     """Those of the ``droppable`` columns that earlier ones span, in every cell that has rows."""
-    alike: dict[tuple[str, ...], list[int]] = {(): [INTERCEPT]}
+    alike: dict[tuple[str, ...], list[int]] = {(): [INTERCEPT] * intercept}
     for j, column in enumerate(columns):
         alike.setdefault(tuple(p.name for p in column if p.coding is None), []).append(j)
     every, aliases = [*columns, ()], {}

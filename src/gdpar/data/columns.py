@@ -12,7 +12,6 @@ import numpy as np
 
 from gdpar._util import limits
 from gdpar._util.arrays import Array
-from gdpar._util.text import listing
 from gdpar.data import bases
 from gdpar.data.aliasing import Alias, Coded, Product, find_aliases, name_of, not_estimable
 from gdpar.data.evaluate import Evaluator
@@ -63,11 +62,20 @@ class Block:
 
 
 class Layout:
-    """Which columns a formula has. Sizes are checked before anything large is made."""
+    """Which columns a formula has. Sizes are checked before anything large is made.
+
+    Without an ``intercept`` beside them, the first factor has a column for each of its levels.
+    """
 
     def __init__(
-        self, formula: str, levels: Levels, evaluator: Evaluator, weights: Array | None = None
+        self,
+        formula: str,
+        levels: Levels,
+        evaluator: Evaluator,
+        weights: Array | None = None,
+        intercept: bool = True,
     ) -> None:
+        self.intercept, key = intercept, formula if intercept else f"{formula} - 1"
         self.formula, self.levels, self.evaluator = formula, levels, evaluator
         self.terms = parse_terms(formula).terms
         self.pieces: list[list[_Piece]] = []
@@ -76,8 +84,8 @@ class Layout:
         self.width = 0
         self._owners: dict[tuple[frozenset[str], frozenset[str]], int] = {}
         self._choices: dict[tuple[str, bool], list[Coded]] = {}
-        learning = evaluator.learning and formula not in evaluator.memory
-        learned = evaluator.memory.get(formula, {})
+        learning = evaluator.learning and key not in evaluator.memory
+        learned = evaluator.memory.get(key, {})
         self.booleans = self._find_booleans() if learning else learned.get("booleans", [])
         self.factors = {*levels, *self.booleans}
         for term in self.terms:
@@ -86,7 +94,7 @@ class Layout:
         self.aliases: dict[int, Alias] = self._find_aliases() if learning else stored
         if learning and (self.booleans or self.aliases):
             aliases = [[j, name_of(self._products[j]), alias] for j, alias in self.aliases.items()]
-            evaluator.memory[formula] = {"booleans": self.booleans, "aliases": aliases}
+            evaluator.memory[key] = {"booleans": self.booleans, "aliases": aliases}
         self._close_gaps()
         smooths = parse_terms(formula).smooths
         self.bases = [SmoothBasis(smooth, levels, evaluator, weights) for smooth in smooths]
@@ -104,7 +112,7 @@ class Layout:
         for term, span in zip(self.terms, self.spans, strict=True):
             crossed = len(term) > 1 and any(node.text in self.factors for node in term)
             droppable += [crossed] * (span.stop - span.start)
-        return find_aliases(self._products, droppable) if any(droppable) else {}
+        return find_aliases(self._products, droppable, self.intercept) if any(droppable) else {}
 
     def _close_gaps(self) -> None:
         gone = list(self.aliases)
@@ -141,7 +149,7 @@ class Layout:
         position = len(self.pieces)
         pieces: dict[_Piece, None] = {}
         lenders = set()
-        for size in range(0 if numeric else 1, len(factors) + 1):
+        for size in range(int(self.intercept and not numeric), len(factors) + 1):
             for subset in map(frozenset, combinations(factors, size)):
                 owner = self._owners.setdefault((numeric, subset), position)
                 if owner == position:

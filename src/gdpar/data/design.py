@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,21 +11,20 @@ import pandas as pd
 from gdpar._util.arrays import Array
 from gdpar.data import groups, storage
 from gdpar.data.columns import Layout, Levels, redundant_columns
+from gdpar.data.effects import Reading
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.intake import as_table, available, refuse_gaps
 from gdpar.data.labels import Labels, recode
 from gdpar.data.networks import Network, with_features
 from gdpar.data.request import Request, amount, covariates, formulas, offset_of, predictors
-from gdpar.data.rows import EffectRows, Rows, SlotRows
+from gdpar.data.rows import Rows, SlotRows
 from gdpar.data.scaling import Terms
 from gdpar.data.smooths import Curve
 from gdpar.errors import GdparInputError
+from gdpar.spec.effects import Learned
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node
-
-if TYPE_CHECKING:
-    from gdpar.terms.fields.nodes import Nodes
 
 # Format 2 can remember more: Boolean factors, redundant columns and the columns' precision.
 FORMAT = 2
@@ -68,7 +67,7 @@ class Design:
     ``learn_design(spec, data, families, **arguments)`` learns this design again. ``outcome_levels``
     has, for each outcome, the labels coded 0 and 1, or None. ``group_values`` are the internal
     group covariates of the training groups. ``outcome_names`` and ``group_levels`` label the
-    outcomes and the groups.
+    outcomes and the groups. ``effects`` is what each of `ModelSpec.effects` has learned.
     """
 
     spec: ModelSpec
@@ -83,7 +82,7 @@ class Design:
     kept: Array = field(repr=False)
     dropped: pd.Index = field(repr=False)
     arguments: dict[str, Any]
-    nodes: tuple["Nodes", ...] = field(default=(), repr=False)  # of each of `ModelSpec.fields`
+    effects: tuple[Learned, ...] = field(default=(), repr=False)
 
     @property
     def _group(self) -> Node | None:
@@ -120,8 +119,8 @@ class Design:
         Weights matter only with an outcome, so they are not looked for without one.
         """
         table = as_table(newdata, "newdata")
-        for _, _, declared in self.spec.fields:
-            declared.require_nodes(table)
+        for _, effect in self.spec.effects:
+            effect.check_new(table)
         if weights is None and outcome:
             weights = self.inherited("weights", table)
         per_row = {
@@ -148,10 +147,10 @@ class Design:
         return self.complete(self.located(plain, evaluator))
 
     def located(self, rows: Rows, evaluator: Evaluator) -> Rows:
-        """``rows`` with their nodes in every latent field."""
-        pairs = zip(self.nodes, self.spec.fields, strict=True)
-        found = [nodes.locate(declared, evaluator) for nodes, (_, _, declared) in pairs]
-        return replace(rows, effects=tuple(EffectRows(at, None, new) for at, new in found))
+        """``rows`` with what every declared effect reads of them."""
+        reading = Reading(evaluator, self.levels)
+        pairs = zip(self.spec.effects, self.effects, strict=True)
+        return replace(rows, effects=tuple(e.rows(own, reading) for (_, e), own in pairs))
 
     def complete(self, rows: Rows) -> Rows:
         """Rows of any design with the same terms, with the features of this one's networks."""
@@ -227,8 +226,8 @@ class Design:
             "dropped": storage.pack_index(self.dropped, arrays),
             "arguments": self.arguments,
         }
-        if self.nodes:
-            header["nodes"] = list(map(asdict, self.nodes))
+        if self.effects:
+            header["effects"] = list(self.effects)
         if any(slot.networks for slot in self.slots):
             header["networks"] = [
                 {role: [n.to_state(arrays) for n in own] for role, own in slot.networks.items()}
@@ -276,13 +275,12 @@ class Design:
             kept=arrays["design.kept"],
             dropped=storage.unpack_index(header["dropped"], arrays),
             arguments=dict(header["arguments"]),
+            effects=tuple(header.get("effects", header.get("nodes", ()))),  # as format 1 has it
         )
-        if spec.fields:
-            from gdpar.terms.fields.nodes import Nodes
-
-            design = replace(design, nodes=tuple(map(Nodes.from_state, header["nodes"])))
         stored = [tuple(terms.formula for terms in slot.parts()) for slot in design.slots]
-        if stored != [formulas(slot) for slot in spec.slots]:
+        if stored != [formulas(slot) for slot in spec.slots] or len(design.effects) != len(
+            spec.effects
+        ):
             raise ValueError("its terms are not those of its model")
         # Listing the names parses every formula, so a forbidden one is refused on loading.
         if absent := {*design.variables} - {*design.data.columns}:

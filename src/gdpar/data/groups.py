@@ -1,5 +1,6 @@
 """Groups, and the covariates that describe a whole group."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,9 @@ def group_expression(group: Any, columns: Any) -> Node | None:
         return column(group)
     formula = parse_terms(group) if isinstance(group, str) and "|" not in group else None
     if formula is None or formula.offsets or [len(term) for term in formula.terms] != [1]:
-        expected = 'one variable, as in "~ site" (combine several into one column first)'
+        expected = (
+            'one variable, as in "~ site". Others go in the formula, as in "y ~ x + (1 | a/b)"'
+        )
         checks.reject("group", group, expected)
     return formula.terms[0][0]
 
@@ -42,6 +45,28 @@ def assign(
         distinct = {folded(level): level for level in known}.values()
         check_spelling(node.label, (*distinct, *others), values, evaluator.index)
     return np.full(len(evaluator.index), values.codes_in((*known, *others))), others
+
+
+def assign_crossed(
+    nodes: Sequence[Node],
+    evaluator: Evaluator,
+    factors: Sequence[Sequence[str]],
+    known: Sequence[str],
+) -> tuple[Array, tuple[str, ...]]:
+    """`assign` for the combinations "a:b" of several factors, whose known levels are given."""
+    if len(nodes) == 1:
+        return assign(nodes[0], evaluator, tuple(known))
+    cell, parts = np.zeros(len(evaluator.index), dtype=np.intp), []
+    for node, own in zip(nodes, factors, strict=True):
+        codes, others = assign(node, evaluator, tuple(own))
+        # Quoted, a level that has a colon cannot pass for two.
+        names = [repr(level) if ":" in level else level for level in (*own, *others)]
+        _, heads, cell = np.unique(cell * len(names) + codes, True, True)
+        parts.append((np.array(names, dtype=object), codes))
+    cells = tuple(map(":".join, zip(*(names[codes[heads]] for names, codes in parts), strict=True)))
+    seen = set(known)
+    others = tuple(level for level in cells if level not in seen)
+    return Labels(cell, cells).codes_in((*known, *others)), others
 
 
 def one_row_each(

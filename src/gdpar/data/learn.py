@@ -13,6 +13,7 @@ from gdpar._util.text import listing
 from gdpar.data import groups
 from gdpar.data.columns import Layout, Levels, learn_levels
 from gdpar.data.design import Design, SlotDesign, outcome_values
+from gdpar.data.effects import Reading, check_distinct, learn_effects
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.intake import as_table, refuse_gaps
 from gdpar.data.labels import Labels, parse_levels
@@ -92,9 +93,11 @@ def learn_design(
         kept=evaluator.sample.positions,
         dropped=dropped,
         arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
-        nodes=_learn_nodes(spec, evaluator, codes),
+        effects=learn_effects(spec, families, Reading(evaluator, levels), w),
     )
-    return design, design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
+    rows = design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
+    check_distinct(spec, rows, design.group_name)
+    return design, rows
 
 
 def _check_size(spec: ModelSpec, layouts: dict[str, Layout], n_groups: int, draws: int) -> None:
@@ -102,14 +105,6 @@ def _check_size(spec: ModelSpec, layouts: dict[str, Layout], n_groups: int, draw
     grouped = sum(slot.modelled for slot in spec.slots) if n_groups else 0
     columns = sum(layouts[formula].width for slot in spec.slots for formula in formulas(slot))
     limits.check_model_size(columns + len(spec.slots) + grouped, n_groups, grouped, draws)
-
-
-def _learn_nodes(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple:
-    if not spec.fields:
-        return ()
-    from gdpar.terms.fields.nodes import learn_fields
-
-    return learn_fields(spec, evaluator, group)
 
 
 def _check_weights(weights: Array) -> None:

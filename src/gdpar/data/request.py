@@ -39,13 +39,14 @@ def offsets(slot: SlotSpec) -> list[Node]:
 
 def slot_terms(slot: SlotSpec) -> list[Node]:
     a, b, x = formulas(slot)
-    return [*parse_terms(a).expressions(), *covariates(b, smooths=True), *covariates(x)]
+    others = (node for effect in slot.effects for node in effect.covariates)
+    return [*parse_terms(a).expressions(), *covariates(b, smooths=True), *covariates(x), *others]
 
 
 def predictors(spec: ModelSpec) -> list[Node]:
     """Every expression that the linear predictors read."""
     nodes = [node for slot in spec.slots for node in (*slot_terms(slot), *offsets(slot))]
-    return nodes + [column(name) for _, _, field in spec.fields for name in field.columns]
+    return nodes + [node for _, effect in spec.effects for node in effect.indices]
 
 
 def amount(text: str, columns: Container[str]) -> Node:

@@ -19,7 +19,7 @@ class SlotRows:
 
 @dataclass(frozen=True)
 class EffectRows:
-    """What one of ``ModelSpec.fields`` reads of the rows: each row's level, its loadings, or both.
+    """What one of ``ModelSpec.effects`` reads of the rows: each row's level, its loadings, or both.
 
     ``index`` counts from 0 through the known levels and then the ``unseen`` ones.
     """

@@ -95,7 +95,7 @@ class Bootstrap:
     def read(cls, call: Mapping[str, Any]) -> "Bootstrap":
         """From the arguments of either public function."""
         source = Source.of(call["object"], call["data"])
-        if source.fit.design.nodes:
+        if source.fit.design.effects:
             remedy = "Their intervals already allow for the dependence; or fit without them."
             raise unsupported("A block bootstrap", remedy)
         given = {name: call[name] for name in ("iter_warmup", "iter_sampling", "chains")}

@@ -54,7 +54,8 @@ def scores_along(
 def finer_sizes(model: Model, design: Design, rows: Rows) -> dict[str, int]:
     """By their text, a larger k for the smooths that clearly need one and may have it."""
     terms = [term for term in smooth_terms(model, design) if _is_adjustable(term)]
-    if not terms or design.nodes:  # a field is there to take up what a smooth leaves
+    # A field is there to take up what a smooth leaves.
+    if not terms or not all(effect.grouping for _, effect in design.spec.effects):
         return {}
     point, sizes = find_centre(Marginal(Likelihood(model, rows))).point, dict[str, int]()
     with np.errstate(all="ignore"):

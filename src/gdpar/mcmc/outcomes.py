@@ -104,19 +104,15 @@ def _alone(model: Model, design: Design, rows: Rows, k: int, start: Array) -> tu
     indices, one = model.slots_of(k), slice(k, k + 1)
     own = slice(indices[0], indices[-1] + 1)
     slots = tuple(replace(slot, coordinate=0) for slot in design.spec.slots[own])
-    fields = (
-        [number for number, (i, *_) in enumerate(design.spec.fields) if i in indices]
-        if design.nodes
-        else []
-    )
+    numbers = [number for number, (i, _) in enumerate(design.spec.effects) if i in indices]
     design = replace(
         design,
         spec=ModelSpec(design.spec.outcomes[one], slots),
         slots=design.slots[own],
         outcome_levels=design.outcome_levels[one],
-        nodes=tuple(design.nodes[number] for number in fields),
+        effects=tuple(design.effects[number] for number in numbers),
     )
-    effects = tuple(rows.effects[number] for number in fields)
+    effects = tuple(rows.effects[number] for number in numbers)
     rows = replace(rows, slots=rows.slots[own], y=rows.y[one], effects=effects)
     learned = {name: values[own] for name, values in model.calibration.items()}
     alone, _ = build_model(design, model.families[one], rows, model.declared, learned, named=True)

@@ -84,9 +84,7 @@ def _terms(layout: Layout, slots: list[Slot], slot: Slot) -> list[Term]:
         terms.append(GroupReferences(layout, slot))
     if not slot.is_linear:
         terms.append(Modulation(slot, basis, len(design.group_levels)))
-    for number, (owner, _, _) in enumerate(design.spec.fields):
+    for number, (owner, effect) in enumerate(design.spec.effects):
         if owner == slot.index:
-            from gdpar.terms.fields.field import Field  # other models never load sparse algebra
-
-            terms.append(Field(layout, slot, number))
+            terms.append(effect.term(layout, slots, number))
     return terms

@@ -170,8 +170,8 @@ def _regression(
     elif family.links[position].name == "softplus":  # nearly the identity, for large values
         size = max(size, centre)
     groupings = [] if rows.group is None else [rows.group]
-    effects = zip(rows.effects, spec.fields, strict=True)
-    groupings += [e.index for e, field in effects if field[0] == index and e.index is not None]
+    effects = zip(rows.effects, spec.effects, strict=True)
+    groupings += [e.index for e, (i, _) in effects if i == index and e.index is not None]
     columns = list(own.values()) or [np.empty((len(rows), 0))]
     stacked = columns[0] if len(columns) == 1 else np.hstack(columns)
     count = len(rows) if rows.weights is None else float(rows.weights.sum())

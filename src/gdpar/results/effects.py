@@ -320,7 +320,9 @@ def _on_grid(fit: Fit, grid: pd.DataFrame, fixed: dict[str, Any]) -> Predictive:
     rows = read_rows(design, fit.problem.rows, table, counted=False)
     if rows.unseen_levels:
         checks.reject("at", list(rows.unseen_levels), f"levels of {groups[0]!r} in the fit")
-    predictive = scenarios.at_typical_nodes(Predictive.of(fit, rows, 0), {*grid.columns, *fixed})
+    predictive = scenarios.at_typical_nodes(
+        Predictive.of(fit, rows, 0), design, {*grid.columns, *fixed}
+    )
     if is_typical:
         predictive = scenarios.in_typical_group(predictive)
     elif (training := fit.problem.rows.group) is not None:  # a named group keeps its covariates

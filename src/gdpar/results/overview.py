@@ -96,7 +96,7 @@ def view(fit: Fit) -> View:
     parameters = [p for p in fit.posterior.parameters if not p.is_basis]
     by_group = np.repeat([p.is_local for p in parameters], [len(p.draws) for p in parameters])
     table = summary(fit).drop(columns=["q50", "mcse"])[~by_group]
-    units = "groups and nodes" if fit.design.nodes else "groups"
+    units = "groups and nodes" if any("node" in p.axes for p in parameters) else "groups"
     hidden = [f"summary() also has {by_group.sum():,} rows for {units}."] if by_group.any() else []
     return View("gdpar fit", _fields(fit), {"": table}, [*hidden, *notes(fit), *fit.warnings])
 
@@ -140,5 +140,5 @@ def _fields(fit: Fit) -> dict[str, Any]:
 def _formula(name: str, slot: SlotSpec) -> str:
     parts = zip("abW", (slot.a, slot.b, slot.x), strict=True)
     terms = [f"{part}({text.lstrip('~ ')})" for part, text in parts if text]
-    terms += [f"latent({field})" for field, _ in slot.latents]
+    terms += [effect.text for effect in slot.effects]
     return f"{name} ~ {' + '.join([*terms, *map('offset({})'.format, slot.offsets)]) or 1}"

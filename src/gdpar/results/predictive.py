@@ -88,16 +88,20 @@ class Predictive:
                     unseen_levels=unseen,
                 )
             )
-        for (_, name, declared), effect in zip(design.spec.fields, rows.effects, strict=True):
-            new = effect.unseen
-            cells, remedy = len(new) * values.shape[1], "Predict fewer new levels or times at once."
-            limits.check_result_size(cells, f"The new nodes of {name!r}", remedy)
-            if new and declared.kind == "iid":
+        warned = set()
+        for (_, effect), own in zip(design.spec.effects, rows.effects, strict=True):
+            new, width = own.unseen, 1 if own.loadings is None else own.loadings.shape[1]
+            cells = len(new) * width * values.shape[1]
+            remedy = "Predict fewer new levels or times at once."
+            limits.check_result_size(cells, f"The new nodes of {effect.name!r}", remedy)
+            if new and effect.grouping and effect.grouping not in warned:
+                warned.add(effect.grouping)
                 warn(
                     GdparUnseenGroupWarning(
-                        f"The fit has not seen these levels of {declared.index!r}: "
-                        f"{listing(new, len(new))}. Their effects are drawn from the prior.",
-                        variable=declared.index,
+                        f"The fit has not seen these levels of {effect.grouping!r}: "
+                        f"{listing(new, len(new))}. Their effects are drawn from the population "
+                        "of levels.",
+                        variable=effect.grouping,
                         unseen_levels=new,
                     )
                 )

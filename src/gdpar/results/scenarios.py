@@ -14,7 +14,7 @@ from gdpar.data.columns import Layout
 from gdpar.data.design import Design
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.groups import group_expression
-from gdpar.data.request import Request, covariates
+from gdpar.data.request import Request, covariates, slot_terms
 from gdpar.errors import GdparInputError
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.spec.terms import names_in, parse_expression
@@ -29,8 +29,23 @@ def group_columns(design: Design) -> list[str]:
     return names_in(filter(None, [node]), design.data.columns)
 
 
+def _picking_columns(design: Design) -> list[set[str]]:
+    """For each declared effect, the columns whose change moves a row to another level or node.
+
+    A covariate that also labels groups, as in ``trt + (1 | block/trt)``, is changed with each
+    row's group held, since a group's effect is no part of the covariate's.
+    """
+    terms = names_in(
+        (n for slot in design.spec.slots for n in slot_terms(slot)), design.data.columns
+    )
+    return [
+        set(effect.index_columns).difference(terms if effect.grouping else ())
+        for _, effect in design.spec.effects
+    ]
+
+
 def field_columns(design: Design) -> list[str]:
-    return [name for _, _, declared in design.spec.fields for name in declared.columns]
+    return sorted(set().union(*_picking_columns(design)))
 
 
 def group_covariate_columns(design: Design) -> list[str]:
@@ -67,21 +82,24 @@ def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str) -> Predi
     """
     design = fit.design
     rows = read_rows(design, fit.problem.rows, table, counted=False)
-    if name in field_columns(design):
-        if any(effect.unseen for effect in rows.effects) or rows.unseen_levels:
+    effects = []
+    for picking, new, old in zip(
+        _picking_columns(design), rows.effects, base.rows.effects, strict=True
+    ):
+        if name in picking and new.unseen:
             raise GdparInputError(
                 f"A contrast in {name!r} compares levels and times that the fit has seen. For "
                 "others, use predict().",
                 argument="values",
             )
-        return replace(base, rows=rows)
+        effects.append(new if name in picking else replace(old, loadings=new.loadings))
+    rows = replace(rows, effects=tuple(effects))
     if name in group_columns(design):
         if rows.unseen_levels:
             checks.reject("values", list(rows.unseen_levels), f"levels of {name!r} in the fit")
         return replace(base, rows=rows)
-    return with_group_covariates(
-        replace(base, rows=replace(base.rows, slots=rows.slots, trials=rows.trials)), design, table
-    )
+    rows = replace(base.rows, slots=rows.slots, trials=rows.trials, effects=rows.effects)
+    return with_group_covariates(replace(base, rows=rows), design, table)
 
 
 def with_group_covariates(base: Predictive, design: Design, table: pd.DataFrame) -> Predictive:
@@ -108,8 +126,11 @@ def in_typical_group(base: Predictive) -> Predictive:
     return base.without([slot.deviations for slot in base.model.slots if slot.deviations])
 
 
-def at_typical_nodes(base: Predictive, named: Collection[str]) -> Predictive:
-    """Every field at 0, unless one of its columns is ``named``."""
-    fields = [t for t in base.model.terms if hasattr(t, "declared")]
-    unnamed = (t for t in fields if not set(t.declared.columns) & set(named))
-    return base.without([block for t in unnamed for own in t.precisions for block in own.blocks])
+def at_typical_nodes(base: Predictive, design: Design, named: Collection[str]) -> Predictive:
+    """Every field and group effect at 0, unless a column that picks its level is ``named``."""
+    picking, blocks = _picking_columns(design), []
+    for term in base.model.terms:
+        if term.number is not None and picking[term.number].isdisjoint(named):
+            columns = term.columns(base.rows, term.slot.index)
+            blocks += [own.block for own in columns if own.index is not None]
+    return base.without(blocks)

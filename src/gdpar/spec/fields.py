@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
 from gdpar._util import checks
 from gdpar._util.display import Displayed, View
 from gdpar.errors import GdparUnsupportedFeatureError
@@ -34,9 +32,6 @@ class Latent(Displayed):
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.index, self.by) if name is not None]
-
-    def require_nodes(self, table: pd.DataFrame) -> None:
-        """Explain a missing column that the user never named. Built-in fields have none."""
 
     def to_state(self) -> dict[str, Any]:
         """The declaration as JSON values."""

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gdpar.spec.basis import WBasis
-from gdpar.spec.fields import Latent
+from gdpar.spec.effects import Effect, kind
 
 
 def amm_level(a: Iterable[object], others: Iterable[object]) -> int:
@@ -31,7 +32,7 @@ class SlotSpec:
     x: str | None = None
     basis: WBasis | None = None
     offsets: tuple[str, ...] = ()
-    latents: tuple[tuple[str, Latent], ...] = ()  # each field's name and declaration
+    effects: tuple[Effect, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ class ModelSpec:
         """The family parameters that any outcome models."""
         return tuple(dict.fromkeys(slot.slot for slot in self.slots if slot.modelled))
 
-    @property
-    def fields(self) -> list[tuple[int, str, Latent]]:
-        """Every latent field: the position of its slot, its name and its declaration."""
-        return [(i, *named) for i, slot in enumerate(self.slots) for named in slot.latents]
+    @cached_property
+    def effects(self) -> list[tuple[int, Effect]]:
+        """Every declared effect, after the position of its slot."""
+        return [(i, effect) for i, slot in enumerate(self.slots) for effect in slot.effects]
 
     def to_state(self) -> dict[str, Any]:
         """The specification as JSON values."""
@@ -68,17 +69,19 @@ class ModelSpec:
             for s in self.slots
         ]
         for state in slots:
-            if named := state.pop("latents"):
-                state["latents"] = [[name, block.to_state()] for name, block in named]
+            if effects := state.pop("effects"):
+                state["effects"] = [[effect.keyword, effect.to_state()] for effect in effects]
         return {"outcomes": list(self.outcomes), "slots": slots}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "ModelSpec":
         """The inverse of :meth:`to_state`."""
         slots = []
-        for s in state["slots"]:
+        for s in map(dict, state["slots"]):
+            # Format 1 had fields alone.
+            stored = [("latent", {"name": n, "field": own}) for n, own in s.pop("latents", ())]
+            effects = tuple(kind(key).from_state(own) for key, own in s.get("effects", stored))
             basis = s["basis"] and WBasis.from_state(s["basis"])
-            latents = tuple((name, Latent.from_state(own)) for name, own in s.get("latents", ()))
-            parts = {"basis": basis, "offsets": tuple(s["offsets"]), "latents": latents}
+            parts = {"basis": basis, "offsets": tuple(s["offsets"]), "effects": effects}
             slots.append(SlotSpec(**{**s, **parts}))
         return cls(tuple(state["outcomes"]), tuple(slots))

@@ -18,6 +18,7 @@ _BY_NAME = {
     "sigma_W": "student_t(3, 0, 1)",
     "sigma_y": "student_t(3, 0, 2.5)",
     "phi": "gamma(2, 0.1)",
+    "sd": "student_t(3, 0, 1)",
 }
 _BY_KIND = {
     "mu": "normal(0, 2.5)",
@@ -42,7 +43,7 @@ class Prior(Displayed):
     ``given`` names the priors that the user wrote. In a fit's prior, ``used`` pairs each
     parameter's label with the distribution that it received. ``theta_ref``, ``sigma_theta_ref``,
     ``sigma_a``, ``sigma_b``, ``sigma_W``, ``sigma_y``, ``phi``, ``priors_by_kind``,
-    ``autoscale`` and ``shrink`` are the arguments, with their defaults.
+    ``autoscale``, ``shrink``, ``sd`` and ``lkj`` are the arguments, with their defaults.
     """
 
     theta_ref: str
@@ -57,6 +58,8 @@ class Prior(Displayed):
     given: tuple[str, ...]
     used: tuple[tuple[str, str], ...] = ()
     shrink: str | None = None
+    sd: str = _BY_NAME["sd"]
+    lkj: float = 1.0
 
     def _text(self, name_or_kind: str) -> str:
         if name_or_kind in _BY_NAME:
@@ -80,7 +83,7 @@ class Prior(Displayed):
             "autoscale": self.autoscale,
             "used": [list(pair) for pair in self.used],
             "shrink": self.shrink,
-        }
+        } | ({"lkj": self.lkj} if "lkj" in self.given else {})
 
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> "Prior":
@@ -90,6 +93,7 @@ class Prior(Displayed):
             priors_by_kind=state["priors_by_kind"],
             autoscale=state["autoscale"],
             shrink=state.get("shrink"),
+            lkj=state.get("lkj"),
         )
         return replace(prior, used=tuple((label, text) for label, text in state["used"]))
 
@@ -100,6 +104,7 @@ class Prior(Displayed):
             name: self._text(name) + ("" if name in self.given else "  (default)")
             for name in [*_BY_NAME, *self.priors_by_kind]
         }
+        fields["lkj"] = f"{self.lkj:g}" + ("" if "lkj" in self.given else "  (default)")
         notes = ["Defaults are centred and scaled to suit the data when the model is fitted."]
         if self.autoscale and not self.written("phi"):
             fields["phi"] = "normal on the log scale  (default)"
@@ -138,6 +143,8 @@ def gdpar_prior(
     *,
     autoscale: bool = True,
     shrink: str | None = None,
+    sd: str | None = None,
+    lkj: float | None = None,
 ) -> Prior:
     """Declare priors in Stan's notation, such as ``"normal(0, 5)"``; ``None`` keeps a default.
 
@@ -174,8 +181,14 @@ def gdpar_prior(
     shrink
         ``"ridge"`` pools the plain coefficients of each of a, b and W under a learned scale. That
         can predict better from many weak covariates, but biases each effect towards 0.
+    sd
+        Each standard deviation of a group term such as ``(1 + x | g)``, for centred and scaled
+        columns. Default ``student_t(3, 0, 1)``.
+    lkj
+        The shape η of the LKJ prior on such a term's correlations. The default, 1, is uniform over
+        correlation matrices; more draws them towards 0.
     """
-    texts = (theta_ref, sigma_theta_ref, sigma_a, sigma_b, sigma_W, sigma_y, phi)
+    texts = (theta_ref, sigma_theta_ref, sigma_a, sigma_b, sigma_W, sigma_y, phi, sd)
     written = {
         name: _checked(name, text, name)
         for name, text in zip(_BY_NAME, texts, strict=True)
@@ -186,5 +199,7 @@ def gdpar_prior(
     autoscale = checks.flag("autoscale", autoscale)
     if shrink is not None:
         checks.choice("shrink", shrink, ("ridge",))
-    given = (*written, *kinds)
+    if lkj is not None:
+        fields["lkj"] = checks.above("lkj", lkj)
+    given = (*written, *kinds, *["lkj"] * (lkj is not None))
     return Prior(**fields, priors_by_kind=kinds, autoscale=autoscale, given=given, shrink=shrink)

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeAlias
 
+import pandas as pd
+
 from gdpar._util import checks
 from gdpar._util.text import listing
 from gdpar.errors import GdparInputError
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
+from gdpar.spec.effects import Effect, read_effects
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.terms import names_in, variables
@@ -21,6 +24,7 @@ from gdpar.spec.wrappers import SlotFormula, expand, outcomes, parse_formula, su
 _FIRST = None
 # By slot name, each coordinate's contents, not yet told their place.
 _Declared: TypeAlias = dict[str | None, list[SlotSpec]]
+Effects: TypeAlias = Mapping[str | None, tuple[Effect, ...]]
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ def resolve_model(
     exclude: Collection[str] = (),
     width: Callable[[str], int],
     left: Sequence[Node] = (),
+    effects: Effects = {},
 ) -> ModelSpec:
     """Check the arguments of ``gdpar()`` that declare the model, and bring them to one form.
 
@@ -84,11 +89,15 @@ def resolve_model(
         How many values each cell of a column holds.
     left
         Outcomes to use in place of those that the formula lists.
+    effects
+        What `declared_effects` found.
     """
     formulas, data = _formulas(formula), _Columns(dict.fromkeys(columns), width)
     head = next(iter(formulas.values()))
     left = left or outcomes(head.left)
     fixed = [*(node.text for node in left), *(t for f in formulas.values() for t in f.offsets)]
+    every = [effect for own in effects.values() for effect in own]
+    fixed += [node.text for effect in every for node in effect.indices]
     taken = {*exclude, *(name for text in fixed for name in data.sources(text))}
     written_out = cache(partial(expand, rest=[name for name in columns if name not in taken]))
     names = [text for node in left for text in data.coordinates(node)]
@@ -108,7 +117,9 @@ def resolve_model(
     _check_bases(slots, p)
     terms = [text for s in slots for text in (s.a, s.b, s.x)]
     _check_variables(terms, written_out(head.plain), names, data)
-    return ModelSpec(tuple(names), tuple(slots))
+    read_too = (node for effect in every for node in (*effect.covariates, *effect.indices))
+    _check_variables([f"~I({node.text})" for node in read_too], None, names, data)
+    return ModelSpec(tuple(names), _with_effects(slots, effects))
 
 
 def left_side(formula: Any) -> list[Node]:
@@ -116,9 +127,39 @@ def left_side(formula: Any) -> list[Node]:
     return outcomes(next(iter(_formulas(formula).values())).left)
 
 
-def latent_terms(formula: Any) -> dict[str | None, tuple[str, ...]]:
-    """The arguments of latent() by slot name; None stands for each family's first slot."""
-    return {slot: parsed.latents for slot, parsed in _formulas(formula).items() if parsed.latents}
+def declared_effects(
+    formula: Any, latents: Any, table: pd.DataFrame
+) -> tuple[Effects, pd.DataFrame]:
+    """Each formula's effects by its slot's name, and the table with any columns that they bring."""
+    latents = {} if latents is None else latents
+    if not isinstance(latents, Mapping) or not all(isinstance(name, str) for name in latents):
+        checks.reject("latents", latents, 'a dict such as {"field": gdpar.ar1("time")}')
+    found: dict[str | None, tuple[Effect, ...]] = {}
+    for slot, parsed in _formulas(formula).items():
+        for effect in read_effects(parsed.effects, latents):
+            bound, table = effect.bound(table)
+            found[slot] = (*found.get(slot, ()), bound)
+    used = {effect.name for own in found.values() for effect in own}
+    if unused := [name for name in latents if name not in used]:
+        raise GdparInputError(
+            f"`latents` has {unused[0]!r}, but no formula has the term latent({unused[0]}). Add "
+            "the term, or remove the field.",
+            argument="latents",
+        )
+    return found, table
+
+
+def _with_effects(slots: Sequence[SlotSpec], effects: Effects) -> tuple[SlotSpec, ...]:
+    firsts = {slot.coordinate: slot for slot in reversed(slots)}
+    found = []
+    for slot in slots:
+        unnamed = effects.get(_FIRST, ()) if firsts[slot.coordinate] is slot else ()
+        own = effects.get(slot.slot, unnamed)
+        terms = [slot.a[1:]] if slot.a else []
+        terms += [text for effect in own for text in effect.plain_terms]
+        a = f"~{' + '.join(terms)}" if terms else None
+        found.append(replace(slot, modelled=True, a=a, effects=own) if own else slot)
+    return tuple(found)
 
 
 def _formulas(formula: Any) -> dict[str | None, SlotFormula]:

@@ -248,9 +248,8 @@ class _Expansion:
         if operator in ("|", "||"):
             refuse(
                 chain.text,
-                f'groups are an argument of their own. Remove this term and pass group="~ '
-                f'{node.text}"; b() and W() let slopes vary with the group. For a second '
-                f"grouping, write latent(iid({node.text})).",
+                "a group term stands in brackets of its own, and is added with + to the model's "
+                f'formula outside a(), b() and W(), as in "y ~ x + (1 + x | {node.text[:40]})".',
             )
         if operator == "^":
             return self.power(left, node, chain)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gdpar._util import checks, limits
 from gdpar.errors import GdparInputError
+from gdpar.spec.effects import KINDS, keyword_of
 from gdpar.spec.terms import check_nothing_idle, parse_expression, parse_terms
 from gdpar.spec.tree import Node, column, read, refuse
 
@@ -34,7 +35,7 @@ class SlotFormula:
     W: bool = False
     x: str | None = None
     offsets: tuple[str, ...] = ()
-    latents: tuple[str, ...] = ()  # the arguments of its latent() terms
+    effects: tuple[Node, ...] = ()  # the terms that declare an `Effect`
 
     @property
     def wrapped(self) -> bool:
@@ -58,7 +59,7 @@ def _formula(text: str) -> str:
     return "~" + re.sub(_QUOTED, lambda match: "." if match[0] == _ANY else match[0], text)
 
 
-def _summands(tree: Node) -> Iterable[tuple[str, Node]]:
+def summands(tree: Node) -> Iterable[tuple[str, Node]]:
     if tree.kind == "chain" and tree.value[0] in ("+", "-"):
         return zip(("+", *tree.value), tree.args, strict=True)
     return [("+", tree)]
@@ -67,7 +68,7 @@ def _summands(tree: Node) -> Iterable[tuple[str, Node]]:
 def _terms(tree: Node) -> str:
     """The checked one-sided formula of the contents of a wrapper."""
     for node in tree.walk():
-        if node.kind == "call" and node.value in (*WRAPPERS, "offset", "latent"):
+        if node.kind == "call" and node.value in (*WRAPPERS, "offset", *KINDS):
             refuse(
                 tree.text,
                 f"{node.value}() must be a term of its own in the model's formula, added with +, "
@@ -79,9 +80,8 @@ def _terms(tree: Node) -> str:
     return _formula(tree.text)
 
 
-def _argument(call: Node) -> Node:
+def sole_argument(call: Node, example: str) -> Node:
     if call.keywords != ("",):
-        example = {"offset": "log(t)", "latent": "iid(site)"}.get(call.value, "x1 + x2")
         refuse(call.text, f"it takes one argument, as in {call.value}({example}).")
     return call.args[0]
 
@@ -112,17 +112,17 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
     """Split a formula, with or without a left-hand side, into its components."""
     left, right = _sides(name, text, "y ~ x1 + x2")
     found: dict[str, str | None] = {}
-    plain, offsets, latents = [], [], []
-    for sign, term in _summands(right):
+    plain, offsets, effects = [], [], []
+    for sign, term in summands(right):
         function = term.value if (sign, term.kind) == ("+", "call") else None
         if function == "offset":
-            offsets.append(parse_expression(_argument(term).text).text)
-        elif function == "latent":
-            latents.append(_argument(term).text)
+            offsets.append(parse_expression(sole_argument(term, "log(t)").text).text)
+        elif sign == "+" and keyword_of(term):
+            effects.append(term)
         elif function in found:
             refuse(right.text, f"{function}() appears twice. Write {function}(x1 + x2).")
         elif function in WRAPPERS:
-            found[function] = None if term.text == "W()" else _terms(_argument(term))
+            found[function] = None if term.text == "W()" else _terms(sole_argument(term, "x1 + x2"))
         elif (sign, term.text) != ("+", "1"):
             plain.append(f"{sign} {term.text}")
     bare = _terms(read(" ".join(["1", *plain]).removeprefix("1 + "))) if plain else None
@@ -130,7 +130,7 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
         refuse(right.text, f"{bare[1:]} is outside a(), b() and W(). Put it inside one of them.")
     a, b, x = map(found.get, WRAPPERS)
     whole = f"{left} ~ {_formula(right.text)[1:]}" if left else _formula(right.text)
-    return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets), tuple(latents))
+    return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets), tuple(effects))
 
 
 def sum_of(names: Iterable[str]) -> str:

@@ -69,6 +69,7 @@ class Term(ABC):
 
     slot: Slot
     stem: str = ""  # its name among the parts of a predictor
+    number: int | None = None  # among `ModelSpec.effects`, if it is one of them
     precisions: Sequence[Precision] = ()
 
     @abstractmethod
@@ -108,6 +109,7 @@ class Layout:
     learned: dict[str, list]
     blocks: list[Block] = field(default_factory=list)
     start: list[float] = field(default_factory=list)
+    shared: dict[Any, Any] = field(default_factory=dict)  # what a term leaves for later ones
 
     def add(self, name: str, label: str, role: Role, slot: int, start: Any, **links: Any) -> Block:
         """Append a block with the starting values ``start``, moved inside any prior's support."""

@@ -106,9 +106,9 @@ def by_level(block: Block, width: int, values: Array, fresh: Mapping[Block, Arra
 class Parameter(NamedTuple):
     """A scalar, vector or table of one slot, such as ``a`` or ``W``, in the units of the data.
 
-    ``axes`` maps "group", "basis", "term", "function" or "node" to labels; the last runs fastest.
-    A ``derived`` parameter is a function of others that may have no mean. A ``hyper`` one belongs
-    to a prior.
+    ``axes`` maps "group", "basis", "term", "pair", "function" or "node" to labels; the last runs
+    fastest. A ``derived`` parameter is a function of others that may have no mean. A ``hyper`` one
+    belongs to a prior.
     """
 
     slot: Slot

@@ -200,6 +200,11 @@ class PriorChooser:
         """For the scale of a block of coefficients or of the group anchors."""
         return FixedPrior(self._first_written(name) or self._in_units(name, unit), LINKS["log"])
 
+    def lkj(self) -> float:
+        """The shape of the prior of a correlation matrix."""
+        self.taken.add("lkj")
+        return self.prior.lkj
+
     def reference(
         self, family: Family, position: int, modelled: bool, default: Default
     ) -> FixedPrior:

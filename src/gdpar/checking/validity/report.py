@@ -113,7 +113,7 @@ def gdpar_validity(
         With several outcomes, the one to test, by name or counted from 1.
     """
     require_fit("fit", fit)
-    if fit.design.nodes:
+    if fit.design.effects:
         raise unsupported("gdpar_validity()", "Its tests cannot allow for them; fit without them.")
     k, alpha = coordinate(fit, coord), checks.level(alpha, "alpha")
     if checks.level(tail, "tail") > 0.5:

@@ -97,7 +97,7 @@ def gdpar_compare_paths(
     require_fit("simple", simple)
     if not isinstance(hyper, HyperFit):
         checks.reject("hyper", hyper, 'a fit with path="hyper"')
-    if simple.design.nodes:
+    if simple.design.effects:
         raise unsupported("gdpar_compare_paths()", "Compare the two fits with gdpar_kfold().")
     _check_alike(simple, hyper)
     generator, counted = checks.generator(seed), np.flatnonzero(row_weights(hyper.problem.rows))

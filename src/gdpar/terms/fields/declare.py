@@ -11,7 +11,7 @@ from gdpar._util.text import label, listing
 from gdpar.errors import GdparInputError
 from gdpar.spec.distributions import parse_distribution
 from gdpar.spec.fields import Latent
-from gdpar.spec.tree import read, refuse
+from gdpar.spec.tree import Node, refuse
 
 _GRAPH = "a dict from each region to its neighbours, or a symmetric matrix of 0 and 1"
 
@@ -169,9 +169,9 @@ def _from_matrix(graph: Any) -> tuple[tuple[str, ...], set[tuple[int, int]]]:
     return regions or tuple(map(str, range(matrix.shape[0]))), pairs
 
 
-def resolve_term(text: str, latents: Mapping[str, Latent]) -> tuple[str, Latent]:
-    """The name and field of ``latent(text)``: a key of ``latents``, or a call such as iid(g)."""
-    node = read(text)
+def resolve_term(node: Node, latents: Mapping[str, Latent]) -> tuple[str, Latent]:
+    """The name and field of ``latent(node)``: a key of ``latents``, or a call such as iid(g)."""
+    text = node.text
     if node.kind == "column":
         if node.value not in latents:
             raise GdparInputError(

@@ -13,10 +13,12 @@ from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.families.links import LINKS
 from gdpar.spec.distributions import Distribution, parse_distribution
+from gdpar.spec.fields import Latent
 from gdpar.terms.base import Columns, Layout, Term
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.fields import structures
 from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.nodes import Nodes
 from gdpar.terms.fields.precisions import (
     Autoregressive,
     Structured,
@@ -38,9 +40,13 @@ SECOND: dict[str, tuple[str, FixedPrior, Callable[[Array], Array]]] = {
 class Field(Term):
     """The field ``number`` of the design, in the predictor of ``slot``: the sum of its parts."""
 
-    def __init__(self, layout: Layout, slot: Slot, number: int) -> None:
-        self.slot, self.number, self.nodes = slot, number, layout.design.nodes[number]
-        _, self.name, self.declared = layout.design.spec.fields[number]
+    number: int
+
+    def __init__(
+        self, layout: Layout, slot: Slot, number: int, name: str, declared: Latent
+    ) -> None:
+        self.slot, self.number, self.name, self.declared = slot, number, name, declared
+        self.nodes = Nodes.from_state(layout.design.effects[number])
         self.stem = f"latent.{self.name}"
         self.hypers = self._add_hypers(layout)
         self.precisions = self._add_parts(layout)

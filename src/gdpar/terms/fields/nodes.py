@@ -14,9 +14,8 @@ from gdpar._util.text import label
 from gdpar.data import groups
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.labels import Labels, parse_levels, recode, rows_phrase
-from gdpar.errors import GdparIdentifiabilityError, GdparInputError
+from gdpar.errors import GdparInputError
 from gdpar.spec.fields import IN_TIME, ON_GRAPH, Latent
-from gdpar.spec.model import ModelSpec
 from gdpar.spec.tree import column
 from gdpar.terms.fields.custom import Tgmrf
 
@@ -166,24 +165,7 @@ def _refuse_packed_dates(name: str, distinct: Array) -> None:
                 )
 
 
-def learn_fields(spec: ModelSpec, evaluator: Evaluator, group: Array | None) -> tuple[Nodes, ...]:
-    """The nodes of every field. Two groupings of a slot may not split its rows in the same way."""
-    seen: dict[tuple[int, bytes], str] = {}
-    if group is not None:
-        seen = {(i, pd.factorize(group)[0].tobytes()): "`group`" for i in range(len(spec.slots))}
-    for i, name, block in spec.fields:
-        if block.kind == "iid":
-            codes = evaluator.labels(column(str(block.index))).codes
-            if (twin := seen.setdefault((i, pd.factorize(codes)[0].tobytes()), name)) != name:
-                raise GdparIdentifiabilityError(
-                    f"The field {name!r} groups the rows just as {twin} does, so the data cannot "
-                    "tell their scales apart. Remove one of the two.",
-                    report=None,
-                )
-    return tuple(_learn_nodes(name, block, evaluator) for _, name, block in spec.fields)
-
-
-def _learn_nodes(name: str, block: Latent, evaluator: Evaluator) -> Nodes:
+def learn_nodes(name: str, block: Latent, evaluator: Evaluator) -> Nodes:
     nodes = Nodes()
     if block.kind == "iid":
         nodes = Nodes(groups.assign(column(str(block.index)), evaluator, ())[1])

@@ -32,7 +32,7 @@ def test_every_shape_predicts_saves_and_plots(shape, tmp_path):
     eta = fit.predict().mean(axis=0).reshape(len(data), -1)[:, 0]
     np.testing.assert_allclose(parts.drop(columns="theta_i").sum(axis=1), eta, atol=1e-10)
     assert parts.filter(like="latent.").std().min() > 0
-    axes = Figure().subplots(len(fit.design.nodes), squeeze=False).ravel()
+    axes = Figure().subplots(len(fit.design.effects), squeeze=False).ravel()
     fit.plot_latent(ax=axes)
     assert all(panel.collections for panel in axes)
     assert "latent(" in repr(fit)

@@ -1,0 +1,435 @@
+"""lme4's group effects, such as ``(1 + x | g)``, and brms's ``(1 | id | g)`` across slots.
+
+All the terms of one grouping in one slot make one effect, since they share their labels.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import limits
+from gdpar._util.arrays import Array
+from gdpar.data import columns, groups
+from gdpar.data.effects import Reading, Training, is_independent
+from gdpar.data.request import covariates
+from gdpar.data.rows import EffectRows, Rows
+from gdpar.errors import GdparInputError
+from gdpar.families.links import LINKS
+from gdpar.spec.distributions import Distribution
+from gdpar.spec.effects import Effect, Learned
+from gdpar.spec.terms import check_nothing_idle, parse_expression, parse_terms
+from gdpar.spec.tree import Node, refuse
+from gdpar.spec.wrappers import one_sided, summands
+from gdpar.terms.base import Columns, Layout, Term
+from gdpar.terms.blocks import Block, Parameter, Slot
+from gdpar.terms.precisions import Correlated, Scaled
+from gdpar.terms.priors import FixedPrior
+from gdpar.terms.source import Source
+
+INTERCEPT = "Intercept"
+MOST_EFFECTS = 30  # that are correlated with each other; they have 435 correlations
+
+
+class Bar(NamedTuple):
+    """The left of one term: an ``intercept`` and the formula ``slopes``.
+
+    Terms of a grouping that have the same ``id`` are correlated with each other.
+    """
+
+    text: str
+    slopes: str
+    intercept: bool
+    correlated: bool
+    id: str | None
+
+
+@dataclass(frozen=True)
+class GroupEffect(Effect):
+    """The terms ``bars`` whose levels are the combinations of the expressions ``factors``."""
+
+    keyword = "|"
+    factors: tuple[str, ...]
+    bars: tuple[Bar, ...]
+
+    @classmethod
+    def read(cls, terms: Sequence[Node], latents: Mapping[str, Any]) -> list[Effect]:
+        found: dict[tuple[str, ...], list[Bar]] = {}
+        for factors, bar in (pair for term in terms for pair in _read(term)):
+            bars = found.setdefault(factors, [])
+            if any((bar.slopes, bar.intercept) == (own.slopes, own.intercept) for own in bars):
+                raise GdparInputError(f"The formula has the term {bar.text} twice. Remove one.")
+            bars.append(bar)
+        return [
+            cls(" + ".join(bar.text for bar in bars), factors, tuple(bars))
+            for factors, bars in found.items()
+        ]
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Effect:
+        return cls(state["name"], tuple(state["factors"]), tuple(Bar(*b) for b in state["bars"]))
+
+    @property
+    def covariates(self) -> list[Node]:
+        return [node for bar in self.bars for node in covariates(bar.slopes)]
+
+    @property
+    def indices(self) -> list[Node]:
+        return list(map(parse_expression, self.factors))
+
+    @property
+    def grouping(self) -> str:
+        return ":".join(node.label for node in self.indices)
+
+    def learn(self, training: Training) -> Learned:
+        """The levels; and for each bar its effects' names, and the map to internal columns."""
+        evaluator, counts = training.reading.evaluator, training.counts
+        known = [groups.assign(node, evaluator, ())[1] for node in self.indices]
+        index, levels = groups.assign_crossed(self.indices, evaluator, known, ())
+        names, raw = zip(*(_columns(bar, training.reading) for bar in self.bars), strict=True)
+        used = counts > 0
+        sample = _Sample(pd.factorize(index[used])[0], counts[used], ":".join(self.factors))
+        sample.check_levels(self.name)
+        for bar, own, matrix in zip(self.bars, names, raw, strict=True):
+            sample.check_slopes(bar, own, matrix[used])
+        sample.check_together(self.name, np.hstack(raw)[used], training)
+        maps = (_standardiser(*pair, counts) for pair in zip(self.bars, raw, strict=True))
+        return {
+            "factors": list(map(list, known)),
+            "levels": list(levels),
+            "names": list(names),
+            "maps": [own.tolist() for own in maps],
+        }
+
+    def rows(self, learned: Learned, reading: Reading) -> EffectRows:
+        index, unseen = groups.assign_crossed(
+            self.indices, reading.evaluator, learned["factors"], learned["levels"]
+        )
+        if not self.covariates:
+            return EffectRows(index, None, unseen)
+        pairs = zip(self.bars, learned["maps"], strict=True)
+        loadings = [_columns(bar, reading)[1] @ np.array(own) for bar, own in pairs]
+        return EffectRows(index, np.hstack(loadings), unseen)
+
+    def term(self, layout: Layout, slots: Sequence[Slot], number: int) -> Term:
+        return GroupEffects(layout, slots, number, self)
+
+
+def _read(term: Node) -> Iterator[tuple[tuple[str, ...], Bar]]:
+    """Each grouping that a term has: ``a/b`` is ``a`` and ``a:b``."""
+    text, (left, *between, right) = f"({term.text})", term.args
+    if between and (term.value != ("|", "|") or between[0].kind not in ("column", "literal")):
+        refuse(text, "a group term is (x | g), (x || g), or (x | id | g) with any name for id.")
+    while left.kind == "bracket":
+        (left,) = left.args
+    intercept, slopes = True, "1"
+    for sign, node in summands(left):
+        if node.text in ("0", "1", "-1"):
+            intercept = (node.text == "1") == (sign == "+")
+        else:
+            slopes += f" {sign} {node.text}"
+    if "." in term.columns():
+        refuse(text.replace("`.`", "."), "a dot cannot be in a group term. Name the columns.")
+    slopes = str(one_sided("formula", "~" + slopes.removeprefix("1 + ")))
+    check_nothing_idle(slopes)
+    if not (covariates(slopes) or intercept):
+        refuse(text, f"it has no effect. For an intercept in each level, write (1 | {right.text}).")
+    nesting = parse_terms(f"~{right.text}")
+    if nesting.offsets or nesting.smooths or nesting.idle or not nesting.terms:
+        refuse(text, "after the bar comes a grouping, such as g, a:b or a/b.")
+    opening = term.text.removesuffix(right.text)
+    tie = between[0].text if between else None
+    for nodes in nesting.terms:
+        factors = tuple(node.text for node in nodes)
+        own = f"({opening}{':'.join(factors)})"
+        yield factors, Bar(own, slopes, intercept, term.value != ("||",), tie)
+
+
+def _columns(bar: Bar, reading: Reading) -> tuple[list[str], Array]:
+    """A term's effects and their columns, in the user's units."""
+    layout = columns.Layout(bar.slopes, reading.levels, reading.evaluator, intercept=bar.intercept)
+    names, matrix = layout.build()
+    ones = np.ones((len(matrix), int(bar.intercept)))
+    return [INTERCEPT] * bar.intercept + list(names), np.hstack([ones, matrix])
+
+
+def _standardiser(bar: Bar, raw: Array, counts: Array) -> Array:
+    """The matrix that takes a term's columns to those on which its prior is set.
+
+    Centring changes the model unless the effects are correlated and can make up a constant.
+    """
+    shift = np.eye(raw.shape[1])
+    # The intercept, or else the run of indicators of all of a factor's levels.
+    constant = np.isin(raw, (0, 1)).all(axis=0)
+    constant &= (np.cumsum(raw * constant, axis=1) <= 1).all(axis=0)
+    if bar.correlated and (raw @ constant == 1).all():
+        shift -= np.outer(constant, np.average(raw, axis=0, weights=counts) * ~constant)
+    sizes = np.sqrt(np.average((raw @ shift) ** 2, axis=0, weights=counts))
+    return shift / sizes
+
+
+class _Sample(NamedTuple):
+    """The training rows that have weight: each one's level of the ``grouping``, and its count."""
+
+    index: Array
+    counts: Array
+    grouping: str
+
+    def check_levels(self, text: str) -> None:
+        if not self.index.any():
+            raise GdparInputError(
+                f"The term {text} needs at least 2 levels of {self.grouping}, but the data have "
+                "one. Remove the term.",
+                column=self.grouping,
+            )
+
+    def check_slopes(self, bar: Bar, names: list[str], raw: Array) -> None:
+        remedy = "Use fewer slopes, or give a factor's levels one scale, as in (1 | g) + (1 | g:f)."
+        limits.check_limit(len(names), MOST_EFFECTS, f"The term {bar.text}", "effects", remedy)
+        if not (bar.intercept or bar.correlated) and (np.count_nonzero(raw, axis=1) == 1).all():
+            if len(names) > 1:  # (0 + f || g) gives each kind of level a scale of its own
+                return
+        heads = np.unique(self.index, return_index=True)[1]
+        varies = np.abs(raw - raw[heads][self.index]).max(axis=0) > 1e-9 * np.ptp(raw, axis=0)
+        for name in np.array(names)[~varies].tolist()[bar.intercept :]:
+            raise GdparInputError(
+                f"In the term {bar.text}, {name!r} does not vary inside any level of "
+                f"{self.grouping}, so no level has a slope in it. Make it an ordinary term, "
+                f"beside (1 | {self.grouping}).",
+                column=name,
+            )
+
+    def check_together(self, text: str, raw: Array, training: Training) -> None:
+        if raw.shape[1] > 1 and not is_independent(raw):
+            raise GdparInputError(
+                f"In {text}, one effect repeats others, so the data cannot tell their scales "
+                "apart. Remove it. A term has an intercept unless it starts with 0, as in "
+                f"(1 | {self.grouping}) + (0 + x | {self.grouping})."
+            )
+        family, sizes = training.family, np.bincount(self.index, self.counts)
+        if training.position or not (family.binary or "sigma" in family.slots):
+            return
+        # A binary row has no scale of its own, so only a lone row says nothing of its level.
+        if max(sizes.max(), np.bincount(self.index).max()) > (1 if family.binary else raw.shape[1]):
+            return
+        if raw.shape[1] == 1 and not raw.all():  # the rows without the effect show σ
+            return
+        noise = "chance" if family.binary else "σ"
+        remedy = f"Keep fewer, as in (1 | {self.grouping})" if sizes.max() > 1 else "Remove it"
+        raise GdparInputError(
+            f"The term {text} has {raw.shape[1] * len(sizes):,} effects for {len(raw):,} rows, and "
+            f"no level has more rows than effects, so they cannot be told from {noise}. {remedy}.",
+            column=self.grouping,
+        )
+
+
+class Piece(NamedTuple):
+    """One bar of the effect ``number``. ``transform`` takes its values to the user's units."""
+
+    number: int
+    slot: Slot
+    names: list[str]
+    transform: Array
+    first: int  # among the effect's loadings
+
+
+class Joint:
+    """The effects that are drawn together for each level: one block for each of the ``pieces``."""
+
+    def __init__(
+        self, layout: Layout, name: str, grouping: str, pieces: list[Piece], correlated: bool
+    ) -> None:
+        self.name, self.pieces, self.correlated = name, pieces, correlated
+        self.effects = [(piece.slot, own) for piece in pieces for own in piece.names]
+        count, levels = len(self.effects), layout.design.effects[pieces[0].number]["levels"]
+        remedy = "Give fewer terms the same id."
+        limits.check_limit(count, MOST_EFFECTS, f"A term of {grouping}", "effects", remedy)
+        scales = [self._add_scale(layout, grouping, e) for e in range(count)]
+        pairs = zip(*np.tril_indices(count * correlated, -1), strict=True)
+        partials = [self._add_partial(layout, grouping, e, f) for e, f in pairs]
+        self.blocks = [
+            layout.add(
+                f"{name}_r" + f"{k + 1}" * (len(pieces) > 1),
+                f"{piece.slot.prefix}r_{grouping}[{','.join(piece.names)}]",
+                "effects",
+                piece.slot.index,
+                np.zeros(len(piece.names) * len(levels)),
+            )
+            for k, piece in enumerate(pieces)
+        ]
+        key = (grouping, tuple(levels))
+        self.covariance = Correlated(self.blocks, scales, partials, key)
+        self.precision = self.covariance if count > 1 else Scaled(self.blocks[0], scales[0], key)
+        ends = np.cumsum([len(piece.names) for piece in pieces]).tolist()
+        self.spans = list(map(slice, [0, *ends], ends))
+        self.transform = np.zeros((count, count))
+        for span, piece in zip(self.spans, pieces, strict=True):
+            self.transform[span, span] = piece.transform
+
+    def _add_scale(self, layout: Layout, grouping: str, e: int) -> Block:
+        slot, effect = self.effects[e]
+        prior = layout.chooser.scale("sd", layout.learned["tau"][slot.index])
+        label, start = f"{slot.prefix}sd_{grouping}[{effect}]", [math.log(slot.unit / 2)]
+        return layout.add(f"{self.name}_sd{e + 1}", label, "scale", slot.index, start, prior=prior)
+
+    def _add_partial(self, layout: Layout, grouping: str, e: int, f: int) -> Block:
+        """Independent betas on the partial correlations make up LKJ's distribution."""
+        shape, slot = layout.chooser.lkj() + (len(self.effects) - 2 - f) / 2, self.effects[f][0]
+        prior = FixedPrior(Distribution("beta", (shape, shape)), LINKS["logit"])
+        label = f"{slot.prefix}cor_{grouping}[{self.pair(f, e)}] (partial, moved to 0..1)"
+        name = f"{self.name}_partial{e + 1}_{f + 1}"
+        return layout.add(name, label, "hyper", slot.index, [0.0], prior=prior)
+
+    def pair(self, e: int, f: int) -> str:
+        """The label of two effects, as the slot of the first reports it."""
+        (own, first), (other, second) = self.effects[e], self.effects[f]
+        return f"{first},{other.prefix * (other is not own)}{second}"
+
+    def moments(self, values: Array) -> tuple[Array, Array]:
+        """The standard deviations and correlations in the user's units, with draws last."""
+        root = np.einsum("ij,jkb->ikb", self.transform, self.covariance.root(values))
+        sds = np.linalg.norm(root, axis=1)
+        return sds, np.einsum("ikb,jkb->ijb", root, root) / (sds * sds[:, None])
+
+    def _stan_transform(self, source: Source) -> str:
+        kind, note = "matrix[{0}, {0}]".format(len(self.effects)), "to the units of the data"
+        return source.declare(kind, f"{self.name}_to_units", self.transform, note)
+
+    def stan_root(self, source: Source) -> str:
+        """A generated quantity R, for the covariance R·R' in the user's units."""
+        sds = f"[{', '.join(map(source.value, self.covariance.scales))}]'"
+        root = f"diag_matrix({sds})"
+        if self.covariance.partials:
+            root = f"diag_pre_multiply({sds}, {self.covariance.stan_correlation_root(source)})"
+        name, kind = f"{self.name}_root", "matrix[{0}, {0}]".format(len(self.effects))
+        line = f"{kind} {name} = {self._stan_transform(source)} * {root};"
+        if line not in source.generated_quantities:
+            source.generated_quantities.append(line)
+        return name
+
+    def stan_table(self, source: Source, k: int, levels: str) -> str:
+        """The effects of the piece ``k`` in the user's units, with a row for each level."""
+        at, width = f"{self.spans[k].start + 1}:{self.spans[k].stop}", len(self.pieces[k].names)
+        table = f"to_matrix({source.value(self.blocks[k])}, {levels}, {width})"
+        return f"{table} * {self._stan_transform(source)}[{at}, {at}]'"
+
+
+class GroupEffects(Term):
+    """The effects of one grouping in one slot: a piece of a `Joint` for each of its bars.
+
+    A joint across slots belongs to the first of them.
+    """
+
+    number: int
+
+    def __init__(
+        self, layout: Layout, slots: Sequence[Slot], number: int, effect: GroupEffect
+    ) -> None:
+        self.slot, self.number = slots[layout.design.spec.effects[number][0]], number
+        self.grouping, self.levels = effect.grouping, layout.design.effects[number]["levels"]
+        self.stem, self.has_slopes = f"r_{self.grouping}", bool(effect.covariates)
+        self.owned: list[Joint] = []
+        self.parts: list[tuple[Joint, int]] = []
+        for k, bar in enumerate(effect.bars):
+            members = _tied(layout, effect, bar.id) if bar.id else [(number, k)]
+            if (key := (GroupEffects, members[0])) not in layout.shared:
+                pieces = [_piece(layout, slots, *member) for member in members]
+                name = f"group{number + 1}" + f"_{k + 1}" * (len(effect.bars) > 1)
+                layout.shared[key] = Joint(layout, name, self.grouping, pieces, bar.correlated)
+                self.owned.append(layout.shared[key])
+            self.parts.append((layout.shared[key], members.index((number, k))))
+        self.precisions = [joint.precision for joint in self.owned]
+        self.names = [name for joint, k in self.parts for name in joint.pieces[k].names]
+
+    def columns(self, rows: Rows, slot: int) -> list[Columns]:
+        own, found = rows.effects[self.number], []
+        for joint, k in self.parts if slot == self.slot.index else ():
+            piece, loadings = joint.pieces[k], None
+            if own.loadings is not None and piece.names != [INTERCEPT]:
+                loadings = own.loadings[:, piece.first : piece.first + len(piece.names)]
+            found.append(Columns(slot, joint.blocks[k], loadings, own.index))
+        return found
+
+    def _pairs(self) -> list[tuple[Joint, int, int]]:
+        """The correlations that it reports: those of its effects with all later ones."""
+        return [
+            (joint, e, f)
+            for joint in dict.fromkeys(joint for joint, _ in self.parts)
+            for e, f in combinations(range(len(joint.effects) * joint.correlated), 2)
+            if joint.effects[e][0] is self.slot
+        ]
+
+    def parameters(self, values: Array) -> Iterator[Parameter]:
+        moments = {joint: joint.moments(values) for joint, _ in self.parts}
+        sds = np.concatenate([moments[joint][0][joint.spans[k]] for joint, k in self.parts])
+        yield Parameter(self.slot, f"sd_{self.grouping}", {"term": self.names}, sds, hyper=True)
+        if pairs := self._pairs():
+            axes = {"pair": [joint.pair(e, f) for joint, e, f in pairs]}
+            draws = np.array([moments[joint][1][e, f] for joint, e, f in pairs])
+            yield Parameter(self.slot, f"cor_{self.grouping}", axes, draws, hyper=True)
+        table = np.empty((len(self.levels), len(self.names), values.shape[1]))
+        for joint, k in self.parts:
+            piece, width = joint.pieces[k], len(joint.pieces[k].names)
+            own = values[joint.blocks[k].span].reshape(width, len(self.levels), -1).swapaxes(0, 1)
+            np.matmul(piece.transform, own, out=table[:, piece.first : piece.first + width])
+        axes = {"group": list(self.levels), "term": self.names}
+        yield Parameter(self.slot, self.stem, axes, table.reshape(-1, values.shape[1]))
+
+    def stan_report(self, source: Source) -> None:
+        name, count = f"group{self.number + 1}", len(self.names)
+        roots = {joint: joint.stan_root(source) for joint, _ in self.parts}
+        own = [(j, e) for j, k in self.parts for e in range(len(j.effects))[j.spans[k]]]
+
+        def sd(joint: Joint, e: int) -> str:
+            return f"sqrt(dot_self({roots[joint]}[{e + 1}]))"
+
+        def report(stem: str, entries: list[str]) -> None:
+            vector = "[" + ",\n  ".join(entries) + "]'"
+            kind = f"vector[{len(entries)}]"
+            source.report(self.slot, f"{stem}_{self.grouping}", f"{name}_{stem}s", kind, vector)
+
+        report("sd", [sd(*pair) for pair in own])
+        if pairs := self._pairs():
+            product = "dot_product({0}[{1}], {0}[{2}])".format
+            report(
+                "cor",
+                [
+                    f"{product(roots[j], e + 1, f + 1)} / {sd(j, e)} / {sd(j, f)}"
+                    for j, e, f in pairs
+                ],
+            )
+        levels = source.size(name, len(self.levels))
+        tables = (joint.stan_table(source, k, levels) for joint, k in self.parts)
+        table = reduce("append_col({}, {})".format, tables)
+        source.report(self.slot, self.stem, f"{name}_effects", f"matrix[{levels}, {count}]", table)
+
+    def unseen(
+        self, values: Array, rows: Rows, generator: np.random.Generator
+    ) -> dict[Block, Array]:
+        found, count = {}, len(rows.effects[self.number].unseen)
+        for joint in self.owned if count else ():
+            drawn = joint.covariance.draw(generator, values, count)
+            found |= {b: drawn[span] for b, span in zip(joint.blocks, joint.spans, strict=True)}
+        return found
+
+
+def _tied(layout: Layout, effect: GroupEffect, tie: str) -> list[tuple[int, int]]:
+    """The numbers of the effects, and of their bars, that have this grouping and id."""
+    return [
+        (number, k)
+        for number, (_, other) in enumerate(layout.design.spec.effects)
+        if isinstance(other, GroupEffect) and other.factors == effect.factors
+        for k, bar in enumerate(other.bars)
+        if bar.id == tie
+    ]
+
+
+def _piece(layout: Layout, slots: Sequence[Slot], number: int, k: int) -> Piece:
+    learned, slot = layout.design.effects[number], slots[layout.design.spec.effects[number][0]]
+    first = sum(map(len, learned["names"][:k]))
+    return Piece(number, slot, learned["names"][k], np.array(learned["maps"][k]), first)
