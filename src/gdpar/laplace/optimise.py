@@ -21,7 +21,7 @@ FLATTEST = 0.01  # the least curvature in any direction, beside that along the a
 class Peak(NamedTuple):
     """``root`` is of the covariance that the ``curvature`` implies, once that is made positive.
 
-    ``decrement`` is twice the rise that the last step promised.
+    ``decrement`` is twice the rise that the last ``step`` promised.
     """
 
     x: Array
@@ -29,6 +29,7 @@ class Peak(NamedTuple):
     curvature: Array
     root: Array
     decrement: float
+    step: Array | float = 0.0
 
     @property
     def sds(self) -> Array:
@@ -66,7 +67,7 @@ def maximise(
             * sds[:, None]
         )
         move = root @ (slope @ root)
-        peak = Peak(x, float(value), curvature, root, float(move @ slope))
+        peak = Peak(x, float(value), curvature, root, float(move @ slope), move)
         if not peak.decrement >= tolerance:
             break
         clipped = np.clip(move, -LONGEST_MOVE * units, LONGEST_MOVE * units)
@@ -89,10 +90,11 @@ def _derivatives(
     density: Density, x: Array, steps: Array, guide: Callable[[Array], Density] | None
 ) -> tuple[Array, Array, Array]:
     """Near the edge of the support, the steps shrink. What stays undefined counts as flat."""
+    cheap = guide(x) if guide else None
     for _ in range(4):
         value, slope, hessian = differences(density, x, steps, mixed=guide is None)
-        if guide:
-            mixed = differences(guide(x), x, steps)[2]
+        if cheap and len(x) > 1:
+            mixed = differences(cheap, x, steps)[2]
             hessian = np.where(np.eye(len(x)), hessian, mixed)
         if np.isfinite(hessian).all():
             break

@@ -131,9 +131,9 @@ def test_a_weight_of_two_is_a_row_twice():
 def test_another_optimiser_finds_the_same_peak(shape):
     fit = vcm(data=general_data(), **SHAPES[shape])
     marginal = restricted_marginal(Likelihood(fit.problem.model, fit.problem.rows))
-    peak = marginal.free(fit.point)
+    peak, start = marginal.outer.free(fit.point), fit.point[:, None]
     near = {"method": "COBYQA", "bounds": np.c_[peak - 0.5, peak + 0.5]}
-    best = minimize(lambda x: -marginal.at(x, fit.point).value, peak + 0.2, **near)
+    best = minimize(lambda x: -marginal.at(x[:, None], start).log_marginal[0], peak + 0.2, **near)
     assert_allclose(-best.fun, fit.laml, atol=1e-3)
 
 

@@ -21,7 +21,7 @@ from gdpar.errors import (
 from gdpar.estimators.vcm.estimate import estimate, reestimate
 from gdpar.estimators.vcm.stiffness import stiffness_warnings
 from gdpar.mcmc.settings import Settings
-from gdpar.model.labels import parameters
+from gdpar.model.labels import by_label, parameters
 from gdpar.model.smooths import smooth_terms
 from gdpar.problem import prepare
 from gdpar.results.curves import Normal
@@ -40,8 +40,8 @@ class VcmFit(Fit):
     """A `Fit` by penalised likelihood, whose draws come from a normal approximation.
 
     ``laml`` is the restricted marginal log likelihood and ``loglik`` the log likelihood at the
-    estimates. ``at_bound`` names the scales and constants that the data push towards 0 or
-    infinity. ``point`` and ``root`` are the internal estimate and a root of its covariance.
+    estimates. ``at_bound`` names the hyperparameters and constants that the data push to a limit,
+    or say nothing of. ``point`` and ``root`` are the internal estimate and a root of its covariance.
     """
 
     point: Array
@@ -62,13 +62,11 @@ class VcmFit(Fit):
     def _coefficients(self) -> tuple[pd.Index, Array, Array]:
         """Labels, estimates and a root of the covariance of what is linear in the shared values."""
         model = self.problem.model
-        values = np.repeat(self.point[:, None], 1 + self.root.shape[1], axis=1)
-        values[: model.n_shared, 1:] += self.root
-        others = {b.label for b in model.blocks if b.role in ("scale", "constant")}
+        values = np.c_[self.point, self.point[:, None] + self.root]
         kept = [
             p
             for p in parameters(model, values)
-            if not (p.derived or "group" in p.axes or p.stem in others)
+            if p.slot.spec.modelled and not (p.derived or p.is_local or p.hyper)
         ]
         table = np.vstack([p.draws for p in kept])
         labels = pd.Index([label for p in kept for label in p.labels], name="variable")
@@ -98,23 +96,31 @@ class VcmFit(Fit):
         return pd.Series(found, dtype=float, name="psi")
 
     @property
+    def hyperparameters(self) -> pd.Series:
+        """The estimates of the scales, correlations and other parameters of the penalties."""
+        found = by_label(p for p in parameters(self.problem.model, self.point[:, None]) if p.hyper)
+        return pd.Series({k: v[0] for k, v in found.items()}, dtype=float, name="hyperparameters")
+
+    @property
     def lam(self) -> pd.Series:
-        """λ of each penalty, in the units of the data; for group anchors, 1 / their variance."""
-        found = {}
-        for term in smooth_terms(self.problem.model, self.design):
+        """λ of each penalty, in the units of the data; for independent effects, 1 / variance."""
+        model, point, found = self.problem.model, self.point[:, None], {}
+        for term in smooth_terms(model, self.design):
             for block, penalty in zip(term.blocks, term.curve.penalties, strict=True):
-                variance = block.prior_variance(self.point) * term.terms.stretch(penalty) ** 2
-                found[term.prefix + penalty.label] = 1 / variance
-        for block in self.problem.model.blocks:
-            if block.role == "anchors":
-                found[block.label] = 1 / block.prior_variance(self.point)
+                weight = model.precision_of[block].weights(point).item()
+                found[term.prefix + penalty.label] = weight / term.terms.stretch(penalty) ** 2
+        for block in model.blocks:
+            if block.role == "effects" and model.scale_of(block):
+                found[block.label] = model.precision_of[block].weights(point).item()
         return pd.Series(found, dtype=float, name="lam")
 
     @property
     def edf(self) -> pd.Series:
         """Effective degrees of freedom of each smooth, and the ``total`` of all coefficients."""
-        blocks = [b for b in self.problem.model.blocks if b.role not in ("scale", "constant")]
-        total = sum(block.edf(self.shrinkage) for block in blocks)
+        model = self.problem.model
+        total = len(model.modelled) + sum(
+            own.rank * self.shrinkage.get(own.blocks[0].label, 1.0) for own in model.precisions
+        )
         return pd.Series({**self.smooths["edf"], "total": total}, name="edf")
 
     @property
@@ -124,7 +130,7 @@ class VcmFit(Fit):
 
     @property
     def _normal(self) -> Normal:
-        return self.point[: len(self.root)], self.root
+        return self.point, self.root
 
     def _refitter(self, settings: Settings) -> Refitter:
         return partial(reestimate, self.posterior.values.shape[1], self.call["unconditional"])

@@ -1,178 +1,158 @@
-"""The restricted marginal likelihood and its maximum.
+"""The restricted marginal likelihood and its maximum, which may lie at infinity.
 
-It is the marginal of `gdpar.estimators.empirical` with other unknowns: the log scales and the constant
-slots, without priors. References and unpenalised coefficients are integrated under flat priors.
+It is Laplace's marginal of the hyperparameters and the constant slots, without their priors.
+References and unpenalised coefficients are integrated under flat priors.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
-from gdpar.estimators.empirical.control import Control
-from gdpar.estimators.empirical.marginal import TOLERANCE, Marginal, State
-from gdpar.estimators.empirical.optimise import NOISY, Peak, Ridge, Search
-from gdpar.inference.centre import Centre, data_shares
-from gdpar.inference.newton import Newton
-from gdpar.inference.waves import looser_starts
+from gdpar.laplace.centre import Centre, find_centre
+from gdpar.laplace.curvature import Assembly
+from gdpar.laplace.marginal import Conditional, Local, Marginal
+from gdpar.laplace.optimise import Peak, maximise
+from gdpar.laplace.starts import find_modes
+from gdpar.laplace.surface import Surface
 from gdpar.model.likelihood import Likelihood
-from gdpar.terms.blocks import Block, bounded
+from gdpar.problem import Problem
+from gdpar.terms.blocks import positions
 
-LEVEL = 1e-4  # a slope and curvature at which an unknown is at infinity for every purpose
-ON_TANGENT = 1e-6  # the error of a tangent step is even, so central differences cancel it
+TOLERANCE = 1e-4  # twice the rise that is left when the climb ends
+STALLED = 1e-2  # the same, above which it has not converged
 WIDEST = 10.0  # a standard error on the link scale that says nothing
-FALL = 6.0  # of the log marginal at three standard errors; a normal's is 4.5
+FALL = 6.0  # of a log density at three standard errors; a normal's is 4.5
+UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
+_REMEDY = (
+    "Without priors the data must bound every plain term, and b and W need groups that differ. "
+    'Simplify the model, or use path="bayes".'
+)
 
 
-def restricted_marginal(likelihood: Likelihood) -> Marginal:
-    blocks = likelihood.model.blocks
-    unknowns = [block for block in blocks if block.role in ("scale", "constant")]
-    flat = [b for b in blocks if b not in unknowns and not (b.scale or b.penalty)]
-    return Marginal(likelihood, unknowns, [*unknowns, *flat])
+def restricted_marginal(likelihood: Likelihood, assembly: Assembly | None = None) -> Marginal:
+    model = likelihood.model
+    outer = [block for block in model.blocks if block.prior and block.role != "reference"]
+    flat = [b for b in model.blocks if b.prior or not (b.penalty or model.precision_of[b].hypers)]
+    return Marginal(likelihood, outer, flat=[b for b in flat if b.role != "effects"], assembly=assembly)
 
 
-class Smoothing(Search):
-    """Newton's climb from the posterior's centre, where a maximum may lie at infinity.
+@dataclass(frozen=True, eq=False)
+class Restricted:
+    """The ``surface`` at its ``peak``, which was reached from the posterior's ``centre``."""
 
-    A straight line or a Poisson outcome are such maxima. A step costs two evaluations for each
-    unknown, since the Hessian comes from a closed form for most of the gradient.
-    """
-
-    def __init__(self, marginal: Marginal, centre: Centre) -> None:
-        super().__init__(marginal, Control(), centre)
-        self.scaled = {block.scale: block for block in marginal.model.blocks if block.scale}
-        self.settled = np.zeros(len(marginal.blocks), dtype=bool)
-        self.rise = 0.0  # twice what a further step promises
+    surface: Surface
+    peak: Peak
+    centre: Centre
 
     @property
     def converged(self) -> bool:
-        return self.rise <= NOISY
+        return self.peak.decrement <= STALLED
 
-    def climb(self, state: State) -> Peak:
-        if not self.marginal.blocks:
-            empty = np.empty((len(state.point), 0))
-            return Peak(state, np.empty((0, 0)), empty, 1.0, Ridge(0.0, 0, 1.0))
-        peak = self._nearest(state)
-        for _ in self.scaled:  # one curve's waves may show only once another's are fitted
-            before = peak
-            for start in looser_starts(before.state.local):
-                peak = self._restart(peak, start)
-            if peak is before:
-                break
-        return replace(peak, sensitivity=peak.sensitivity * ~self.settled)
+    @cached_property
+    def root(self) -> Array:
+        """A root of the covariance of x, with no variance where the marginal is level."""
+        curvature = self.peak.curvature
+        kept = np.flatnonzero(curvature.diagonal() > WIDEST**-2)
+        sds = curvature.diagonal()[kept] ** -0.5
+        sizes, axes = np.linalg.eigh(curvature[np.ix_(kept, kept)] * np.outer(sds, sds))
+        root = np.zeros((len(curvature), len(kept)))
+        root[kept] = sds[:, None] * axes / np.sqrt(np.maximum(sizes, 1e-300))
+        return root[:, np.abs(root).max(axis=0, initial=0) < WIDEST]
 
-    def _nearest(self, state: State) -> Peak:
-        return self._newton(state, np.sqrt(self._covariance().diagonal()))
+    @cached_property
+    def sds(self) -> Array:
+        """The standard errors of x: infinite at a limit, or along a ridge."""
+        sds = np.linalg.norm(self.root, axis=1)
+        return np.where(sds > 0, sds, np.inf)
 
-    def _restart(self, peak: Peak, start: Array) -> Peak:
-        """The higher of ``peak`` and the maximum that is reached from ``start``."""
-        before = self.settled, self.rise
-        with suppress(GdparNumericalError):
-            # The dispersion follows first, or the scale would run straight back.
-            point = Newton(self.marginal.likelihood).maximise(start, tolerance=1.0).point
-            other = self._nearest(self.marginal.at(self.marginal.free(point), point))
-            if self.converged and other.state.value > peak.state.value + NOISY:
-                return other
-        self.settled, self.rise = before
-        return peak
+    @property
+    def at_bound(self) -> tuple[str, ...]:
+        outer = self.surface.marginal.outer
+        labels = np.repeat([b.label for b in outer.blocks], [b.size for b in outer.blocks])
+        return tuple(dict.fromkeys(map(str, labels[np.isinf(self.sds)])))
 
-    def _advance(self, state: State, step: Array, rise: float) -> State | None:
-        """Towards a scale of 0 the marginal is linear in the variance.
+    def narrowed_root(self) -> Array:
+        """For draws of x. On a shoulder, a normal would reach values that the data rule out."""
+        root, shares = self.root.copy(), 0.7 ** np.arange(11)
+        for j in np.flatnonzero(np.isfinite(self.sds) & (self.sds > 0.5)):
+            moves = np.outer(np.arange(len(root)) == j, 3 * self.sds[j] * np.r_[shares, -shares])
+            heights = self.surface.quadratic.log_marginal(self.peak.x[:, None] + moves)
+            allowed = heights.reshape(2, -1).min(axis=0) > self.peak.value - FALL
+            root[j] *= shares[np.argmax(allowed | (shares * self.sds[j] < 0.25))]
+        return root
 
-        Newton's steps in the log scale are then all −½, so one leap replaces them.
+    def loosened(self) -> Conditional | None:
+        """u given the posterior's own scales, for the curves whose variance may well be 0.
+
+        At a straight line a curve has no variance and no derivative in λ, however little the data
+        say, so the delta method would leave its band far too narrow.
         """
-        moved = super()._advance(state, step, rise)
-        fading = np.array([block in self.scaled for block in self.marginal.blocks])
-        fading &= np.abs(step + 0.5) < 0.1
-        if moved and fading.any() and LEVEL < rise < 1:
-            with suppress(GdparNumericalError):
-                free = moved.free + fading * np.log(LEVEL / (4 * rise)) / 2
-                leap = self.marginal.at(free, moved.point)
-                if leap.value > moved.value and (self._rough_slope(leap)[fading] < 0).all():
-                    return leap
-        return moved
+        marginal, x = self.surface.marginal, self.peak.x
+        curves = (p for p in marginal.prior.precisions if p.blocks[0].role != "effects")
+        scales = positions(b for p in curves for b in p.hypers if b.role == "scale")
+        theirs = marginal.outer.free(self.centre.point[:, None])[:, 0]
+        chosen = np.isin(marginal.outer.positions, scales) & (self.sds > 0.5) & (theirs > x)
+        if not chosen.any():
+            return None
+        with np.errstate(all="ignore"):
+            return self.surface.quadratic.at(np.where(chosen, theirs, x)[:, None])
 
-    def _require_peak(self, peak: Peak, ridge: Ridge, rise: float, scaled: Array) -> None:
-        self.rise = rise
 
-    def _differences(self, state: State, steps: Array) -> tuple[Array, Array, Array]:
-        marginal, size = self.marginal, len(steps)
-        is_linear = all(slot.is_linear for slot in marginal.model.slots)
-        slope, bend, hessian = np.empty(size), np.empty(size), np.empty((size, size))
-        sensitivity = np.empty((len(state.point), size))
-        for j, (block, move) in enumerate(zip(marginal.blocks, np.diag(steps), strict=True)):
-            tangent = self._tangent(state, block) * np.exp(bounded(block, state.free[j])[1])
-            up, down = (
-                marginal.at(
-                    state.free + side * move,
-                    state.point + side * steps[j] * tangent,
-                    ON_TANGENT if is_linear else TOLERANCE,
-                )
-                for side in (1, -1)
-            )
-            slope[j] = (up.value - down.value) / (2 * steps[j])
-            bend[j] = (2 * state.value - up.value - down.value) / steps[j] ** 2
-            hessian[j] = (self._rough_slope(down) - self._rough_slope(up)) / (2 * steps[j])
-            sensitivity[:, j] = (up.point - down.point) / (2 * steps[j])
-        # Scales come first, and their rough slopes miss the least.
-        hessian = np.tril(hessian, -1) + np.tril(hessian, -1).T + np.diag(bend)
-        if not np.isfinite(hessian).all():
-            raise GdparNumericalError("The marginal likelihood is not finite near its maximum.")
-        self.settled = settled = np.maximum(np.abs(slope), np.abs(bend)) < LEVEL
-        slope[settled] = hessian[settled] = hessian[:, settled] = 0
-        hessian[settled, settled] = 1
-        return slope, hessian, sensitivity
-
-    def _tangent(self, state: State, unknown: Block) -> Array:
-        """How the coefficients follow one unknown."""
-        model, point, data = self.marginal.model, state.point, state.local.data
-        if unknown.role == "constant":
-            by_group = data.cross[:, :, unknown.start].T.ravel()
-            return state.local.factor.solve(-np.r_[data.shared[unknown.start], by_group])
-        block, pull = self.scaled[unknown], np.zeros(model.dim)
-        gap = point[block.span] - model.prior_mean(block, point)
-        pull[block.span] = 2 * gap / block.prior_variance(point)
-        if block.role == "anchors":
-            pull[model.owner[block].mean_span] = -pull[block.span] @ model.group_means
-        return state.local.factor.solve(pull)
-
-    def _rough_slope(self, state: State) -> Array:
-        """The marginal's gradient, were the likelihood's curvature constant."""
-        model, point = self.marginal.model, state.point
-        shares, slope = data_shares(model, state.local), []
-        for unknown, free in zip(self.marginal.blocks, state.free, strict=True):
-            if block := self.scaled.get(unknown):
-                gap = point[block.span] - model.prior_mean(block, point)
-                own = gap @ gap / block.prior_variance(point) - block.size * shares[block]
-            else:
-                own = state.local.data.gradient[unknown.start]
-            slope.append(own * np.exp(bounded(unknown, free)[1]))
-        return np.array(slope)
-
-    def root(self, peak: Peak) -> Array:
-        """A root of the unknowns' covariance, with no variance where the marginal is level."""
-        scale = np.sqrt(np.abs(peak.hessian.diagonal()))
-        values, vectors = np.linalg.eigh(peak.hessian / np.outer(scale, scale))
-        curved = values > 1e-6
-        return vectors[:, curved] / np.sqrt(values[curved]) * (~self.settled / scale)[:, None]
-
-    def narrowing(self, peak: Peak, sd: Array) -> Array:
-        """The share of each unknown's standard error that its own draws may use.
-
-        On a shoulder of the marginal, a normal would reach values that the data rule out.
-        """
-        shares = ((sd > 0) & (sd < WIDEST)).astype(float)
-        for j in np.flatnonzero(shares * sd > 0.5):
-            move = 3 * sd[j] * (np.arange(len(sd)) == j)
-            for side in (1, -1):
-                while shares[j] * sd[j] > 0.25 and self._falls(peak.state, side * shares[j] * move):
-                    shares[j] *= 0.7
-        return shares
-
-    def _falls(self, state: State, move: Array) -> bool:
+def maximise_restricted(problem: Problem) -> Restricted:
+    """The highest maximum that is reached from a mode of the posterior under default priors."""
+    likelihood = Likelihood(problem.model, problem.rows)
+    first, *others = (mode.centre for mode in find_modes(find_centre(Marginal(likelihood))))
+    marginal = restricted_marginal(likelihood, first.marginal.assembly)
+    try:
+        found = [_climb(problem, marginal, first)]
+    except GdparNumericalError as error:
+        raise GdparNumericalError(f"{error} {_REMEDY}", **vars(error)) from error
+    for centre in others:
         with suppress(GdparNumericalError):
-            moved = self.marginal.at(state.free + move, state.point, 0.01)
-            return moved.value < state.value - FALL
-        return True
+            found.append(_climb(problem, marginal, centre))
+    return max(found, key=lambda own: (own.converged, own.peak.value))
+
+
+def _climb(problem: Problem, marginal: Marginal, centre: Centre) -> Restricted:
+    # Stopped this early, a climb to infinity still has a curvature that names the culprit.
+    local = marginal.maximum(centre.point, 1e-10)
+    _require_finite(problem, local)
+    surface = Surface(marginal, local)
+    sds = centre.peak.sds[np.isin(centre.marginal.outer.positions, marginal.outer.positions)]
+    surface.visit(maximise(surface.quadratic.log_marginal, surface.x, surface.units, sds).x)
+    peak = surface.climb(sds, TOLERANCE)
+    _require_finite(problem, surface.local)
+    return Restricted(surface, peak, centre)
+
+
+def _require_finite(problem: Problem, local: Local) -> None:
+    """Newton's method also stops where the likelihood levels off on its way to infinity."""
+    errors = sorted(_standard_errors(problem, local), reverse=True)
+    if names := [label for sd, label in errors[:5] if sd > max(UNBOUNDED, errors[0][0] / 5)]:
+        raise GdparNumericalError(
+            f"The data set no bound on {', '.join(dict.fromkeys(names))}, as when a column "
+            "separates the outcomes."
+        )
+
+
+def _standard_errors(problem: Problem, local: Local) -> Iterator[tuple[float, str]]:
+    """Of each unpenalised coefficient, for a standardised column and in its predictor's unit."""
+    for slot, design in zip(problem.model.slots, problem.design.slots, strict=True):
+        if not slot.spec.modelled:
+            continue
+        root = local.factor.root(positions(filter(None, (slot.reference, slot.gamma))))
+        yield float(np.linalg.norm(root)) / slot.unit, slot.reference.label
+        for block, terms in zip((slot.a, slot.b, slot.W), design.parts(), strict=True):
+            if block and terms.free:
+                transform = terms.transform[: terms.free]
+                own = block.members[0] if block.role in design.networks else block
+                root = local.factor.root(positions([own]))
+                raw = transform @ root.reshape(-1, len(terms.names), root.shape[1])
+                sd = np.linalg.norm(raw, axis=2).max(axis=0) / np.linalg.norm(transform, axis=1)
+                labels = (f"{block.label}[{name}]" for name in terms.names)
+                yield from zip(sd / slot.unit, labels, strict=False)

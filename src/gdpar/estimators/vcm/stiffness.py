@@ -7,7 +7,6 @@ from scipy.special import chdtri
 
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInformationWarning
-from gdpar.inference.curvature import Expansion
 from gdpar.laplace.resolution import Scores, scores_along
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.smooths import smooth_terms
@@ -26,7 +25,7 @@ def stiffness_warnings(fit: Fit, point: Array) -> Iterator[GdparInformationWarni
     if not terms:
         return
     with np.errstate(all="ignore"):
-        expansion = Expansion(Likelihood(model, rows, False), point, None)
+        unmerged = Likelihood(model, rows, merge=False)
     for term in terms:
         if (edf := term.edf(fit.shrinkage)) > CROWDED * term.size:
             yield GdparInformationWarning(
@@ -35,7 +34,7 @@ def stiffness_warnings(fit: Fit, point: Array) -> Iterator[GdparInformationWarni
             )
         elif term.slot.position or len(term.smooth.variables) > 1:
             continue  # a later slot's scores are too skewed for bins, and a surface has no order
-        elif _has_pattern(scores_along(term, fit.design, rows, point, expansion), edf):
+        elif _has_pattern(scores_along(term, fit.design, rows, point, unmerged), edf):
             yield GdparInformationWarning(
                 f"{term.name} leaves a pattern in the residuals along "
                 f"{term.smooth.variables[0].label!r}, so it may be too stiff for the data. Raise "
