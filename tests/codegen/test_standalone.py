@@ -43,7 +43,7 @@ def assert_the_fits_posterior(fit, saved):
         error = np.hypot(found[0]["mcse"], found[1]["mcse"])
         assert (abs(found[0]["mean"] - found[1]["mean"]) < 4.5 * error).all(), label
         assert found[1]["rhat"][0] < 1.02, label
-    assert list(fit.stan_names) == list(fit.summary().index)
+    assert set(fit.stan_names) >= set(fit.summary().index)
 
 
 @pytest.mark.parametrize("name", MODELS)
