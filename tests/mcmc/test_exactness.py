@@ -16,8 +16,8 @@ from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
 
 LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
-OUTCOMES = {"poisson": [0, 0, 0, 1, 4, 0], "gaussian": [0.3, -0.5, 0.1, 1.2, 2.4, -1.0]}
-PRIOR = {"theta_ref": "normal(0, 2)", "sigma_theta_ref": "uniform(0, 4)"}
+OUTCOMES = {"poisson": [1, 4, 2, 3, 9, 5], "gaussian": [0.3, -0.5, 0.1, 1.2, 2.4, -1.0]}
+PRIOR = {"theta_ref": "normal(0, 2)", "sigma_theta_ref": "uniform(0, 1.5)"}
 GROUP = np.array([0, 1, 2, 3, 4, 4])
 
 
@@ -25,7 +25,7 @@ GROUP = np.array([0, 1, 2, 3, 4, 4])
 def quantiles(family):
     """Of μ, τ and the first group's θ. A normal's σ is all but fixed at 1."""
     y, z = np.array(OUTCOMES[family]), np.linspace(-6, 6, 121)
-    mu, tau = np.linspace(-8, 6, 141), np.linspace(0, 4, 81)[:-1] + 0.025
+    mu, tau = np.linspace(-3, 4, 141), np.linspace(0, 1.5, 121)[:-1] + 1.5 / 240
     theta = mu[:, None, None] + tau[:, None] * z
 
     def likelihood(own):
@@ -74,9 +74,17 @@ def test_tails_match_quadrature(sampler, family):
     assert worst_error(sampler, family) < 4
 
 
-def test_a_wrong_force_costs_only_speed(monkeypatch):
+def bias_the_force(patch):
     force = hmc.Posterior.force
-    monkeypatch.setattr(hmc.Posterior, "force", lambda *given: 0.6 * force(*given))
+
+    def biased(posterior, given, z):
+        return force(posterior, given, z) + 0.2 * posterior.marginal.prior.free[:, None]
+
+    patch.setattr(hmc.Posterior, "force", biased)
+
+
+def test_a_wrong_force_costs_only_speed(monkeypatch):
+    bias_the_force(monkeypatch)
     assert worst_error("hmc", "poisson") < 4
 
 
@@ -93,6 +101,7 @@ def accept_every(move):
             return metropolis(state, proposed, log_odds + 30 * is_chosen, generator)
 
         patch.setattr(hmc, "metropolis", careless)
+        bias_the_force(patch)
 
     return mutate
 

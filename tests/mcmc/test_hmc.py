@@ -22,7 +22,7 @@ def test_a_wide_logistic_model_needs_few_gradients(tmp_path):
     rng = np.random.default_rng(1)
     x, truth = rng.normal(size=(1500, 200)), rng.normal(0, 0.17, 200)
     data = pd.DataFrame(x).add_prefix("x").assign(y=rng.logistic(size=1500) < x @ truth)
-    fit = gdpar.gdpar("y ~ .", data, family="bernoulli", seed=1)
+    fit = gdpar.gdpar("y ~ .", data, family="bernoulli", sampler="hmc", seed=1)
     assert fit.sampler["name"] == "hmc" and fit.sampler["gradients_per_step"] <= 3
     assert fit.diagnostics.converged
     slopes = fit.summary().loc[[f"a[x{j}]" for j in range(200)]]

@@ -121,11 +121,13 @@ def units(marginal: Marginal) -> Array:
     return np.repeat(found, [block.size for block in marginal.outer.blocks])
 
 
-def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED, rounds: int = ROUNDS) -> Centre:
-    """The centre that is reached by climbing from ``start``, in at most so many moves of ψ."""
+def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED) -> Centre:
+    """The centre that is reached by climbing from ``start``."""
     model, is_exact, distances = marginal.model, marginal.is_quadratic, units(marginal)
     values = (model.start if start is None else start)[:, None]
-    sds, centre = None, None
+    sds, plan, guess, centre = None, None, None, None
+    # Along a ridge of θ·b the joint mode runs off, so it is not worth waiting for.
+    rounds = ROUNDS if model.is_linear else ROUNDS // 6
     for done in range(ROUNDS):
         local = marginal.usable(marginal.expand(values, sds))
         remaining = float(local.decrement[0])
@@ -138,8 +140,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             continue  # so far from their mode, the latent values say little about ψ
         x = marginal.outer.free(local.values)
         with np.errstate(all="ignore"):
-            quadratic = Quadratic(marginal, local, sds, centre and centre.quadratic.curvature.plan)
-        guess = centre and centre.peak.sds
+            quadratic = Quadratic(marginal, local, sds, plan)
         peak = maximise(
             quadratic.log_marginal,
             x[:, 0],
@@ -148,7 +149,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             within / 10,
             60 if is_exact else 1 + (done > 4),
         )
-        centre = Centre(quadratic, peak, sds)
+        centre, plan, guess = Centre(quadratic, peak, sds), quadratic.curvature.plan, peak.sds
         _require_noise(model, centre.point)
         move = peak.x - x[:, 0]
         remaining += abs(move @ peak.curvature @ move)
@@ -160,6 +161,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
         values = values + centre.point[:, None] - local.values - local.step
         sds = None if is_exact else _averaged(marginal, centre, sds)
     assert centre is not None
+    marginal.require_continuous(centre.point[:, None])
     return centre
 
 

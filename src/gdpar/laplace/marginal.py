@@ -41,13 +41,17 @@ class Conditional:
     log_marginal: Array
 
     @classmethod
-    def of(cls, base: Array, factor: Factor, white: Array, jacobian: Array | float, rest: Array | float) -> "Conditional":
+    def of(
+        cls, base: Array, factor: Factor, white: Array, jacobian: Array | float, rest: Array | float
+    ) -> "Conditional":
         """``rest`` is the log density at ``base``, with the volume of a normal integral."""
         squares = np.einsum("ij,ij->j", white, white)
         # So far from the expansion, as where a scale is 1e-7 of its effects, only rounding is left.
         jacobian = np.where(squares < FARTHEST, jacobian, -np.inf)
         marginal = rest + jacobian + (squares - factor.log_det) / 2
-        return cls(base, factor, white, jacobian, np.where(np.isfinite(marginal), marginal, -np.inf))
+        return cls(
+            base, factor, white, jacobian, np.where(np.isfinite(marginal), marginal, -np.inf)
+        )
 
     @property
     def mean(self) -> Array:
@@ -225,16 +229,25 @@ class Marginal:
     def usable(self, local: Local) -> Local:
         if np.isfinite(local.decrement).all():
             return local
-        remedy = "Look for extreme outcomes, covariates or offsets."
-        if any(not (own.family.discrete or (own.y % 1).any()) for own in self.likelihood.outcomes):
-            remedy = (
-                "The outcome has only whole numbers, on which the density of a continuous family "
-                f"can grow without bound. For counts, use a family for counts. {remedy}"
-            )
+        self.require_continuous(local.values)
         raise GdparNumericalError(
             "The likelihood has no usable curvature: it is not finite, or is flat in some "
-            f"direction. {remedy}"
+            "direction. Look for extreme outcomes, covariates or offsets."
         )
+
+    def require_continuous(self, values: Array) -> None:
+        """Refuse a continuous family that has put a spike on every whole number."""
+        for outcome in self.likelihood.outcomes:
+            if outcome.family.discrete or outcome.family.normal or (outcome.y % 1).any():
+                continue
+            y, etas, trials = outcome.given(*next(outcome.stretches(values[:, :1])))
+            with np.errstate(all="ignore"):
+                half, whole = outcome.family.logpdf(y + [0.5, 1], etas, trials).T  # noqa: RUF005
+            if np.median(whole - half) > 1:
+                raise GdparNumericalError(
+                    "The outcome has only whole numbers, on which the density of a continuous "
+                    "family can grow without bound. For counts, use a family for counts."
+                )
 
     def at(self, x: Array, start: Array, tolerance: float = 1e-12, steps: int = 200) -> Conditional:
         """Laplace's approximation at each column of ``x``, with û found from ``start``."""

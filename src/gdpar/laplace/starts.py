@@ -56,14 +56,19 @@ def _is_near(centre: Centre, point: Array, is_mode: bool = False) -> bool:
 
 def _starts(centre: Centre) -> Iterator[Start]:
     marginal = centre.marginal
-    model, point = marginal.model, centre.point
+    point = centre.point
     yield from _settled(marginal, _disputed(marginal))
-    for term in model.terms:
-        yield from term.starts(point, marginal.likelihood.outcomes[term.slot.spec.coordinate].rows)
+    yield from term_starts(marginal, point)
     for outcome in marginal.likelihood.outcomes:
         if outcome.family.resists_outliers:
             yield from _settled(marginal, _resistant(outcome, point, marginal.held))
     yield from _scanned(centre)
+
+
+def term_starts(marginal: Marginal, point: Array) -> Iterator[Start]:
+    for term in marginal.model.terms:
+        outcome = marginal.likelihood.outcomes[term.slot.spec.coordinate]
+        yield from term.starts(point, outcome.rows, outcome.by_row)
 
 
 def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:

@@ -12,18 +12,21 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.laplace.centre import ROUNDS, Centre, find_centre, log_mass, units
+from gdpar.laplace.centre import Centre, find_centre, log_mass, units
 from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
-from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, weakly_identified
+from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.modulation import Modulation
 
 MOST_OUTER = 24  # values that a learned proposal can follow
-MOST_FOLLOWED = 20_000  # rows for which a Newton step at every ψ is affordable
+MOST_CURVED, MOST_FOLLOWED = (
+    10,
+    20_000,
+)  # outer values and rows for which a Newton step at every ψ is affordable
 ROUGH = 0.7  # the spread of log weights at which one normal no longer serves b and W
 
 
@@ -54,25 +57,36 @@ class Posterior:
         marginal, model = Marginal(likelihood, held=held), likelihood.model
         terms = model.of_kind(Modulation)
         curved = {block for term in terms for block in term.blocks}.intersection(marginal.latent)
-        can_follow = bool(curved) and _has_room(marginal, curved) and likelihood.size <= MOST_FOLLOWED
-        # Along a ridge of θ·b the joint mode runs off, so it is not worth waiting for.
-        centre = find_centre(marginal, start, rounds=10 if can_follow else ROUNDS)
+        size = sum(block.size for block in {*marginal.outer.blocks, *curved})
+        can_follow = bool(curved) and size <= MOST_CURVED and likelihood.size <= MOST_FOLLOWED
+        centre = find_centre(marginal, start)
         found = cls(centre, (centre.peak,), (Mode(centre),), weakly_identified(centre))
-        if not (is_rough := can_follow and found.roughness() > ROUGH):
+        is_bilinear = all(term.is_bilinear for term in terms)
+        is_normal = all(map(model.noise, range(len(model.families))))
+        is_rough = can_follow and (is_bilinear or is_normal) and found.roughness() > ROUGH
+        if not (is_rough and is_bilinear):
             modes = find_modes(centre)
             found = replace(found, centre=modes[0].centre, modes=tuple(modes))
             found = replace(found, peaks=tuple(mode.centre.peak for mode in modes))
-        blocks = {b for mode in found.modes for b in mode.blocks if len(found.modes) > 1}
+        differing = [mode.blocks for mode in found.modes if found.modes[1:]]
+        blocks = {b for own in differing if all(b.role != "effects" for b in own) for b in own}
         slots = {slot.index for slot in found.weak}
         blocks |= {b for b in marginal.latent if b.slot in slots and b.role != "effects"}
-        follows = can_follow and (is_rough or bool(blocks & curved))
-        blocks = blocks.intersection(marginal.latent) if _has_room(marginal, blocks | curved) else set()
+        follows = can_follow and (
+            is_rough or bool(blocks & curved) or (is_bilinear and bool(differing))
+        )
+        blocks = (
+            blocks.intersection(marginal.latent) if _has_room(marginal, blocks | curved) else set()
+        )
+        blocks -= curved
         if not (blocks or follows):
             return found
         wider = marginal.changed(outer=blocks | curved if follows else blocks)
         points = [mode.centre.point for mode in found.modes]
-        if follows:
-            points += [s.point for t in terms for s in t.starts(points[0], likelihood.outcomes[0].rows)]
+        if follows and is_bilinear:
+            points += [
+                own.point for own in term_starts(marginal, points[0]) if {*own.blocks} <= curved
+            ]
         return replace(found, follows=follows)._climbed(wider, points)
 
     def _climbed(self, marginal: Marginal, points: list[Array]) -> "Posterior":
@@ -85,11 +99,16 @@ class Posterior:
             return replace(self, centre=Centre(quadratic, peak, None))
 
         sds, distances = self.centre.spread[marginal.outer.positions], units(marginal)
-        found, peaks = centred(first, self.peak._replace(x=marginal.outer.free(first)[:, 0])), list[Peak]()
+        found, peaks = (
+            centred(first, self.peak._replace(x=marginal.outer.free(first)[:, 0])),
+            list[Peak](),
+        )
         if not self.follows:
             found = replace(self, centre=find_centre(marginal, points[0]))
         for point in points:
-            peak = maximise(found.log_marginal, marginal.outer.free(point[:, None])[:, 0], distances, sds)
+            peak = maximise(
+                found.log_marginal, marginal.outer.free(point[:, None])[:, 0], distances, sds
+            )
             if np.isfinite(peak.value) and all((abs(p.x - peak.x) > p.sds).any() for p in peaks):
                 peaks.append(peak)
         masses = np.array([log_mass(peak, distances) for peak in peaks])
@@ -139,7 +158,7 @@ class Posterior:
     def given(self, x: Array, with_marginal: bool = False) -> Conditional:
         """Far points overflow; callers ignore floating-point errors, and count them impossible."""
         if self.follows:
-            return self.marginal.at(x, self.centre.point[:, None], 0.1, steps=20)
+            return self.marginal.at(x, self.centre.point[:, None], 1e-3, steps=12)
         return self.centre.quadratic.at(x if len(x) else x[:, :1], with_marginal)
 
     def log_marginal(self, x: Array) -> Array:

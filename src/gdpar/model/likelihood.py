@@ -48,6 +48,11 @@ class Outcome:
         trials = None if self.rows.trials is None else self.rows.trials[rows, None]
         return self.y[rows, None], etas, trials
 
+    def by_row(self, values: Array) -> Array:
+        """Each row's weighted log density: (rows, draws)."""
+        found = np.vstack([self.family.logpdf(*self.given(*own)) for own in self.stretches(values)])
+        return found if self.weights is None else found * self.weights
+
     def total(self, rows: slice, terms: Array) -> Array:
         """The weighted sum over ``rows``."""
         if self.weights is None:

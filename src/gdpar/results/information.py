@@ -76,15 +76,14 @@ def _shape_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInforma
 
 
 def _missed_modes(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
-    """Only where the values that differ are too many for a proposal to cross between modes."""
-    if posterior.centre is not posterior.modes[0].centre:
-        return
     centres = [mode.centre for mode in posterior.modes]
     for other, share in zip(centres[1:], softmax([c.log_mass for c in centres])[1:], strict=True):
         gaps = np.abs(other.point - centres[0].point) / np.minimum(other.spread, centres[0].spread)
-        values, at = draws.values, int(np.nan_to_num(gaps * posterior.model.is_shared).argmax())
+        values, at = draws.values, int(np.nan_to_num(gaps).argmax())
         nearer = np.abs(values[at] - other.point[at]) < np.abs(values[at] - centres[0].point[at])
-        if share > RIVAL_SHARE and nearer.mean() < share / 10:
+        # A proposal crosses between modes that differ in outer values.
+        is_crossed = posterior.follows and at in posterior.marginal.outer.positions
+        if share > RIVAL_SHARE and not is_crossed and nearer.mean() < share / 10:
             block = next(b for b in posterior.model.blocks if b.span.stop > at)
             yield GdparInformationWarning(
                 f"The posterior has several modes that differ in {block.label}, and the draws miss "

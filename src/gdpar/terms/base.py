@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -94,8 +94,11 @@ class Term(ABC):
         """For the levels of ``rows`` that the fit has not seen, draws (effects, levels, draws)."""
         return {}
 
-    def starts(self, point: Array, rows: Rows) -> Iterator[Start]:
-        """Where else than around ``point`` the posterior may have mass."""
+    def starts(self, point: Array, rows: Rows, by_row: Callable[[Array], Array]) -> Iterator[Start]:
+        """Where else than around ``point`` the posterior may have mass.
+
+        ``by_row`` gives the log likelihood of each of its outcome's ``rows``, for a batch of values.
+        """
         return iter(())
 
 

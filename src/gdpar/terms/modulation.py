@@ -8,13 +8,16 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.data.networks import Network
 from gdpar.data.rows import Rows
+from gdpar.linalg.cells import Sums
 from gdpar.linalg.differences import differences
 from gdpar.terms.base import Columns, Start, Term
-from gdpar.terms.blocks import Block, Parameter, Slot
+from gdpar.terms.blocks import Block, Parameter, Slot, positions
+from gdpar.terms.priors import WIDTH
 from gdpar.terms.references import mean_design, stan_groups
 from gdpar.terms.source import Source
 
-SCATTERED_STARTS = 4
+SCATTERED_STARTS, REGROUPED, MOST_FREE_SLOPES = 4, 3, 8
+REGROUPING = np.linspace(-3, 3, 97)  # moves of a reference, in about the spread of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +169,7 @@ class Modulation(Term):
             rates[peer] = rates.get(peer, 0.0) + np.einsum("mib,mib->ib", slopes, effects)
         return columns, rates
 
-    def starts(self, point: Array, rows: Rows) -> Iterator[Start]:
+    def starts(self, point: Array, rows: Rows, by_row: Callable[[Array], Array]) -> Iterator[Start]:
         """The groups' slopes can also be met with θ mirrored or moved, and b or W to match."""
         generator = np.random.default_rng(0)
         for attempt in range(1 + SCATTERED_STARTS):
@@ -176,3 +179,70 @@ class Modulation(Term):
                 scattered = width * generator.standard_normal(block.size)
                 start[block.span] = scattered if attempt else -point[block.span]
             yield Start(start, self.blocks)
+        yield self._own_intercepts(point, rows, by_row)
+        if not self.is_bilinear:
+            yield from self._regrouped(point, rows, by_row)
+
+    def _own_intercepts(self, point: Array, rows: Rows, by_row: Callable[[Array], Array]) -> Start:
+        """Each group's intercept when it has free slopes, which no wrong b or W can distort."""
+        slot, own, start = self.slot, rows.slots[self.slot.index], point.copy()
+        assert slot.deviations is not None and rows.group is not None
+        start[positions(self.blocks)] = 0
+        along = np.arange(len(point)) == slot.reference.start
+        with np.errstate(all="ignore"):
+            _, (score,), ((second,),) = differences(
+                lambda shifts: by_row(start[:, None] + np.outer(along, shifts)).T,
+                np.zeros(1),
+                np.full(1, 0.01 * slot.unit),
+            )
+        columns = np.column_stack([np.ones(len(rows)), own.b, own.x])[:, :MOST_FREE_SLOPES]
+        by_group, weighted = (
+            Sums(rows.group, slot.deviations.size),
+            columns * np.abs(second)[:, None],
+        )
+        ridge = np.diag([1.0] + [1e-4] * (columns.shape[1] - 1)) / (WIDTH * slot.unit) ** 2
+        curvature = by_group(np.nan_to_num(weighted[:, :, None] * columns[:, None])) + ridge
+        moves = (
+            np.linalg.pinv(curvature, hermitian=True)
+            @ by_group(np.nan_to_num(columns * score[:, None]))[..., None]
+        )
+        start[slot.deviations.span] += moves[:, 0, 0]
+        return Start(start, tuple(filter(None, (slot.reference, slot.gamma, slot.deviations))))
+
+    def _regrouped(
+        self, point: Array, rows: Rows, by_row: Callable[[Array], Array]
+    ) -> Iterator[Start]:
+        """A curved W gives one slope at several references, so each group has peaks of its own.
+
+        The groups that lose least at another peak move there, one at a time and then together.
+        """
+        block, middle = self.slot.deviations, len(REGROUPING) // 2
+        assert block is not None and rows.group is not None
+        present = point[block.span]
+        width = np.hypot(
+            self.slot.unit * np.ptp(present) / (self.slot.unit + np.ptp(present)), present.std()
+        )
+        values = point[:, None].repeat(len(REGROUPING), axis=1)
+        values[block.span] += width * REGROUPING
+        with np.errstate(all="ignore"):
+            density = np.nan_to_num(Sums(rows.group, block.size)(by_row(values)), nan=-np.inf)
+            left, top, right = density[:, :-2], density[:, 1:-1], density[:, 2:]
+            # The vertex of a parabola, since a narrow peak falls between the points of the grid.
+            heights = top + (right - left) ** 2 / (8 * (2 * top - left - right))
+        heights = np.where(
+            (top > left) & (top > right), np.nan_to_num(heights, nan=-np.inf), -np.inf
+        )
+        heights[:, middle - 2 : middle + 1] = -np.inf
+        losses, others = (
+            density[:, middle] - heights.max(axis=1),
+            width * REGROUPING[1 + heights.argmax(axis=1)],
+        )
+        sizes = np.bincount(rows.group, rows.weights, block.size)
+        near = [g for g in np.argsort(losses)[:REGROUPED] if losses[g] < 10 + 2 * sizes[g]]
+        for moved in [
+            *([g] for g in near),
+            *[np.flatnonzero(losses < 0)] * int((losses < 0).sum() > 1),
+        ]:
+            start = point.copy()
+            start[block.start + np.array(moved)] += others[moved]
+            yield Start(start, (block,))
