@@ -20,7 +20,7 @@ from gdpar.results.tables import LEVEL, Statistics
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
-Normal = tuple[Array, Array]  # the mean of the shared values, and a root of their covariance
+Normal = tuple[Array, Array]  # the mean of the values, and a root of their covariance
 GRID = {1: 100, 2: 30}  # points along each variable, by the number of variables
 BAND_DRAWS = 10_000
 
@@ -89,7 +89,7 @@ def curve(
         raw = np.hstack([raw, np.ones((len(raw), found.size - raw.shape[1]))])
     else:
         raw -= basis.functions(list(_origin(relative_to, basis, found).T), found.curve.level)
-    loadings = np.zeros((raw.shape[1] + 1, fit.problem.model.n_shared))
+    loadings = np.zeros((raw.shape[1] + 1, fit.problem.model.dim))
     loadings[:-1, found.whole.span] = found.terms.transform[found.columns[: raw.shape[1]]]
     if checks.flag("intercept", intercept):
         _write_intercept(loadings[-1], found, basis, relative_to)
@@ -145,7 +145,7 @@ def _write_intercept(row: Array, term: SmoothTerm, basis: SmoothBasis, relative_
 def _band(fit: Fit, raw: Array, loadings: Array, level: float, simultaneous: bool) -> Array:
     """Fit, se, lower and upper of raw·loadings·values: exact for a normal, or from the draws."""
     if fit._normal is None:
-        draws = loadings @ fit.posterior.values[: loadings.shape[1]]
+        draws = loadings @ fit.posterior.values
         blocks = row_blocks(len(raw), draws.shape[1])
         table = np.vstack([Statistics(level)(raw[rows] @ draws) for rows in blocks])
         centre, se, lower, _, upper = table.T
