@@ -73,7 +73,10 @@ class Centre:
 
     @cached_property
     def shrinkage(self) -> dict[str, float]:
-        return shrinkage(self.marginal, self.quadratic.local, self.point)
+        local = self.quadratic.local
+        if self.marginal.is_quadratic:  # it may have been expanded at another σ
+            local = self.marginal.expand(self.point[:, None])
+        return shrinkage(self.marginal, local, self.point)
 
 
 def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> dict[str, float]:

@@ -12,7 +12,8 @@ from gdpar.backends import base as backends
 from gdpar.codegen.coordinates import Coordinates
 from gdpar.codegen.program import StanProgram, refusal, sampling_program, standalone_program
 from gdpar.data.rows import Rows
-from gdpar.laplace.centre import log_mass, units
+from gdpar.laplace.centre import find_centre, log_mass, units
+from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.optimise import Peak
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run
@@ -44,7 +45,8 @@ def program_of(
 ) -> StanProgram:
     """The program for the arguments ``call`` of a fit. ``held`` blocks keep their ``start``."""
     with single_blas_thread():
-        centre = Posterior.of(Likelihood(model, rows), held, start).centre
+        # The centre only tunes the program, so it need be neither exact nor the best of several.
+        centre = find_centre(Marginal(Likelihood(model, rows), held=held), start, rounds=10)
         return standalone_program(centre, rows, forced_forms(call))
 
 

@@ -47,7 +47,7 @@ class Unshared(Scaled):
 
 
 class Structured(Precision):
-    """An intrinsic field: one matrix over its variance. A fit that only predicts never builds it."""
+    """An intrinsic field: one matrix over its variance. Prediction never builds it."""
 
     def __init__(
         self, block: Block, hypers: tuple[Block, ...], build: Callable[[], Structure]
