@@ -24,7 +24,7 @@ from gdpar.model.likelihood import Likelihood
 
 
 def centre_of(problem, held=()):
-    return find_centre(Marginal(Likelihood(problem.model, problem.rows), held=held), rounds=5)
+    return find_centre(Marginal(Likelihood(problem.model, problem.rows), held=held))
 
 
 def assert_one_posterior(problem, forms={}, held=()):  # noqa: B006
@@ -93,15 +93,19 @@ def test_held_values_are_data(role):
 EVERY_FIELD = {
     "formula": gdpar.gdpar_bf(
         "y ~ x1 + latent(iid(f)) + latent(ar1(m, by=f)) + latent(rw2(m)) + latent(small)"
-        " + latent(iid(pair)) + latent(large)",
+        " + latent(large) + (1 + x1 + x2 | g)",
         "sigma ~ latent(rw1(m, cyclic=TRUE)) + latent(map)",
     ),
     "latents": {
         "small": gdpar.bym2("region", GRAPH),
         "map": gdpar.icar("region", GRAPH),
-        "large": gdpar.bym2("row", LONG_PATH),
+        "large": gdpar.bym2("pair", LONG_PATH),
     },
 }
+
+
+def test_every_field_at_once():
+    assert_one_posterior(problem_of(latent_data(), **EVERY_FIELD))
 
 
 @pytest.mark.cmdstan

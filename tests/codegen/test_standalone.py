@@ -24,8 +24,8 @@ MODELS = {
     "distributional": {"formula": gdpar.gdpar_bf("y ~ x1 + f", "sigma ~ x2")},
     "extra zeros": {"formula": "k ~ x1", "family": "zip", "weights": "w"},
 }
-# Each program takes CmdStan about half a minute to compile.
-ON_BOTH = {
+# One program for CmdStan, which takes long to compile.
+EVERY_TERM = {
     "formula": gdpar.gdpar_bf(
         "wave ~ a(s(x1, k=8)) + b(x2) + W(x3) + latent(rw1(m))", "sigma ~ a(x1)"
     ),
@@ -56,10 +56,10 @@ def test_with_stans_defaults_it_gives_the_default_fit(name):
 
 @pytest.mark.cmdstan
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [ON_BOTH, MODELS["field"]], ids=["every term", "counts"])
-def test_alone_in_cmdstan_it_gives_the_default_fit_on_two_data_sets(model, tmp_path):
+def test_alone_in_cmdstan_it_gives_the_default_fit_on_two_data_sets(tmp_path):
     import cmdstanpy
 
+    model = EVERY_TERM
     (tmp_path / "model.stan").write_text(gdpar.gdpar_stan_code(data=DATA, **model).code, "utf-8")
     program = cmdstanpy.CmdStanModel(stan_file=tmp_path / "model.stan")
     for data in (DATA, DATA[DATA.g > 0].iloc[20:]):

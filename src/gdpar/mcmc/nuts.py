@@ -46,7 +46,7 @@ def program_of(
     """The program for the arguments ``call`` of a fit. ``held`` blocks keep their ``start``."""
     with single_blas_thread():
         # The centre only tunes the program, so it need be neither exact nor the best of several.
-        centre = find_centre(Marginal(Likelihood(model, rows), held=held), start, rounds=10)
+        centre = find_centre(Marginal(Likelihood(model, rows), held=held), start)
         return standalone_program(centre, rows, forced_forms(call))
 
 
