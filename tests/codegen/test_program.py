@@ -17,14 +17,21 @@ import gdpar
 from gdpar.backends.base import Program, build
 from gdpar.codegen.program import sampling_program, standalone_program
 from gdpar.families.registry import FAMILIES
-from gdpar.laplace.centre import find_centre
+from gdpar.laplace.centre import Centre
 from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.optimise import Peak
+from gdpar.laplace.quadratic import Quadratic
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.likelihood import Likelihood
 
 
 def centre_of(problem, held=()):
-    return find_centre(Marginal(Likelihood(problem.model, problem.rows), held=held))
+    """Any centre gives the same posterior, so this one is a single Newton step from the start."""
+    marginal = Marginal(Likelihood(problem.model, problem.rows), held=held)
+    local = marginal.expand(marginal.advance(marginal.expand(problem.model.start[:, None]))[0])
+    x = marginal.outer.free(local.values)[:, 0]
+    peak = Peak(x, 0.0, 100 * np.eye(len(x)), np.eye(len(x)) / 10, 0.0)
+    return Centre(Quadratic(marginal, local, None), peak, None)
 
 
 def assert_one_posterior(problem, forms={}, held=()):  # noqa: B006
