@@ -12,10 +12,15 @@ STEP = 0.02  # of finite differences, in standard deviations
 
 
 class Surface:
-    """Each û starts from what the ``quadratic`` at the last place visited predicts."""
+    """Each û starts from what the ``quadratic`` at the last place visited predicts.
 
-    def __init__(self, marginal: Marginal, local: Local) -> None:
+    Newton's method stops at the decrement ``tolerance``, by default one that suits differences.
+    """
+
+    def __init__(self, marginal: Marginal, local: Local, tolerance: float | None = None) -> None:
         self.marginal, self.units = marginal, units(marginal)
+        # The error of a step along the tangent is even, so central differences cancel it.
+        self.tolerance = tolerance or (1e-7 if marginal.model.is_linear else 1e-12)
         with np.errstate(all="ignore"):
             self.quadratic = Quadratic(marginal, local, None)
 
@@ -50,10 +55,8 @@ class Surface:
         marginal = self.marginal
         if marginal.is_quadratic:
             return self.quadratic.log_marginal(x)
-        # The error of a step along the tangent is even, so central differences cancel it.
-        tolerance = 1e-7 if marginal.model.is_linear else 1e-12
         parts = np.array_split(x, -(-x.shape[1] // marginal.width), axis=1)
-        found = (marginal.at(own, self.predicted(own), tolerance, 50) for own in parts)
+        found = (marginal.at(own, self.predicted(own), self.tolerance, 50) for own in parts)
         return np.concatenate([own.log_marginal for own in found])
 
     def climb(self, sds: Array | None, tolerance: float, rounds: int = 100) -> Peak:

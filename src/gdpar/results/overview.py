@@ -130,7 +130,7 @@ def _fields(fit: Fit) -> dict[str, Any]:
         fields["converged"] = False
         if "log_evidence" in fit.sampler:
             fields["log evidence"] = f"{fit.sampler['log_evidence']:.2f}"
-        else:
+        if "pareto_k" in fit.sampler:
             fields["Pareto k"] = "{pareto_k:.2f} (efficiency {efficiency:.0%})".format(
                 **fit.sampler
             )

@@ -220,6 +220,11 @@ class WrittenPrior:
     bounds = (-math.inf, math.inf)
     log_mass = 0.0
 
+    @property
+    def limits(self) -> tuple[Array, Array] | None:
+        """Where ``method="laplace"`` may look."""
+        return self.block.bounds
+
     def logpdf(self, value: Array) -> Array:
         return np.apply_along_axis(self.block.log_prior, 0, value)[None]
 
