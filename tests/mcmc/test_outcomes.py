@@ -56,7 +56,7 @@ def test_one_outcome_that_fails_is_reported(data, monkeypatch):
         draws = sample(posterior, settings, generator)
         if posterior.model.slots[0].prefix == "y3.":
             draws.run.stats["divergent"] = np.ones(draws.run.values.shape[1:], dtype=bool)
-            del draws.__dict__["diagnostics"]
+            del draws.__dict__["diagnostics"], draws.__dict__["verdict"]
         return draws
 
     monkeypatch.setattr(outcomes, "sample", spoiled)

@@ -7,3 +7,15 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
+
+
+def sum_of_logs(values: Array) -> Array:
+    """Along the first axis. Products of eight save most of the logarithms, unless they overflow."""
+    whole = len(values) - len(values) % 8
+    if values.size > 2048:
+        with np.errstate(all="ignore"):
+            products = values[:whole].reshape(8, -1, *values.shape[1:]).prod(axis=0)
+            found = np.log(products).sum(axis=0) + np.log(values[whole:]).sum(axis=0)
+        if products.min(initial=1) > 1e-300 and np.isfinite(found).all():
+            return found
+    return np.log(values).sum(axis=0)

@@ -188,7 +188,7 @@ def gdpar(
 def judged_fit(call: dict[str, Any], problem: Problem, parts: list[Part], draws: Draws) -> Fit:
     """The fit of ``draws``, with a warning for each thing that is wrong with them."""
     found = [
-        *map(GdparDiagnosticWarning, draws.diagnostics.messages),
+        *map(GdparDiagnosticWarning, draws.verdict.messages),
         *information_warnings(parts, draws, call["verbose"]),
     ]
     for warning in found:

@@ -147,6 +147,10 @@ class Family(ABC):
         """The log density or mass, constants included."""
         return self._evaluate(self._logpdf, y, etas, trials, limit_first=False)
 
+    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        """The sum of `logpdf` over the rows."""
+        return self.logpdf(y, etas, trials).sum(axis=0)
+
     def cdf(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
         """P(Y <= y)."""
         return np.clip(self._evaluate(self._cdf, y, etas, trials), 0, 1)

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import special
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.families import slots
-from gdpar.families.base import Family, Given
+from gdpar.families.base import Etas, Family, Given
 from gdpar.families.counts import whole
 from gdpar.families.site import Site
 from gdpar.families.special import blank, softplus
@@ -96,6 +96,14 @@ class Bernoulli(Binomial):
     def _logpdf(self, y: Array, given: Given) -> Array:
         out = (1 - 2 * y) * given[0]
         return np.negative(softplus(out, out=out), out=out)
+
+    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        odds = (1 - 2 * y) * etas[0]
+        if self.link != "logit" or not odds.max() < 700:
+            return super().log_likelihood(y, etas, trials)
+        np.exp(odds, out=odds)
+        odds += 1
+        return -sum_of_logs(odds)
 
     def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.random(shape) < self._mean(given)

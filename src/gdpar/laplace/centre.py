@@ -143,7 +143,8 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             continue  # so far from their mode, the latent values say little about ψ
         x = marginal.outer.free(local.values)
         with np.errstate(all="ignore"):
-            quadratic = Quadratic(marginal, local, sds, plan)
+            quadratic = Quadratic(marginal, local, sds, plan, rough=True)
+        is_exact = quadratic.is_exact
         peak = maximise(
             quadratic.log_marginal,
             x[:, 0],

@@ -13,7 +13,7 @@ from gdpar.linalg.blocks import Lead
 from gdpar.linalg.cells import Cells
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, positions
-from gdpar.terms.precisions import Fixed, Precision, Scaled
+from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
 from gdpar.terms.priors import FixedPrior
 
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
@@ -30,15 +30,31 @@ def outer_blocks(model: Model) -> list[Block]:
 
 
 class Outer:
-    """The outer values ψ, in free coordinates x that map onto any bounded support."""
+    """The outer values ψ, in free coordinates x that map onto any bounded support.
 
-    def __init__(self, blocks: Collection[Block], flat: Collection[Block] = ()) -> None:
+    The covariances among the ``precisions`` have the coordinates of `Correlated.regressions`.
+    """
+
+    def __init__(
+        self,
+        blocks: Collection[Block],
+        flat: Collection[Block] = (),
+        precisions: Collection[Precision] = (),
+    ) -> None:
         self.blocks = sorted(blocks, key=lambda block: block.start)
         self.positions = positions(self.blocks)
         every = (b for b in self.blocks for _ in range(b.size))
         bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in every]
         self._bounded = [(at, *own) for at, own in enumerate(bounds) if np.isfinite(own).any()]
         self._counted = ~np.isin(self.positions, positions(flat))
+        unbounded = set(np.delete(self.positions, [at for at, *_ in self._bounded]).tolist())
+        self._covariances = [
+            (own, np.searchsorted(self.positions, positions(own.hypers)))
+            for own in precisions
+            if isinstance(own, Correlated)
+            and own.partials
+            and unbounded.issuperset(positions(own.hypers).tolist())
+        ]
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -49,6 +65,8 @@ class Outer:
             below, above = x[at] - low, high - x[at]
             is_interval = np.isfinite(high - low)
             x[at] = logit(below / (high - low)) if is_interval else np.log(np.minimum(below, above))
+        for precision, rows in self._covariances:
+            x[rows] = precision.regressions(values)
         return x
 
     def fill(self, point: Array, x: Array) -> tuple[Array, Array | float]:
@@ -65,6 +83,9 @@ class Outer:
                     low + np.exp(own) if low > -np.inf else high - np.exp(own)
                 )
             jacobian = jacobian + change * self._counted[at]
+        for precision, rows in self._covariances:
+            values[self.positions[rows]], change = precision.of_regressions(x[rows])
+            jacobian = jacobian + change * self._counted[rows].all()
         return values, jacobian
 
 
@@ -108,11 +129,15 @@ class LatentPrior:
     def weights(self, values: Array) -> Array:
         return np.concatenate([values[:0], *(p.weights(values) for p in self.precisions)])
 
-    def log_density(self, values: Array) -> Array:
-        total = np.zeros(values.shape[1])
+    def log_density(self, values: Array, without_squares: Collection[Precision] = ()) -> Array:
+        """The quadratic forms of some precisions may be left to the caller."""
+        total, skipped = np.zeros(values.shape[1]), {own.blocks[0] for own in without_squares}
         for block, prior in self.own:
-            total += prior.logpdf(values[block.span]).sum(axis=0)
-        return sum((precision.log_density(values) for precision in self.joint), total)
+            if block not in skipped:
+                total += prior.logpdf(values[block.span]).sum(axis=0)
+        for precision in without_squares:
+            total += precision.log_det(values) / 2 - precision.rank * LOG_ROOT_2PI
+        return sum((p.log_density(values) for p in self.joint if p not in without_squares), total)
 
     def add_gradient(self, total: Array, values: Array) -> Array:
         for precision in self.precisions:

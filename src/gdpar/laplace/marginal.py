@@ -107,7 +107,7 @@ class Marginal:
         self.likelihood, self.model = likelihood, likelihood.model
         self.held, self.flat = tuple(held), tuple(flat)
         outer = outer_blocks(self.model) if outer is None else outer
-        self.outer = Outer({*outer} - {*held}, flat)
+        self.outer = Outer({*outer} - {*held}, flat, self.model.precisions)
         given = {*outer, *held}
         self.latent = [block for block in self.model.blocks if block not in given]
         self.prior = LatentPrior(self.model, self.latent, flat)

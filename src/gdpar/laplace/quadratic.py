@@ -15,18 +15,28 @@ from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.linalg.cells import Cells
 from gdpar.linalg.factor import Curvature, Plan
+from gdpar.linalg.updates import Updates
 from gdpar.terms.blocks import positions
 
 # A dispersion or a zero share stops mattering as it vanishes, so u follows it only this far.
 REACH = 1.5
 NUDGE = 0.05
+MOST_PIECES = 40
 
 
 class Quadratic:
-    """Around the single point of ``local``. A ``plan`` from another of the marginal is reused."""
+    """Around the single point of ``local``. A ``plan`` from another of the marginal is reused.
+
+    If it may be ``rough``, a large factor is updated and not repeated.
+    """
 
     def __init__(
-        self, marginal: Marginal, local: Local, sds: list[Array] | None, plan: Plan | None = None
+        self,
+        marginal: Marginal,
+        local: Local,
+        sds: list[Array] | None,
+        plan: Plan | None = None,
+        rough: bool = False,
     ) -> None:
         model, outer = marginal.model, marginal.outer
         self.marginal, self.local, self.point = marginal, local, local.values
@@ -34,7 +44,11 @@ class Quadratic:
         if plan is None:
             lead = marginal.prior.lead(slots) if len(outer) else None
             plan = marginal.plan(lead) if lead and lead.rotated else marginal.single_plan
-        self.curvature = Curvature(plan, local.cells)
+        curvature = Curvature(plan, local.cells)
+        self.curvature: Curvature | Updates = curvature
+        if is_rough := rough and len(outer) > 0 and Updates.would_pay(curvature):
+            self.curvature = Updates(curvature, local.factor, marginal.prior.weights(self.point))
+        self.is_rough, self.is_exact = is_rough, marginal.is_quadratic and not is_rough
         self.read = positions(b for b in outer.blocks if b.role not in ("scale", "hyper"))
         noises = [model.noise(k) for k in range(len(model.families))]
         later = np.array([bool(model.slots[i].position) for i in slots[self.read]], dtype=bool)
@@ -48,8 +62,33 @@ class Quadratic:
         cells = marginal.prior.cells
         at = np.unique(cells.piece, return_index=True)[1]
         self._piece_gains = self._gain_of[cells.rows[at]], self._gain_of[cells.columns[at]]
-        self._follow = -self._cross() - self._rates[self._gain_of] * local.expansion.gradient
-        self._follow[:, self._is_noise] = 0
+        follow = -self._cross() - self._rates[self._gain_of] * local.expansion.gradient
+        self._pulls = np.c_[
+            local.expansion.gradient, follow[:, ~self._is_noise], self._prior_pulls()
+        ]
+
+    def _prior_pulls(self) -> Array:
+        """−Qₖ(u₀ − m) for each piece of the priors that ψ only weighs. The others are "moving"."""
+        prior, point = self.marginal.prior, self.point
+        counts = [len(precision.weights(point)) for precision in prior.precisions]
+        is_steady = [
+            count <= MOST_PIECES and own.has_fixed_mean and prior.free[own.at].all()
+            for own, count in zip(prior.precisions, counts, strict=True)
+        ]
+        self._known = [
+            own for own, steady in zip(prior.precisions, is_steady, strict=True) if steady
+        ]
+        self._moving = [own for own in prior.precisions if own not in self._known]
+        self._steady, gaps = np.repeat(is_steady, counts).astype(bool), np.zeros(len(point))
+        for precision in self._known:
+            gaps[precision.at] = precision.gap(point)[:, 0]
+        rows, columns, values, piece = Cells(
+            *(own[self._steady[prior.cells.piece]] for own in prior.cells)
+        ).mirrored()
+        found = np.zeros((len(point), int(self._steady.sum())))
+        np.add.at(found, (rows, np.cumsum(self._steady)[piece] - 1), -values * gaps[columns])
+        self._squares = -gaps @ found
+        return found
 
     def _information_rates(self, sds: list[Array] | None) -> Array:
         """κ: how each outcome's log information on its first predictor changes with a constant."""
@@ -86,21 +125,29 @@ class Quadratic:
         weights, scale = prior.weights(values), None
         moves = values[self.read] - self.point[self.read]
         moves[self._saturates] = REACH * np.tanh(moves[self._saturates] / REACH)
-        gradient = self.local.expansion.gradient
-        if not self._is_noise.all():
-            gradient = gradient + self._follow @ moves
+        parts, factors = (
+            self._pulls,
+            [np.ones((1, x.shape[1])), moves[~self._is_noise], weights[self._steady]],
+        )
         if self._rates.any():
             roots = np.exp(self._rates @ moves / 2)
             scale = roots[self._gain_of[prior.free][:1] if self._is_uniform else self._gain_of]
-            weights /= roots[self._piece_gains[0]] * roots[self._piece_gains[1]]
-            gradient = gradient * np.square(scale)
+        if scale is None or len(scale) == 1:
+            factors[:2] = [own * (1 if scale is None else scale**2) for own in factors[:2]]
+            gradient = parts @ np.concatenate(factors)
         else:
-            gradient = np.broadcast_to(gradient, values.shape).copy()
+            count = 1 + len(factors[1])
+            gradient = parts[:, :count] @ np.concatenate(factors[:2]) * scale**2
+            gradient += parts[:, count:] @ factors[2]
+        for precision in self._moving:
+            gradient[precision.at] -= precision.times(precision.gap(values), values)
+        if scale is not None:
+            weights = weights / (roots[self._piece_gains[0]] * roots[self._piece_gains[1]])
         factor = self.curvature.factor(weights, scale)
-        white = factor.whiten(prior.add_gradient(gradient, values))
-        rest = np.nan
+        white, rest = factor.whiten(gradient), np.nan
         if with_marginal:
-            rest = self._log_likelihood(values, moves) + prior.log_density(values) + prior.log_volume
+            rest = self._log_likelihood(values, moves) + prior.log_volume
+            rest = rest + prior.log_density(values, self._known) - self._squares @ factors[2] / 2
         return Conditional.of(values, factor, white, jacobian, rest)
 
     def _log_likelihood(self, values: Array, moves: Array) -> Array:
@@ -127,13 +174,5 @@ class Quadratic:
     def width(self) -> int:
         """How many columns are best taken at once."""
         plan = self.curvature.plan
-        return int(
-            np.clip(
-                2**17
-                // (
-                    len(self.point) + len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense
-                ),
-                8,
-                8192,
-            )
-        )
+        rest = 0 if self.is_rough else len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense
+        return int(np.clip(2**17 // (len(self.point) + rest), 32 if self.is_rough else 8, 8192))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, sum_of_logs
 from gdpar.linalg.cells import Cells, cell_keys, matrix, pairs
 
 MOST_PAIRS = 30_000_000  # cells of the fixed matrix; beyond that, each prior takes a product
@@ -133,34 +133,40 @@ class BlockData:
         self.cross = pattern.cross(self.links)
         self.transposed = self.cross.T
 
-    @cached_property
-    def _schur_map(self) -> Any:
-        """From the inverse blocks' lower triangles to the Schur complement; None if too large."""
+    def _map(self, i: Array, j: Array, rows: Array, size: int) -> Any:
+        """From the inverse blocks' lower triangles to the ``rows`` where links i and j meet."""
         pattern, links = self.pattern, self.links
         entries = list(combinations_with_replacement(range(pattern.q), 2))
-        if np.square(np.bincount(pattern.level)).sum() * len(entries) > 2 * MOST_PAIRS:
-            return None
-        i, j = pairs(pattern.level)
-        keys = cell_keys(pattern.other[i], pattern.other[j], pattern.rest)
-        rows = np.tile(np.searchsorted(self.keys, keys), len(entries))
         columns = (pattern.levels * np.arange(len(entries))[:, None] + pattern.level[i]).ravel()
         values = [
             links[e, i] * links[f, j] + (e != f) * links[f, i] * links[e, j] for f, e in entries
         ]
-        shape = (len(self.keys), len(entries) * pattern.levels)
-        return matrix(rows, columns, np.concatenate(values), shape)
+        shape = (size, len(entries) * pattern.levels)
+        return matrix(np.tile(rows, len(entries)), columns, np.concatenate(values), shape)
 
-    def _schur(self, root: Array) -> Array:
+    @cached_property
+    def _schur_map(self) -> Any:
+        """None if it is too large."""
+        pattern = self.pattern
+        if np.square(np.bincount(pattern.level)).sum() * pattern.q**2 > 2 * MOST_PAIRS:
+            return None
+        i, j = pairs(pattern.level)
+        keys = cell_keys(pattern.other[i], pattern.other[j], pattern.rest)
+        return self._map(i, j, np.searchsorted(self.keys, keys), len(self.keys))
+
+    @cached_property
+    def _diagonal_map(self) -> Any:
+        every = np.arange(len(self.pattern.other))
+        return self._map(every, every, self.pattern.other, self.pattern.rest)
+
+    def schur_diagonal(self, root: Array) -> Array:
+        return self._diagonal_map @ _inverse(root)
+
+    def schur(self, root: Array) -> Array:
+        """What the other variables' cells lose, given the blocks' inverse ``root``."""
         pattern, batch = self.pattern, root.shape[-1]
         if batch > 4 and self._schur_map is not None:
-            inverse = [
-                sum(
-                    (root[k, e] * root[k, f] for k in range(e + 1, len(root))),
-                    root[e, e] * root[e, f],
-                )
-                for f, e in combinations_with_replacement(range(len(root)), 2)
-            ]
-            return self._schur_map @ (np.concatenate(inverse) if len(root) > 1 else inverse[0])
+            return self._schur_map @ _inverse(root)
         found = np.empty((batch, len(self.keys)))
         for own, column in zip(found, np.moveaxis(root, -1, 0), strict=True):
             white = pattern.cross(_times(column[:, :, pattern.level], self.links))
@@ -173,8 +179,8 @@ class BlockData:
                 own[:] = np.bincount(at, cells.values, len(own))
         return found.T
 
-    def eliminate(self, weights: Array) -> tuple["BlockFactor", Array | None, Array]:
-        """The factor, what the other variables' cells lose, and the log determinant."""
+    def eliminate(self, weights: Array) -> tuple["BlockFactor", Array]:
+        """The factor and its log determinant."""
         pattern, (pieces, prior) = self.pattern, self.pattern.prior_map
         blocks = prior @ weights[pieces]
         blocks += self.blocks[:, None]
@@ -182,8 +188,19 @@ class BlockData:
         pivots = (
             root[0, 0] if pattern.q == 1 else np.prod([root[e, e] for e in range(len(root))], 0)
         )
-        log_det = self.log_det - 2 * np.log(pivots).sum(axis=0)
-        return BlockFactor(self, root), self._schur(root) if pattern.rest else None, log_det
+        log_det = self.log_det - 2 * sum_of_logs(pivots)
+        return BlockFactor(self, root), log_det
+
+
+def _inverse(root: Array) -> Array:
+    """The lower triangles of the inverse blocks, cell after cell: (cells × levels, batch)."""
+    size = len(root)
+    found = np.empty((size * (size + 1) // 2, *root.shape[2:]))
+    for own, (f, e) in zip(found, combinations_with_replacement(range(size), 2), strict=True):
+        np.multiply(root[e, e], root[e, f], out=own)
+        for k in range(e + 1, size):
+            own += root[k, e] * root[k, f]
+    return found.reshape(-1, root.shape[-1])
 
 
 def _symmetric(rows: Array, columns: Array, values: Array, size: int) -> Array:

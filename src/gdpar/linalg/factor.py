@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, sum_of_logs
 from gdpar.linalg import cholesky
 from gdpar.linalg.blocks import BlockData, BlockFactor, BlockPattern, Lead
 from gdpar.linalg.cells import Cells, Sums, cell_keys, distinct, matrix
@@ -47,6 +47,7 @@ class Plan:
         self.blocks = BlockPattern(lead, place, rows, columns, prior) if lead else None
         self.inside = np.flatnonzero(is_rest[rows] & is_rest[columns])
         prior = Cells(*(part[is_rest[prior.rows] & is_rest[prior.columns]] for part in prior))
+        self.prior_cells = prior.moved(place)
         of_data = cell_keys(place[rows[self.inside]], place[columns[self.inside]], size)
         of_prior = cell_keys(place[prior.rows], place[prior.columns], size)
         known = [of_data, of_prior, np.arange(size) * (size + 1)]
@@ -88,24 +89,49 @@ class Curvature:
 
         With a ``scale`` S, of shape (1 or variables, batch), it is the factor of S·(H + Q)·S.
         """
-        plan, blocks, last = self.plan, None, None
+        plan, blocks, last, log_det = self.plan, None, None, np.zeros(1)
         cells = plan.prior @ weights[plan.pieces] + self.cells
-        log_det = np.zeros(cells.shape[1])
         cells[plan.lifted] *= 1 + JITTER
         if self.blocks:
-            blocks, lost, log_det = self.blocks.eliminate(weights)
-            if lost is not None:
-                cells -= lost
+            blocks, log_det = self.blocks.eliminate(weights)
+            cells -= self.blocks.schur(blocks.root) if len(cells) else 0
         rounds = [own.eliminate(cells) for own in plan.rounds]
-        for own in rounds:
-            log_det -= 2 * np.log(own.root).sum(axis=0)
+        of_rest = sum((-2 * sum_of_logs(own.root) for own in rounds), np.zeros(cells.shape[1]))
         if len(plan.last):
             last = plan.pattern.factor(cells[plan.last_cells] if rounds else cells)
-            log_det += last.log_det
-        if scale is not None:
-            logs = np.log(scale)
-            log_det += 2 * (plan.free @ logs if len(scale) > 1 else plan.free.sum() * logs[0])
-        return Factor(plan, blocks, rounds, last, scale, log_det).constrained()
+            of_rest += last.log_det
+        return Factor.of(plan, blocks, Rest(plan, rounds, last, of_rest), scale, log_det)
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    """The factor of what the block-diagonal term leaves. Its methods overwrite their argument."""
+
+    plan: Plan
+    rounds: list[RoundFactor]
+    last: Any
+    log_det: Array
+
+    def whiten(self, right: Array) -> Array:
+        for own in self.rounds:
+            own.whiten(right)
+        if self.last:
+            right[self.plan.last] = self.last.solve(right[self.plan.last], False)
+        return right
+
+    def colour(self, white: Array) -> Array:
+        if self.last:
+            white[self.plan.last] = self.last.solve(white[self.plan.last], True)
+        for own in reversed(self.rounds):
+            own.colour(white)
+        return white
+
+    def where(self, chosen: Array, other: "Rest") -> "Rest":
+        rounds = [
+            one.where(chosen, two) for one, two in zip(self.rounds, other.rounds, strict=True)
+        ]
+        last = self.last and self.last.where(chosen, other.last)
+        return Rest(self.plan, rounds, last, np.where(chosen, self.log_det, other.log_det))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,22 +140,26 @@ class Factor:
 
     plan: Plan
     blocks: BlockFactor | None
-    rounds: list[RoundFactor]
-    last: Any
+    rest: Any  # a `Rest`, or what stands in for one
     scale: Array | None
     log_det: Array
     barred: tuple[Array, ...] = ()  # orthonormal white directions that break the constraints
 
-    def constrained(self) -> "Factor":
-        found = self
-        for row in self.plan.constraints:
+    @classmethod
+    def of(
+        cls, plan: Plan, blocks: BlockFactor | None, rest: Any, scale: Array | None, log_det: Array
+    ) -> "Factor":
+        """``log_det`` is that of the ``blocks``."""
+        log_det = log_det + rest.log_det
+        if scale is not None:
+            logs = np.log(scale)
+            log_det += 2 * (plan.free @ logs if len(scale) > 1 else plan.free.sum() * logs[0])
+        found = cls(plan, blocks, rest, scale, log_det)
+        for row in plan.constraints:
             direction = found.project(found.whiten(row[:, None]))  # twice, against cancellation
             length = np.sqrt(np.square(direction).sum(axis=0))
-            barred, log_det = (
-                (*found.barred, direction / length),
-                found.log_det + 2 * np.log(length),
-            )
-            found = replace(found, barred=barred, log_det=log_det)
+            log_det = found.log_det + 2 * np.log(length)
+            found = replace(found, barred=(*found.barred, direction / length), log_det=log_det)
         return found
 
     def project(self, white: Array) -> Array:
@@ -148,22 +178,14 @@ class Factor:
         white, rest = np.zeros(right.shape), right[plan.rest]
         if self.blocks:
             white[self.blocks.data.pattern.at] = self.blocks.whiten(right, rest)
-        for own in self.rounds:
-            own.whiten(rest)
-        if self.last:
-            rest[plan.last] = self.last.solve(rest[plan.last], False)
-        white[plan.rest] = rest
+        white[plan.rest] = self.rest.whiten(rest)
         return self.project(white)
 
     def colour(self, white: Array) -> Array:
         """L⁻ᵀ·white. Standard normal noise becomes a draw of N(0, A⁻¹)."""
         plan, white = self.plan, self._spanning(self.project(white))
-        found, rest = np.zeros(white.shape), white[plan.rest]
-        if self.last:
-            rest[plan.last] = self.last.solve(rest[plan.last], True)
-        for own in reversed(self.rounds):
-            own.colour(rest)
-        found[plan.rest] = rest
+        found = np.zeros(white.shape)
+        found[plan.rest] = rest = self.rest.colour(white[plan.rest])
         if self.blocks:
             found[self.blocks.data.pattern.at] = self.blocks.colour(white, rest)
         if self.scale is not None:
@@ -202,9 +224,9 @@ class Factor:
         def pick(one: Any, two: Any) -> Any:
             if isinstance(one, np.ndarray):
                 return np.where(chosen, one, two)
-            if isinstance(one, list | tuple):
-                return type(one)(map(pick, one, two))
+            if isinstance(one, tuple):
+                return tuple(map(pick, one, two))
             return one and one.where(chosen, two)
 
-        parts = zip(list(vars(self).values())[1:7], list(vars(other).values())[1:7], strict=True)
+        parts = zip(list(vars(self).values())[1:6], list(vars(other).values())[1:6], strict=True)
         return Factor(self.plan, *(pick(*pair) for pair in parts))

@@ -70,7 +70,7 @@ def adapt(proposal: Proposal, draws: int, generator: np.random.Generator) -> tup
         if lag < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
             best = proposal, lag
         # Another round should cost well under the steps that it could save.
-        is_enough = lag < GOOD_LAG or 2 * size > (lag - GOOD_LAG) * max(draws, 1000)
+        is_enough = lag < GOOD_LAG or 4 * size > (lag - GOOD_LAG / 1.5) * max(draws, 1000)
         if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(lag)):
             break
         if done > max(fewest, 3) and lag > before:

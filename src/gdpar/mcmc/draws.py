@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,13 @@ import pandas as pd
 from gdpar._util.arrays import Array
 from gdpar.mcmc.convergence import Diagnostics, diagnose
 from gdpar.mcmc.kernel import Run
-from gdpar.mcmc.mixing import mixing
+from gdpar.mcmc.mixing import mixing, slowest
 from gdpar.mcmc.settings import TREE_DEPTH
 from gdpar.model.labels import parameters
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Parameter
 
+SCREENED = 10
 STICKY = (
     "The {} sampler stayed too long at one point, so it may miss a tail of the "
     'posterior. Use sampler="auto" or "nuts".'
@@ -63,8 +65,25 @@ class Draws:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
+        return self._judged(self.labels, self.mixing)
+
+    @cached_property
+    def verdict(self) -> Diagnostics:
+        """`diagnostics`; but of very many effects, only of those that a quick screen finds worst."""
+        local = [p for p in self.parameters if p.is_local and len(p.draws) > 2 * SCREENED]
+        if not local or self.run.details.get("approximate"):
+            return self.diagnostics
+        labels, pieces, shape = [], [], (-1, *self.run.values.shape[1:])
+        for parameter in self.parameters:
+            is_screened = any(parameter is other for other in local)
+            own = slowest(parameter.draws.reshape(shape), SCREENED) if is_screened else slice(None)
+            labels += np.array(parameter.labels, dtype=object)[own].tolist()
+            pieces.append(parameter.draws[own])
+        return self._judged(labels, mixing(np.vstack(pieces).reshape(shape)))
+
+    def _judged(self, labels: Any, table: dict[str, Array]) -> Diagnostics:
         depth = self.run.details.get("max_treedepth", TREE_DEPTH)
-        found = diagnose(self.labels, self.mixing, self.run.stats, depth)
+        found = diagnose(labels, table, self.run.stats, depth)
         if self.run.sampler == "laplace":
             doubt = f'The Laplace approximation is poor: {self.run.details["doubt"]}. Use method="mcmc".'
             return replace(found, messages=() if self.run.passed else (doubt,))

@@ -168,7 +168,7 @@ class Ensemble:
                 some, np.ones(some.shape[1]), count, self.generator
             )
             self.root = np.linalg.cholesky(np.atleast_2d(np.cov(seen)) + 1e-3 * np.eye(len(seen)))
-            self.walks = bool(np.mean(jumps) < 0.3)
+            self.walks, self.jumps = bool(np.mean(jumps) < 0.25), 1 + int(np.mean(jumps) < 0.6)
         path = np.array(paths)
         spreads, moves = path.var(axis=(0, 2)), np.square(np.diff(path, axis=0)).mean(axis=(0, 2))
         # An AR(1) with this mean squared jump has the autocorrelation time 4·variance/jump − 1.

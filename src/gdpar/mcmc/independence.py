@@ -24,7 +24,7 @@ WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
 WORST_LEARNED_LAG = 30.0  # the same where the proposal must also cross between modes
 BURN_IN = 10  # kept steps dropped from the start of each chain
 SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
-CHEAP = 400  # cells for a step, at which twice the steps are worth nearly independent draws
+OVERHEAD = 500  # cells for each draw that a fit's other work is worth
 
 
 class Proposed(NamedTuple):
@@ -62,14 +62,29 @@ class Independence(Kernel):
 
     @property
     def stride(self) -> int:
-        stride = max(1, math.ceil(2.5 * (min(self.lag, self.worst) - 1))) * 3**self.reruns
-        return stride * (2 if self.posterior.cost < CHEAP else 1) * (self.settings.thin or 1)
+        """Half the lag gives the most for the time, but steps are free beside a fit's overhead."""
+        posterior, lag = self.posterior, min(self.lag, self.worst)
+        free = min((OVERHEAD + posterior.model.dim) // posterior.cost, 1 + 5 * (lag - 1))
+        return (
+            math.ceil(max(lag / 1.5 if lag > 2 else 1, free))
+            * 3**self.reruns
+            * (self.settings.thin or 1)
+        )
+
+    @property
+    def is_collapsed(self) -> bool:
+        """Whether u is drawn only for the states that are kept."""
+        return self.posterior.is_exact and self.stride > 1
 
     def _propose(self, generator: np.random.Generator, size: int) -> Proposed:
         posterior, batch = self.posterior, self.proposal.draw(generator, size)
         with np.errstate(all="ignore"):
-            if posterior.is_exact:
+            if self.is_collapsed:
                 state, density = batch.x, posterior.log_marginal(batch.x)
+            elif posterior.is_exact:
+                given = posterior.given(batch.x, True)
+                density = np.broadcast_to(given.log_marginal, size)
+                state = given.draw(posterior.noise(generator, size))
             else:
                 state, density = posterior.evaluate(posterior.given(batch.x), batch.z)
         squares = np.einsum("ij,ij->j", batch.z, batch.z)
@@ -82,7 +97,7 @@ class Independence(Kernel):
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
         posterior, stride, (dim, chains, draws) = self.posterior, self.stride, values.shape
         stats |= {name: np.empty((chains, draws)) for name in ("lp", "accept_stat", "stay")}
-        kept = 1 if posterior.is_exact else stride
+        kept = 1 if self.is_collapsed else stride
         most = min(SEGMENT_VALUES // (dim * kept), SEGMENT_CELLS // (posterior.cost * stride))
         length, walks = max(most // chains, 8), [_Walk() for _ in range(chains)]
         is_long = posterior.cost * stride * chains * draws > SEGMENT_CELLS
@@ -107,7 +122,7 @@ class Independence(Kernel):
                     state, found = walk.through(own, stride, count, self.generator)
                     for name, row in found.items():
                         stats[name][chain, done : done + count] = row
-                    if posterior.is_exact:
+                    if self.is_collapsed:
                         pieces = np.array_split(state, -(-count // posterior.width), axis=1)
                         state = np.concatenate(each(self._complete, pieces), axis=1)
                     values[:, chain, done : done + count] = state
@@ -121,7 +136,7 @@ class Independence(Kernel):
         """Uneven weights may only need a longer run; a very long stay shows missed mass."""
         self.reruns += 1
         is_short = run.details["longest_stay"] <= 0.05 * run.stats["lp"].size
-        return self.reruns == 1 and is_short and self.worst > WORST_LAG
+        return self.reruns == 1 and is_short and self.stride <= 3 * self.worst
 
 
 class _Walk:

@@ -44,6 +44,21 @@ def ess(draws: Array) -> Array:
     return sizes
 
 
+def slowest(draws: Array, count: int) -> Array:
+    """The parameters with the highest lag-one autocorrelation, or whose half-chains differ most."""
+    scores = np.full((2, len(draws)), np.inf)
+    with np.errstate(all="ignore"):
+        for rows, block in _blocks(draws):
+            halves = _split(block - block[:, :1, :1])
+            means, flat = halves.mean(axis=2), halves.reshape(len(block), -1)
+            centre = means.mean(axis=1) ** 2
+            lagged = np.vecdot(flat[:, 1:], flat[:, :-1]) / flat.shape[1] - centre
+            scores[:, rows] = [lagged, means.var(axis=1)] / (
+                np.vecdot(flat, flat) / flat.shape[1] - centre
+            )
+    return np.unique(np.argsort(-scores, axis=1)[:, :count])
+
+
 def _blocks(draws: Array) -> Iterator[tuple[Array, Array]]:
     """The positions and the draws of a few parameters at a time, leaving out any not finite."""
     step = max(1, _BLOCK_VALUES // (draws.shape[1] * draws.shape[2]))

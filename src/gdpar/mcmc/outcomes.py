@@ -123,7 +123,7 @@ def _joined(model: Model, design: Design, places: list[Array], parts: list[Draws
     """The sampler's record is that of the hardest outcome, so the whole fails if any part does."""
     hardest = max(
         parts,
-        key=lambda d: (not d.diagnostics.converged, d.diagnostics.divergent_count, len(d.attempts)),
+        key=lambda d: (not d.verdict.converged, d.verdict.divergent_count, len(d.attempts)),
     )
     values = np.empty((model.dim, *hardest.run.values.shape[1:]))
     for at, part in zip(places, parts, strict=True):

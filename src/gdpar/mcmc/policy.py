@@ -47,7 +47,7 @@ def sample(posterior: Posterior, settings: Settings, generator: np.random.Genera
         while True:
             run = empty_run(kernel)
             draws = finished(kernel, run, max(kernel.run(run.values, run.stats)), attempts)
-            verdict = draws.diagnostics
+            verdict = draws.verdict
             sound = draws.run.passed and verdict.divergent_relative <= MAX_DIVERGENT
             if verdict.converged or (is_short and sound):
                 return draws

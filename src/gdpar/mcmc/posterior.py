@@ -136,18 +136,15 @@ class Posterior:
     @property
     def is_exact(self) -> bool:
         """Whether z is exactly standard normal, so that only x needs a Markov chain."""
-        return self.marginal.is_normal if self.follows else self.marginal.is_quadratic
+        return self.marginal.is_normal if self.follows else self.centre.quadratic.is_exact
 
     @cached_property
     def cost(self) -> int:
         """Roughly, the cells that one evaluation of the density takes."""
         plan = self.centre.quadratic.curvature.plan
-        own = (
-            self.model.dim + len(plan.keys) + int(plan.pattern.cost) // 30 * bool(len(self.peak.x))
-        )
-        return (own + self.likelihood.size * (not self.marginal.is_quadratic)) * (
-            20 if self.follows else 1
-        )
+        quadratic, rest = self.centre.quadratic, len(plan.keys) + int(plan.pattern.cost) // 30
+        own = self.model.dim + (rest // 100 if quadratic.is_rough or not len(self.peak.x) else rest)
+        return (own + self.likelihood.size * (not quadratic.is_exact)) * (20 if self.follows else 1)
 
     @cached_property
     def width(self) -> int:
@@ -158,7 +155,12 @@ class Posterior:
     def given(self, x: Array, with_marginal: bool = False) -> Conditional:
         """Far points overflow; callers ignore floating-point errors, and count them impossible."""
         if self.follows:
-            return self.marginal.at(x, self.centre.point[:, None], 1e-3, steps=12)
+            # The quadratic would mislead across the mirror of a bilinear term.
+            is_near = not all(term.is_bilinear for term in self.model.of_kind(Modulation))
+            start = (
+                self.centre.quadratic.at(x, False).mean if is_near else self.centre.point[:, None]
+            )
+            return self.marginal.at(x, start, 0.1 if is_near else 1e-3, steps=12)
         return self.centre.quadratic.at(x if len(x) else x[:, :1], with_marginal)
 
     def log_marginal(self, x: Array) -> Array:

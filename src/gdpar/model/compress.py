@@ -91,6 +91,8 @@ def _merged(
     order = np.lexsort(((table * mixer).sum(axis=1), group, *[table[:, -1]] * by_outcome))
     table, group = table[order], group[order]
     new = np.r_[True, (table[1:] != table[:-1]).any(axis=1) | (group[1:] != group[:-1])]
+    if (weights == 1).all() and new.mean() > 0.6:  # rows without weights are that much quicker
+        return table, group, weights
     return table[new], group[new], np.add.reduceat(weights[order], np.flatnonzero(new))
 
 

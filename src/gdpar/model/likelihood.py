@@ -53,11 +53,11 @@ class Outcome:
         found = np.vstack([self.family.logpdf(*self.given(*own)) for own in self.stretches(values)])
         return found if self.weights is None else found * self.weights
 
-    def total(self, rows: slice, terms: Array) -> Array:
-        """The weighted sum over ``rows``."""
+    def total(self, rows: slice, etas: list[Array]) -> Array:
+        """The weighted log likelihood of ``rows``."""
         if self.weights is None:
-            return terms.sum(axis=0)
-        weights = self.weights[rows]
+            return self.family.log_likelihood(*self.given(rows, etas))
+        terms, weights = self.family.logpdf(*self.given(rows, etas)), self.weights[rows]
         return weights[:, 0] @ terms if weights.shape[1] == 1 else (weights * terms).sum(axis=0)
 
 
@@ -110,8 +110,7 @@ class Likelihood:
         for k, outcome in enumerate(self.outcomes):
             for rows, etas in outcome.stretches(values):
                 for side in (sides := spread_over(etas, sds[k] if sds else None, rows)):
-                    terms = outcome.family.logpdf(*outcome.given(rows, side))
-                    total += outcome.total(rows, terms) / len(sides)
+                    total += outcome.total(rows, side) / len(sides)
         return total
 
 

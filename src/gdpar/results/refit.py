@@ -31,7 +31,7 @@ def redraw(
     settings: Settings, problem: Problem, generator: np.random.Generator
 ) -> tuple[Draws, tuple[str, ...]]:
     draws, _ = sample_outcomes(problem.model, problem.design, problem.rows, settings, generator)
-    return draws, draws.diagnostics.messages
+    return draws, draws.verdict.messages
 
 
 def require_sampler(fit: Fit, given: Mapping[str, Any]) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import snippet
 from gdpar.families.special import LOG_ROOT_2PI
-from gdpar.linalg.blocks import inverse_root
 from gdpar.linalg.cells import Cells
 from gdpar.terms.blocks import Block, positions
 from gdpar.terms.priors import FixedPrior
@@ -30,6 +29,7 @@ class Precision(ABC):
     hypers: tuple[Block, ...] = ()
     grouping: Hashable | None = None
     levels: int = 1
+    has_fixed_mean = True
     stan_refusal: str | None = None  # why it cannot be written in Stan
 
     @property
@@ -205,9 +205,34 @@ class Correlated(Precision):
             return sds[:, None] * np.eye(count)[..., None]
         return sds[:, None] * correlation_root(values[positions(self.partials)] / 2, count)
 
+    def regressions(self, values: Array) -> Array:
+        """Its hypers as Σ = T·D²·T' with a unit triangle T: log D, and then T row by row.
+
+        Those regress each effect on the earlier ones. Their posterior stays near normal where a
+        scale nears 0 or a correlation ±1.
+        """
+        root = self.root(values)
+        rows, columns = np.tril_indices(len(root), -1)
+        diagonal = np.diagonal(root).T
+        return np.r_[np.log(diagonal), root[rows, columns] / diagonal[columns]]
+
+    def of_regressions(self, x: Array) -> tuple[Array, Array]:
+        """The inverse of `regressions`, and its log Jacobian."""
+        size, found, jacobian = len(self.scales), x.copy(), np.zeros(x.shape[1])
+        rows, columns = np.tril_indices(size, -1)
+        for at in reversed(range(len(rows))):
+            e, f = rows[at], columns[at]
+            half = np.arcsinh(x[size + at] * np.exp(x[f] - found[e]))
+            found[size + at], found[e] = 2 * half, found[e] + np.log(np.cosh(half))
+            jacobian += math.log(2) + x[f] - found[e]
+        return found, jacobian
+
     def _inverse(self, values: Array) -> Array:
         root = self.root(values)
-        inverse = inverse_root(np.einsum("ikb,jkb->ijb", root, root))
+        inverse = np.zeros_like(root)
+        for e in range(len(root)):  # substitution keeps its digits as a correlation nears ±1
+            inverse[e, e] = 1 / root[e, e]
+            inverse[e, :e] = -np.einsum("kb,kfb->fb", root[e, :e], inverse[:e, :e]) * inverse[e, e]
         return np.einsum("kib,kjb->ijb", inverse, inverse)
 
     def cells(self) -> Cells:

@@ -154,6 +154,8 @@ class Autoregressive(Structured):
 class Written(Precision):
     """A `tgmrf` field, given its ``theta``. Each cell of Q is a piece."""
 
+    has_fixed_mean = False
+
     stan_refusal = (
         "A tgmrf() field is written in Python, so its model has no Stan program. Use gdpar() with "
         "its default sampler, or a built-in field."
