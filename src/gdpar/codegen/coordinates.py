@@ -42,7 +42,8 @@ class Coordinates:
 
     def from_free(self, free: Array) -> tuple[Array, Array]:
         """The model's values, and their log Jacobian."""
-        values, jacobian = self.point[:, None].repeat(free.shape[1], axis=1), 0.0
+        values = self.point[:, None].repeat(free.shape[1], axis=1)
+        jacobian = np.zeros(free.shape[1])
         for variable, own in self._parts(free, [v.size for v in self.variables]):
-            jacobian = jacobian + variable.fill(own, values)
-        return values, np.asarray(jacobian)
+            jacobian += variable.fill(own, values)
+        return values, jacobian
