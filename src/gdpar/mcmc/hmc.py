@@ -23,9 +23,10 @@ from gdpar.mcmc.proposal import Proposal
 QUARTER_TURN = math.pi / 2  # takes a standard normal to an independent draw
 ACCEPTANCE, WALK_ACCEPTANCE = 0.8, 0.3
 MOST_KICKS = 16
-ENSEMBLE_CELLS = 1 << 16  # below this, a sweep's time is Python's and not the arithmetic's
+WIDTH = 40  # chains at once; with fewer, NumPy's inner loops are too short to be quick
+MOST_VALUES = 1 << 24
 SHORTEST_CHAIN = 100
-WINDOW_DRAWS, FEWEST_SWEEPS = 300, 12  # of each of the three windows of the warm-up
+WINDOW_DRAWS, FEWEST_SWEEPS = 300, 8  # of each of the three windows of the warm-up
 WORST_TIME = 25.0  # sweeps for an effective draw, beyond which NUTS does as well
 
 
@@ -186,8 +187,11 @@ class SplitHmc(Kernel):
         return None
 
     def pilot(self) -> str | None:
-        settings, most = self.settings, ENSEMBLE_CELLS // self.posterior.cost
-        self.parts = min(max(most // settings.chains, 2), settings.draws // SHORTEST_CHAIN, 10)
+        settings = self.settings
+        width = min(
+            WIDTH, MOST_VALUES // (self.posterior.model.dim + self.posterior.likelihood.size)
+        )
+        self.parts = min(width // settings.chains, settings.draws // SHORTEST_CHAIN)
         self.parts = 1 if settings.watched else max(self.parts, 1)
         self.ensemble = Ensemble(self.posterior, settings.chains * self.parts, self.generator)
         sweeps, self.reruns = max(WINDOW_DRAWS // self.ensemble.width, FEWEST_SWEEPS), 0
