@@ -65,14 +65,17 @@ def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
 
     ``draws`` is how many a sampler is to keep of each parameter.
     """
-    table, sizes = as_table(data), dict[str, int]()
+    table, sizes = as_table(data), dict[Any, Any]()
     problem = _problem(call, table, draws, sizes)
     # A finer basis may pass a limit of size, and a failed search is the estimator's to report.
     with suppress(GdparError), withheld():
         while finer := finer_sizes(problem.model, problem.design, problem.rows):
             problem = _problem(call, table, draws, sizes | finer)
             sizes |= finer
-    for text, k in sizes.items() if call.get("verbose") else ():
+    for term in problem.model.terms:
+        term.check_size()
+    grown = {text: k for text, k in sizes.items() if isinstance(text, str)}
+    for text, k in grown.items() if call.get("verbose") else ():
         warn(
             GdparInformationWarning(
                 f"{text} was too stiff for the data, so it has k={k}. Write a k to fix its size, "
@@ -83,7 +86,7 @@ def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
 
 
 def _problem(
-    call: Mapping[str, Any], table: pd.DataFrame, draws: int, sizes: Mapping[str, int]
+    call: Mapping[str, Any], table: pd.DataFrame, draws: int, sizes: Mapping[Any, Any]
 ) -> Problem:
     prior = gdpar_prior() if call["prior"] is None else call["prior"]
     if not isinstance(prior, Prior):
@@ -94,7 +97,7 @@ def _problem(
     by_row = {key: call[key] for key in ("group", "group_covariates", "weights")}
     by_row["trials"] = trials
     taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
-    effects, table = declared_effects(call["formula"], call.get("latents"), table)
+    effects, table = declared_effects(call["formula"], call["amm"], call.get("latents"), table)
     spec = resolve_model(
         call["formula"],
         call["amm"],

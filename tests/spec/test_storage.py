@@ -20,6 +20,7 @@ SAMPLES = {
         p=2,
         dims=dimwise("~x1"),
     ),
+    "spec_0.3.0.gdpar": amm_spec("~x1", effects="~ (1 + x1 | `año fiscal`/g) + gp(x2, k=9)"),
 }
 
 
@@ -83,7 +84,7 @@ def test_nothing_in_a_file_is_executed(tmp_path):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (b"# gdpar_spec_version: 0.3.0\np: 1\n", "newer gdpar"),
+        (b"# gdpar_spec_version: 0.4.0\np: 1\n", "newer gdpar"),
         (b"# gdpar_spec_version: 0.1.0\n\np: one\n", "Line 3"),
         (b"# gdpar_spec_version: 0.1.0\np: 1e12\n", "1,000"),
         (b"# gdpar_spec_version: 0.1.0\nx_vars: c(" + b"[" * 10**5 + b")\n", "double quotes"),

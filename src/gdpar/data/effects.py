@@ -1,7 +1,7 @@
 """What a declared effect is given of the data, and the check that effects can be told apart."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,24 +26,25 @@ class Reading(NamedTuple):
 class Training(NamedTuple):
     """The training rows, for an effect in the slot at ``position`` in its ``family``.
 
-    ``counts`` are the rows' weights, or ones.
+    ``counts`` are the rows' weights, or ones. ``size`` is what its term asked for, if it did.
     """
 
     reading: Reading
     counts: Array
     family: Family
     position: int
+    size: Any = None
 
 
 def learn_effects(
     spec: ModelSpec, families: Sequence[Family], reading: Reading, weights: Array | None
 ) -> tuple[Learned, ...]:
     found = []
-    for i, effect in spec.effects:
+    for number, (i, effect) in enumerate(spec.effects):
         family = families[spec.slots[i].coordinate]
         counts = np.ones(len(reading.evaluator.index)) if weights is None else weights
-        training = Training(reading, counts, family, family.slots.index(spec.slots[i].slot))
-        found.append(effect.learn(training))
+        position, size = family.slots.index(spec.slots[i].slot), reading.evaluator.sizes.get(number)
+        found.append(effect.learn(Training(reading, counts, family, position, size)))
     return tuple(found)
 
 

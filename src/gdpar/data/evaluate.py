@@ -75,7 +75,7 @@ class Evaluator:
         self.index = sample.index
         self.learning = memory is None
         self.memory: dict[str, Any] = {} if memory is None else memory
-        self.sizes: Mapping[str, int] = {}  # by a smooth's text, the k that replaces the default
+        self.sizes: Mapping[Any, Any] = {}  # that replace defaults; see `learn_design`
         self.warned: set[str] = set()  # what these rows have been warned of
         self._values: dict[str, Column] = {}
         self._basis_columns = 0

@@ -53,12 +53,13 @@ def learn_design(
     na_action: str = NA_ACTION,
     autoscale: bool = True,
     draws: int = 0,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[Any, Any] | None = None,
 ) -> tuple[Design, Rows]:
     """The design of ``spec`` on ``data``, and the training rows. Each outcome has one family.
 
     A model that is too large, or would be with so many ``draws``, is refused before any matrix.
-    ``sizes`` are the k of smooths that give none, by their text.
+    ``sizes`` are the k of smooths that give none, by their text, and the sizes that declared
+    effects asked for, by their number.
     """
     checks.choice("na_action", na_action, ("raise", "drop"))
     autoscale = checks.flag("autoscale", autoscale)

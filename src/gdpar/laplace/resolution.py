@@ -1,6 +1,6 @@
-"""The smooths that need more B-splines, judged at the centre of the model that holds them."""
+"""The terms whose bases need another size, judged at the centre of the model that holds them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,14 @@ from gdpar.data.smooths import SmoothBasis
 from gdpar.laplace.centre import find_centre
 from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.starts import find_modes
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.smooths import SmoothTerm, smooth_terms
+from gdpar.terms.base import Pilot
 from gdpar.terms.references import mean_design
+
+SLIGHT = 4.0  # a mode this far down in log mass has no say in a term's size
 
 
 class Scores(NamedTuple):
@@ -51,7 +55,28 @@ def scores_along(
     return Scores(z, slope, curvature, weight, basis)
 
 
-def finer_sizes(model: Model, design: Design, rows: Rows) -> dict[str, int]:
+def finer_sizes(model: Model, design: Design, rows: Rows) -> dict[Any, Any]:
+    """The ``sizes`` of `learn_design` that should change."""
+    return _resized_terms(model, rows) or _finer_smooths(model, design, rows)
+
+
+def _resized_terms(model: Model, rows: Rows) -> dict[int | None, Any]:
+    if not (terms := [term for term in model.terms if term.adapts]):
+        return {}
+    likelihood, sizes = Likelihood(model, rows), {}
+    centres = [mode.centre for mode in find_modes(find_centre(Marginal(likelihood)))]
+    centres = [own for own in centres if own.log_mass > centres[0].log_mass - SLIGHT]
+    points, spreads = np.transpose([(own.point, own.spread) for own in centres], (1, 2, 0))
+    for term in terms:
+        outcome = likelihood.outcomes[term.slot.spec.coordinate]
+        with np.errstate(all="ignore"):
+            information = row_terms(outcome, points[:, :1], None, [term.slot.position]).information
+        if size := term.resized(Pilot(points, spreads, abs(float(information.sum())))):
+            sizes[term.number] = size
+    return sizes
+
+
+def _finer_smooths(model: Model, design: Design, rows: Rows) -> dict[str, int]:
     """By their text, a larger k for the smooths that clearly need one and may have it."""
     terms = [term for term in smooth_terms(model, design) if _is_adjustable(term)]
     # A field is there to take up what a smooth leaves.

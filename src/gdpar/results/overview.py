@@ -49,7 +49,9 @@ def amm(fit: Fit) -> AmmSpec | dict[str, AmmSpec]:
         basis = next((slot.basis for slot in own if slot.basis), None)
         x_vars = names_in(node for slot in own if slot.x for node in covariates(slot.x))
         shape: dict[str, Any] = {"p": fit.p, "dims": dims} if fit.p > 1 else vars(dims[0])
-        found[name] = AmmSpec(W=basis, x_vars=tuple(x_vars) or None, **shape)
+        texts = dict.fromkeys(e.text for slot in own for e in slot.effects if e.in_full)
+        effects = f"~{' + '.join(texts)}" if texts else None
+        found[name] = AmmSpec(W=basis, x_vars=tuple(x_vars) or None, effects=effects, **shape)
     return found if fit.K > 1 else found[fit.slot_names[0]]
 
 

@@ -90,7 +90,8 @@ class Predictive:
             )
         warned = set()
         for (_, effect), own in zip(design.spec.effects, rows.effects, strict=True):
-            new, width = own.unseen, 1 if own.loadings is None else own.loadings.shape[1]
+            new = own.unseen
+            width = own.loadings.shape[1] if effect.indices and own.loadings is not None else 1
             cells = len(new) * width * values.shape[1]
             remedy = "Predict fewer new levels or times at once."
             limits.check_result_size(cells, f"The new nodes of {effect.name!r}", remedy)

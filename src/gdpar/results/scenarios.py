@@ -82,18 +82,25 @@ def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str) -> Predi
     """
     design = fit.design
     rows = read_rows(design, fit.problem.rows, table, counted=False)
-    effects = []
-    for picking, new, old in zip(
-        _picking_columns(design), rows.effects, base.rows.effects, strict=True
-    ):
+    effects, fresh = [], dict(base.fresh)
+    every = zip(
+        design.spec.effects, _picking_columns(design), rows.effects, base.rows.effects, strict=True
+    )
+    for (_, effect), picking, new, old in every:
         if name in picking and new.unseen:
             raise GdparInputError(
                 f"A contrast in {name!r} compares levels and times that the fit has seen. For "
                 "others, use predict().",
                 argument="values",
             )
-        effects.append(new if name in picking else replace(old, loadings=new.loadings))
+        is_held = name not in picking and bool(effect.indices)
+        effects.append(replace(old, loadings=new.loadings) if is_held else new)
     rows = replace(rows, effects=tuple(effects))
+    for term in base.model.terms:
+        if term.number is not None and not design.spec.effects[term.number][1].indices:
+            # One seed, so that every scenario sees the same function beyond the data.
+            fresh |= term.unseen(base.values, rows, np.random.default_rng(term.number))
+    base = replace(base, fresh=fresh)
     if name in group_columns(design):
         if rows.unseen_levels:
             checks.reject("values", list(rows.unseen_levels), f"levels of {name!r} in the fit")
@@ -130,7 +137,7 @@ def at_typical_nodes(base: Predictive, design: Design, named: Collection[str]) -
     """Every field and group effect at 0, unless a column that picks its level is ``named``."""
     picking, blocks = _picking_columns(design), []
     for term in base.model.terms:
-        if term.number is not None and picking[term.number].isdisjoint(named):
-            columns = term.columns(base.rows, term.slot.index)
-            blocks += [own.block for own in columns if own.index is not None]
+        is_picked = term.number is not None and design.spec.effects[term.number][1].indices
+        if is_picked and picking[term.number].isdisjoint(named):
+            blocks += [own.block for own in term.columns(base.rows, term.slot.index)]
     return base.without(blocks)

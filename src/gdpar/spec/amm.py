@@ -9,7 +9,7 @@ from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
 from gdpar.spec.model import amm_level
-from gdpar.spec.wrappers import one_sided
+from gdpar.spec.wrappers import effect_terms, one_sided
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class AmmSpec:
     """A specification made by :func:`amm_spec`. ``dims`` replaces ``a`` and ``b`` when p > 1.
 
     ``W`` is the basis that modulates the covariates ``x_vars``, and ``p`` the number of outcomes.
+    ``effects`` has the terms that stand beside a, b and W.
     """
 
     a: str | None = None
@@ -57,6 +58,7 @@ class AmmSpec:
     x_vars: tuple[str, ...] | None = None
     p: int = 1
     dims: tuple[Components, ...] | None = None
+    effects: str | None = None
 
     @property
     def components(self) -> tuple[Components, ...]:
@@ -71,6 +73,7 @@ class AmmSpec:
     def __repr__(self) -> str:
         terms: dict[str, Any] = {f"k = {k}": c for k, c in enumerate(self.dims or (), start=1)}
         rows = {**(terms or {"a": self.a, "b": self.b}), "W": self.W, "x_vars": self.x_vars}
+        rows |= {"effects": self.effects} if self.effects else {}
         return listing(f"AMM specification: level {self.level}, p = {self.p}", rows)
 
 
@@ -128,6 +131,7 @@ def amm_spec(
     x_vars: Sequence[str] | None = None,
     p: int = 1,
     dims: DimsSpec | Sequence[Mapping[str, str | None] | Components] | None = None,
+    effects: str | None = None,
 ) -> AmmSpec:
     """Declare the deviation a(x) + b(x)·θ + W(θ)·x from the reference θ.
 
@@ -145,19 +149,23 @@ def amm_spec(
         The number of outcome coordinates.
     dims
         For p > 1, the result of :func:`dimwise`, or p records ``{"a": ..., "b": ...}``.
+    effects
+        Group effects, fields and Gaussian processes, such as ``"~ (1 + x | g)"``, for all
+        coordinates. They are added to any that the model's formula has.
     """
     p = checks.count("p", p, high=MAX_COORDINATES)
     W, x_vars = check_basis("W", W), check_x_vars(x_vars)
+    effects = effect_terms("effects", effects)
     if W and W.p not in (None, p):
         raise GdparInputError(f"`W` has p = {W.p}, but the specification has p = {p}.")
     if p == 1:
         if dims is not None:
             raise GdparInputError("`dims` is for p > 1: give `p` too, or use `a` and `b`.")
-        return AmmSpec(one_sided("a", a), one_sided("b", b), W, x_vars)
+        return AmmSpec(one_sided("a", a), one_sided("b", b), W, x_vars, effects=effects)
     if a is not None or b is not None:
         raise GdparInputError(f"With p = {p}, give the terms as dims=dimwise(a=..., b=...).")
     if isinstance(dims, DimsSpec):
-        return AmmSpec(W=W, x_vars=x_vars, p=p, dims=dims.resolve(p))
+        return AmmSpec(W=W, x_vars=x_vars, p=p, dims=dims.resolve(p), effects=effects)
     if not isinstance(dims, list | tuple) or len(dims) != p:
         checks.reject("dims", dims, f"dimwise(a=..., b=...) or a list of {p} records")
-    return AmmSpec(W=W, x_vars=x_vars, p=p, dims=tuple(map(_record, dims)))
+    return AmmSpec(W=W, x_vars=x_vars, p=p, dims=tuple(map(_record, dims)), effects=effects)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # By the function or operator that writes it. A kind is loaded when a model first has it.
 KINDS = {
     "|": "gdpar.terms.groups:GroupEffect",
+    "gp": "gdpar.terms.gp:ProcessEffect",
     "latent": "gdpar.terms.fields.effect:FieldEffect",
 }
 
@@ -37,6 +38,7 @@ class Effect(ABC):
     """What a formula says of one term. No two effects of a kind in a slot share a ``name``."""
 
     keyword: ClassVar[str]  # its key in `KINDS`
+    in_full: ClassVar[bool] = True  # whether its `text` declares all of it
     name: str
 
     @classmethod

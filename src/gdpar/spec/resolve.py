@@ -73,7 +73,7 @@ def resolve_model(
     exclude: Collection[str] = (),
     width: Callable[[str], int],
     left: Sequence[Node] = (),
-    effects: Effects = {},
+    effects: Effects | None = None,
 ) -> ModelSpec:
     """Check the arguments of ``gdpar()`` that declare the model, and bring them to one form.
 
@@ -96,6 +96,7 @@ def resolve_model(
     head = next(iter(formulas.values()))
     left = left or outcomes(head.left)
     fixed = [*(node.text for node in left), *(t for f in formulas.values() for t in f.offsets)]
+    effects = effects or {}
     every = [effect for own in effects.values() for effect in own]
     fixed += [node.text for effect in every for node in effect.indices]
     taken = {*exclude, *(name for text in fixed for name in data.sources(text))}
@@ -128,15 +129,19 @@ def left_side(formula: Any) -> list[Node]:
 
 
 def declared_effects(
-    formula: Any, latents: Any, table: pd.DataFrame
+    formula: Any, amm: Any, latents: Any, table: pd.DataFrame
 ) -> tuple[Effects, pd.DataFrame]:
-    """Each formula's effects by its slot's name, and the table with any columns that they bring."""
+    """The effects of formulas and of ``amm`` by slot, and the table with any columns that they bring."""
     latents = {} if latents is None else latents
     if not isinstance(latents, Mapping) or not all(isinstance(name, str) for name in latents):
         checks.reject("latents", latents, 'a dict such as {"field": gdpar.ar1("time")}')
     found: dict[str | None, tuple[Effect, ...]] = {}
-    for slot, parsed in _formulas(formula).items():
-        for effect in read_effects(parsed.effects, latents):
+    terms = [(slot, parsed.effects) for slot, parsed in _formulas(formula).items()]
+    for slot, spec in (amm if isinstance(amm, Mapping) else {terms[0][0]: amm}).items():
+        if isinstance(spec, AmmSpec) and spec.effects:
+            terms.append((slot, parse_formula(spec.effects).effects))
+    for slot, own in terms:
+        for effect in read_effects(own, latents):
             bound, table = effect.bound(table)
             found[slot] = (*found.get(slot, ()), bound)
     used = {effect.name for own in found.values() for effect in own}
@@ -154,7 +159,8 @@ def _with_effects(slots: Sequence[SlotSpec], effects: Effects) -> tuple[SlotSpec
     found = []
     for slot in slots:
         unnamed = effects.get(_FIRST, ()) if firsts[slot.coordinate] is slot else ()
-        own = effects.get(slot.slot, unnamed)
+        # What both the formula and `amm` declare counts once.
+        own = tuple(dict.fromkeys([*unnamed, *effects.get(slot.slot, ())]))
         terms = [slot.a[1:]] if slot.a else []
         terms += [text for effect in own for text in effect.plain_terms]
         a = f"~{' + '.join(terms)}" if terms else None

@@ -11,11 +11,12 @@ from gdpar._util.files import as_path, atomic_write
 from gdpar.errors import GdparInputError
 from gdpar.spec.amm import AmmSpec, amm_spec
 from gdpar.spec.basis import MAX_COORDINATES, WBasis
-from gdpar.spec.wrappers import one_sided
+from gdpar.spec.wrappers import effect_terms, one_sided
 
 MAX_CHARACTERS = 1_000_000
-# R reads and writes the first format. The second adds records, and escapes inside names.
-R_VERSION, VERSION = "0.1.0", "0.2.0"
+# R reads and writes the first format. The second adds records, and escapes inside names;
+# the third adds `effects`.
+VERSIONS = R_VERSION, VERSION, EFFECTS_VERSION = "0.1.0", "0.2.0", "0.3.0"
 _ADDED = {"W.p", "W.boundary_knots", "W.functions"}
 
 _HEADER = re.compile(r"#\s*gdpar_spec_version\s*:(.*)")
@@ -61,6 +62,7 @@ _READERS: dict[str, Callable[[str, str], Any]] = {
     "W.knots": _numbers,
     "W.df": _number,
     "W.functions": _strings,
+    "effects": effect_terms,
 }
 
 
@@ -78,13 +80,15 @@ def spec_text(spec: AmmSpec) -> str:
     """The contents of a spec file, in R's format whenever that can hold the specification."""
     basis = spec.W.to_state() if spec.W else {"type": None}
     values = {**vars(spec), **{f"W.{name}": value for name, value in basis.items()}}
+    if spec.effects is None:
+        del values["effects"]
     records = {key: _written(values[key]) for key in _READERS if key in values}
     for k, terms in enumerate(spec.dims or (), start=1):
         records |= {f"dims.{k}.{name}": _written(text) for name, text in vars(terms).items()}
     if any("\n" in text or "\r" in text for text in records.values()):
         raise GdparInputError("A spec file cannot hold a formula with a line break in a name.")
     version = VERSION if _ADDED & records.keys() or "\\" in records["x_vars"] else R_VERSION
-    lines = {"# gdpar_spec_version": version, **records}
+    lines = {"# gdpar_spec_version": EFFECTS_VERSION if spec.effects else version, **records}
     return "".join(f"{key}: {text}\n" for key, text in lines.items())
 
 
@@ -92,9 +96,9 @@ def _version(lines: list[str]) -> str:
     header = next(filter(None, map(_HEADER.match, lines)), None)
     if header is None:
         raise GdparInputError(f"The line `# gdpar_spec_version: {R_VERSION}` is missing.")
-    if (version := header[1].strip()) not in (R_VERSION, VERSION):
+    if (version := header[1].strip()) not in VERSIONS:
         raise GdparInputError(
-            f"Its format is {version[:80]!r}, and this gdpar reads {R_VERSION} and {VERSION}. "
+            f"Its format is {version[:80]!r}, and this gdpar reads {', '.join(VERSIONS)}. "
             "A newer format needs a newer gdpar."
         )
     return version
@@ -144,7 +148,8 @@ def parse_spec(text: str) -> AmmSpec:
         )
     dims = [{name: f"dims.{k + 1}.{name}" for name in "ab"} for k in range(p) if p > 1]
     required = ["a", "b", *(key for keys in dims for key in keys.values())]
-    required += ["x_vars", "W.type"] * (version == VERSION)
+    required += ["x_vars", "W.type"] * (version != R_VERSION)
+    required += ["effects"] * (version == EFFECTS_VERSION)
     required += ["W.degree"] * (records.get("W.type") in ("polynomial", "bspline"))
     if missing := [key for key in required if key not in records]:
         raise GdparInputError(f"The record `{missing[0]}` is missing.")
@@ -153,7 +158,8 @@ def parse_spec(text: str) -> AmmSpec:
     basis = {key[2:]: v for key, v in records.items() if key.startswith("W.") and v is not None}
     W = WBasis.from_state(basis) if basis else None
     terms = [{name: records[key] for name, key in keys.items()} for keys in dims]
-    return amm_spec(records["a"], records["b"], W, records.get("x_vars"), p, terms or None)
+    x_vars, effects = records.get("x_vars"), records.get("effects")
+    return amm_spec(records["a"], records["b"], W, x_vars, p, terms or None, effects)
 
 
 def amm_save_spec(spec: AmmSpec, path: str | os.PathLike[str]) -> str | os.PathLike[str]:

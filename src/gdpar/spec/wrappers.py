@@ -96,6 +96,16 @@ def one_sided(name: str, text: Any) -> str | None:
     return _terms(right)
 
 
+def effect_terms(name: str, text: Any) -> str | None:
+    """The argument ``name``: None, or a one-sided formula of declared effects alone."""
+    if text is None:
+        return None
+    left, right = _sides(name, text, "~ (1 + x | g)")
+    if left or not all(sign == "+" and keyword_of(term) for sign, term in summands(right)):
+        checks.reject(name, text, 'a sum of terms such as "~ (1 + x | g) + gp(t)"')
+    return _formula(right.text)
+
+
 def outcomes(left: str) -> list[Node]:
     """The expressions on a left-hand side, which ``cbind`` may list."""
     tree = read(left)

@@ -64,12 +64,21 @@ class Start(NamedTuple):
     settled: bool = False
 
 
+class Pilot(NamedTuple):
+    """The posterior's modes (dim, modes), rough sds around them, and the information in a slot."""
+
+    points: Array
+    spreads: Array
+    information: float
+
+
 class Term(ABC):
     """A part of the predictor of ``slot``. Its values have the normal priors ``precisions``."""
 
     slot: Slot
     stem: str = ""  # its name among the parts of a predictor
     number: int | None = None  # among `ModelSpec.effects`, if it is one of them
+    adapts: bool = False  # whether it asks a pilot fit for its size
     precisions: Sequence[Precision] = ()
 
     @abstractmethod
@@ -100,6 +109,13 @@ class Term(ABC):
         ``by_row`` gives the log likelihood of each of its outcome's ``rows``, for a batch of values.
         """
         return iter(())
+
+    def resized(self, pilot: Pilot) -> Any:
+        """If it `adapts` and the pilot calls for another size, that size, for `Effect.learn`."""
+        return None
+
+    def check_size(self) -> None:  # noqa: B027
+        """Warn if the size at which it ended is too small."""
 
 
 @dataclass

@@ -17,8 +17,11 @@ from gdpar.families.base import Family
 from gdpar.spec.model import SlotSpec
 from gdpar.terms.priors import BlockPrior
 
-# A "hyper" block is a parameter of a precision other than a scale. "effects" belong to levels.
-Role = Literal["scale", "hyper", "constant", "reference", "gamma", "a", "b", "W", "effects"]
+# A "hyper" block is a parameter of a precision other than a scale. "effects" belong to levels,
+# and a "basis" has the coefficients of a declared effect that all rows read.
+Role = Literal[
+    "scale", "hyper", "constant", "reference", "gamma", "a", "b", "W", "effects", "basis"
+]
 
 
 @dataclass(frozen=True, eq=False)

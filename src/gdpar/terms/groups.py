@@ -191,9 +191,9 @@ class _Sample(NamedTuple):
     def check_slopes(self, bar: Bar, names: list[str], raw: Array) -> None:
         remedy = "Use fewer slopes, or give a factor's levels one scale, as in (1 | g) + (1 | g:f)."
         limits.check_limit(len(names), MOST_EFFECTS, f"The term {bar.text}", "effects", remedy)
-        if not (bar.intercept or bar.correlated) and (np.count_nonzero(raw, axis=1) == 1).all():
-            if len(names) > 1:  # (0 + f || g) gives each kind of level a scale of its own
-                return
+        is_split = len(names) > 1 and (np.count_nonzero(raw, axis=1) == 1).all()
+        if is_split and not bar.correlated:  # (0 + f || g): a scale for each kind of level
+            return
         heads = np.unique(self.index, return_index=True)[1]
         varies = np.abs(raw - raw[heads][self.index]).max(axis=0) > 1e-9 * np.ptp(raw, axis=0)
         for name in np.array(names)[~varies].tolist()[bar.intercept :]:

@@ -27,6 +27,7 @@ class FieldEffect(Effect):
     """The ``field`` that a formula calls ``name``."""
 
     keyword = "latent"
+    in_full = False
     field: Latent
 
     @classmethod
