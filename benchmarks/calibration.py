@@ -17,17 +17,15 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from gdpar.inference import hamiltonian, nuts, sampling
-from gdpar.latent import engines, fields
 
 import gdpar
 from gdpar.checking.calibration.ranks import ALPHA, holm
 from gdpar.families.registry import FAMILIES
+from gdpar.linalg import updates
+from gdpar.mcmc import nuts
 from gdpar.model.likelihood import Likelihood
 
-SAMPLERS = {"independence": "Indep.", "nuts": "NUTS", "nuts, rerun": "Rerun"}
-SAMPLERS |= {"hamiltonian": "Split HMC"}
-SAMPLERS |= {"rotation": "Rotation", "sweeps": "Sweeps"}
+SAMPLERS = {"independence": "Indep.", "hmc": "Split HMC", "nuts": "NUTS", "nuts, rerun": "Rerun"}
 LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
 # Under the default priors, beta outcomes often round to 0 or 1, and Tweedie fits take seconds.
@@ -89,24 +87,26 @@ LATENT_FIELDS = {
     "bym2, bernoulli": Scenario("y ~ x1 + latent(map)", RING | BERNOULLI),
 }
 CAREFUL = (nuts, "ATTEMPTS", nuts.ATTEMPTS[1:])
-SPARSE = ((fields, "ROTATED_LEVELS", 0), (fields, "ROTATED_NODES", 0))
-WIDE = ((hamiltonian, "FEWEST_CELLS", 0), (sampling, "WORST_LAG", 0))
-SHORTCUTS = {
+HMC = {"sampler": "hmc"}
+UPDATED = ((updates, "FEWEST_VARIABLES", 0), (updates, "MOST_UPDATED", 3))
+GROUP_EFFECTS = {
+    "sloped": Scenario("y ~ x1 + (1 + x1 | g)"),
+    "nested, poisson": Scenario("y ~ x1 + (1 | g/f)", POISSON),
+    "crossed, bernoulli": Scenario("y ~ x1 + (1 | g) + (1 | m)", BERNOULLI),
+}
+KERNELS = {
     "independence Metropolis": Scenario("y ~ x1 + x2", POISSON, 200, {"sampler": "independence"}),
-    "split HMC": Scenario("y ~ x1 + x2 + x3 + f", BERNOULLI, 400, patches=WIDE),
-    "tuned NUTS": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS),
-    "careful rerun": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS, patches=(CAREFUL,)),
+    "split HMC": Scenario("y ~ x1 + x2", GROUPS | BERNOULLI, sampling=HMC),
+    "split HMC, rw1": Scenario("y ~ x1 + latent(rw1(r))", sampling=HMC),
+    "NUTS": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS),
+    "NUTS, careful rerun": Scenario("y ~ x1 + x2", GROUPS, sampling=NUTS, patches=(CAREFUL,)),
     "merged rows": Scenario("y ~ f", GROUPS | BERNOULLI, 400, merged=True),
     "sufficient statistics": Scenario("y ~ x1 + x2 + offset(x3)", GROUPS, 400, merged=True),
     "sufficient statistics by group": Scenario("y ~ a(x1) + b(x2)", GROUPS, 400, merged=True),
-    "rotation": Scenario(
-        "y ~ x1 + latent(iid(r))", GROUPS, 400, patches=(*SPARSE, (engines, "MANY_NODES", 0))
-    ),
-    "sweeps": Scenario(
-        "y ~ x1 + latent(rw1(r))", sampling={"chains": 1, "iter_sampling": 400}, patches=SPARSE
-    ),
+    "updated factor": Scenario("y ~ x1 + (1 | r) + (1 | m)", n=200, patches=UPDATED),
 }
-SCENARIOS = {name: of_family(name) for name in FAMILIES} | STRUCTURES | LATENT_FIELDS | SHORTCUTS
+SCENARIOS = {name: of_family(name) for name in FAMILIES} | STRUCTURES | LATENT_FIELDS
+SCENARIOS |= GROUP_EFFECTS | KERNELS
 
 
 def template(scenario):

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import special
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.families import slots
-from gdpar.families.base import Family, Given
+from gdpar.families.base import Etas, Family, Given
 from gdpar.families.links import IDENTITY, LOG
 from gdpar.families.site import Site
 from gdpar.families.special import (
@@ -147,6 +147,20 @@ class StudentT(Family):
         out = self._loss(y, given, -0.5)
         out += log_rising(0.5, 0.5 * np.exp(given[2])) - LOG_ROOT_2PI - given[1]
         return out
+
+    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        mu, log_sigma, log_nu = map(np.asarray, etas)
+        if self.links != (IDENTITY, LOG, LOG) or len(log_sigma) + len(log_nu) > 2:
+            return super().log_likelihood(y, etas, trials)
+        nu, squares = (
+            np.exp(limited(log_nu[0])),
+            _scaled_square(y, mu, np.exp(-2 * log_sigma - log_nu)),
+        )
+        if nu.max() > 1e6:  # 1 + squares would round away what ν then multiplies
+            return super().log_likelihood(y, etas, trials)
+        squares += 1
+        height = log_rising(0.5, 0.5 * nu) - LOG_ROOT_2PI - log_sigma[0]
+        return len(y) * height - (nu + 1) / 2 * sum_of_logs(squares)
 
     def _cdf(self, y: Array, given: Given) -> Array:
         return special.stdtr(np.exp(given[2]), (y - given[0]) * np.exp(-given[1]))
