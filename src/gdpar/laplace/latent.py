@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
 
 from gdpar._util.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI
@@ -15,6 +14,7 @@ from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, positions
 from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
 from gdpar.terms.priors import FixedPrior
+from gdpar.terms.variables import from_free, to_free
 
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
 
@@ -62,9 +62,7 @@ class Outer:
     def free(self, values: Array) -> Array:
         x = values[self.positions]
         for at, low, high in self._bounded:
-            below, above = x[at] - low, high - x[at]
-            is_interval = np.isfinite(high - low)
-            x[at] = logit(below / (high - low)) if is_interval else np.log(np.minimum(below, above))
+            x[at] = to_free(x[at], low, high)
         for precision, rows in self._covariances:
             x[rows] = precision.regressions(values)
         return x
@@ -74,14 +72,7 @@ class Outer:
         values, jacobian = np.empty((len(point), x.shape[1])), 0.0
         values[:], values[self.positions] = point, x
         for at, low, high in self._bounded:
-            own = change = x[at]
-            if np.isfinite(high - low):
-                change = np.log(high - low) + log_expit(own) + log_expit(-own)
-                values[self.positions[at]] = low + (high - low) * expit(own)
-            else:
-                values[self.positions[at]] = (
-                    low + np.exp(own) if low > -np.inf else high - np.exp(own)
-                )
+            values[self.positions[at]], change = from_free(x[at], low, high)
             jacobian = jacobian + change * self._counted[at]
         for precision, rows in self._covariances:
             values[self.positions[rows]], change = precision.of_regressions(x[rows])

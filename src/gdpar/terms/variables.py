@@ -25,15 +25,15 @@ class Quantity(NamedTuple):
     numpy: Reader
 
 
-def unbounded(value: Array, low: float, high: float) -> Array:
+def to_free(value: Array, low: float, high: float) -> Array:
     below, above = value - low, high - value
     if np.isfinite(high - low):
         return logit(below / (high - low))
     return np.log(np.minimum(below, above)) if np.isfinite([low, high]).any() else value
 
 
-def bounded(free: Array, low: float, high: float) -> tuple[Array, Array]:
-    """The inverse of `unbounded`, and its log Jacobian."""
+def from_free(free: Array, low: float, high: float) -> tuple[Array, Array]:
+    """The inverse of `to_free`, and its log Jacobian."""
     if np.isfinite(high - low):
         jacobian = np.log(high - low) + log_expit(free) + log_expit(-free)
         return low + (high - low) * expit(free), jacobian
@@ -84,10 +84,10 @@ class Scalar(Variable):
         values[self.at] = self.link.link(declared)
 
     def free(self, values: Array) -> Array:
-        return unbounded(self.declared(values), *self.bounds)
+        return to_free(self.declared(values), *self.bounds)
 
     def fill(self, free: Array, values: Array) -> Array:
-        declared, jacobian = bounded(free, *self.bounds)
+        declared, jacobian = from_free(free, *self.bounds)
         self.store(declared, values)
         return (jacobian - self.link.log_jacobian(values[self.at]))[0]
 
