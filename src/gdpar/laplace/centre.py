@@ -154,7 +154,10 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             60 if is_exact else 1 + (done > 4),
         )
         centre, plan, guess = Centre(quadratic, peak, sds), quadratic.curvature.plan, peak.sds
-        _require_noise(model, centre.point)
+        # Where the curvature is barely definite, the quadratic's mean can lie anywhere.
+        is_wild = not is_exact and marginal.overshoots(centre.point[:, None] - local.values)
+        if not is_wild:
+            _require_noise(model, centre.point)
         move = peak.x - x[:, 0]
         remaining += abs(move @ peak.curvature @ move)
         # Far from where it was expanded, even an exact quadratic loses digits.
@@ -162,6 +165,9 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             break
         if not (rounds := rounds - 1):
             break
+        if is_wild:
+            values = marginal.outer.fill(values, peak.x[:, None])[0]
+            continue
         values = values + centre.point[:, None] - local.values - local.step
         sds = None if is_exact else _averaged(marginal, centre, sds)
     assert centre is not None

@@ -43,8 +43,8 @@ class Outer:
     ) -> None:
         self.blocks = sorted(blocks, key=lambda block: block.start)
         self.positions = positions(self.blocks)
-        every = (b for b in self.blocks for _ in range(b.size))
-        bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in every]
+        self.owners = [block for block in self.blocks for _ in range(block.size)]
+        bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in self.owners]
         self._bounded = [(at, *own) for at, own in enumerate(bounds) if np.isfinite(own).any()]
         self._counted = ~np.isin(self.positions, positions(flat))
         unbounded = set(np.delete(self.positions, [at for at, *_ in self._bounded]).tolist())

@@ -187,6 +187,10 @@ class Marginal:
                 waiting, lengths = waiting[~higher], lengths / 2
         return values, climbed
 
+    def overshoots(self, step: Array) -> bool:
+        """Whether it moves a later slot's reference farther than `advance` would."""
+        return not (np.abs(step[self._later]) <= LONGEST_STEP).all()
+
     def mode(
         self,
         start: Array,

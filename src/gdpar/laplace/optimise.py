@@ -36,6 +36,11 @@ class Peak(NamedTuple):
         return np.linalg.norm(self.root, axis=1)
 
 
+def reflected(sizes: Array) -> Array:
+    """Ascending eigenvalues, made positive so that a step climbs."""
+    return np.maximum(np.abs(sizes), FLATTEST * (1 if sizes[0] < 0 else 1e-6))
+
+
 def maximise(
     density: Density,
     x: Array,
@@ -45,12 +50,14 @@ def maximise(
     rounds: int = 60,
     step: float = 0.1,
     guide: Callable[[Array], Density] | None = None,
+    damped: Callable[[Array], Array] = reflected,
 ) -> Peak:
     """Climb from ``x`` until the decrement is below ``tolerance``.
 
     ``units`` are typical distances along each axis, and ``sds`` a guess of the standard deviations.
     Differences span ``step`` of those. Where ``density`` is dear, a ``guide`` gives for any point
-    a cheap density with about the same mixed derivatives there.
+    a cheap density with about the same mixed derivatives there. A step uses the ``damped``
+    eigenvalues of the curvature, scaled to a unit diagonal.
     """
     if not len(x):
         return Peak(x, float(density(x[:, None])[0]), np.empty((0, 0)), np.empty((0, 0)), 0.0)
@@ -61,11 +68,7 @@ def maximise(
             value, slope, curvature = _derivatives(density, x, steps, guide)
         sds = 1 / np.sqrt(np.maximum(np.abs(curvature.diagonal()), FLATTEST**4 / units**2))
         sizes, axes = np.linalg.eigh(curvature * np.outer(sds, sds))
-        root = (
-            axes
-            / np.sqrt(np.maximum(np.abs(sizes), FLATTEST * (1 if sizes[0] < 0 else 1e-6)))
-            * sds[:, None]
-        )
+        root = axes / np.sqrt(damped(sizes)) * sds[:, None]
         move = root @ (slope @ root)
         peak = Peak(x, float(value), curvature, root, float(move @ slope), move)
         if not peak.decrement >= tolerance:

@@ -1,14 +1,17 @@
 """Laplace's marginal itself as a function of x, for estimators that want its exact maximum."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.laplace.centre import units
 from gdpar.laplace.marginal import Local, Marginal
-from gdpar.laplace.optimise import Density, Peak, maximise
+from gdpar.laplace.optimise import Density, Peak, maximise, reflected
 from gdpar.laplace.quadratic import Quadratic
 
 STEP = 0.02  # of finite differences, in standard deviations
+TOLERANCE, STALLED = 1e-4, 1e-2  # the decrement at which a climb ends, and above which it failed
 
 
 class Surface:
@@ -59,12 +62,12 @@ class Surface:
         found = (marginal.at(own, self.predicted(own), self.tolerance, 50) for own in parts)
         return np.concatenate([own.log_marginal for own in found])
 
-    def climb(self, sds: Array | None, tolerance: float, rounds: int = 100) -> Peak:
+    def climb(self, sds: Array, damped: Callable[[Array], Array] = reflected) -> Peak:
         """Move to the nearest maximum. ``sds`` are a guess of the standard deviations of x."""
         guide = None if self.marginal.is_quadratic else self.visit
-        peak = maximise(self, self.x, self.units, sds, tolerance, rounds, STEP, guide)
+        peak = maximise(self, self.x, self.units, sds, TOLERANCE, 100, STEP, guide, damped)
         # The last step is too small to need a test, and doubles the correct digits.
-        step = peak.step if peak.decrement < tolerance else 0
+        step = peak.step if peak.decrement < TOLERANCE else 0
         self.visit(peak.x + np.clip(step, -self.units, self.units))
         return peak._replace(x=self.x, value=self.value)
 

@@ -45,8 +45,9 @@ class Approximation(Kernel):
 
     def pilot(self) -> None:
         proposal = Proposal.of(self.posterior, self.generator, with_inner=not self.resamples)
-        size = CHECK_CELLS // (self.posterior.cost * (NEWTON_COST if self.surface else 1))
-        most = MOST_SOLVED if self.surface or self.posterior.follows else MOST_CHECKED
+        solves = self.surface or self.posterior.follows
+        size = CHECK_CELLS // (self.posterior.cost * (NEWTON_COST if solves else 1))
+        most = MOST_SOLVED if solves else MOST_CHECKED
         size = int(np.clip(size // 2 * 2, FEWEST_CHECKED, most))
         # Resampling mends uneven weights, and the moments of few draws would add noise.
         enough = GOOD if size == MOST_CHECKED else 2 * LEAST

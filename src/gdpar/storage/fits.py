@@ -22,7 +22,7 @@ from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit
 from gdpar.storage.archive import read_archive, write_archive
-from gdpar.storage.migration import Blocks, blocks_of_format_1, priors_of_format_1
+from gdpar.storage.migration import Blocks, blocks_of_format_1, fields_of_format_1, priors_of_format_1
 from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
 
 
@@ -61,14 +61,15 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
             raise GdparInputError(f"It holds a {content['class']!r}, unknown here. Upgrade gdpar.")
         problem = _problem(content, arrays)
         blocks = {(label, role): own for label, role, own in decode(content["draws"], arrays)}
+        own = decode_fields(content["fields"], arrays)
         if "ridge" not in decode(content["model"]["calibration"], arrays):
+            own = fields_of_format_1(problem.model, blocks, own)
             blocks = blocks_of_format_1(problem.model, blocks)
         values = _values(problem.model, blocks)
         run = Run(values=values, **decode_fields(content["run"], arrays))
         if any(table.shape != values.shape[1:] for table in run.stats.values()):
             raise ValueError("the sampler's record does not match the draws")
         draws = Draws(problem.model, run, tuple(content["attempts"]))
-        own = decode_fields(content["fields"], arrays)
         own["call"] = _completed(own["call"], cls)
         return cls(problem=problem, posterior=draws, **own)
 

@@ -1,6 +1,6 @@
 """What format 1 of a saved fit held, in today's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,24 @@ def blocks_of_format_1(model: Model, stored: Blocks) -> Blocks:
         mean = np.concatenate([found[b.label, b.role] for b in (slot.reference, slot.gamma) if b])
         found[key] = found[key] - np.tensordot(term.means, mean, axes=1)
     return found
+
+
+def fields_of_format_1(model: Model, stored: Blocks, own: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `VcmFit` or an `EBFit` that list values in the order of the ``stored`` draws."""
+    ends = np.cumsum([len(draws) for draws in stored.values()])
+
+    def migrated(parts: Iterable[Array]) -> dict[str, Array]:
+        found = blocks_of_format_1(model, dict(zip(stored, parts, strict=True)))
+        return {block.name: found[block.label, block.role] for block in model.blocks}
+
+    own = dict(own)
+    if own.get("conditional_draws"):
+        own["conditional_draws"] = migrated(own["conditional_draws"].values())
+    if "root" in own:  # it had no rows for the anchors, which came last
+        own["root"] = np.pad(own["root"], ((0, ends[-1] - len(own["root"])), (0, 0)))
+        for name in ("point", "root"):
+            own[name] = np.concatenate(list(migrated(np.split(own[name], ends[:-1])).values()))
+    return own
 
 
 def priors_of_format_1(

@@ -1,86 +1,59 @@
-"""Draws given the estimated references, and the correction that restores their uncertainty."""
-
-from collections.abc import Mapping
-from dataclasses import replace
+"""The correction that restores the uncertainty of the estimated references to draws given them."""
 
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.estimators.empirical.marginal import Marginal
-from gdpar.estimators.empirical.optimise import Peak
-from gdpar.inference.transport import pooled_variance
-from gdpar.model.model import Model
-from gdpar.spec.distributions import Distribution
-from gdpar.terms.blocks import Block, bounded, unbounded
-from gdpar.terms.priors import FixedPrior
-
-PIN = 1e-4  # of a standard error: it changes variances by 1e-8
+from gdpar.estimators.empirical.marginal import with_latent_references
+from gdpar.estimators.empirical.optimise import Maximum
+from gdpar.laplace.quadratic import Quadratic
+from gdpar.linalg.factor import Factor
+from gdpar.terms.blocks import positions
 
 
-def with_references(model: Model, normals: Mapping[str, tuple[float, float]]) -> Model:
-    """The model with normal priors (mean, sd) on the references of these labels."""
-    start, changed = model.start.copy(), {}
-    for block in model.blocks:
-        if block.role == "reference" and block.label in normals:
-            prior = FixedPrior(Distribution("normal", normals[block.label]))
-            changed[block], start[block.start] = (
-                replace(block, prior=prior),
-                normals[block.label][0],
-            )
-    return replace(
-        model,
-        blocks=tuple(changed.get(block, block) for block in model.blocks),
-        slots=tuple(
-            replace(s, reference=changed.get(s.reference, s.reference)) for s in model.slots
-        ),
-        start=start,
-    )
-
-
-def pinned(model: Model, estimates: Mapping[str, float], errors: Mapping[str, float]) -> Model:
-    """The model given its references.
-
-    A very narrow prior holds each in place, so every sampler and the same Stan program serve.
-    """
-    normals = {
-        label: (value, max(PIN * errors[label], 1e3 * np.spacing(abs(value))))
-        for label, value in estimates.items()
-    }
-    return with_references(model, normals)
-
-
-def corrected(
-    marginal: Marginal, peak: Peak, values: Array, generator: np.random.Generator
-) -> Array:
+def corrected(maximum: Maximum, values: Array, generator: np.random.Generator) -> Array:
     """Give conditional draws (dim, draws) the variance Var(· | θ̂) + D Σ D'.
 
     Each draw takes its own θ from N(θ̂, Σ), and all else moves by D = dE[· | θ]/dθ.
     """
-    own, covariance = marginal.references, peak.covariance
-    root = np.linalg.cholesky(covariance[np.ix_(own, own)])
+    surface, outer = maximum.surface, maximum.surface.marginal.outer
+    references = [slot.reference for slot in surface.marginal.model.modelled]
+    own = maximum.root[np.isin(outer.positions, positions(references))]
     noise = generator.standard_normal((len(own), values.shape[1]))
-    moves = np.linalg.solve(root, covariance[own]).T @ noise  # of θ, and of the scales with it
-    result = peak.sensitivity @ moves
-    result += values
-    for block, move in zip(marginal.blocks, moves, strict=True):
-        if block.role == "reference":
-            move = move * _widening(marginal.model, block, peak, values)
-        result[block.start] = bounded(block, unbounded(block, values[block.start]) + move)[0]
-    return result
+    root = np.linalg.solve(np.linalg.cholesky(own @ own.T), own @ maximum.root.T).T
+    moved = values + surface.sensitivity(root) @ noise
+    moved = outer.fill(moved, outer.free(values) + root @ noise)[0]
+    if len(outer) > len(own):
+        _widen(maximum, values, noise, moved)
+    return moved
 
 
-def _widening(model: Model, block: Block, peak: Peak, values: Array) -> Array | float:
-    """A reference's standard error at each draw's σ and τ, relative to that at their estimates.
+def _widen(maximum: Maximum, values: Array, noise: Array, moved: Array) -> None:
+    """Add how the move differs at each draw's own ψ from that at the estimate.
 
-    This turns its normal into the Student-t that few rows or few groups call for.
+    This turns θ's normal into the Student-t that few rows or few groups call for.
     """
-    point, slot = peak.state.point, model.owner[block]
-    noise: Array | float = 1.0
-    if block.noise:
-        noise = np.exp(2 * (values[block.noise.start] - point[block.noise.start]))
-    if slot.anchors is None or slot.anchors.scale is None:
-        return np.sqrt(noise)
-    q, scale = model.grouped.index(slot), slot.anchors.scale.start
-    between = np.exp(2 * point[scale])
-    within = pooled_variance(np.maximum(peak.state.local.data.local[:, q, q], 0), between)
-    return np.sqrt((within * noise + np.exp(2 * values[scale])) / (within + between))
+    marginal, point = maximum.surface.marginal, maximum.surface.local.values
+    references = [slot.reference for slot in marginal.model.modelled]
+    # A reference with a prior of the user's keeps the normal that this prior gave it.
+    chosen = [k for k, block in enumerate(references) if block in marginal.flat]
+    if not chosen:
+        return
+    at, noise = positions(references)[chosen], noise[chosen]
+    joint = with_latent_references(marginal, list(marginal.flat))
+    with np.errstate(all="ignore"):
+        local = joint.expand(point)
+        quadratic, x = Quadratic(joint, local, None), joint.outer.free(values)
+        for done in range(0, values.shape[1], width := quadratic.width):
+            own = slice(done, done + width)
+            there = _move(quadratic.at(x[:, own], False).factor, at, noise[:, own])
+            moved[:, own] += np.nan_to_num(there - _move(local.factor, at, noise[:, own]))
+
+
+def _move(factor: Factor, at: Array, noise: Array) -> Array:
+    """The values ``at`` take a Cholesky root of their covariance times ``noise``; others follow."""
+    axes: list[Array] = []
+    for position in at:
+        white = factor.whiten(1.0 * (np.arange(len(factor.plan.free)) == position)[:, None])
+        white -= sum(axis * (axis * white).sum(axis=0) for axis in axes)
+        axes.append(white / np.linalg.norm(white, axis=0))
+    return factor.colour(np.sum([axis * z for axis, z in zip(axes, noise, strict=True)], axis=0))

@@ -7,19 +7,23 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util.arrays import Array
-from gdpar.estimators.empirical.conditional import corrected, pinned, with_references
+from gdpar.estimators.empirical.conditional import corrected
 from gdpar.estimators.empirical.control import Control
-from gdpar.estimators.empirical.marginal import Marginal, has_prior
-from gdpar.estimators.empirical.optimise import Peak, Search
-from gdpar.inference.modes import find_centre
+from gdpar.estimators.empirical.marginal import empirical_marginal, laplace_error, log_likelihood
+from gdpar.estimators.empirical.optimise import Search
+from gdpar.laplace.marginal import Local
 from gdpar.mcmc.convergence import Diagnostics
-from gdpar.mcmc.draws import Draws, sample
+from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.policy import sample
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.settings import Settings
 from gdpar.model.likelihood import Likelihood
+from gdpar.model.model import Model
 from gdpar.problem import Problem
+from gdpar.terms.blocks import positions
+from gdpar.terms.references import GroupReferences
 
-VAGUE = 1e3  # units: the width of a prior that stands for none while a start is sought
+PROBES = 2000  # values up to which the anchors' errors are exact, and draws that give them beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,36 +46,27 @@ def estimate(
     correct: bool,
     generator: np.random.Generator,
 ) -> Estimate:
-    model = problem.model
-    marginal = Marginal(Likelihood(model, problem.rows))
-    vague = {
-        block.label: (model.start[block.start], VAGUE * model.owner[block].unit)
-        for block in marginal.blocks
-        if not has_prior(model, block)
-    }
-    centre = find_centre(Likelihood(with_references(model, vague), problem.rows))
-    search = Search(marginal, control, centre)
-    peak = search.run(generator)
-    error = marginal.error(peak.state, control.laplace_draws, generator)
-    table = _table(problem, peak)
-
-    references = [slot.reference for slot in model.modelled]
-    at, labels = [block.start for block in references], [block.label for block in references]
-    own = table.loc[labels]
-    given = pinned(replace(model, start=peak.state.point), own["estimate"], own["se"])
-    posterior = Posterior.of(Likelihood(given, problem.rows))
-    draws = conditional = replace(
-        sample(posterior, problem.design, settings, generator), model=model
-    )
-    conditional.run.values[at] = peak.state.point[at, None, None]
+    model, likelihood = problem.model, Likelihood(problem.model, problem.rows)
+    search = Search(empirical_marginal(likelihood), control)
+    maximum = search.run(generator)
+    surface, references = maximum.surface, [slot.reference for slot in model.modelled]
+    error = laplace_error(surface, control.laplace_draws, generator)
+    posterior = Posterior.of(likelihood, references, surface.local.values[:, 0])
+    draws = conditional = sample(posterior, settings, generator)
     if correct:
-        values = corrected(marginal, peak, conditional.values, generator)
+        values = corrected(maximum, conditional.values, generator)
         run = replace(conditional.run, values=values.reshape(conditional.run.values.shape))
         draws = replace(conditional, run=run)
-    covariance = peak.sensitivity[at] @ peak.covariance @ peak.sensitivity[at].T
-    diagnostics = search.diagnostics() | {"laplace_error": error}
+    root = surface.sensitivity(maximum.root)
+    own = root[positions(references)]
     return Estimate(
-        table, covariance, peak.state.log_likelihood, diagnostics, posterior, conditional, draws
+        _table(model, surface.local, root),
+        own @ own.T,
+        log_likelihood(surface),
+        search.diagnostics() | {"laplace_error": error},
+        posterior,
+        conditional,
+        draws,
     )
 
 
@@ -93,20 +88,27 @@ def verdict(conditional: Draws) -> Diagnostics:
     return replace(conditional.diagnostics, messages=()) if is_fixed else conditional.diagnostics
 
 
-def _table(problem: Problem, peak: Peak) -> pd.DataFrame:
-    """An anchor's variance is that given φ, plus what the uncertainty of φ adds."""
-    model, factor = problem.model, peak.state.local.factor
-    variance = np.square(peak.sensitivity @ np.linalg.cholesky(peak.covariance)).sum(axis=1)
-    labels, positions = [], []
-    for slot in model.slots:
-        if slot.spec.modelled:
-            labels.append(slot.reference.label)
-            positions.append(slot.reference.start)
-        if anchors := slot.anchors:
-            q = model.grouped.index(slot)
-            through_shared = np.square(factor.gain[:, q] @ factor.root).sum(axis=1)
-            variance[anchors.span] += factor.local[:, q, q] + through_shared
-            labels += [f"{anchors.label}[{level}]" for level in problem.design.group_levels]
-            positions += range(anchors.start, anchors.span.stop)
-    columns = {"estimate": peak.state.point[positions], "se": np.sqrt(variance[positions])}
+def _table(model: Model, local: Local, root: Array) -> pd.DataFrame:
+    """An anchor's variance is that given θ and ψ, plus what their uncertainty adds by ``root``."""
+    groups = {term.slot: term for term in model.of_kind(GroupReferences)}
+
+    def reported(values: Array) -> Array:
+        found = []
+        for slot in model.modelled:
+            found.append(values[slot.reference.span])
+            found += [slot.theta(values, groups[slot].means)] if slot in groups else []
+        return np.vstack(found)
+
+    variance, generator = np.square(reported(root)).sum(axis=1), np.random.default_rng(0)
+    for done in range(0, min(model.dim, PROBES) if groups else 0, step := 100):
+        white = np.eye(model.dim, step, -done)
+        if model.dim > PROBES:
+            white = (2.0 * generator.integers(2, size=white.shape) - 1) / PROBES**0.5
+        variance += np.square(reported(local.factor.colour(white))).sum(axis=1)
+    labels = []
+    for slot in model.modelled:
+        labels.append(slot.reference.label)
+        if term := groups.get(slot):
+            labels += [f"{term.block.label}[{level}]" for level in term.levels]
+    columns = {"estimate": reported(local.values)[:, 0], "se": np.sqrt(variance)}
     return pd.DataFrame(columns, index=pd.Index(labels, name="variable"))

@@ -12,17 +12,18 @@ from scipy.special import ndtri
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.display import View
-from gdpar.backends.base import Program
-from gdpar.estimators.empirical.conditional import pinned
+from gdpar.codegen.program import StanProgram
 from gdpar.estimators.empirical.control import read_control
 from gdpar.estimators.empirical.estimate import reestimate, verdict
-from gdpar.estimators.empirical.marginal import has_prior
+from gdpar.estimators.empirical.marginal import flat_references
 from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.nuts import program_of
 from gdpar.mcmc.settings import Settings
 from gdpar.results.coefficients import Coefficients
 from gdpar.results.fit import Fit
 from gdpar.results.refit import Refitter
 from gdpar.spec.prior import Prior
+from gdpar.terms.blocks import positions
 
 R_CONSTANT = 1.92
 
@@ -126,17 +127,16 @@ class EBFit(Fit):
     def prior(self) -> Prior:
         """The priors that were used."""
         model = self.problem.model
-        flat = {block.label for block in model.blocks if not has_prior(model, block)}
+        flat = {block.label for block in flat_references(model)}
         used = [(name, "flat" if name in flat else text) for name, text in model.prior.used]
         return replace(model.prior, used=tuple(used))
 
     @cached_property
-    def _program(self) -> Program:
-        from gdpar.mcmc.nuts import program_of
-
-        own = self.estimates.loc[self.theta_ref_cov.index]
-        model = pinned(self.problem.model, own["estimate"], own["se"])
-        return program_of(model, self.problem.rows, self.call)
+    def _program(self) -> StanProgram:
+        model = self.problem.model
+        held, start = [slot.reference for slot in model.modelled], model.start.copy()
+        start[positions(held)] = self.estimates["estimate"][self.theta_ref_cov.index]
+        return program_of(model, self.problem.rows, self.call, held, start)
 
     @staticmethod
     def _estimator() -> Callable[..., Fit]:

@@ -18,7 +18,6 @@ from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.settings import read_settings
 from gdpar.problem import prepare
 from gdpar.results.information import information_warnings
-from gdpar.spec.fields import unsupported
 from gdpar.spec.formula_set import FormulaSet
 
 _KEYWORDS = [p for p in inspect.signature(gdpar).parameters.values() if p.kind == p.KEYWORD_ONLY]
@@ -64,8 +63,6 @@ def gdpar_eb(
     with single_blas_thread():
         problem = prepare(call, data, settings.chains * settings.draws * (1 + correct))
         model = problem.model
-        if model.fields:
-            raise unsupported("gdpar_eb()")
         found = estimate(problem, settings, control, correct, generator)
         conditions = [
             *map(GdparDiagnosticWarning, _faults(found, correct)),
@@ -81,7 +78,7 @@ def gdpar_eb(
         call,
         problem,
         found.draws,
-        {block.label: share for block, share in found.posterior.centre.shrinkage.items()},
+        found.posterior.centre.shrinkage,
         tuple(map(str, conditions)),
         estimates=found.table,
         theta_ref_cov=pd.DataFrame(found.covariance, index=labels, columns=labels),

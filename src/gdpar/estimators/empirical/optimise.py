@@ -1,7 +1,9 @@
 """The maximum of the marginal: quasi-Newton climbs from several starts, then damped Newton."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +11,16 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.estimators.empirical.control import Control
-from gdpar.estimators.empirical.marginal import Marginal, State
-from gdpar.inference.centre import Centre
+from gdpar.estimators.empirical.marginal import with_latent_references
+from gdpar.laplace.centre import find_centre
+from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.starts import find_modes
+from gdpar.laplace.surface import STALLED, STEP, Surface
+from gdpar.linalg.differences import differences
 
-STEPS = 100
-MEMORY = 5  # pairs of steps and gradients that L-BFGS keeps
-LONGEST_STEP = 2.0  # in the units of each coordinate
-SLOPE_STEP, BEND_STEP = 1e-3, 0.02  # of differences, in standard deviations
-ROUGH, FINE, NOISY = 1e-4, 1e-6, 1e-2  # squared standard deviations still to go
 SAME_PEAK = 0.25  # squared standard deviations between two ends of climbs
 WIDEST = 50.0  # a standard error, in units, beyond which the marginal is taken to be flat
+METHODS = {"lbfgs": "L-BFGS-B", "bfgs": "BFGS"}
 
 
 class Ridge(NamedTuple):
@@ -30,28 +32,29 @@ class Ridge(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
-    """A maximum, the curvature there, and how û follows φ: ``sensitivity`` is (dim, len(φ))."""
+class Maximum:
+    """The ``surface`` at a maximum, its negative Hessian there, and the largest ``ridge`` used."""
 
-    state: State
+    surface: Surface
+    value: float
     hessian: Array
-    sensitivity: Array
     kappa: float
-    ridge: Ridge  # the largest on the way
+    ridge: Ridge
 
-    @property
-    def covariance(self) -> Array:
-        scale = np.outer(*[np.sqrt(self.hessian.diagonal())] * 2)
-        return np.linalg.inv(self.hessian / scale) / scale
+    @cached_property
+    def root(self) -> Array:
+        """Of the covariance of x."""
+        sds = self.hessian.diagonal() ** -0.5
+        return sds[:, None] * np.linalg.cholesky(np.linalg.inv(self.hessian * np.outer(sds, sds)))
 
-    def holds(self, state: State) -> bool:
-        gap = state.free - self.state.free
+    def holds(self, x: Array) -> bool:
+        gap = x - self.surface.x
         return bool(gap @ self.hessian @ gap < SAME_PEAK)
 
 
-def ridge_for(scaled: Array, control: Control) -> Ridge:
-    """The first of a growing series of ridges that makes a unit-diagonal Hessian fit to invert."""
-    low, high = np.linalg.eigvalsh(scaled)[[0, -1]]
+def ridge_for(sizes: Array, control: Control) -> Ridge:
+    """The first of a growing series of ridges that lifts these eigenvalues enough to invert."""
+    low, high = sizes.min(), sizes.max()
     if low >= control.epsilon_lm:
         return Ridge(0.0, 0, float(high / low))
     size = control.ridge_init
@@ -68,31 +71,44 @@ def ridge_for(scaled: Array, control: Control) -> Ridge:
 
 
 class Search:
-    """Climbs from any number of starts, and keeps the distinct ``peaks``, the highest first."""
+    """Climbs from any number of starts, and keeps the distinct ``maxima``, the highest first."""
 
-    def __init__(self, marginal: Marginal, control: Control, centre: Centre) -> None:
-        self.marginal, self.control, self.centre = marginal, control, centre
-        self.peaks: list[Peak] = []
+    def __init__(self, marginal: Marginal, control: Control) -> None:
+        self.marginal, self.control = marginal, control
+        self.maxima: list[Maximum] = []
         self.history: list[float] = []
         self.failures: list[GdparNumericalError] = []
 
-    def run(self, generator: np.random.Generator) -> Peak:
-        marginal, start = self.marginal, self.marginal.model.start
-        reach = marginal.units * [1.0 if b.role == "scale" else 0.5 for b in marginal.blocks]
-        self._try(marginal.free(self.centre.point), self.centre.point)
-        for noise in generator.standard_normal((self.control.multi_start_M - 1, len(reach))):
-            self._try(marginal.free(start) + reach * noise, start)
-        if not self.peaks:
+    def run(self, generator: np.random.Generator) -> Maximum:
+        marginal, outer = self.marginal, self.marginal.outer
+        integrated = with_latent_references(marginal, list(marginal.flat))
+        centre = find_modes(find_centre(integrated))[0].centre
+        first = Surface(marginal, marginal.usable(marginal.mode(centre.point[:, None])))
+        nudged = centre.point + centre.spread / 100
+        with np.errstate(all="ignore"):
+            sds = np.fmin(100 * np.abs(outer.free(nudged) - first.x), first.units)
+        is_scale = np.array([b.role == "scale" for b in outer.owners])
+        reach, middle = first.units * np.where(is_scale, 1.0, 0.5), outer.free(marginal.model.start)
+        scattered = generator.standard_normal((self.control.multi_start_M - 1, len(reach)))
+        for x in (first.x, *(middle + reach * scattered)):
+            try:
+                self.history.append(self._climb(copy(first), x, sds).value)
+            except GdparNumericalError as error:
+                if not self.history and "parameter" in vars(error):
+                    raise  # the other starts would only run to the same infinity
+                self.failures.append(error)
+                self.history.append(np.nan)
+        if not self.maxima:
             cause = self.failures[0]
             raise GdparNumericalError(
                 f"No start of {len(self.history)} reached a maximum of the marginal likelihood. "
                 f"{cause}",
                 **vars(cause),
             ) from cause
-        return self.peaks[0]
+        return self.maxima[0]
 
     def diagnostics(self) -> dict[str, Any]:
-        best = self.peaks[0]
+        best = self.maxima[0]
         return {
             "kappa": best.kappa,
             "lm_perturbation": best.ridge.size,
@@ -101,140 +117,87 @@ class Search:
             "kappa_post_ridge": best.ridge.kappa if best.ridge.tries else best.kappa,
             "multi_start_dispersion": float(np.nanstd(self.history)),
             "marginal_log_lik_history": np.array(self.history),
-            "n_optima": len(self.peaks),
+            "n_optima": len(self.maxima),
             "failed_starts": tuple(map(str, self.failures)),
         }
 
-    def _try(self, free: Array, point: Array) -> None:
-        covariance = self._covariance()
-        try:
-            state = self.marginal.at(free, point)
-            if self.control.optim_algorithm != "newton":
-                state = self._quasi_newton(state, covariance)
-            if not any(peak.holds(state) for peak in self.peaks):
-                found = self._newton(state, np.sqrt(covariance.diagonal()))
-                state = found.state
-                if not any(peak.holds(state) for peak in self.peaks):
-                    self.peaks = sorted([*self.peaks, found], key=lambda peak: -peak.state.value)
-            self.history.append(state.value)
-        except GdparNumericalError as error:
-            self.failures.append(error)
-            self.history.append(np.nan)
+    def _known(self, x: Array) -> Maximum | None:
+        return next((maximum for maximum in self.maxima if maximum.holds(x)), None)
 
-    def _covariance(self) -> Array:
-        """The best guess so far, which sets the size of differences and of first steps."""
-        if self.peaks:
-            return self.peaks[0].covariance
-        marginal, point = self.marginal, self.centre.point
-        spread = self.centre.spread[marginal.positions]
-        nudged = point.copy()
-        nudged[marginal.positions] += 1e-2 * spread
-        with np.errstate(all="ignore"):
-            sd = np.abs(marginal.free(nudged) - marginal.free(point)) / 1e-2
-        return np.diag(np.fmin(sd, marginal.units) ** 2)
+    def _climb(self, surface: Surface, x: Array, sds: Array) -> Maximum:
+        if self.control.optim_algorithm in METHODS:
+            x = self._quasi_newton(surface, x, self.maxima[0].root if self.maxima else np.diag(sds))
+        if known := self._known(x):
+            return known
+        ridges = [Ridge(0.0, 0, 1.0)]
 
-    def _advance(self, state: State, step: Array, rise: float) -> State | None:
-        """Halve ``step``, whose slope is ``rise``, until it climbs."""
-        length = LONGEST_STEP / max(np.abs(step / self.marginal.units).max(), LONGEST_STEP)
-        for _ in range(25):
-            with suppress(GdparNumericalError):  # a step too far
-                moved = self.marginal.at(state.free + length * step, state.point)
-                if moved.value > state.value + 1e-4 * length * rise:
-                    return moved
-            length /= 2
-        return None
+        def damped(sizes: Array) -> Array:
+            ridges.append(ridge_for(sizes, self.control))
+            return sizes + ridges[-1].size
 
-    def _quasi_newton(self, state: State, covariance: Array) -> State:
-        """BFGS in coordinates that ``covariance`` whitens. It need only come near a peak."""
-        root = np.linalg.cholesky(covariance)
-        memory = MEMORY if self.control.optim_algorithm == "lbfgs" else STEPS
-        pairs: list[tuple[Array, Array]] = []
-        slope = self._slope(state, root)
-        for _ in range(STEPS):
-            step = _inverse_hessian(pairs[-memory:], len(root)) @ slope
-            if step @ slope < ROUGH or not (
-                moved := self._advance(state, root @ step, step @ slope)
-            ):
-                break
-            after = self._slope(moved, root)
-            taken = np.linalg.solve(root, moved.free - state.free)
-            if taken @ (slope - after) > 0:
-                pairs.append((taken, slope - after))
-            state, slope = moved, after
-        return state
+        surface.visit(x)
+        peak = surface.climb(sds, damped)
+        if known := self._known(peak.x):
+            return known
+        self._require_bounded(peak.curvature.diagonal() * surface.units**2)
+        if not peak.decrement <= STALLED:
+            raise GdparNumericalError(
+                f"The climb stalled where the marginal could still rise by {peak.decrement / 2:.3g}."
+                " Simplify the model, or use gdpar()."
+            )
+        hessian = -differences(surface, peak.x, STEP * peak.curvature.diagonal() ** -0.5)[2]
+        found = Maximum(surface, peak.value, hessian, self._condition(hessian), max(ridges))
+        self._require_bounded(np.square(surface.units) / np.square(found.root).sum(axis=1))
+        self.maxima = sorted([*self.maxima, found], key=lambda maximum: -maximum.value)
+        return found
 
-    def _slope(self, state: State, root: Array) -> Array:
-        values = [self.marginal.at(state.free + SLOPE_STEP * d, state.point).value for d in root.T]
-        return (np.array(values) - state.value) / SLOPE_STEP
+    def _quasi_newton(self, surface: Surface, start: Array, root: Array) -> Array:
+        """SciPy's climb, in the coordinates that ``root`` whitens. It need only come near a peak."""
+        from scipy.optimize import minimize
 
-    def _newton(self, state: State, sd: Array) -> Peak:
-        largest, units = Ridge(0.0, 0, 1.0), self.marginal.units
-        for _ in range(STEPS):
-            slope, hessian, sensitivity = self._differences(state, BEND_STEP * sd)
-            guess = sd
-            scale = np.maximum(np.sqrt(np.abs(hessian.diagonal())), 1e-4 / units)
-            sd, scaled = np.minimum(1 / scale, units), hessian / np.outer(scale, scale)
-            ridge = ridge_for(scaled, self.control)
-            largest = max(largest, ridge)
-            step = np.linalg.solve(scaled + ridge.size * np.eye(len(sd)), slope / scale) / scale
-            rise = float(step @ slope)
-            if rise > FINE and (moved := self._advance(state, step, rise)):
-                state = moved
-            elif np.abs(np.log(sd / guess)).max() < np.log(3):  # else difference again
-                break
-        peak = Peak(state, hessian, sensitivity, np.inf, largest)
-        self._require_peak(peak, ridge, rise, scaled)
-        return replace(peak, kappa=ridge.kappa)
+        best = [-np.inf, start]
 
-    def _differences(self, state: State, steps: Array) -> tuple[Array, Array, Array]:
-        """Central differences: the gradient, the negative Hessian, and dû/dφ."""
-        axes = np.diag((state.free + steps) - state.free)
-        steps = axes.diagonal()
+        def loss(white: Array) -> tuple[float, Array]:
+            x, steps = start + root @ white, np.full(len(white), STEP)
+            if not self.marginal.is_quadratic:
+                surface.visit(x)
+            value, slope, _ = differences(
+                lambda moves: surface(x[:, None] + root @ moves), 0 * white, steps, mixed=False
+            )
+            if value > best[0]:
+                best[:] = value, x
+            if self._known(x) or not np.isfinite(slope).all():
+                raise StopIteration
+            return -value, -slope
 
-        def sides(move: Array) -> tuple[float, float, Array]:
-            up = self.marginal.at(state.free + move, state.point)
-            down = self.marginal.at(state.free - move, state.point)
-            bend = 2 * state.value - up.value - down.value
-            return bend, (up.value - down.value) / 2, (up.point - down.point) / 2
+        # Newton's shorter steps take over from one that went too far.
+        with suppress(StopIteration, GdparNumericalError), np.errstate(all="ignore"):
+            method, options = METHODS[self.control.optim_algorithm], {"gtol": 0.1, "maxiter": 100}
+            minimize(loss, np.zeros(len(start)), jac=True, method=method, options=options)
+        return best[1]
 
-        bends, rises, shifts = map(np.array, zip(*map(sides, axes), strict=True))
-        hessian = np.diag(bends)
-        for i, j in self.marginal.linked():
-            hessian[i, j] = hessian[j, i] = (sides(axes[i] + axes[j])[0] - bends[i] - bends[j]) / 2
-        if not np.isfinite(hessian).all():
-            raise GdparNumericalError("The marginal likelihood is not finite near its maximum.")
-        return rises / steps, hessian / np.outer(steps, steps), shifts.T / steps
-
-    def _require_peak(self, peak: Peak, ridge: Ridge, rise: float, scaled: Array) -> None:
-        blocks = self.marginal.blocks
-        if ridge.tries:
-            looseness = np.abs(np.linalg.eigh(scaled)[1][:, 0])
-        else:
-            looseness = np.sqrt(peak.covariance.diagonal()) / self.marginal.units
-        label = blocks[int(looseness.argmax())].label
-        if ridge.tries or looseness.max() > WIDEST:
+    def _require_bounded(self, precisions: Array) -> None:
+        """Blames the least of these, which are in units. Others may only follow it."""
+        if not precisions.min() > WIDEST**-2:
+            label = self.marginal.outer.owners[int(np.abs(precisions).argmin())].label
             raise GdparNumericalError(
                 f"The marginal likelihood is flat in {label}, or keeps rising towards infinity. "
                 "Write a prior for it with gdpar_prior(), or use gdpar().",
                 parameter=label,
             )
-        if rise > NOISY:
+
+    def _condition(self, hessian: Array) -> float:
+        if not np.isfinite(hessian).all():
+            raise GdparNumericalError("The marginal likelihood is not finite near its maximum.")
+        scale = np.sqrt(np.abs(hessian.diagonal()))
+        sizes, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
+        kappa = float(sizes[-1] / sizes[0]) if sizes[0] > 0 else np.inf
+        if kappa > self.control.kappa_threshold:
+            label = self.marginal.outer.owners[int(np.abs(axes[:, 0]).argmax())].label
             raise GdparNumericalError(
-                f"The climb stalled where the marginal could still rise by {rise / 2:.3g}. "
-                "Simplify the model, or use gdpar()."
-            )
-        if ridge.kappa > self.control.kappa_threshold:
-            raise GdparNumericalError(
-                f"The marginal's Hessian has the condition number {ridge.kappa:.3g}, above the "
+                f"The marginal's Hessian has the condition number {kappa:.3g}, above the "
                 f"`kappa_threshold` of {self.control.kappa_threshold:.3g}: the data barely "
                 f"separate {label} from other parameters. Simplify the model, or use gdpar().",
-                kappa=ridge.kappa,
+                kappa=kappa,
             )
-
-
-def _inverse_hessian(pairs: list[tuple[Array, Array]], size: int) -> Array:
-    inverse = np.eye(size)
-    for step, change in pairs:
-        projection = np.eye(size) - np.outer(step, change) / (step @ change)
-        inverse = projection @ inverse @ projection.T + np.outer(step, step) / (step @ change)
-    return inverse
+        return kappa

@@ -18,13 +18,11 @@ from gdpar.laplace.curvature import Assembly
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.starts import find_modes
-from gdpar.laplace.surface import Surface
+from gdpar.laplace.surface import STALLED, Surface
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 from gdpar.terms.blocks import positions
 
-TOLERANCE = 1e-4  # twice the rise that is left when the climb ends
-STALLED = 1e-2  # the same, above which it has not converged
 WIDEST = 10.0  # a standard error on the link scale that says nothing
 FALL = 6.0  # of a log density at three standard errors; a normal's is 4.5
 UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
@@ -72,9 +70,8 @@ class Restricted:
 
     @property
     def at_bound(self) -> tuple[str, ...]:
-        outer = self.surface.marginal.outer
-        labels = np.repeat([b.label for b in outer.blocks], [b.size for b in outer.blocks])
-        return tuple(dict.fromkeys(map(str, labels[np.isinf(self.sds)])))
+        pairs = zip(self.surface.marginal.outer.owners, self.sds, strict=True)
+        return tuple(dict.fromkeys(block.label for block, sd in pairs if np.isinf(sd)))
 
     def narrowed_root(self) -> Array:
         """For draws of x. On a shoulder, a normal would reach values that the data rule out."""
@@ -125,7 +122,7 @@ def _climb(problem: Problem, marginal: Marginal, centre: Centre) -> Restricted:
     surface = Surface(marginal, local)
     sds = centre.peak.sds[np.isin(centre.marginal.outer.positions, marginal.outer.positions)]
     surface.visit(maximise(surface.quadratic.log_marginal, surface.x, surface.units, sds).x)
-    peak = surface.climb(sds, TOLERANCE)
+    peak = surface.climb(sds)
     _require_finite(problem, surface.local)
     return Restricted(surface, peak, centre)
 
