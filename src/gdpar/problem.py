@@ -1,6 +1,6 @@
 """From a user's model arguments to a checked model: the stage that every estimator shares."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -60,17 +60,23 @@ class Problem:
         return build_model(self.design, families, rows, prior, learned)[0]
 
 
-def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
+def prepare(
+    call: Mapping[str, Any],
+    data: Any,
+    draws: int = 0,
+    seen: Callable[[Rows], Rows] = lambda rows: rows,
+) -> Problem:
     """Check the model arguments among those of a call to `gdpar`, and learn from ``data``.
 
-    ``draws`` is how many a sampler is to keep of each parameter.
+    ``draws`` is how many a sampler is to keep of each parameter. Default priors and the sizes of
+    smooths are learned from the rows as they are ``seen``, such as with an offset from outside.
     """
     table, sizes = as_table(data), dict[Any, Any]()
-    problem = _problem(call, table, draws, sizes)
+    problem = _problem(call, table, draws, sizes, seen)
     # A finer basis may pass a limit of size, and a failed search is the estimator's to report.
     with suppress(GdparError), withheld():
-        while finer := finer_sizes(problem.model, problem.design, problem.rows):
-            problem = _problem(call, table, draws, sizes | finer)
+        while finer := finer_sizes(problem.model, problem.design, seen(problem.rows)):
+            problem = _problem(call, table, draws, sizes | finer, seen)
             sizes |= finer
     for term in problem.model.terms:
         term.check_size()
@@ -86,7 +92,11 @@ def prepare(call: Mapping[str, Any], data: Any, draws: int = 0) -> Problem:
 
 
 def _problem(
-    call: Mapping[str, Any], table: pd.DataFrame, draws: int, sizes: Mapping[Any, Any]
+    call: Mapping[str, Any],
+    table: pd.DataFrame,
+    draws: int,
+    sizes: Mapping[Any, Any],
+    seen: Callable[[Rows], Rows],
 ) -> Problem:
     prior = gdpar_prior() if call["prior"] is None else call["prior"]
     if not isinstance(prior, Prior):
@@ -121,7 +131,7 @@ def _problem(
         **by_row,
     )
     flat = call.get("path", "bayes") != "bayes"
-    learned = calibrate(design, families, rows, prior, call["anchor"], flat)
+    learned = calibrate(design, families, seen(rows), prior, call["anchor"], flat)
     model, taken = build_model(design, families, rows, prior, learned)
     groups, shared = len(design.group_levels), int(model.is_shared.sum())
     limits.check_model_size(shared, groups, len(model.modelled) * bool(groups), draws)

@@ -4,6 +4,8 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -93,10 +95,37 @@ def _run(
     seed: np.random.SeedSequence,
     caller: int,
 ) -> tuple[Result, list[Any]]:
-    generator = np.random.default_rng(seed)
-    with single_blas_thread(), withheld(Warning) as held:
-        if os.getpid() == caller or threading.current_thread() is not threading.main_thread():
-            return task(item, generator), held
-        # This process runs nothing else, so its filters are ours to change.
-        with warnings.catch_warnings(record=True, action="always") as others:
-            return task(item, generator), [*held, *(other.message for other in others)]
+    with (
+        single_blas_thread(),
+        withheld(Warning) as held,
+        nullcontext() if os.getpid() == caller else _recorded(held),
+    ):
+        return task(item, np.random.default_rng(seed)), held
+
+
+_LOCK, _FILTERS = threading.Lock(), ExitStack()
+_RECORDS: dict[int, list[Any]] = {}  # by thread, for the tasks under way in this worker
+
+
+@contextmanager
+def _recorded(held: list[Any]) -> Iterator[None]:
+    """Hold every warning of this thread. Threads share their filters, so the last restores them."""
+    with _LOCK:
+        if not _RECORDS:
+            _FILTERS.enter_context(warnings.catch_warnings(action="always"))
+            warnings.showwarning = partial(_record, warnings.showwarning)
+        _RECORDS[threading.get_ident()] = held
+    try:
+        yield
+    finally:
+        with _LOCK:
+            del _RECORDS[threading.get_ident()]
+            if not _RECORDS:
+                _FILTERS.close()
+
+
+def _record(show: Callable[..., None], warning: Any, *place: Any) -> None:
+    if (held := _RECORDS.get(threading.get_ident())) is None:
+        show(warning, *place)
+    else:
+        held.append(warning)

@@ -28,7 +28,6 @@ from gdpar.errors import (
     warn,
 )
 from gdpar.mcmc.settings import Settings
-from gdpar.spec.fields import unsupported
 
 MAX_RESAMPLES = 1_000_000
 FEW_REFITS = 50  # so few whole fits are soon over, and need no notice
@@ -95,9 +94,6 @@ class Bootstrap:
     def read(cls, call: Mapping[str, Any]) -> "Bootstrap":
         """From the arguments of either public function."""
         source = Source.of(call["object"], call["data"])
-        if source.fit.design.effects:
-            remedy = "Their intervals already allow for the dependence; or fit without them."
-            raise unsupported("A block bootstrap", remedy)
         given = {name: call[name] for name in ("iter_warmup", "iter_sampling", "chains")}
         given = {name: v for name, v in (given | call["sampling"]).items() if v is not None}
         settings = sampler_settings(source.fit, given)
@@ -138,8 +134,7 @@ class Bootstrap:
     def run(self, scheme: Scheme) -> dict[str, Any]:
         """The fields of a `Robust`."""
         fit = self.source.fit
-        model = fit.problem.model
-        labels, draws = coefficients(model, fit.posterior.parameters)
+        labels, draws = coefficients(fit.posterior.parameters)
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
         refit, gap = self._method(labels, estimate, model_se)
         if self.verbose and self.refit == "auto" and refit == "mcmc" and self.B > FEW_REFITS:

@@ -128,7 +128,7 @@ class Resampler:
             except GdparError as error:
                 failures.append(str(error).split(". ")[0].split(": ")[0].rstrip(".") + ".")
                 continue
-            estimates[:, b] = coefficients(draws.model, draws.parameters)[1].mean(axis=1)
+            estimates[:, b] = coefficients(draws.parameters)[1].mean(axis=1)
             verdict = draws.diagnostics
             found.append((verdict.rhat_max, verdict.ess_bulk_min, verdict.divergent_count))
         return Refits(estimates, failures, found)

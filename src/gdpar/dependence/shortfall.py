@@ -5,6 +5,8 @@ those of a level or a step inside one block sum to zero. So errors are drawn wit
 fitted correlogram, and the variance of the estimates is set against what the bootstrap would
 report of it. This is Bell and McCaffrey's (2002) use of a working model, but the difference is
 added: a factor would magnify noise where the blocks see almost nothing.
+
+Weights on rows do not redraw a field or a group effect, so the simulation draws those too.
 """
 
 import math
@@ -83,7 +85,7 @@ def _simulate(
     """For the scores of one slot."""
     sd, n = influence.sd, len(influence.sd)
     sill, reach = Correlogram.fit(influence.scores, sd, pairs)
-    actual, seen, squares, level = [], [], 0.0, 0.0
+    actual, seen, drawn, squares, level = [], [], [], 0.0, 0.0
     for part in np.array_split(range(DRAWS), min(DRAWS, math.ceil(DRAWS * n / CELLS))):
         multiplier = (scheme.weights(len(part), generator) - 1) / SPREAD
         errors = math.sqrt(1 - sill) * generator.standard_normal(multiplier.shape)
@@ -96,17 +98,19 @@ def _simulate(
             errors += field
             twin += field * multiplier.take(leader)
             level += np.square(field.mean(axis=1)).sum() / DRAWS
-        residuals = influence.residuals(errors * sd)
+        pulls = influence.shrinkages(len(part), generator)
+        residuals = influence.residuals(errors * sd, pulls)
         squares += np.vdot(residuals, residuals) / DRAWS
-        actual.append(influence.moves(twin * sd))
-        seen.append(influence.moves(residuals * multiplier))
-    moves = np.hstack(actual)
-    total, reported = (np.square(draws).mean(axis=1) for draws in (moves, np.hstack(seen)))
+        actual.append(influence.moves(influence.steps(twin * sd)))
+        seen.append(influence.moves(influence.steps(residuals * multiplier)))
+        drawn.append(influence.moves(pulls))
+    scale = math.sqrt(influence.scores @ influence.scores / squares) if squares else 0.0
+    moves = scale * np.hstack(actual) + np.hstack(drawn)
+    total, reported = (np.square(draws).mean(axis=1) for draws in (moves, scale * np.hstack(seen)))
     missed = 1 - np.divide(reported, total, np.ones(len(total)), where=total > reported)
-    dispersion = influence.scores @ influence.scores / squares if squares else 0.0
     # The long-run variance of an AR(1) is known to half a degree for each effective row.
     df = max(sill / level / 2, 2) if sill else math.inf
-    return Shortfall(moves * np.sqrt(dispersion * missed)[:, None], df)
+    return Shortfall(moves * np.sqrt(missed)[:, None], min(df, influence.df))
 
 
 def _leaders(patches: Array) -> Array:

@@ -10,10 +10,11 @@ from gdpar._util.arrays import Array
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.blocks import Lead
 from gdpar.linalg.cells import Cells
+from gdpar.linalg.differences import differences
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, positions
 from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
-from gdpar.terms.priors import FixedPrior
+from gdpar.terms.priors import BlockPrior, FixedPrior
 from gdpar.terms.variables import from_free, to_free
 
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
@@ -80,6 +81,19 @@ class Outer:
         return values, jacobian
 
 
+class Expanded:
+    """The ``prior`` of one latent value, of any shape, by its slope and curvature."""
+
+    def __init__(self, block: Block, prior: BlockPrior, unit: float) -> None:
+        self.at, self.prior, self.step = block.start, prior, np.array([1e-4 * unit])
+
+    def __call__(self, values: Array) -> tuple[Array, Array]:
+        _, slope, hessian = differences(
+            lambda shifts: self.prior.logpdf(values[self.at] + shifts.T), np.zeros(1), self.step
+        )
+        return slope[0], np.maximum(-hessian[0], 0)
+
+
 class LatentPrior:
     """The priors of all but the ``flat`` blocks, and their precision in the ``latent`` ones."""
 
@@ -88,11 +102,13 @@ class LatentPrior:
         self.own = [(b, b.prior) for b in model.blocks if b.prior and b not in flat]
         self.joint = [p for p in model.precisions if not flat.issuperset(p.blocks)]
         self.precisions = [p for p in self.joint if latent.intersection(p.blocks)]
-        for block, prior in self.own:
-            if block in latent:
-                assert isinstance(prior, FixedPrior) and prior.is_normal
+        self.expanded: list[Expanded] = []
+        for block, prior in (pair for pair in self.own if pair[0] in latent):
+            if isinstance(prior, FixedPrior) and prior.is_normal:
                 mean, sd = prior.distribution.args
                 self.precisions.append(Fixed([block], np.full((1, 1), sd**-2.0), mean))
+            else:
+                self.expanded.append(Expanded(block, prior, model.slots[block.slot].unit))
         self.dim, self.free = model.dim, np.isin(np.arange(model.dim), positions(latent))
 
     @cached_property
@@ -101,7 +117,8 @@ class LatentPrior:
         for precision in self.precisions:
             found.append(precision.cells().moved(precision.positions, count))
             count = int(found[-1].piece.max()) + 1
-        return Cells.joined(found)
+        at = np.array([own.at for own in self.expanded], np.intp)
+        return Cells.joined([*found, Cells.diagonal(at, 1.0, count + np.arange(len(at)))])
 
     @cached_property
     def constraints(self) -> Array:
@@ -118,7 +135,8 @@ class LatentPrior:
         return (self.free.sum() - len(self.constraints)) * LOG_ROOT_2PI
 
     def weights(self, values: Array) -> Array:
-        return np.concatenate([values[:0], *(p.weights(values) for p in self.precisions)])
+        found = [precision.weights(values) for precision in self.precisions]
+        return np.concatenate([values[:0], *found, *(own(values)[1] for own in self.expanded)])
 
     def log_density(self, values: Array, without_squares: Collection[Precision] = ()) -> Array:
         """The quadratic forms of some precisions may be left to the caller."""
@@ -133,6 +151,8 @@ class LatentPrior:
     def add_gradient(self, total: Array, values: Array) -> Array:
         for precision in self.precisions:
             total[precision.at] -= precision.times(precision.gap(values), values)
+        for own in self.expanded:
+            total[own.at] += own(values)[0]
         return total
 
     def lead(self, slots: Array | None = None) -> Lead | None:

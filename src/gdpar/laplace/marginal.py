@@ -7,6 +7,7 @@ outer, held or flat. Every method takes a batch, and treats each column as it wo
 """
 
 from collections.abc import Collection
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -93,7 +94,7 @@ class Local:
 class Marginal:
     """All blocks are latent but the ``outer`` ones, by default `outer_blocks`, and those ``held``.
 
-    The priors of ``flat`` blocks are left out. A latent block needs a normal prior or a flat one.
+    The priors of ``flat`` blocks are left out. A prior of another shape than the normal is expanded.
     """
 
     def __init__(
@@ -118,6 +119,12 @@ class Marginal:
         """The same, with more blocks that are ``outer`` or ``held``."""
         outer, held = [*self.outer.blocks, *outer], [*self.held, *held]
         return Marginal(self.likelihood, outer, held, self.flat, self.assembly)
+
+    def on(self, likelihood: Likelihood) -> "Marginal":
+        """For rows that have the same levels, so that the symbolic analysis holds."""
+        other = copy(self)
+        other.likelihood = likelihood
+        return other
 
     @cached_property
     def is_quadratic(self) -> bool:

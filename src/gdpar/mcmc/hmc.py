@@ -64,7 +64,10 @@ def metropolis(
 def trajectory(
     posterior: Posterior, state: State, steps: Array, kicks: int, generator: np.random.Generator
 ) -> tuple[State, Array]:
-    """Rotate each chain by half its step, kick, and rotate again, ``kicks`` times."""
+    """Rotate each chain by half its step, kick, and rotate again, ``kicks`` times.
+
+    The result is the proposal, and the log odds that the weights leave out.
+    """
     z, momentum = state.z, posterior.noise(generator, len(steps))
     before = np.einsum("ij,ij->j", z, z) + np.einsum("ij,ij->j", momentum, momentum)
     for kick in range(kicks + 1):
@@ -76,7 +79,7 @@ def trajectory(
     after = np.einsum("ij,ij->j", z, z) + np.einsum("ij,ij->j", momentum, momentum)
     values, log_weight = posterior.evaluate(state.given, z)
     proposed = replace(state, z=z, values=values, log_weight=log_weight)
-    return metropolis(state, proposed, (before - after) / 2, generator)
+    return proposed, (before - after) / 2
 
 
 class Ensemble:
@@ -87,7 +90,7 @@ class Ensemble:
         self.proposal = Proposal.of(posterior, generator, with_inner=False)
         self.step, self.walk, self.jumps = 0.6, 2.0 / math.sqrt(self.proposal.size or 1), 1
         self.root, self.walks = np.eye(self.proposal.size), True
-        self.stays = np.zeros(width)
+        self.stays, self.rise = np.zeros((2, width))  # the last trajectories' log acceptance ratio
         with np.errstate(all="ignore"):
             self.state = self._at(
                 np.zeros((self.proposal.size, width)), np.zeros((posterior.model.dim, width))
@@ -127,9 +130,11 @@ class Ensemble:
                     QUARTER_TURN / self.kicks, 2 * self.step
                 )
                 steps[generator.random(self.width) < 0.05] /= 4
-                self.state, moved = trajectory(
+                proposed, odds = trajectory(
                     self.posterior, self.state, steps, self.kicks, generator
                 )
+                self.rise = proposed.log_weight - self.state.log_weight + odds
+                self.state, moved = metropolis(self.state, proposed, odds, generator)
             for _ in range(self.jumps if self.proposal.size else 0):
                 points = mixture.sample(generator, self.width)
                 both = mixture.log_density(np.hstack([self.state.points, points]))

@@ -50,6 +50,12 @@ class Margins:
         found = self.quantiles.take(piece) + place * self._rises.take(piece)
         return found, np.log(self._rises / KNOT_STEP).take(piece).sum(axis=0)
 
+    def inverse(self, coordinates: Array) -> Array:
+        piece = (self.quantiles[:, 1:-1, None] <= coordinates[:, None]).sum(axis=1)
+        flat = piece + len(KNOTS) * np.arange(len(piece))[:, None]
+        share = (coordinates - self.quantiles.take(flat)) / self._rises.take(flat)
+        return KNOTS[piece] + KNOT_STEP * share
+
 
 def _quantiles(probes: Array, profile: Array) -> Array:
     steps = np.arange(len(probes))

@@ -174,6 +174,20 @@ class Posterior:
     def noise(self, generator: np.random.Generator, draws: int) -> Array:
         return self.centre.quadratic.local.factor.noise(generator, draws)
 
+    def whitened(self, given: Conditional, values: Array) -> Array:
+        """The z from which ``given`` draws the ``values`` (dim, 1): L'(u − m) = L⁻¹A(u − m)."""
+        marginal, gap, scale = self.marginal, values - given.mean, given.factor.scale
+        local = marginal.expand(given.base) if self.follows else self.centre.quadratic.local
+        rows, columns = marginal.assembly.rows, marginal.assembly.columns
+        halves = local.cells[:, 0] / (1 + (rows == columns))
+        moved = (gap if scale is None else gap * scale)[:, 0]
+        total = np.bincount(rows, halves * moved[columns], len(gap))[:, None]
+        total += np.bincount(columns, halves * moved[rows], len(gap))[:, None]
+        total *= 1.0 if scale is None else scale
+        for precision in marginal.prior.precisions:
+            total[precision.at] += precision.times(gap[precision.at], values)
+        return given.factor.whiten(total)
+
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The values, and the log density of (x, z) over the standard normal one of z."""
         values, factor = given.draw(z), given.factor

@@ -44,13 +44,11 @@ class Proposal:
     def of(
         cls, posterior: Posterior, generator: np.random.Generator, with_inner: bool = True
     ) -> "Proposal":
-        peak, size = posterior.peak, len(posterior.peak.x)
+        size = len(posterior.peak.x)
         inner = np.flatnonzero(posterior.marginal.prior.free & posterior.model.is_shared)
         if len(inner) + size > MOST_OUTER or posterior.is_exact or not with_inner:
             inner = inner[:0]
-        margins = Margins(np.tile(KNOTS, (size + len(inner), 1)))
-        found = cls(posterior, inner, margins, Mixture.single(np.zeros(0), np.eye(0)))
-        found = replace(found, mixture=found._around(peak))
+        found = cls.plain(posterior, inner)
         parts = [found._around(other) for other in posterior.peaks[1:]]
         parts += [found._like_prior(slot, generator) for slot in posterior.weak]
         if not parts:
@@ -59,6 +57,14 @@ class Proposal:
         for count, part in enumerate(parts, 2):
             dispersed = dispersed.joined(part, 1 / count)
         return replace(found, mixture=dispersed, dispersed=dispersed)
+
+    @classmethod
+    def plain(cls, posterior: Posterior, inner: Array | None = None) -> "Proposal":
+        """From the curvature at the peak alone."""
+        inner = np.arange(0) if inner is None else inner
+        margins = Margins(np.tile(KNOTS, (len(posterior.peak.x) + len(inner), 1)))
+        found = cls(posterior, inner, margins, Mixture.single(np.zeros(0), np.eye(0)))
+        return replace(found, mixture=found._around(posterior.peak))
 
     @property
     def size(self) -> int:

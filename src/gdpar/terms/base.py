@@ -38,6 +38,17 @@ class Columns(NamedTuple):
     def levels(self) -> int:
         return self.block.size // self.width
 
+    def matrix(self) -> Any:
+        """The design (rows, values) of a single point: sparse if there is an ``index``."""
+        if self.index is None:
+            return self.loadings
+        from scipy import sparse
+
+        places = (self.index[:, None] + self.levels * np.arange(self.width)).ravel()
+        entries = np.ones(len(places)) if self.loadings is None else self.loadings.ravel()
+        starts = np.arange(0, len(places) + 1, self.width)
+        return sparse.csr_array((entries, places, starts), (len(self.index), self.block.size))
+
     def stan(self, source: Source) -> Sequence[str | Product]:
         slot, block, loadings, index = self
         if index is None:

@@ -16,9 +16,9 @@ def test_the_projection_is_the_dense_one():
     rng = np.random.default_rng(0)
     columns, rates, group = rng.standard_normal((40, 3)), rng.random(40), rng.integers(5, size=40)
     columns = np.c_[columns, columns[:, 0] * 1e6, rates * (group == 2)]
-    dense = np.c_[columns[:, :3], rates[:, None] * np.eye(5)[group]]
+    dense = np.c_[columns[:, :3], rates[:, None] * np.eye(5)[group], np.eye(5)[group]]
     basis, vector = np.linalg.qr(dense)[0], rng.standard_normal(40)
-    projection = Projection.of(columns, rates, group)
+    projection = Projection.of(columns, np.c_[rates, 2 * rates, np.ones(40)], group)
     assert_allclose(projection(np.eye(40)), np.eye(40) - basis @ basis.T, atol=1e-9)
     assert_allclose(projection.free, 1 - np.square(basis).sum(axis=1))
     assert_allclose(projection.explained(vector), np.square(np.tri(40) * vector @ basis).sum(1))

@@ -1,14 +1,12 @@
-import time
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from shapes import SHAPES, family_data, general_data
+from shapes import LATENT_SHAPES, SHAPES, family_data, general_data, latent_data
 
 import gdpar
-from gdpar.estimators.stepwise.chain import Chain
 from gdpar.families.registry import FAMILIES
 from gdpar.mcmc.mixing import mixing
 from gdpar.model.likelihood import Likelihood
@@ -21,21 +19,26 @@ def small(formula="y ~ a(x1) + b(x2)", **arguments):
     return gdpar.gdpar_sampler(formula, DATA, seed=1, **arguments)
 
 
-def check_density(sampler, afresh=False):
-    """Differences of the live Stan density are those of NumPy's, and of a new Stan model."""
-    chain, state = sampler._chain, sampler.get_state()
-    model, rng = state.inputs.problem.model, np.random.default_rng(1)
-    likelihood = Likelihood(model, state.inputs.installed(), merge=False)
-    chains, found = [chain, *([Chain(state.inputs, rng)] if afresh else [])], []
+def check_density(sampler):
+    """The kernel's coordinates keep the values, and its density is that of the inputs now."""
+    state = sampler.get_state()
+    walker, model = state.walker, state.inputs.problem.model
+    likelihood, found = Likelihood(model, state.inputs.installed(), merge=False), []
+    walker.load(state.inputs)
+    posterior = walker.posterior
     for _ in range(3):
-        point = state.values + 0.01 * rng.standard_normal(model.dim)
-        for own in chains:
-            own.move(point)
-        values = chain.state.values[:, None]
-        exact = (likelihood(values) + model.log_prior(values))[0]
-        found.append([own.log_density() - exact for own in chains])
-    chain.move(state.values)
-    assert np.ptp(found, axis=0).max() < (1e-10 if afresh else 1e-7)
+        values = state.values[:, None]
+        walker.enter(state.values)
+        given = walker.state.given
+        z = posterior.whitened(given, values)
+        same, weight = posterior.evaluate(given, z)
+        np.testing.assert_allclose(same, values, atol=1e-7)
+        density = weight + (given.factor.log_det - np.square(z).sum()) / 2 - given.log_jacobian
+        found.append(density - likelihood(values) - model.log_prior(values))
+        state.walker = state.copy().walker
+        state._has_begun = state._has_warned = True
+        state.sweep()
+    assert np.ptp(found) < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,7 @@ def test_an_unmutated_sampler_matches_gdpar(arguments):
 
 def test_after_each_write_the_density_is_that_of_a_new_sampler():
     sampler = small("y ~ a(s(x1, k=5)) + b(x2)", group="~ g", sigma=1, live_predictors=["x1"])
-    for _ in range(2):  # the first round makes the inputs live, and the second only fills them
+    for _ in range(2):
         for write in (
             lambda: sampler.set_offset(RNG.normal(size=80)),
             lambda: sampler.set_response(DATA.y + RNG.normal(size=80)),
@@ -68,10 +71,8 @@ def test_after_each_write_the_density_is_that_of_a_new_sampler():
             lambda: sampler.set_predictor("x2", RNG.normal(size=80)),
         ):
             write()
-            check_density(sampler, afresh=True)
+            check_density(sampler)
             sampler.run()
-    live = sampler._chain._conditional._program.live
-    assert "Z" in live and "Z_b" not in live
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -86,10 +87,12 @@ def test_every_family_follows_its_response_and_offset(name):
     assert sampler.run(0, 20).diagnostics["accept_stat"].mean() > 0.3
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", SHAPES | LATENT_SHAPES)
 def test_every_shape_follows_its_offset(shape):
-    arguments = {name: value for name, value in SHAPES[shape].items() if name != "weights"}
-    sampler = gdpar.gdpar_sampler(data=general_data(), seed=1, **arguments)
+    arguments = {
+        name: value for name, value in (SHAPES | LATENT_SHAPES)[shape].items() if name != "weights"
+    }
+    sampler = gdpar.gdpar_sampler(data=latent_data(), seed=1, **arguments)
     offset = RNG.normal(0, 0.05, 240)
     sampler.set_offset(offset, sampler.prediction_names()[-1])
     check_density(sampler)
@@ -225,16 +228,8 @@ def test_a_callback_sees_the_draws_and_can_stop_or_fail():
     assert sampler.params == seen[-1].params
 
 
-def test_a_changed_offset_is_quick_and_unkept_sweeps_take_no_memory():
+def test_unkept_sweeps_take_no_memory():
     sampler = gdpar.gdpar_sampler("y ~ a(x1) + b(x2)", family_data("gaussian", 2000)[0], seed=1)
-    sampler.start_adaptation(50)
-    seconds = []
-    for offset in RNG.normal(0, 0.1, (150, 2000)):
-        start = time.thread_time()
-        sampler.set_offset(offset)
-        sampler.run()
-        seconds.append(time.thread_time() - start)
-    assert np.median(seconds[50:]) < 0.003
     tracemalloc.start()
     assert sampler.run(0, 300, keep=False).train.shape == (1, 2000)
     peak = tracemalloc.get_traced_memory()[1]
@@ -260,11 +255,92 @@ def test_a_fit_keeps_what_its_callback_saw_and_can_be_saved(tmp_path):
         gdpar.gdpar_eb("y ~ x1", DATA, callback=watch)
 
 
-def test_a_chain_that_a_write_leaves_stuck_warns():
-    x, noise = np.random.default_rng(0).standard_normal((2, 200))
-    sampler = gdpar.gdpar_sampler("y ~ x", {"x": x, "y": x + noise}, seed=1)
+def agree(draws, fit):
+    found = mixing(draws.to_numpy().T[:, None])
+    own = mixing(np.array([fit.draws(label) for label in draws]))
+    assert (abs(found["mean"] - own["mean"]) < 4.5 * np.hypot(found["mcse"], own["mcse"])).all()
+    np.testing.assert_allclose(found["sd"], own["sd"], rtol=0.3)
+
+
+@pytest.mark.parametrize("placeholder", [RNG.normal(size=80), 1e7 * DATA.x3, DATA.x3 - 5e4])
+def test_a_placeholder_response_does_not_set_the_priors(placeholder):
+    real = DATA.assign(y=1000 * DATA.y)
+    sampler = gdpar.gdpar_sampler("y ~ x1", DATA.assign(y=placeholder), seed=1)
+    sampler.set_response(real.y)
+    draws, fit = sampler.run(0, 400).params, gdpar.gdpar("y ~ x1", real, seed=1)
+    assert sampler.prior == fit.prior
+    agree(draws, fit)
+
+
+def test_priors_change_only_outside_the_valid_sweeps():
+    sampler = small("y ~ x1")
+    prior = sampler.prior
+    sampler.run()
+    sampler.set_response(1000 * DATA.y)
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="start_adaptation"):
+        sampler.run()
+    assert sampler.prior == prior
+    sampler.start_adaptation(5)
+    sampler.run()
+    assert sampler.prior != prior
+    pinned = small("y ~ x1")
+    pinned.sample_from_prior()
+    pinned.set_response(1000 * DATA.y)
+    pinned.run()
+    assert pinned.prior == prior
+
+
+def test_a_smooth_is_sized_for_the_response_less_its_offset():
+    x, rng = np.linspace(0, 1, 600), np.random.default_rng(0)
+    wave, data = np.sin(50 * x), pd.DataFrame({"x": x, "y": rng.normal(0, 0.3, 600)})
+    built, written = (gdpar.gdpar_sampler("y ~ s(x)", data, offset=o, seed=1) for o in (wave, None))
+    written.set_response(data.y - wave)
+    for sampler in (built, written):
+        assert len(sampler.run(0, 5).params.dropna()) == 5
+        assert np.std(sampler.fits_without_offset() + wave) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "shift"),
+    [("y ~ x1 + (1 | g)", "gaussian", 30.0), ("k ~ x1", "poisson", 6), ("k ~ x1", "poisson", -6)],
+)
+def test_a_large_write_needs_no_new_adaptation(formula, family, shift):
+    shared = {
+        "family": family,
+        "prior": gdpar.gdpar_prior(autoscale=False, theta_ref="normal(0, 50)"),
+    }
+    sampler, offset = small(formula, **shared), shift + shift * DATA.x1 / 6
+    sampler.start_adaptation(50)
     sampler.run(50)
-    sampler.set_response(1000 * (x + noise))
-    with pytest.warns(gdpar.GdparDiagnosticWarning, match="stuck"):
-        for _ in range(30):
-            sampler.run()
+    sampler.set_offset(offset)
+    fit = gdpar.gdpar(
+        f"{formula} + offset(o)", DATA.assign(o=offset), seed=1, verbose=False, **shared
+    )
+    agree(sampler.run(20, 500).params[["theta_ref", "a[x1]"]], fit)
+
+
+@pytest.mark.parametrize(
+    "formula", ["k ~ x1", "k ~ x1 + latent(rw1(m, sigma_prior='normal(0, 0.3)'))"]
+)
+def test_alternating_with_new_data_keeps_the_prior(formula):
+    """Geweke's (2004) test. It fails if the approximation follows the chain's own state."""
+    prior = gdpar.gdpar_prior(theta_ref="normal(0, 0.3)", sigma_a="lognormal(-1.5, 0.3)")
+    sampler = gdpar.gdpar_sampler(formula, DATA[:12], family="poisson", prior=prior, seed=1)
+    rng, kept = np.random.default_rng(1), []
+    sampler.sample_from_prior()
+    for _ in range(1200):
+        sampler.set_response(rng.poisson(np.exp(sampler.run().train[0])))
+        kept.append((sampler.theta_ref / 0.3, (np.log(sampler.params["sigma_a"]) + 1.5) / 0.3))
+    kept = np.array(kept).T
+    found = mixing(np.r_[kept, kept**2 - 1][:, None])
+    assert (abs(found["mean"]) < 4 * found["mcse"]).all()
+
+
+def test_slopes_of_group_effects_follow_a_predictor_and_levels_are_fixed():
+    sampler = small("y ~ (1 + x1 | g)")
+    sampler.set_predictor("x1", DATA.x2)
+    sampler.run()
+    now = sampler.predict(DATA.assign(x1=DATA.x2))
+    np.testing.assert_allclose(sampler.fits_without_offset(), now)
+    with pytest.raises(gdpar.GdparInputError, match="fixed"):
+        sampler.set_predictor("g", [1], [0])

@@ -39,7 +39,9 @@ class Extremes(NamedTuple):
     fit: Evidence | Straightened
 
 
-_SATURATED = Finding(reason="The model leaves too few degrees of freedom.")
+_SATURATED = Finding(
+    reason="The model leaves too few degrees of freedom: its effects can follow almost every row."
+)
 
 
 @dataclass(frozen=True, eq=False)

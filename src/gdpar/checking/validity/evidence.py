@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gdpar._util import limits
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
-from gdpar.inference.curvature import row_slopes
+from gdpar.families.derivatives import scores
 from gdpar.model.likelihood import Likelihood, Outcome
-from gdpar.model.predictor import Jacobian, Predictor
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece
 from gdpar.results.residuals import normal_scores, scaled
-from gdpar.terms.blocks import Block
+from gdpar.terms.base import Columns
+from gdpar.terms.blocks import Block, Slot, positions
 
 REPLICATES = 40  # outcomes simulated for each row's information
 NEGLIGIBLE = 1e-8  # a share of a variance that is rounding error
@@ -24,7 +25,7 @@ DIRECTIONS = 3  # taken out for each degree of freedom of an ensemble, whose mem
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """M = I − UUᵀ. U has the columns of ``shared``, and ``local`` on each group's own rows."""
+    """M = I − UUᵀ. U has the columns of ``shared``, and of ``local`` on each group's rows."""
 
     shared: Array
     local: Array
@@ -32,8 +33,13 @@ class Projection:
 
     @classmethod
     def of(cls, columns: Array, rates: Array, group: Array) -> "Projection":
-        lengths = np.sqrt(np.bincount(group, rates**2))[group]
-        groups = cls(columns[:, :0], rates / np.where(lengths > 0, lengths, 1), group)
+        """``rates`` (rows, effects) are columns that each group has to itself."""
+        groups = cls(columns[:, :0], rates[:, :0], group)
+        for rate in rates.T:
+            rest = groups(rate[None])[0]
+            left, whole = (np.bincount(group, own**2)[group] for own in (rest, rate))
+            rest /= np.sqrt(np.where(left > NEGLIGIBLE * whole, left, np.inf))
+            groups = replace(groups, local=np.c_[groups.local, rest])
         sizes = np.linalg.norm(columns, axis=0)
         rest = groups(columns.T / np.where(sizes > 0, sizes, 1)[:, None]).T
         values, vectors = np.linalg.eigh(rest.T @ rest)
@@ -43,29 +49,68 @@ class Projection:
     def __call__(self, vectors: Array) -> Array:
         """M applied to each of ``vectors`` (count, rows)."""
         rest = vectors - (vectors @ self.shared) @ self.shared.T
-        if self.local.any():
+        for local in self.local.T:
             for vector in rest:
-                vector -= self.local * np.bincount(self.group, self.local * vector)[self.group]
+                vector -= local * np.bincount(self.group, local * vector)[self.group]
         return rest
 
     @cached_property
     def free(self) -> Array:
         """The diagonal of M: the share of each row's variance that is left."""
-        return np.maximum(1 - np.square(self.shared).sum(axis=1) - self.local**2, NEGLIGIBLE)
+        taken = np.square(self.shared).sum(axis=1) + np.square(self.local).sum(axis=1)
+        return np.maximum(1 - taken, NEGLIGIBLE)
 
     def within(self, kept: Array) -> "Projection":
         """The projection for a fit to the ``kept`` rows alone."""
-        return self.of(self.shared * kept[:, None], self.local * kept, self.group)
+        return self.of(self.shared * kept[:, None], self.local * kept[:, None], self.group)
 
     def extended(self, columns: Array) -> "Projection":
         return self.of(np.hstack([self.shared, columns]), self.local, self.group)
 
     def explained(self, vector: Array) -> Array:
         """‖Uᵀv‖², for v the first 1, 2, ... entries of ``vector`` followed by zeros."""
-        own = self.local * vector
-        after = pd.Series(own).groupby(self.group).cumsum().to_numpy()
+        own = self.local * vector[:, None]
+        after = pd.DataFrame(own).groupby(self.group).cumsum().to_numpy()
         shared = np.square(np.cumsum(self.shared * vector[:, None], axis=0)).sum(axis=1)
-        return shared + np.cumsum(after**2 - (after - own) ** 2)
+        return shared + np.cumsum((after**2 - (after - own) ** 2).sum(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Jacobian:
+    """A slot's derivatives: ``rates`` within the levels of its finest ``group``ing, and the rest.
+
+    The rest are ``columns``, which multiply the values at ``places``.
+    """
+
+    columns: Array
+    places: Array
+    rates: Array
+    group: Array
+
+    @classmethod
+    def of(cls, parts: list[Columns], n: int) -> "Jacobian":
+        indexed = [(own.block.size, own.index) for own in parts if own.index is not None]
+        group = max(indexed, key=lambda pair: pair[0], default=(0, np.zeros(n, int)))[1]
+        local, others = [np.empty((n, 0))], []
+        for own in parts:
+            # An effect is local if each of its levels is one of the grouping's.
+            if own.index is not None and np.array_equal(own.index, group):
+                local.append(np.ones((n, 1)) if own.loadings is None else own.loadings)
+            else:
+                others.append(own)
+        places, what = positions(own.block for own in others), "The design of the tests"
+        remedy = "Test a fit to a sample of the rows."
+        limits.check_result_size(n * len(places), what, remedy)
+        limits.check_limit(len(places), limits.SHARED_PARAMETERS, what, "columns", remedy)
+        dense = [own.matrix() if own.index is None else own.matrix().toarray() for own in others]
+        return cls(np.hstack(dense), places, np.hstack(local), group)
+
+    def within(self, blocks: list[Block]) -> Array:
+        return np.isin(self.places, positions(blocks))
+
+    def projection(self, columns: Array, information: Array) -> Projection:
+        root = np.sqrt(information)[:, None]
+        return Projection.of(columns * root, self.rates * root, self.group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,38 +147,50 @@ class Evidence:
         """``rows`` have no weights."""
         model, point = fit.problem.model, fit.posterior.values.mean(axis=1)
         outcome = Likelihood(model, rows, merge=False).outcomes[coord]
-        etas = [np.broadcast_to(p.at(point), len(rows)) for p in outcome.predictors]
-        jitter = generator.random((len(rows), 1))
+        values, predictor = point[:, None], outcome.predictors[0]
+        etas = [np.broadcast_to(p(values)[:, 0], len(rows)) for p in outcome.predictors]
+        jitter, slot = generator.random((len(rows), 1)), predictor.slot
         information = _information(outcome, etas, generator)
-
-        predictor, root = outcome.predictors[0], np.sqrt(information)
-        slot, jacobian, offset = predictor.slot, predictor.jacobian(point), predictor.rows.offset
-        group = np.zeros(len(rows), dtype=int) if rows.group is None else rows.group
-        rates = jacobian.local[model.grouped.index(slot)] if slot.anchors else 0.0
-        deviation = etas[0] - model.references(point)[predictor.index][group]
-        deviation = (deviation - (0.0 if offset is None else offset)) * bool(slot.coefficients)
+        jacobian = Jacobian.of(predictor.jacobian(values), len(rows))
+        # The effects of levels move the reference; those of covariates are deviations from it.
+        effects = predictor.columns[1:]
+        levels = [own for own in effects if own.index is not None]
+        curves = [own.block for own in effects if own.index is None]
+        shifts = [own.matrix() @ point[own.block.span] for own in levels]
+        mean = predictor.columns[0].matrix()[:, : slot.mean_span.stop - slot.mean_span.start]
+        shifts += [
+            mean @ point[slot.mean_span],
+            0 if predictor.offset is None else predictor.offset,
+        ]
+        deviation = (etas[0] - sum(shifts)) * bool(slot.coefficients or curves)
         blocks = [b for whole in slot.coefficients for b in whole.members]
-        straightened = None
-        if bent := [block for block in blocks if block.penalty]:
-            own = np.r_[*(block.span for block in bent)]
-            places = own - jacobian.span.start
-            plain = np.delete(jacobian.shared, places, axis=1)
-            step = Projection.of(plain * root[:, None], rates * root, group)
-            bend = step(root * (jacobian.shared[:, places] @ point[own])[None])[0]
+        straightened, root = None, np.sqrt(information)
+        if bent := [block for block in blocks if block.penalty] + curves:
+            is_bent = jacobian.within(bent)
+            plain = jacobian.columns[:, ~is_bent]
+            step = jacobian.projection(plain, information)
+            bend = step(root * (jacobian.columns @ (is_bent * point[jacobian.places]))[None])[0]
             straight = [etas[0] - bend / root, *etas[1:]]
             w = _information(outcome, straight, generator)
-            project = Projection.of(plain * np.sqrt(w)[:, None], rates * np.sqrt(w), group)
-            shown = (_residuals(outcome, straight, jitter), deviation - bend / root, w, project)
-            straightened = Straightened(*shown, step, bend, _edf(fit, bent))
+            shown = (_residuals(outcome, straight, jitter), deviation - bend / root, w)
+            project = jacobian.projection(plain, w)
+            straightened = Straightened(*shown, project, step, bend, _edf(fit, bent))
+        blocks += [own.block for own in effects] + [slot.reference] * (not slot.deviations)
         return cls(
             _residuals(outcome, etas, jitter),
-            row_slopes(outcome, etas)[1][0],
+            _score(outcome, outcome.y, etas),
             information,
             deviation,
-            Projection.of(_fitted_columns(fit, predictor, jacobian, root), rates * root, group),
-            _edf(fit, [*blocks, slot.anchors or slot.reference]),
+            jacobian.projection(_fitted_columns(fit, slot, jacobian, root), information),
+            _edf(fit, blocks),
             straightened,
         )
+
+
+def _score(outcome: Outcome, y: Array, etas: list[Array]) -> Array:
+    _, etas, trials = outcome.given(slice(None), [eta[:, None] for eta in etas])
+    unit = outcome.predictors[0].slot.unit
+    return scores(outcome.family, y[:, None], etas, trials, unit, [0])[0][:, 0]
 
 
 def _edf(fit: Fit, blocks: list[Block]) -> float:
@@ -146,23 +203,20 @@ def _residuals(outcome: Outcome, etas: list[Array], jitter: Array) -> Array:
     return normal_scores(scaled(piece, jitter)[:, 0])
 
 
-def _fitted_columns(fit: Fit, predictor: Predictor, jacobian: Jacobian, root: Array) -> Array:
-    """The weighted Jacobian. Of networks it keeps only the directions that their draws use most.
+def _fitted_columns(fit: Fit, slot: Slot, jacobian: Jacobian, root: Array) -> Array:
+    """The Jacobian's columns. Of networks it keeps only the directions that their draws use most.
 
     All of an ensemble's features together can outnumber the rows.
     """
-    columns, pieces, at = jacobian.shared * root[:, None], [], 0
-    for whole in predictor.slot.coefficients:
-        if whole.role in fit.design.slots[predictor.index].networks:
-            block = whole.members[-1]
-            start = block.start - jacobian.span.start
-            draws = np.linalg.qr(fit.posterior.values[block.span].T, mode="r")
-            effects = columns[:, start : start + block.size] @ np.asarray(draws).T
-            count = math.ceil(DIRECTIONS * block.size * fit.shrinkage[block.label])
-            main = np.linalg.eigh(effects.T @ effects)[1][:, -count:]
-            pieces += [columns[:, at:start], effects @ main]
-            at = start + block.size
-    return np.hstack([*pieces, columns[:, at:]])
+    networks = fit.design.slots[slot.index].networks
+    blocks = [whole.members[-1] for whole in slot.coefficients if whole.role in networks]
+    pieces = [jacobian.columns[:, ~jacobian.within(blocks)]]
+    for block in blocks:
+        draws = np.linalg.qr(fit.posterior.values[block.span].T, mode="r")
+        effects = jacobian.columns[:, jacobian.within([block])] @ np.asarray(draws).T
+        count = math.ceil(DIRECTIONS * block.edf(fit.shrinkage))
+        pieces.append(effects @ np.linalg.eigh(effects.T * root**2 @ effects)[1][:, -count:])
+    return np.hstack(pieces)
 
 
 def _information(outcome: Outcome, etas: list[Array], generator: np.random.Generator) -> Array:
@@ -181,7 +235,7 @@ def _information(outcome: Outcome, etas: list[Array], generator: np.random.Gener
     total = slope * rate
     for _ in range(REPLICATES):
         y = family.rng(etas, generator, trials)
-        score = row_slopes(replace(outcome, rows=replace(outcome.rows, y=(y,))), etas)[1][0]
+        score = _score(outcome, y, etas)
         rest = np.nan_to_num(score - slope * (y - mean), posinf=0, neginf=0) ** 2
         if rest.sum() < NEGLIGIBLE * total.sum():
             break

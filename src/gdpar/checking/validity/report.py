@@ -18,7 +18,6 @@ from gdpar.dependence.inputs import Source
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
-from gdpar.spec.fields import unsupported
 
 MAX_SIMULATIONS = 1_000_000
 MAX_ROWS = 20_000_000
@@ -113,8 +112,6 @@ def gdpar_validity(
         With several outcomes, the one to test, by name or counted from 1.
     """
     require_fit("fit", fit)
-    if fit.design.effects:
-        raise unsupported("gdpar_validity()", "Its tests cannot allow for them; fit without them.")
     k, alpha = coordinate(fit, coord), checks.level(alpha, "alpha")
     if checks.level(tail, "tail") > 0.5:
         checks.reject("tail", tail, "a share of at most 0.5")
@@ -170,8 +167,6 @@ def _copies(source: Source) -> Array:
         )
     remedy = "Test a fit to a sample of them."
     limits.check_limit(int(weights.sum()), MAX_ROWS, "The tests", "rows, by weight", remedy)
-    width = source.fit.problem.model.n_shared
-    limits.check_result_size(int(weights.sum()) * width, "The design of the tests", remedy)
     return np.repeat(np.arange(len(rows)), weights.astype(int))
 
 

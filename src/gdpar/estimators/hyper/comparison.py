@@ -19,7 +19,6 @@ from gdpar.results.fit import Fit, require_fit
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter
 from gdpar.results.residuals import scaled
-from gdpar.spec.fields import unsupported
 
 NAMES = ("simple", "hyper")
 LEVELS = (0.95, 0.8, 0.5)
@@ -97,8 +96,6 @@ def gdpar_compare_paths(
     require_fit("simple", simple)
     if not isinstance(hyper, HyperFit):
         checks.reject("hyper", hyper, 'a fit with path="hyper"')
-    if simple.design.effects:
-        raise unsupported("gdpar_compare_paths()", "Compare the two fits with gdpar_kfold().")
     _check_alike(simple, hyper)
     generator, counted = checks.generator(seed), np.flatnonzero(row_weights(hyper.problem.rows))
     labels = deal(hyper, checks.count("folds", folds, 2, len(counted)), None, generator)[counted]

@@ -24,6 +24,7 @@ from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.problem import Problem
 from gdpar.results.predictive import row_weights
+from gdpar.terms.coefficients import Coefficients
 
 FEWEST_GROUPS = 5  # that a network of θ needs
 W_FEATURES = 4  # a smooth function of one number has few that matter
@@ -56,7 +57,7 @@ def network_sites(problem: Problem) -> list[Site]:
             width = columns.shape[1]
             if width and len(np.unique(columns.round(9), axis=0)) > width + 1:
                 sites.append((i, role))
-        if slot.W and problem.model.n_groups >= FEWEST_GROUPS:
+        if slot.W and len(problem.design.group_levels) >= FEWEST_GROUPS:
             sites.append((i, "W"))
     return sites
 
@@ -71,7 +72,8 @@ def check_size(problem: Problem, control: Control, draws: int) -> None:
     remedy = "Lower `members` or the last of `hidden` in `hyper_control`."
     limits.check_limit(features, limits.SHARED_PARAMETERS, "The networks", "features", remedy)
     limits.check_limit(features * len(rows), limits.DESIGN_CELLS, "The design", "cells", remedy)
-    limits.check_model_size(model.n_shared + features, model.n_groups, len(model.grouped))
+    groups, shared = len(problem.design.group_levels), int(model.is_shared.sum()) + features
+    limits.check_model_size(shared, groups, len(model.modelled) * bool(groups))
     limits.check_result_size((model.dim + features) * draws, "The draws", "Lower `draws`.")
     units = sum(control.hidden) * min(len(rows), control.batch_size or len(rows))
     limits.check_result_size(4 * units, "A training step", "Set `batch_size` in `hyper_control`.")
@@ -174,7 +176,9 @@ def _centred(bare: Network, plain: Array, rows: Rows) -> Network:
 def _anchored(bare: Network, problem: Problem, i: int, references: list[Array]) -> Network:
     """The main features of θ, across the groups, that the basis of W does not span."""
     slot = problem.model.slots[i]
-    plain = problem.model.basis_gaps(slot, references).T
+    (term,) = problem.model.of_kind(Coefficients, slot)
+    assert term.basis is not None
+    plain = term.basis.gaps(dict(zip(problem.model.slots, references, strict=True))).T
     units = bare.units(references[i][:, None]) - bare.units(np.full((1, 1), slot.anchor))
     explained, rest = _unexplained(units, plain, np.ones(len(units)))
     readout = np.linalg.eigh(rest.T @ rest)[1][:, ::-1][:, :W_FEATURES] * _scale(rest, units)
@@ -193,10 +197,12 @@ def _pool(problem: Problem, members: list[Member]) -> Ensemble:
             own = run.model.blocks[position]
             start = block.start + m * own.size * (own.size < block.size)
             values[start : start + own.size, m] = run.values[own.span]
-        if block.scale:  # a draw has only one member's degrees of freedom
+        if (
+            block.label in members[0].estimate.shrinkage
+        ):  # a draw has only one member's degrees of freedom
             shares = [member.estimate.shrinkage[block.label] for member in members]
             shrinkage[block.label] = float(np.mean(shares)) * own.size / block.size
     faults = list(dict.fromkeys(fault for run in runs for fault in run.run.details["faults"]))
     together = Run("normal", values, {}, {"approximate": True, "faults": faults}, not faults)
-    posterior = Draws(pooled.model, pooled.design, together)
+    posterior = Draws(pooled.model, together)
     return Ensemble(pooled, posterior, shrinkage, [member.record for member in members])

@@ -19,12 +19,16 @@ from gdpar._util.arrays import Array
 from gdpar.data.networks import Site
 from gdpar.data.rows import Rows
 from gdpar.estimators.hyper.control import Control
-from gdpar.inference.curvature import row_slopes
-from gdpar.inference.modes import find_centre
+from gdpar.families.derivatives import scores
+from gdpar.laplace.centre import find_centre
+from gdpar.laplace.marginal import Marginal
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
+from gdpar.terms.base import Columns
+from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.references import mean_design
 
 KNOT_SLOPE = 2.0  # in standard deviations of an input
 
@@ -93,22 +97,37 @@ class _Perceptron:
         return tuple(torch.vstack(layer).detach().numpy() for layer in self.body)
 
 
+class _Linear:
+    """One part of a Jacobian, as a map from the moves of all values to those of eta."""
+
+    def __init__(self, columns: Columns) -> None:
+        _, block, loadings, index = columns
+        self.span, self.width = block.span, columns.width
+        self.index = None if index is None else _tensor(index).long()
+        self.loadings = _tensor(np.ones((1, 1)) if loadings is None else loadings)
+
+    def __call__(self, moves: Tensor) -> Tensor:
+        if self.index is None:
+            return self.loadings @ moves[self.span]
+        return (moves[self.span].view(self.width, -1).T[self.index] * self.loadings).sum(dim=1)
+
+
 class _Batch:
     """Some rows, with what each slot's predictor needs of them. Their weights sum to 1."""
 
     def __init__(self, member: "_Member", rows: Rows) -> None:
         weights = row_weights(rows) / row_weights(rows).sum()
-        model, point = member.model, member.point
+        model, point = member.model, member.point[:, None]
         self.outcomes = Likelihood(model, replace(rows, weights=weights), merge=False).outcomes
         self.weights = _tensor(weights)
         self.group = _tensor(np.zeros(len(rows), int) if rows.group is None else rows.group).long()
-        self.starts, self.shared, self.local = [], [], []
-        predictors = (predictor for outcome in self.outcomes for predictor in outcome.predictors)
-        for predictor, sizes in zip(predictors, member.sizes, strict=True):
-            jacobian = predictor.jacobian(point)
-            self.starts.append(_tensor(np.broadcast_to(predictor.at(point), len(rows))))
-            self.shared.append(_tensor(jacobian.shared / sizes))
-            self.local.append({q: _tensor(rates) for q, rates in jacobian.local.items()})
+        self.starts, self.jacobians, self.effects = [], [], []
+        for predictor in (own for outcome in self.outcomes for own in outcome.predictors):
+            self.starts.append(_tensor(np.broadcast_to(predictor(point)[:, 0], len(rows))))
+            self.jacobians.append(list(map(_Linear, predictor.jacobian(point))))
+            declared = (term for term in model.terms if term.number is not None)
+            columns = (own for term in declared for own in term.columns(rows, predictor.slot.index))
+            self.effects.append(list(map(_Linear, columns)))
         self.inputs = {
             (i, role): _tensor(getattr(rows.slots[i], "x" if role == "W" else role))
             for i, role in member.networks
@@ -119,11 +138,13 @@ class _Batch:
         """The mean negative log likelihood, and its gradient in each eta."""
         total, gradients = 0.0, list[Tensor]()
         for outcome in self.outcomes:
-            own = [etas[predictor.index].detach().numpy() for predictor in outcome.predictors]
+            own = [etas[p.slot.index].detach().numpy()[:, None] for p in outcome.predictors]
+            given, unit = outcome.given(slice(None), own), outcome.predictors[0].slot.unit
             with np.errstate(all="ignore"):
-                values, slopes = row_slopes(outcome, own)
-            total -= values.sum() + outcome.constant
-            gradients += map(torch.from_numpy, -slopes)
+                total -= outcome.total(slice(None), outcome.family.logpdf(*given))[0]
+                slopes = scores(outcome.family, *given, unit, list(range(len(own))))
+            total -= outcome.constant
+            gradients += (-self.weights * _tensor(slope[:, 0]) for slope in slopes)
         return total, gradients
 
 
@@ -139,15 +160,20 @@ class _Member:
         generator: np.random.Generator,
     ) -> None:
         self.model, self.total = model, float(row_weights(rows).sum())
-        self.point = point = find_centre(Likelihood(model, rows)).point
-        self.references = model.references(point)
-        self.sizes = [
-            _size(Predictor(model, i, rows).jacobian(point).shared) / slot.unit
-            for i, slot in enumerate(model.slots)
-        ]
-        self.shifts = [_zeros(len(sizes)) for sizes in self.sizes]
-        self.means = [_zeros(model.group_means.shape[1]) for _ in model.grouped]
-        self.anchors = [_zeros(model.n_groups) for _ in model.grouped]
+        centre = find_centre(Marginal(Likelihood(model, rows)))
+        self.point, values = centre.point, centre.point[:, None]
+        means = mean_design(rows, len(model.design.group_levels))
+        self.references = [slot.theta(values, means)[:, 0] for slot in model.slots]
+        # Early stopping restrains the coefficients; all other terms keep their priors.
+        others = [term for term in model.terms if not isinstance(term, Coefficients)]
+        self.precisions = [precision for term in others for precision in term.precisions]
+        units = np.zeros(model.dim)
+        for slot in model.slots:
+            linear = Predictor(model, slot.index, rows).jacobian(values)[0]
+            units[linear.block.span] = slot.unit / _size(linear.matrix())
+        for block in (block for precision in self.precisions for block in precision.blocks):
+            units[block.span] = _size(np.hypot(self.point, centre.spread)[block.span])
+        self.means, self.units, self.shifts = _tensor(means), _tensor(units), _zeros(model.dim)
         self.networks = {}
         for i, role in sites:
             width = getattr(rows.slots[i], "x" if role == "W" else role).shape[1]
@@ -157,20 +183,17 @@ class _Member:
     def optimiser(self, control: Control) -> torch.optim.Optimizer:
         networks = self.networks.values()
         bodies = [part for network in networks for layer in network.body for part in layer]
-        others = [*(network.head for network in networks), *self.shifts, *self.means, *self.anchors]
+        others = [*(network.head for network in networks), self.shifts]
         groups: list[dict] = [{"params": bodies}, {"params": others, "weight_decay": 0.0}]
         return torch.optim.AdamW(groups, control.lr, weight_decay=control.weight_decay, fused=True)
 
-    def _moves(self) -> tuple[list[Tensor], Tensor]:
-        """How far each grouped slot's anchors have moved, and their penalty for each row."""
-        model, moves, penalty = self.model, [], _tensor(np.zeros(1))[0]
-        for slot, mean, own in zip(model.grouped, self.means, self.anchors, strict=True):
-            assert slot.anchors is not None
-            sd = math.sqrt(slot.anchors.prior_variance(self.point))
-            gaps = self.point[slot.anchors.span] - model.prior_mean(slot.anchors, self.point)
-            moves.append(slot.unit * (_tensor(model.group_means) @ mean) + sd * own)
-            penalty = penalty + (_tensor(gaps / sd) + own).square().sum() / (2 * self.total)
-        return moves, penalty
+    def _penalty(self, moves: Tensor) -> Tensor:
+        """It has the gradient of the negative log prior, for each row."""
+        values = (self.point + moves.detach().numpy())[:, None]
+        gradient = np.zeros(values.shape)
+        for precision in self.precisions:
+            gradient[precision.at] = precision.times(precision.gap(values), values)
+        return moves @ _tensor(gradient[:, 0] / self.total)
 
     def _standard(self, i: int) -> tuple[float, float]:
         """The centre and spread by which W's network reads θ."""
@@ -181,21 +204,21 @@ class _Member:
         self, batch: _Batch, centres: dict[Site, Tensor], shrink: float = 0.0
     ) -> tuple[list[Tensor], Tensor]:
         """Each slot's eta, and the penalties. ``centres`` that are missing are the batch's."""
-        (moves, penalty), etas = self._moves(), []
+        moves, etas = self.units * self.shifts, []
+        penalty = self._penalty(moves)
         for i, slot in enumerate(self.model.slots):
-            eta = torch.addmv(batch.starts[i], batch.shared[i], self.shifts[i])
-            for q, rates in batch.local[i].items():
-                eta = eta + rates * moves[q][batch.group]
+            eta = sum((part(moves) for part in batch.jacobians[i]), batch.starts[i])
             theta = _tensor(self.references[i])
-            if slot.anchors:
-                theta = theta + moves[self.model.grouped.index(slot)]
+            if slot.deviations:
+                theta = theta + self.means @ moves[slot.mean_span] + moves[slot.deviations.span]
             else:
-                theta = theta + slot.unit * self.shifts[i][-1]
+                theta = theta + moves[slot.reference.span]
             for site in self.networks:
                 if site[0] == i:
                     eta = eta + slot.unit * self._term(site, batch, theta, centres)
             if shrink and slot.coefficients:
-                own = theta[batch.group] if slot.anchors else theta
+                values = _tensor(self.point) + moves
+                own = sum((part(values) for part in batch.effects[i]), theta[batch.group])
                 deviation = (eta - own - batch.offsets[i]) / slot.unit
                 penalty = penalty + shrink * (batch.weights @ deviation.square())
             etas.append(eta)
@@ -212,7 +235,7 @@ class _Member:
             return ((slopes[:-1] - slopes[-1])[batch.group] * inputs).sum(dim=1)
         values = network(inputs)[:, 0]
         values = values - centres.setdefault(site, batch.weights @ values)
-        if role == "b" and self.model.n_groups:
+        if role == "b" and self.model.slots[i].deviations:
             return values * theta[batch.group] / float(_size(self.references[i]))
         return values
 

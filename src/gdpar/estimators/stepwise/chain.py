@@ -1,130 +1,18 @@
 """One Markov chain whose target may be changed between its sweeps."""
 
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from copy import copy, deepcopy
 
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.errors import GdparDiagnosticWarning, warn
-from gdpar.estimators.stepwise.conditional import Conditional, centre_of, with_sigma
+from gdpar.errors import GdparDiagnosticWarning, GdparNumericalError, warn
 from gdpar.estimators.stepwise.inputs import Inputs
-from gdpar.geometry.adaptation import Adaptation, Mass
-from gdpar.geometry.metric import Euclidean
-from gdpar.geometry.target import Point
-from gdpar.geometry.transition import Tuning, transition
-from gdpar.inference.centre import Centre
+from gdpar.estimators.stepwise.walker import Walker
+from gdpar.laplace.resolution import finer_sizes
 
-MOST_DENSE = 100  # coordinates for which a dense metric is learned
-ACCEPTANCE = 0.9  # high, since the step must still serve after the target has changed
-SHORTEST_LEG = 10
+LEGS, SHORTEST_LEG = 4, 10  # of an adaptation; each begins with an approximation for its inputs
 STUCK = 20  # divergent sweeps in a row
-
-
-@dataclass(eq=False)
-class SamplerState:
-    """All that decides the next sweeps. ``legs`` are the lengths of warm-ups yet to begin."""
-
-    inputs: Inputs
-    centre: Centre
-    values: Array
-    tuning: Tuning
-    generator: np.random.Generator
-    adaptation: Adaptation | None = None
-    legs: tuple[int, ...] = ()
-
-    def copy(self) -> "SamplerState":
-        return replace(
-            self, generator=deepcopy(self.generator), adaptation=deepcopy(self.adaptation)
-        )
-
-
-def _untuned(dim: int) -> Tuning:
-    """Suits a standard normal, which the coordinates nearly are."""
-    return Tuning(Euclidean(np.ones(dim)), 0.7 * dim**-0.25)
-
-
-class Chain:
-    """A write takes effect at the next sweep, so that several cost no more than one."""
-
-    def __init__(self, inputs: Inputs, generator: np.random.Generator) -> None:
-        centre = centre_of(inputs)
-        self._conditional = Conditional(inputs, centre)
-        self._loaded, self._promote = (inputs, centre), True
-        self._point: Point | None = None
-        self._diverged = 0
-        tuning = _untuned(self._conditional.target.dim)
-        self.state = SamplerState(inputs, centre, centre.point, tuning, generator)
-        self.move(centre.point)
-
-    def write(self, inputs: Inputs, live: bool = True) -> None:
-        """Unless ``live``, what has changed stays data, and the Stan model is built again."""
-        self.state.inputs, self._promote = inputs, self._promote and live
-        self.move(self.state.values)
-
-    def move(self, values: Array) -> None:
-        self.state.values, self._point = with_sigma(self.state.inputs, values), None
-
-    def restore(self, state: SamplerState) -> None:
-        self.state, self._promote, self._point = state.copy(), False, None
-
-    def adapt(self, sweeps: int) -> None:
-        """Each leg finds the centre anew; by the second, the outer blocks have left their start."""
-        first = sweeps // 4
-        self.state.legs = (first, sweeps - first) if first >= SHORTEST_LEG else (sweeps,)
-        self.state.adaptation = None
-
-    @property
-    def adapting(self) -> bool:
-        return bool(self.state.legs or self.state.adaptation)
-
-    def _current(self) -> Point:
-        state, (inputs, centre) = self.state, self._loaded
-        same = state.inputs.rows is inputs.rows and state.inputs.weights is inputs.weights
-        if not (same and state.inputs.offsets is inputs.offsets and state.centre is centre):
-            self._conditional.load(state.inputs, state.centre, self._promote)
-            self._loaded, self._point = (state.inputs, state.centre), None
-        if self._point is None:
-            self._point, self._promote = self._conditional.enter(state.values), True
-        return self._point
-
-    def log_density(self) -> float:
-        return self._conditional.leave(self._current())[1]
-
-    def _begin_leg(self) -> None:
-        state, target = self.state, self._conditional.target
-        state.centre = centre_of(state.inputs)
-        mass: Mass = "dense" if target.dim <= MOST_DENSE else "diagonal"
-        adaptation = Adaptation(state.legs[0], mass, ACCEPTANCE)
-        point = self._current()
-        state.tuning = adaptation.start(target, point, _untuned(target.dim), state.generator)
-        state.adaptation, state.legs = adaptation, state.legs[1:]
-
-    def sweep(self) -> tuple[float, ...]:
-        """Advance once. Returns the values of `STATS`."""
-        state, target, adapting = self.state, self._conditional.target, self.adapting
-        if state.legs and state.adaptation is None:
-            self._begin_leg()
-        point, report = transition(target, self._current(), state.tuning, state.generator)
-        stats = (report.accept_stat[0], report.divergent[0], report.n_leapfrog, state.tuning.step)
-        if report.accepted[0]:
-            state.values, self._point = self._conditional.leave(point)[0], point
-        if warm_up := state.adaptation:
-            state.tuning = warm_up.update(target, point, report, state.tuning, state.generator)
-            if warm_up.done == warm_up.length:
-                state.adaptation = None
-        self._diverged = self._diverged + 1 if report.divergent[0] and not adapting else 0
-        if self._diverged == STUCK:
-            warn(
-                GdparDiagnosticWarning(
-                    f"The last {STUCK} sweeps diverged, so the chain is stuck: its tuning does not "
-                    "suit the present inputs. Call start_adaptation(), or build a new sampler if "
-                    "the outcome's scale has changed."
-                )
-            )
-        return (*map(float, stats), adapting)
-
-
+PLACEHOLDER, CONFLICT = 3.0, 10.0  # of `Inputs.mismatch`: to learn the priors again, and to warn
 STATS = {
     "accept_stat": float,
     "divergent": bool,
@@ -132,3 +20,97 @@ STATS = {
     "step_size": float,
     "adapting": bool,
 }
+
+
+class SamplerState:
+    """All that decides the next sweeps. A write takes effect at the next of them.
+
+    Until the first valid sweep, and whenever it adapts, a model whose defaults do not suit the
+    inputs is learned again, unless it is ``pinned``.
+    """
+
+    def __init__(self, inputs: Inputs, generator: np.random.Generator) -> None:
+        self.inputs, self.generator, self.walker = inputs, generator, Walker(inputs, generator)
+        self.move(self.walker.posterior.centre.point)
+        self.pinned = self._has_begun = self._has_warned = False
+        self._adapted = self._adaptation = self._diverged = 0
+
+    def copy(self) -> "SamplerState":
+        other = copy(self)
+        other.walker = copy(self.walker)
+        other.generator = other.walker.generator = deepcopy(self.generator)
+        return other
+
+    def write(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.move(self.values)
+
+    def move(self, values: Array) -> None:
+        self.values, self._has_entered = self.inputs.with_held(values), False
+
+    def adapt(self, sweeps: int) -> None:
+        self._adapted, self._adaptation = 0, sweeps
+
+    @property
+    def adapting(self) -> bool:
+        return self._adapted < self._adaptation
+
+    def _retune(self) -> None:
+        inputs, old = self.inputs, self.walker
+        if inputs is old.tuned_inputs:
+            return
+        model, design = inputs.problem.model, inputs.problem.design
+        if not self.pinned and (
+            inputs.mismatch() > PLACEHOLDER or finer_sizes(model, design, inputs.installed())
+        ):
+            inputs = inputs.relearned()
+        elif not self.adapting:
+            return
+        self.walker = Walker(inputs, self.generator)
+        is_same = inputs is self.inputs
+        if is_same and self.walker.proposal.size == old.proposal.size:
+            self.walker.step, self.walker.walk = old.step, old.walk
+        self.inputs = inputs
+        self.move(self.values if is_same else self.walker.posterior.centre.point)
+
+    def _enter(self) -> None:
+        self.walker.load(self.inputs)
+        self.walker.enter(self.values)
+        self._has_entered = True
+        is_unchecked = self.walker.is_far and not (self.adapting or self.pinned or self._has_warned)
+        if is_unchecked and self.inputs.mismatch() > CONFLICT:
+            self._has_warned = True
+            warn(
+                GdparDiagnosticWarning(
+                    "The response, less its offset, is now on another scale than the one that set "
+                    "the default priors, and a running chain cannot change its priors. Call "
+                    "start_adaptation() to learn them again, or write your own, with "
+                    "gdpar_prior(autoscale=False)."
+                )
+            )
+
+    def sweep(self) -> tuple[float, ...]:
+        """Advance once. Returns the values of `STATS`."""
+        adapting, leg = self.adapting, max(-(-self._adaptation // LEGS), SHORTEST_LEG)
+        if self._adapted % leg == 0 if adapting else not self._has_begun:
+            self._retune()
+        if not self._has_entered:
+            self._enter()
+        walker, step = self.walker, self.walker.step
+        stats = walker.advance(adapting * (self._adapted + 4) ** -0.6)
+        if not np.isfinite(walker.state.log_weight).all():
+            raise GdparNumericalError(
+                "The density is not finite at the current parameters, so the chain cannot move. "
+                "Look for an extreme response, offset, weight or predictor."
+            )
+        self.values, self._has_begun = walker.values()[:, 0], True
+        self._adapted += adapting
+        self._diverged = self._diverged + 1 if stats[1] and not adapting else 0
+        if self._diverged == STUCK:
+            warn(
+                GdparDiagnosticWarning(
+                    f"The last {STUCK} sweeps diverged, so the chain is stuck. Call "
+                    "start_adaptation() to shorten its steps."
+                )
+            )
+        return (*stats, step, adapting)

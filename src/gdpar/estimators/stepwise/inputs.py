@@ -1,5 +1,6 @@
 """What an outer scheme may write into a model. Each write gives new, checked inputs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +12,12 @@ from gdpar._util.arrays import Array
 from gdpar.data.intake import read_vector
 from gdpar.data.request import predictors
 from gdpar.data.rows import Rows
-from gdpar.errors import GdparInputError
-from gdpar.problem import Problem
+from gdpar.errors import GdparInputError, withheld
+from gdpar.model.defaults import calibrate
+from gdpar.model.likelihood import Likelihood
+from gdpar.problem import Problem, prepare
 from gdpar.spec.terms import names_in
-from gdpar.terms.blocks import Slot
+from gdpar.terms.blocks import Block, Slot
 
 
 def per_row(name: str, value: Any, index: pd.Index) -> Array:
@@ -43,16 +46,24 @@ def sigma_slot(problem: Problem, name: str) -> Slot:
 
 def column_names(problem: Problem) -> list[str]:
     """The columns that `Inputs.with_predictor` can write."""
-    return names_in(predictors(problem.design.spec), problem.design.data.columns)
+    spec = problem.design.spec
+    nodes = predictors(spec) + [node for _, effect in spec.effects for node in effect.covariates]
+    return names_in(nodes, problem.design.data.columns)
+
+
+def _levels(rows: Rows) -> list[Array]:
+    return [own for own in (rows.group, *(e.index for e in rows.effects)) if own is not None]
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """``problem`` stays as it was built; ``rows`` and ``table`` have the outcomes and columns now.
+    """``problem`` is learned from ``call`` and ``data``. ``rows`` and ``table`` are as written since.
 
     ``offsets`` are keyed by the position of their slot, and add to any in the formula.
     """
 
+    call: Mapping[str, Any]
+    data: pd.DataFrame
     problem: Problem
     rows: Rows
     table: pd.DataFrame
@@ -73,6 +84,49 @@ class Inputs:
             own = slots[i].offset
             slots[i] = replace(slots[i], offset=offset if own is None else own + offset)
         return replace(self.rows, slots=tuple(slots))
+
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.problem.model, self.installed(), merge=False)
+
+    @property
+    def held(self) -> list[Block]:
+        return [] if self.sigma is None else [sigma_slot(self.problem, "sigma").reference]
+
+    def with_held(self, values: Array) -> Array:
+        """A copy of ``values`` that has any fixed σ in its place."""
+        values = values.copy()
+        if self.sigma is not None:
+            slot = sigma_slot(self.problem, "sigma")
+            values[slot.reference.start] = slot.family.links[slot.position].link(self.sigma)
+        return values
+
+    def mismatch(self) -> float:
+        """How far the response is from the one that set the default priors, in units of that one.
+
+        A prior that is too wide does far less harm than one that is too narrow.
+        """
+        model, rows = self.problem.model, replace(self, weights=None).installed()
+        if not model.declared.autoscale:
+            return 0.0
+        literal = replace(model.declared, autoscale=False)
+        now, then = calibrate(model.design, model.families, rows, literal, 0.0), model.calibration
+        found = []
+        for i, slot in ((slot.index, slot) for slot in model.slots if not slot.position):
+            ratio = now["spread"][i] / then["spread"][i]
+            found += [ratio, 0.1 / ratio, abs(now["centre"][i] - then["centre"][i]) / slot.unit]
+        return max(found)
+
+    def relearned(self) -> "Inputs":
+        """With the default priors and smooths of a model that had this response and these offsets."""
+
+        def seen(rows: Rows) -> Rows:
+            return replace(self, rows=replace(rows, y=self.rows.y), weights=None).installed()
+
+        with withheld():  # they were given when the sampler was built
+            problem = prepare(self.call, self.data, seen=seen)
+        now = problem.design.rows(self.table)
+        rows = replace(problem.rows, y=self.rows.y, slots=now.slots, effects=now.effects)
+        return replace(self, problem=problem, rows=rows)
 
     def with_response(self, y: Any) -> "Inputs":
         families, rows = self.problem.model.families, self.rows
@@ -123,9 +177,13 @@ class Inputs:
         column[chosen] = values
         table = self.table.assign(**{name: column})
         rows = self.problem.design.rows(table)
-        if rows.group is not None and (rows.group != self.rows.group).any():
-            raise GdparInputError(f"{name!r} defines the groups, which are fixed.", argument="name")
-        return replace(self, table=table, rows=replace(self.rows, slots=rows.slots))
+        for new, old in zip(*map(_levels, (rows, self.rows)), strict=True):
+            if not np.array_equal(new, old):
+                raise GdparInputError(
+                    f"{name!r} defines the groups or nodes, which are fixed.", argument="name"
+                )
+        rows = replace(self.rows, slots=rows.slots, effects=rows.effects)
+        return replace(self, table=table, rows=rows)
 
     def positions(self, rows: Any) -> Array:
         """Positions from a mask, from positions, or of all rows for None."""

@@ -11,17 +11,18 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
+from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError
 from gdpar.estimators.bayes import DEFAULTS
-from gdpar.estimators.stepwise.chain import STATS, Chain, SamplerState
+from gdpar.estimators.stepwise.chain import STATS, SamplerState
 from gdpar.estimators.stepwise.inputs import Inputs, column_names, sigma_slot
 from gdpar.mcmc.callback import Callback, Draw, Reader
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
-from gdpar.problem import MODEL_ARGUMENTS, prepare
+from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
 from gdpar.results.fit import Fit
-from gdpar.spec.fields import unsupported
 from gdpar.spec.prior import Prior
+from gdpar.terms.references import mean_design
 
 # Dropped rows would no longer line up with what the outer blocks write.
 _MODEL = [name for name in MODEL_ARGUMENTS if name not in ("weights", "na_action")]
@@ -55,30 +56,31 @@ class Sweeps(Displayed):
 class Sampler(Displayed):
     """The result of `gdpar_sampler`. A write that raises an error changes nothing."""
 
-    def __init__(
-        self, inputs: Inputs, live: tuple[str, ...], generator: np.random.Generator
-    ) -> None:
-        self._problem, self._live = inputs.problem, live
-        self._reader = Reader(inputs.problem.model, inputs.problem.design, inputs.rows)
-        self._chain = Chain(inputs, generator)
+    def __init__(self, inputs: Inputs, generator: np.random.Generator) -> None:
+        self._reader = Reader(inputs.problem.model, inputs.rows)
+        self._chain = SamplerState(inputs, generator)
 
     @property
     def _inputs(self) -> Inputs:
-        return self._chain.state.inputs
+        return self._chain.inputs
+
+    @property
+    def _problem(self) -> Problem:
+        return self._inputs.problem
 
     @property
     def _values(self) -> Array:
-        return self._chain.state.values
+        return self._chain.values
 
     def _read(self) -> Reader:
         if self._reader.rows.slots is not self._inputs.rows.slots:
-            self._reader = replace(self._reader, rows=self._inputs.rows)
+            self._reader = Reader(self._problem.model, self._inputs.rows)
         return self._reader
 
     def run(
         self, n_burn: int = 0, n_draws: int = 1, callback: Callback | None = None, keep: bool = True
     ) -> Sweeps:
-        """Advance the chain, by one Hamiltonian transition in each sweep.
+        """Advance the chain, by one transition in each sweep.
 
         Parameters
         ----------
@@ -105,19 +107,20 @@ class Sampler(Displayed):
                 row = min(index, kept - 1)
                 stats[row], filled = self._chain.sweep(), row + 1
                 draw = Draw.at(0, index, self._read(), self._values, self._inputs.offsets)
+                if values.shape[1] != len(self._values):  # a smooth has grown
+                    values = np.full((kept, len(self._values)), np.nan)
                 values[row], train[row] = self._values, draw.train
                 if callback is not None and callback(draw):
                     break
         return Sweeps(train[:filled], self._read(), values[:filled], stats[:filled])
 
     def start_adaptation(self, n: int) -> None:
-        """Tune step size and metric in the next ``n`` sweeps, across calls. Discard those."""
+        """Tune the sampler to its inputs in the next ``n`` sweeps, across calls. Discard those."""
         self._chain.adapt(checks.count("n", n))
 
     def set_response(self, y: Any) -> None:
-        """Replace the outcome by ``y``: a value for each row, or (rows, p). The priors stay."""
-        native = all(family.native for family in self._problem.model.families)
-        self._chain.write(self._inputs.with_response(y), live=native)
+        """Replace the outcome by ``y``: a value for each row, or (rows, p)."""
+        self._chain.write(self._inputs.with_response(y))
 
     def set_offset(self, offset: Any, slot: str | None = None) -> None:
         """Replace the ``offset`` of a ``slot`` in `prediction_names`, by default the first."""
@@ -154,7 +157,7 @@ class Sampler(Displayed):
             A mask, or positions from 0; every row by default.
         """
         chosen = self._inputs.positions(rows)
-        self._chain.write(self._inputs.with_predictor(name, x, chosen), live=name in self._live)
+        self._chain.write(self._inputs.with_predictor(name, x, chosen))
         return np.ones(len(chosen), dtype=bool)
 
     def fits_without_offset(self) -> Array:
@@ -164,13 +167,15 @@ class Sampler(Displayed):
     @property
     def params(self) -> dict[str, float]:
         """The current parameters, labelled as in a fit's summary."""
-        return dict(Draw.at(0, 0, self._reader, self._values).params)
+        return dict(Draw.at(0, 0, self._read(), self._values).params)
 
     @property
     def theta_ref(self) -> float | Array:
         """The first slot's reference; with groups, one for each level."""
-        theta = self._problem.model.references(self._values)[0]
-        return theta.copy() if self._problem.model.grouped else float(theta[0])
+        slot, rows = self._problem.model.slots[0], self._inputs.rows
+        means = mean_design(rows, len(self._problem.design.group_levels))
+        theta = slot.theta(self._values[:, None], means)[:, 0]
+        return theta if slot.deviations else float(theta[0])
 
     @property
     def sigma(self) -> float:
@@ -181,14 +186,14 @@ class Sampler(Displayed):
 
     @property
     def prior(self) -> Prior:
-        """The priors, which no write changes."""
+        """The priors in force."""
         return self._problem.model.prior
 
     def _as_fit(self) -> Fit:
         """The current state as a fit. It has the draw twice, so that a spread is defined."""
         problem = replace(self._problem, rows=self._inputs.installed())
         run = Run("hmc", np.tile(self._values[:, None, None], 2), {}, {})
-        return Fit({"path": "bayes"}, problem, Draws(problem.model, problem.design, run), {}, ())
+        return Fit({"path": "bayes"}, problem, Draws(problem.model, run), {}, ())
 
     def prediction_names(self) -> list[str]:
         """The modelled slots, in the order of the last axis of eta."""
@@ -218,23 +223,26 @@ class Sampler(Displayed):
         return self._as_fit().log_lik(newdata, seed=seed)[0]
 
     def sample_from_prior(self) -> dict[str, float]:
-        """Move to a draw from the prior, and return its `params`. A fixed sigma stays."""
-        self._chain.move(self._problem.model.sample_prior(self._chain.state.generator, 1)[:, 0])
+        """Move to a draw from the prior, and return its `params`. A fixed sigma stays.
+
+        From then on the priors never change.
+        """
+        self._chain.pinned = True
+        self._chain.move(self._problem.model.sample_prior(self._chain.generator, 1)[:, 0])
         return self.params
 
     def get_state(self) -> SamplerState:
         """A copy of the parameters, installed inputs, tuning and generator."""
-        return self._chain.state.copy()
+        return self._chain.copy()
 
     def set_state(self, state: SamplerState) -> None:
         """Go back to a ``state`` from `get_state`, from where it repeats the same sweeps."""
-        if not isinstance(state, SamplerState) or state.inputs.problem is not self._problem:
+        if not isinstance(state, SamplerState) or state.inputs.call is not self._inputs.call:
             checks.reject("state", state, "the result of this sampler's get_state()")
-        self._chain.restore(state)
+        self._chain = state.copy()
 
     def _view(self) -> View:
-        state = self._chain.state
-        fields = {"rows": len(state.inputs.rows), "step size": state.tuning.step}
+        fields = {"rows": len(self._inputs.rows), "step size": self._chain.walker.step}
         current = pd.Series(self.params, name="current").to_frame()
         return View("gdpar sampler", fields | {"adapting": self._chain.adapting}, {"": current})
 
@@ -252,7 +260,8 @@ def gdpar_sampler(
 ) -> Sampler:
     """One chain of a gdpar model, to serve as a block of your own Gibbs scheme.
 
-    Priors, anchor, knots and centring are learned here, once; no later write changes them.
+    Knots and centring are learned here, once. So are default priors and the sizes of smooths,
+    unless they do not suit the response of the first sweep, or of an adaptation.
 
     Parameters
     ----------
@@ -267,8 +276,7 @@ def gdpar_sampler(
     sigma
         Fix the standard deviation, so that only `Sampler.set_sigma` changes it.
     live_predictors
-        Columns that `Sampler.set_predictor` will often write. Writing any other builds the Stan
-        model again.
+        Columns that `Sampler.set_predictor` will write, so that their names are checked at once.
     seed
         A whole number or NumPy generator, to repeat the chain.
     model
@@ -278,15 +286,11 @@ def gdpar_sampler(
     # A stream of its own, so that restoring a state does not depend on the caller's generator.
     generator = np.random.default_rng(checks.generator(seed).integers(1 << 63, size=2))
     with single_blas_thread():
-        problem = prepare(call, data)
-        if problem.model.fields:
-            raise unsupported("gdpar_sampler()")
-        inputs = Inputs(problem, problem.rows, problem.design.data, {})
+        table = as_table(data).copy()
+        problem = prepare(call, table)
+        inputs = Inputs(call, table, problem, problem.rows, problem.design.data, {})
         if offset is not None:
-            inputs = inputs.with_offset(offset, 0)
-            # The default priors are those of a model with this offset in its formula.
-            shifted = problem.recalibrated(inputs.installed(), call["anchor"])
-            inputs = replace(inputs, problem=replace(problem, model=shifted))
+            inputs = inputs.with_offset(offset, 0).relearned()
         if weights is not None:
             inputs = inputs.with_weights(weights)
         if sigma is not None:
@@ -294,6 +298,6 @@ def gdpar_sampler(
             if {"sigma_y", "log_sigma"} & {*problem.model.declared.given}:
                 raise GdparInputError("A fixed `sigma` has no prior. Remove one of the two.")
         many = pd.api.types.is_list_like(live_predictors)
-        names = live_predictors if many else [live_predictors]
-        live = [checks.choice("live_predictors", name, column_names(problem)) for name in names]
-        return Sampler(inputs, tuple(live), generator)
+        for name in live_predictors if many else [live_predictors]:
+            checks.choice("live_predictors", name, column_names(problem))
+        return Sampler(inputs, generator)
