@@ -34,7 +34,7 @@ from gdpar.terms.source import Source
 SMOOTHNESS = {"matern32": 1.5, "matern52": 2.5, "exp_quad": math.inf}  # ν
 USUAL_LENGTH = 0.25  # the prior's median; its logarithm has the sd 1
 FIRST = {1: 160, 2: 20}  # sines along each input, for the pilot fit
-MOST = {1: 600, 2: 36}
+MOST = {1: 400, 2: 24}
 GAP = 2.0  # from the data to the box, in length scales
 LEFT_OUT = 0.04  # of the posterior variance, in frequencies beyond the basis
 FLOOR = 1e-12  # of a coefficient's variance over σ², so that its precision stays finite
@@ -347,7 +347,7 @@ class Process(Term):
         if excess > 1 and learned.get("full"):
             return None
         if not self.effect.c:  # at the limit, the walls give way first
-            halves = 0.5 + (halves - 0.5) / min(excess, 2)
+            halves = 0.5 + (halves - 0.5) / min(excess**1.5, 2.5)
             wanted = np.maximum(2 * halves * reach / np.pi, 6)
         short = max(1, np.prod(wanted) ** (1 / len(wanted)) / MOST[len(wanted)])
         counts = np.maximum(np.round(wanted / short), 3).astype(int).tolist()
