@@ -13,7 +13,7 @@ from gdpar.errors import GdparNumericalError
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
-from gdpar.linalg.factor import Curvature
+from gdpar.linalg.factor import Curvature, Factor
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.terms.precisions import Fixed, Scaled
@@ -169,7 +169,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             values = marginal.outer.fill(values, peak.x[:, None])[0]
             continue
         values = values + centre.point[:, None] - local.values - local.step
-        sds = None if is_exact else _averaged(marginal, centre, sds)
+        sds = None if is_exact else averaging_sds(marginal, centre.point, centre.conditional.factor, sds)
     assert centre is not None
     marginal.require_continuous(centre.point[:, None])
     return centre
@@ -189,16 +189,17 @@ def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:
     return np.concatenate([np.linalg.norm(eta[:, 1:] - eta[:, :1], axis=1) for eta in etas]) / small
 
 
-def _averaged(marginal: Marginal, centre: Centre, earlier: list[Array] | None) -> list[Array]:
-    found, root = [], centre.conditional.factor.rough_root
+def averaging_sds(
+    marginal: Marginal, point: Array, factor: Factor, earlier: list[Array] | None = None
+) -> list[Array]:
+    """For each outcome, the spread of the first predictor over which its rows are averaged."""
+    found = []
     for k, outcome in enumerate(marginal.likelihood.outcomes):
-        first = outcome.predictors[0]
-        sds = np.broadcast_to(predictor_sds(first, centre.point, root), outcome.y.shape)
-        if marginal.model.noise(
-            k
-        ):  # the average would change nothing but σ, which ψ's marginal does
-            sds = 0 * sds
-        elif not outcome.family.normal:
+        first, sds = outcome.predictors[0], np.zeros(len(outcome.y))
+        # Under a constant σ the average would change only σ, which ψ's marginal already does.
+        if not marginal.model.noise(k):
+            sds += predictor_sds(first, point, factor.rough_root)
+        if not outcome.family.normal:
             sds = np.minimum(sds, WIDEST_SD * first.slot.unit)
             sds = sds if earlier is None else (2 * sds + earlier[k]) / 3
         found.append(sds)

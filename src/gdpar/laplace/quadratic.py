@@ -8,6 +8,8 @@ That is exact for a normal outcome with linear terms. It needs no pass over the 
 same for a whole batch.
 """
 
+from copy import copy
+
 import numpy as np
 
 from gdpar._util.arrays import Array
@@ -116,6 +118,24 @@ class Quadratic:
         rows, columns, values, _ = Cells(rows, columns, self.local.cells[own, 0], rows).mirrored()
         found, own = np.zeros((len(self.point), len(self.read))), place[columns] >= 0
         np.add.at(found, (rows[own], place[columns[own]]), values[own])
+        return found
+
+    def following(self, scales: Array, others: list[Local]) -> "Quadratic":
+        """A copy that also agrees with ``others``, each settled at another value of one scale."""
+        found, assembly, here = copy(self), self.marginal.assembly, self.local.expansion
+        cells = Cells(assembly.rows, assembly.columns, self.local.cells[:, 0], assembly.rows).mirrored()
+        rates, pulls = np.zeros((len(self._rates), len(scales))), np.empty((len(self.point), len(scales)))
+        for j, (at, other) in enumerate(zip(scales, others, strict=True)):
+            gap, both = (other.values - self.point)[:, 0], zip(other.expansion.terms, here.terms, strict=True)
+            ratios = [one.information[0, 0].sum() / two.information[0, 0].sum() for one, two in both]
+            rates[:-1, j] = np.nan_to_num(np.log(ratios)) / gap[at]
+            gradient = other.expansion.gradient[:, 0] * np.exp(-rates[self._gain_of, j] * gap[at])
+            gradient += np.bincount(cells.rows, cells.values * gap[cells.columns], len(gap))
+            pulls[:, j] = (gradient - here.gradient[:, 0]) / gap[at]
+        found.read, found._rates = np.r_[scales, self.read], np.c_[rates, self._rates]
+        found._saturates = np.r_[np.ones(len(scales), dtype=bool), self._saturates]
+        found._is_noise = np.r_[np.zeros(len(scales), dtype=bool), self._is_noise]
+        found._pulls = np.c_[self._pulls[:, :1], pulls, self._pulls[:, 1:]]
         return found
 
     def at(self, x: Array, with_marginal: bool = True) -> Conditional:

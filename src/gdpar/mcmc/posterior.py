@@ -6,6 +6,7 @@ data are strong and non-centred where they are weak. The Jacobian keeps the post
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +18,8 @@ from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
+from gdpar.errors import GdparNumericalError
+from gdpar.laplace.tracking import tracked
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot
@@ -48,6 +51,7 @@ class Posterior:
     modes: tuple[Mode, ...] = ()
     weak: tuple[Slot, ...] = ()
     follows: bool = False
+    tracking: Quadratic | None = None  # in place of the centre's, for all but the marginal
 
     @classmethod
     def of(
@@ -161,7 +165,8 @@ class Posterior:
                 self.centre.quadratic.at(x, False).mean if is_near else self.centre.point[:, None]
             )
             return self.marginal.at(x, start, 0.1 if is_near else 1e-3, steps=12)
-        return self.centre.quadratic.at(x if len(x) else x[:, :1], with_marginal)
+        quadratic = self.tracking if self.tracking and not with_marginal else self.centre.quadratic
+        return quadratic.at(x if len(x) else x[:, :1], with_marginal)
 
     def log_marginal(self, x: Array) -> Array:
         parts = np.array_split(x, -(-x.shape[1] // self.width), axis=1)
@@ -170,6 +175,14 @@ class Posterior:
                 np.broadcast_to(self.given(own, True).log_marginal, own.shape[1]) for own in parts
             ]
         return np.concatenate(found)
+
+    def around(self, x: Array) -> "Posterior":
+        """With an approximation that is centred at ``x`` and follows the scales, where that helps."""
+        if self.follows or self.marginal.is_quadratic or self.model.is_shared.all():
+            return self
+        with suppress(GdparNumericalError):
+            return replace(self, tracking=tracked(self.centre, x))
+        return self
 
     def noise(self, generator: np.random.Generator, draws: int) -> Array:
         return self.centre.quadratic.local.factor.noise(generator, draws)

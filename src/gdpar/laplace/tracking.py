@@ -1,0 +1,37 @@
+"""Let the likelihood's quadratic follow the learned scales.
+
+With few rows for each level, a larger scale spreads the predictors, which lowers the rows' averaged
+information and moves the effects further than one quadratic says. Both are measured by settling the
+variational approximation again at a slightly larger scale.
+"""
+
+import numpy as np
+
+from gdpar._util.arrays import Array
+from gdpar.laplace.centre import Centre, averaging_sds
+from gdpar.laplace.marginal import Local, Marginal
+from gdpar.laplace.quadratic import Quadratic
+
+NUDGE, PASSES = 0.1, 5
+
+
+def tracked(centre: Centre, x: Array) -> Quadratic:
+    """A quadratic around ``x``, for drawing from. Its marginal is not to be used."""
+    marginal, plan = centre.marginal, centre.quadratic.curvature.plan
+    scales = [b.start for b in marginal.outer.blocks if b.role == "scale"]
+    with np.errstate(all="ignore"):
+        local, sds = _settled(marginal, centre.quadratic.at(x[:, None], False).mean, centre.sds)
+        found, others = Quadratic(marginal, local, sds, plan, rough=True), []
+        for at in scales:
+            values = local.values + NUDGE * (np.arange(len(local.values)) == at)[:, None]
+            others.append(_settled(marginal, found.at(marginal.outer.free(values), False).mean, sds)[0])
+        return found.following(np.array(scales, dtype=np.intp), others)
+
+
+def _settled(
+    marginal: Marginal, values: Array, sds: list[Array] | None
+) -> tuple[Local, list[Array] | None]:
+    for _ in range(PASSES):
+        local = marginal.usable(marginal.expand(values, sds))
+        values, sds = marginal.advance(local, sds)[0], averaging_sds(marginal, local.values[:, 0], local.factor)
+    return marginal.usable(marginal.expand(values, sds)), sds
