@@ -214,6 +214,10 @@ class Factor:
         units[positions, np.arange(len(positions))] = 1
         return self.whiten(units).T
 
+    def axes(self, positions: Array) -> Array:
+        """Orthonormal white directions (variables, positions) that alone move those variables."""
+        return np.linalg.qr(self.root(positions).T)[0]
+
     def variances(self, positions: Array) -> Array:
         parts = np.array_split(positions, 1 + len(positions) * len(self.plan.free) // 2**20)
         return np.concatenate([np.square(self.root(part)).sum(axis=1) for part in parts])

@@ -64,8 +64,8 @@ def test_a_prior_that_narrows_or_shifts_is_flagged(fit, prior):
 
 
 def test_what_maximum_likelihood_cannot_do_is_refused(fit):
-    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="groups"):
-        gdpar.gdpar_bvm_check(gdpar.gdpar("y ~ x", linear(), group="~ g", seed=1))
+    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="says nothing of theta_ref"):
+        gdpar.gdpar_bvm_check(gdpar.gdpar("y ~ x", linear(), group="~ g", seed=1), "theta_ref")
     with pytest.raises(gdpar.GdparInputError, match="'sigma_a', which is not"):
         gdpar.gdpar_bvm_check(fit, ["sigma_a"])
     data = linear(60).assign(y=lambda d: d.x > 0)
@@ -102,10 +102,23 @@ def test_groups_and_empirical_bayes_are_refitted_in_kind():
     assert list(report.slopes["verdict"]) == ["consistent", "slower"]
 
 
+@pytest.mark.parametrize("term", ["latent(iid(g))", "(1 | g)"])
+def test_effects_are_integrated_out_as_in_a_mixed_model(term):
+    data = linear(400, 20, tau=1.0)
+    fit = gdpar.gdpar(f"y ~ x + {term}", data, seed=1)
+    report, mixed = gdpar.gdpar_bvm_check(fit), smf.mixedlm("y ~ x", data, groups="g").fit()
+    found = report.table.set_index("variable").loc["a[x]", ["asymp_lower", "asymp_upper"]]
+    assert list(found) == pytest.approx(list(mixed.conf_int().loc["x"]), abs=1e-3)
+    assert report.flagged == ()
+    slopes = gdpar.gdpar_contraction_diagnostic(fit, data, replicates=1, seed=1).slopes
+    assert list(slopes.index) == ["a[x]", "sigma"] and slopes["slope"].between(-0.8, -0.4).all()
+
+
 def test_smooths_are_outside_both_checks():
     fit = gdpar.gdpar("y ~ x1 + s(x2, k=5)", general_data(), method="laplace", seed=1)
-    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="smooths"):
-        gdpar.gdpar_bvm_check(fit)
+    assert list(gdpar.gdpar_bvm_check(fit).table["variable"]) == ["theta_ref", "a[x1]", "sigma"]
+    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="smooth"):
+        gdpar.gdpar_bvm_check(fit, "a_basis")
     report = gdpar.gdpar_contraction_diagnostic(fit, replicates=1, seed=1)
     assert list(report.slopes.index) == ["theta_ref", "a[x1]", "sigma"]
 

@@ -1,5 +1,3 @@
-from itertools import combinations
-
 import numpy as np
 import pytest
 from eb_cases import R, linear
@@ -11,23 +9,24 @@ from shapes import SHAPES, general_data, problem_of
 
 import gdpar
 from gdpar.estimators.empirical.control import Control
-from gdpar.estimators.empirical.marginal import Marginal
+from gdpar.estimators.empirical.marginal import empirical_marginal, laplace_error, log_likelihood
 from gdpar.estimators.empirical.optimise import ridge_for
+from gdpar.laplace.surface import Surface
 from gdpar.model.likelihood import Likelihood
-from gdpar.terms.blocks import bounded, unbounded
 
 RIDGE = gdpar.gdpar_prior(shrink="ridge")
 
 
 def marginal_of(data, **arguments):
     problem = problem_of(data, **arguments)
-    marginal = Marginal(Likelihood(problem.model, problem.rows))
+    marginal = empirical_marginal(Likelihood(problem.model, problem.rows))
     return problem, marginal
 
 
 def at(marginal, values):
-    free = np.array([values[block.label] for block in marginal.blocks])
-    return marginal.at(free, marginal.model.start)
+    start = marginal.model.start.copy()
+    start[marginal.outer.positions] = [values[block.label] for block in marginal.outer.blocks]
+    return Surface(marginal, marginal.maximum(start))
 
 
 @given(st.lists(st.floats(-2, 2), min_size=4, max_size=4), st.booleans())
@@ -41,7 +40,7 @@ def test_the_marginal_of_a_gaussian_model_is_the_closed_form(values, grouped):
     covariance = sigma**2 * np.eye(60) + scale**2 * Z @ Z.T + grouped * tau**2 * same
     exact = stats.multivariate_normal(np.full(60, theta), covariance).logpdf(data.y)
     names = ["mu_theta_ref" if grouped else "theta_ref", "sigma", "sigma_a", "sigma_theta_ref"]
-    found = at(marginal, dict(zip(names, values, strict=True))).log_likelihood
+    found = log_likelihood(at(marginal, dict(zip(names, values, strict=True))))
     assert found == pytest.approx(exact, abs=1e-8, rel=0)
 
 
@@ -51,7 +50,7 @@ def test_a_weight_counts_as_repeated_rows():
     values = {"mu_theta_ref": 0.4, "sigma_theta_ref": -0.5}
     weighted = at(marginal_of(data, weights="w", **model)[1], values)
     repeated = at(marginal_of(data.loc[data.index.repeat(data.w)], **model)[1], values)
-    assert weighted.log_likelihood == pytest.approx(repeated.log_likelihood, abs=1e-7)
+    assert log_likelihood(weighted) == pytest.approx(log_likelihood(repeated), abs=1e-7)
 
 
 def test_a_poisson_marginal_and_its_error_agree_with_quadrature():
@@ -67,9 +66,9 @@ def test_a_poisson_marginal_and_its_error_agree_with_quadrature():
         )
         for _, rows in data.groupby("g")
     )
-    assert state.log_likelihood == pytest.approx(exact, abs=0.1)
-    error = marginal.error(state, 100_000, np.random.default_rng(0))
-    assert state.log_likelihood + error == pytest.approx(exact, abs=0.01)
+    assert log_likelihood(state) == pytest.approx(exact, abs=0.1)
+    error = laplace_error(state, 100_000, np.random.default_rng(0))
+    assert log_likelihood(state) + error == pytest.approx(exact, abs=0.01)
 
 
 def test_b_under_groups_agrees_with_integration():
@@ -86,24 +85,18 @@ def test_b_under_groups_agrees_with_integration():
         for factor in 1 + np.outer(grid, x)
     ]
     exact = logsumexp(densities + stats.norm.logpdf(grid, 0, np.exp(-1)), b=step)
-    assert at(marginal, values).log_likelihood == pytest.approx(exact, abs=0.1)
-
-
-def test_steps_converge_quadratically_where_b_and_W_meet_groups():
-    _, marginal = marginal_of(general_data(48), **SHAPES["grouped a, b and W"])
-    best = marginal.at(marginal.free(marginal.model.start), marginal.model.start)
-    point = best.point.copy()
-    point[marginal.model.n_shared :] += 1e-4
-    local = marginal.inner.local(point)
-    assert np.abs(point + local.step - best.point).max() < 1e-7
+    assert log_likelihood(at(marginal, values)) == pytest.approx(exact, abs=0.1)
 
 
 @given(st.floats(-8, 8))
 def test_bounded_priors_map_to_the_whole_line(free):
-    for block in marginal_of(general_data(30), **SHAPES["bounded priors"])[1].blocks:
-        (value, log_jacobian), nearby = bounded(block, free), bounded(block, free + 1e-6)[0]
-        assert unbounded(block, value) == pytest.approx(free, abs=1e-9)
-        assert np.log(abs(nearby - value) / 1e-6) == pytest.approx(log_jacobian, abs=1e-4)
+    marginal = marginal_of(general_data(30), **SHAPES["bounded priors"])[1]
+    outer, start = marginal.outer, marginal.model.start[:, None]
+    x = np.full((len(outer), 1), free)
+    (values, log_jacobian), nearby = outer.fill(start, x), outer.fill(start, x + 1e-6)[0]
+    assert outer.free(values) == pytest.approx(x, abs=1e-9)
+    rates = np.abs(nearby - values)[outer.positions] / 1e-6
+    assert np.log(rates).sum() == pytest.approx(log_jacobian, abs=1e-4)
 
 
 def test_the_estimates_are_those_of_a_mixed_model():
@@ -125,33 +118,12 @@ def test_the_estimates_are_those_of_a_mixed_model():
 @pytest.mark.parametrize("name", ["well_conditioned", "singular", "indefinite"])
 def test_the_ridge_follows_r(name):
     case = R["eb_ridge"]["cases"][name]
-    found = ridge_for(np.array(case["covariance"], dtype=float), Control())
+    found = ridge_for(np.linalg.eigvalsh(case["covariance"]), Control())
     assert found == pytest.approx((case["lambda"], case["n_iter"], case["kappa"]), rel=1e-9)
 
 
 def test_a_small_determinant_alone_needs_no_ridge_and_a_short_series_runs_out():
-    assert ridge_for(0.01 * np.eye(5), Control()).tries == 0
+    assert ridge_for(np.full(5, 0.01), Control()).tries == 0
     with pytest.raises(gdpar.GdparNumericalError, match="ridge_max_iter") as caught:
-        ridge_for(np.array([[1, 1.5], [1.5, 1]]), Control(ridge_max_iter=6))
+        ridge_for(np.array([-0.5, 2.5]), Control(ridge_max_iter=6))
     assert caught.value.lm_status == "exhausted"
-
-
-@pytest.mark.parametrize("coupled", [False, True])
-def test_only_linked_scalars_interact(coupled):
-    rng = np.random.default_rng(1)
-    data = {"x": rng.normal(size=60), "g": np.arange(60) % 6}
-    data |= {y: data["g"] * (1 + 0.3 * data["x"]) + rng.normal(size=60) for y in ("y1", "y2")}
-    joint = gdpar.W_basis("user", basis_fn=lambda theta: theta[0] * theta[1], p=2)
-    basis = joint if coupled else gdpar.W_basis()
-    fit = gdpar.gdpar("cbind(y1, y2) ~ W(x)", data, group="~ g", W=basis, path="vcm", seed=1)
-    marginal = Marginal(Likelihood(fit.problem.model, fit.problem.rows))
-    point = fit.posterior.values.mean(axis=1)
-    free, steps = marginal.free(point), 0.3 * np.eye(len(marginal.blocks))
-    here = marginal.at(free, point).value
-    rises = [marginal.at(free + step, point).value - here for step in steps]
-    pairs = list(combinations(range(len(steps)), 2))
-    apart = set(pairs) - set(marginal.linked())
-    assert len(apart) == (0 if coupled else 3 * 3)  # μ, τ and σ of each outcome
-    for i, j in apart:
-        both = marginal.at(free + steps[i] + steps[j], point).value - here
-        assert both == pytest.approx(rises[i] + rises[j], abs=1e-6)

@@ -20,12 +20,14 @@ from gdpar.errors import (
     warn,
 )
 from gdpar.estimators.empirical.optimise import WIDEST
-from gdpar.inference.newton import Local, Newton
+from gdpar.estimators.vcm.reml import climb, restricted_marginal
+from gdpar.laplace.centre import find_centre
+from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.starts import find_modes
 from gdpar.model.likelihood import Likelihood
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.tables import Statistics
 
-PARAMETRIC = ("a", "b", "W")
 WIDEST_RATIO = 2.0
 LARGEST_SHIFT = 1.0  # standard errors
 
@@ -64,10 +66,11 @@ class BvMReport(Displayed):
 def gdpar_bvm_check(
     fit: Fit, parameters: Sequence[str] | None = None, level: float = 0.95, verbose: bool = True
 ) -> BvMReport:
-    """Compare posterior intervals with those of maximum likelihood, for a parametric fit.
+    """Compare posterior intervals with those of maximum likelihood.
 
     A parameter is flagged if the widths differ by a factor of 2, or the centres by a standard
-    error. Then the prior still matters, or the sample is too small for normal theory.
+    error. Then the prior still matters, or the sample is too small for normal theory. Groups,
+    smooths and fields are integrated out of the likelihood, with their scales at REML estimates.
 
     Parameters
     ----------
@@ -83,18 +86,17 @@ def gdpar_bvm_check(
     """
     require_fit("fit", fit)
     level, verbose = checks.level(level), checks.flag("verbose", verbose)
-    model = fit.problem.model
-    if model.fields or any(
-        b.penalty or (b.scale and b.role not in PARAMETRIC) for b in model.blocks
-    ):
-        raise GdparUnsupportedFeatureError(
-            "The Bernstein-von Mises theorem needs a fixed number of parameters, which groups, "
-            "smooths and latent fields do not have. Use gdpar_contraction_diagnostic()."
-        )
     identified = Identified(fit.problem)
     positions = identified.choose(parameters)
+    for at in positions:
+        if (own := identified.owners[at]).is_local or own.is_basis or own.hyper:
+            raise GdparUnsupportedFeatureError(
+                f"The Bernstein-von Mises theorem says nothing of {identified.names[at]}, which "
+                "belongs to a smooth, group or field: maximum likelihood integrates over those. "
+                "Name a reference, coefficient or dispersion in `parameters`."
+            )
     with single_blas_thread():
-        table = _table(fit, identified, positions, _maximum(fit, identified), level)
+        table = _table(fit, identified, positions, *_maximum(fit, identified, positions), level)
     found = tuple(
         f"{row.variable}: the posterior interval is {row.width_ratio:.2f} times as wide as "
         f"the Wald interval, and shifted by {row.shift:.2f} standard errors."
@@ -105,32 +107,43 @@ def gdpar_bvm_check(
     return BvMReport(table, level, found)
 
 
-def _maximum(fit: Fit, identified: Identified) -> Local:
-    model = fit.problem.model
-    newton = Newton(Likelihood(model, fit.problem.rows), flat=model.blocks)
-    newton.free[identified.redundant] = False
+def _maximum(fit: Fit, identified: Identified, chosen: list[int]) -> tuple[Array, Array]:
+    """The estimate (dim, 1), and a root of its covariance."""
+    model, likelihood = fit.problem.model, Likelihood(fit.problem.model, fit.problem.rows)
+    marginal = restricted_marginal(likelihood)
+    if is_parametric := not marginal.prior.precisions:
+        marginal = Marginal(likelihood, (), marginal.held, model.blocks, marginal.assembly)
+    marginal.prior.free[identified.redundant] = False
+    shared = np.flatnonzero(marginal.prior.free & model.is_shared)
     try:
-        local = newton.maximise(model.start, tolerance=1e-16)
+        if is_parametric:
+            local, carried = marginal.maximum(model.start, 1e-16), np.empty((model.dim, 0))
+        else:
+            centre = find_modes(find_centre(Marginal(likelihood)))[0].centre
+            found = climb(fit.problem, marginal, centre, identified.fold(centre.point[:, None])[:, 0])
+            local, carried = found.surface.local, found.surface.sensitivity(found.root)
     except GdparNumericalError as error:
         raise GdparNumericalError(f"Maximum likelihood failed. {error}") from error
-    errors = np.linalg.norm(local.factor.root, axis=1)
+    root = np.c_[local.factor.colour(local.factor.axes(shared)), carried]
+    errors, named = np.linalg.norm(root, axis=1), {identified.owners[at].stem for at in chosen}
     for block in model.blocks:
-        if errors[block.span].max() > WIDEST * model.owner[block].unit:
+        is_vague = errors[block.span].max() > WIDEST * model.slots[block.slot].unit
+        is_stuck = block.role == "constant" and block.label in named and not errors[block.start]
+        if is_stuck or (is_parametric and is_vague):
             raise GdparNumericalError(
                 f"The likelihood has no maximum in {block.label}: it is flat, or keeps rising "
                 "towards infinity, so only the prior bounds that parameter.",
                 parameter=block.label,
             )
-    return local
+    return local.values, root
 
 
 def _table(
-    fit: Fit, identified: Identified, positions: list[int], local: Local, level: float
+    fit: Fit, identified: Identified, positions: list[int], point: Array, root: Array, level: float
 ) -> pd.DataFrame:
     draws = identified.draws(fit.posterior.values, positions)
     lower, _, upper = Statistics(level, None)(draws).T
     # Coefficients are linear in the values, so one step along each root gives their errors.
-    point, root = local.point[:, None], local.factor.root
     estimate = identified.draws(point, positions)[:, 0]
     with np.errstate(over="ignore"):
         se = np.linalg.norm(identified.draws(point + root, positions) - estimate[:, None], axis=1)
@@ -140,7 +153,7 @@ def _table(
     for row, at in enumerate(positions):
         if not (slot := identified.owners[at].slot).spec.modelled:
             own = slot.reference.start
-            centre, error = local.point[own], np.linalg.norm(root[own])
+            centre, error = point[own, 0], np.linalg.norm(root[own])
             ends[row] = np.sort(slot.family.links[slot.position].inverse(centre + error * z))
             shift[row] = (fit.posterior.values[own].mean() - centre) / error
     table = pd.DataFrame({"variable": [identified.names[at] for at in positions]})

@@ -151,7 +151,7 @@ def _require_same(fit: Fit, data: Any) -> None:
 
 def _arrays(rows: Rows) -> list[Array]:
     found = [*(rows.y or ()), rows.group, *(x for slot in rows.slots for x in vars(slot).values())]
-    found += rows.nodes
+    found += [values for effect in rows.effects for values in (effect.index, effect.loadings)]
     return [values for values in found if values is not None]
 
 

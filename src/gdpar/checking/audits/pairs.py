@@ -10,8 +10,9 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.estimators.empirical.fit import EBFit
-from gdpar.model.labels import Parameter, by_label
+from gdpar.model.labels import by_label
 from gdpar.results.fit import Fit
+from gdpar.terms.blocks import Parameter
 
 REFERENCES = ("theta_ref", "mu_theta_ref")
 FEWEST_DRAWS = 100
@@ -72,8 +73,8 @@ def row_hashes(table: pd.DataFrame) -> bytes:
 
 
 def is_lower_level(parameter: Parameter) -> bool:
-    """Whether it belongs to ξ: a coefficient, scale or dispersion that all groups share."""
-    return not (parameter.derived or parameter.name in REFERENCES or "group" in parameter.axes)
+    """Whether it belongs to ξ: a coefficient, scale or dispersion that all groups and nodes share."""
+    return not (parameter.derived or parameter.name in REFERENCES or parameter.is_local)
 
 
 def chosen(fit: Fit, wanted: Callable[[Parameter], bool]) -> list[str]:

@@ -14,6 +14,7 @@ from gdpar.estimators.empirical.optimise import Search
 from gdpar.laplace.marginal import Local
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.kernel import Run
 from gdpar.mcmc.policy import sample
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.settings import Settings
@@ -52,7 +53,11 @@ def estimate(
     surface, references = maximum.surface, [slot.reference for slot in model.modelled]
     error = laplace_error(surface, control.laplace_draws, generator)
     posterior = Posterior.of(likelihood, references, surface.local.values[:, 0])
-    draws = conditional = sample(posterior, settings, generator)
+    if len(references) < len(model.blocks):
+        draws = conditional = sample(posterior, settings, generator)
+    else:
+        fixed = np.tile(surface.local.values[..., None], (settings.chains, settings.draws))
+        draws = conditional = Draws(model, Run("none", fixed, {}, {}))
     if correct:
         values = corrected(maximum, conditional.values, generator)
         run = replace(conditional.run, values=values.reshape(conditional.run.values.shape))

@@ -70,7 +70,7 @@ def _sample(
     if unconditional and (loosened := found.loosened()):
         factor, carried = loosened.factor, np.c_[loosened.mean - point, carried]
     shared = np.flatnonzero(factor.plan.free & surface.marginal.model.is_shared)
-    axes = np.linalg.qr(factor.root(shared).T)[0]  # the white directions that move those
+    axes = factor.axes(shared)
     root = np.c_[factor.colour(axes), carried]
     root[outer.positions] = 0
     noise = _standardised(generator.standard_normal((root.shape[1], draws)))

@@ -34,9 +34,11 @@ _REMEDY = (
 
 def restricted_marginal(likelihood: Likelihood, assembly: Assembly | None = None) -> Marginal:
     model = likelihood.model
+    named = (b for slot in model.slots for b in (slot.gamma, *slot.coefficients) if b)
+    plain = [part for block in named for part in block.members if not part.penalty]
     outer = [block for block in model.blocks if block.prior and block.role != "reference"]
-    flat = [b for b in model.blocks if b.prior or not (b.penalty or model.precision_of[b].hypers)]
-    return Marginal(likelihood, outer, flat=[b for b in flat if b.role != "effects"], assembly=assembly)
+    pooled = list(filter(None, map(model.scale_of, plain)))  # only a Bayesian fit has these
+    return Marginal(likelihood, outer, pooled, [*plain, *(b for b in model.blocks if b.prior)], assembly)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,18 +108,18 @@ def maximise_restricted(problem: Problem) -> Restricted:
     first, *others = (mode.centre for mode in find_modes(find_centre(Marginal(likelihood))))
     marginal = restricted_marginal(likelihood, first.marginal.assembly)
     try:
-        found = [_climb(problem, marginal, first)]
+        found = [climb(problem, marginal, first, first.point)]
     except GdparNumericalError as error:
         raise GdparNumericalError(f"{error} {_REMEDY}", **vars(error)) from error
     for centre in others:
         with suppress(GdparNumericalError):
-            found.append(_climb(problem, marginal, centre))
+            found.append(climb(problem, marginal, centre, centre.point))
     return max(found, key=lambda own: (own.converged, own.peak.value))
 
 
-def _climb(problem: Problem, marginal: Marginal, centre: Centre) -> Restricted:
+def climb(problem: Problem, marginal: Marginal, centre: Centre, start: Array) -> Restricted:
     # Stopped this early, a climb to infinity still has a curvature that names the culprit.
-    local = marginal.maximum(centre.point, 1e-10)
+    local = marginal.maximum(start, 1e-10)
     _require_finite(problem, local)
     surface = Surface(marginal, local)
     sds = centre.peak.sds[np.isin(centre.marginal.outer.positions, marginal.outer.positions)]
