@@ -1,7 +1,5 @@
 """Simulated data, and one model of every shape, for tests of the core."""
 
-import inspect
-
 import numpy as np
 import pandas as pd
 
@@ -10,6 +8,7 @@ from gdpar.families.registry import FAMILIES
 from gdpar.mcmc.posterior import Posterior
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import prepare
+from gdpar.spec.options import Options
 
 # Each later slot's true value, on its link scale.
 LATER = {"sigma": -0.7, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
@@ -149,8 +148,7 @@ def latent_data(**arguments):
 
 
 def problem_of(data, **arguments):
-    signature = inspect.signature(gdpar.gdpar).parameters
-    return prepare({name: p.default for name, p in signature.items()} | arguments, data)
+    return prepare(Options(**arguments), data)
 
 
 def posterior_of(data, **arguments):

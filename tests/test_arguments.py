@@ -11,6 +11,13 @@ from shaped_fits import quick, table
 
 import gdpar
 from gdpar import GdparInputError
+from gdpar.spec.options import Options
+
+
+def test_the_options_have_the_arguments_and_defaults_of_gdpar():
+    known = {name: p.default for name, p in signature(gdpar.gdpar).parameters.items()}
+    del known["data"], known["callback"]
+    assert Options(formula="y ~ x").as_dict() == known | {"formula": "y ~ x"}
 
 
 def test_a_fit_shares_no_array_with_its_caller():

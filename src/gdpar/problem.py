@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from gdpar._util import checks, limits
+from gdpar._util import limits
 from gdpar.data.design import Design
 from gdpar.data.identify import check_design
 from gdpar.data.intake import as_table
@@ -28,20 +28,15 @@ from gdpar.errors import (
 from gdpar.families.base import Family
 from gdpar.families.resolve import gdpar_family, resolve_families
 from gdpar.laplace.resolution import finer_sizes
-from gdpar.mcmc.settings import FORMS
 from gdpar.model.build import build_model
 from gdpar.model.defaults import calibrate
 from gdpar.model.labels import check_labels
 from gdpar.model.model import Model
-from gdpar.spec.prior import Prior, gdpar_prior
+from gdpar.spec.options import FORMS, Options
+from gdpar.spec.prior import gdpar_prior
 from gdpar.spec.resolve import declared_effects, left_side, resolve_model
 from gdpar.spec.terms import variables
 from gdpar.spec.tree import Node
-
-MODEL_ARGUMENTS = (
-    *("family", "amm", "W", "prior", "anchor", "group", "group_covariates", "weights", "trials"),
-    *("na_action", "skip_id_check", "id_check_rigor", "latents"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,27 +56,27 @@ class Problem:
 
 
 def prepare(
-    call: Mapping[str, Any],
+    options: Options,
     data: Any,
     draws: int = 0,
     seen: Callable[[Rows], Rows] = lambda rows: rows,
 ) -> Problem:
-    """Check the model arguments among those of a call to `gdpar`, and learn from ``data``.
+    """Learn the model that ``options`` define from ``data``.
 
     ``draws`` is how many a sampler is to keep of each parameter. Default priors and the sizes of
     smooths are learned from the rows as they are ``seen``, such as with an offset from outside.
     """
     table, sizes = as_table(data), dict[Any, Any]()
-    problem = _problem(call, table, draws, sizes, seen)
+    problem = _problem(options, table, draws, sizes, seen)
     # A finer basis may pass a limit of size, and a failed search is the estimator's to report.
     with suppress(GdparError), withheld():
         while finer := finer_sizes(problem.model, problem.design, seen(problem.rows)):
-            problem = _problem(call, table, draws, sizes | finer, seen)
+            problem = _problem(options, table, draws, sizes | finer, seen)
             sizes |= finer
     for term in problem.model.terms:
         term.check_size()
     grown = {text: k for text, k in sizes.items() if isinstance(text, str)}
-    for text, k in grown.items() if call.get("verbose") else ():
+    for text, k in grown.items() if options.verbose else ():
         warn(
             GdparInformationWarning(
                 f"{text} was too stiff for the data, so it has k={k}. Write a k to fix its size, "
@@ -92,26 +87,22 @@ def prepare(
 
 
 def _problem(
-    call: Mapping[str, Any],
+    options: Options,
     table: pd.DataFrame,
     draws: int,
     sizes: Mapping[Any, Any],
     seen: Callable[[Rows], Rows],
 ) -> Problem:
-    prior = gdpar_prior() if call["prior"] is None else call["prior"]
-    if not isinstance(prior, Prior):
-        checks.reject("prior", prior, "the result of gdpar_prior()")
-    skip = checks.flag("skip_id_check", call["skip_id_check"])
-    rigor = checks.choice("id_check_rigor", call["id_check_rigor"], ("full", "fast"))
-    left, family, trials = _binomial_forms(call["formula"], call["family"], call["trials"])
-    by_row = {key: call[key] for key in ("group", "group_covariates", "weights")}
-    by_row["trials"] = trials
+    prior = gdpar_prior() if options.prior is None else options.prior
+    left, family, trials = _binomial_forms(options.formula, options.family, options.trials)
+    by_row: dict[str, Any] = {"group": options.group, "group_covariates": options.group_covariates}
+    by_row |= {"weights": options.weights, "trials": trials}
     taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
-    effects, table = declared_effects(call["formula"], call["amm"], call.get("latents"), table)
+    effects, table = declared_effects(options.formula, options.amm, options.latents, table)
     spec = resolve_model(
-        call["formula"],
-        call["amm"],
-        call["W"],
+        options.formula,
+        options.amm,
+        options.W,
         slots_of=lambda p: [member.slots for member in resolve_families(family, p)],
         columns=table.columns,
         exclude=taken_columns,
@@ -125,18 +116,19 @@ def _problem(
         table,
         families,
         autoscale=prior.autoscale,
-        na_action=call["na_action"],
+        na_action=options.na_action,
         draws=draws,
         sizes=sizes,
         **by_row,
     )
-    flat = call.get("path", "bayes") != "bayes"
-    learned = calibrate(design, families, seen(rows), prior, call["anchor"], flat)
+    flat = options.path != "bayes"
+    learned = calibrate(design, families, seen(rows), prior, options.anchor, flat)
     model, taken = build_model(design, families, rows, prior, learned)
     groups, shared = len(design.group_levels), int(model.is_shared.sum())
     limits.check_model_size(shared, groups, len(model.modelled) * bool(groups), draws)
     limits.check_result_size(model.dim * draws, "The draws", "Lower `iter_sampling` or `chains`.")
     check_labels(model)
+    rigor, skip = options.id_check_rigor, options.skip_id_check
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
     if unused := [name for name in prior.given if name not in taken]:
         warn(
@@ -145,18 +137,18 @@ def _problem(
                 "`fit.prior` shows the priors that were used."
             )
         )
-    _warn_of_unused_forms(call, model)
+    _warn_of_unused_forms(options, model)
     return Problem(design, rows, model, report)
 
 
-def _warn_of_unused_forms(call: Mapping[str, Any], model: Model) -> None:
+def _warn_of_unused_forms(options: Options, model: Model) -> None:
     roles = {block.role for block in model.blocks}
     scaled: set[str] = {
         block.role for block in model.blocks if model.scale_of(block) and block.role != "effects"
     }
     scaled |= {"anchors" for slot in model.slots if slot.deviations}
     for role, name in FORMS.items():
-        if call.get(f"parametrization_{name}") is not None and role not in scaled:
+        if role in options.own_forms and role not in scaled:
             lack = "groups" if role == "anchors" else f"{name}(...) term"
             if role in roles:
                 lack = f'learned scale for {name}, as gdpar_prior(shrink="ridge") would give it'

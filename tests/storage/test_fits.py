@@ -84,7 +84,7 @@ def test_a_subclass_keeps_its_own_fields(tmp_path, monkeypatch):
 
     fit = shaped("plain")
     extra = {"mode": np.eye(2), 3: (1.5, np.inf), "table": table()[["x", "wt"]]}
-    tuned = Tuned(fit.call, fit.problem, fit.posterior, fit.shrinkage, fit.warnings, extra)
+    tuned = Tuned(fit.options, fit.problem, fit.posterior, fit.shrinkage, fit.warnings, extra)
     with pytest.raises(gdpar.GdparInputError, match="Tuned"):
         tuned.save(tmp_path / "fit.npz")
     monkeypatch.setattr(gdpar, "Tuned", Tuned, raising=False)

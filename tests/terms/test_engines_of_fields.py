@@ -1,5 +1,6 @@
 """NUTS, rotations, the sweeps and nested Laplace against closed forms and each other."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -103,7 +104,7 @@ def test_a_written_ar1_agrees_with_the_built_in_one(method):
 def test_the_sweeps_agree_with_nuts(shape):
     fit = quick(latent_data(), **LATENT_SHAPES[shape], iter_sampling=1000)
     posterior = Posterior.of(Likelihood(fit.problem.model, fit.problem.rows))
-    settings = read_settings(fit.call | {"chains": 1, "iter_sampling": 700})
+    settings = read_settings(replace(fit.options, chains=1, iter_sampling=700))
     found = next(sweep_runs(posterior, settings, np.random.default_rng(1))).values[:, 0]
     sd = fit.posterior.values.std(axis=1)
     assert np.abs((found.mean(axis=1) - fit.posterior.values.mean(axis=1)) / sd).max() < 0.3

@@ -106,7 +106,7 @@ def _given(fit: Fit, folds: Any, K: int | None, by: str | None) -> Array:
 
 def fold_refitter(fit: Fit, n_jobs: int | None) -> Refitter:
     """The fit's own estimator, quiet, with one chain at a time where folds run together."""
-    settings = replace(read_settings(fit.call), verbose=False)
+    settings = replace(read_settings(fit.options), verbose=False)
     return fit._refitter(settings if n_jobs in (None, 1) else replace(settings, parallel_chains=1))
 
 

@@ -139,7 +139,7 @@ def _structural(fit: Fit) -> dict[str, Any]:
 
 
 def _discrete(fit: Fit) -> dict[str, Any]:
-    stats, seed = fit.posterior.run.stats, fit.call["seed"]
+    stats, seed = fit.posterior.run.stats, fit.options.seed
     layer: dict[str, Any] = {
         "seed": int(seed) if isinstance(seed, Integral) else None,
         "sampler": fit.sampler["name"],

@@ -14,11 +14,11 @@ from gdpar._util.parallel import repeat
 from gdpar.dependence.batch import Modes, coefficients
 from gdpar.dependence.blocks import Scheme
 from gdpar.errors import GdparError
-from gdpar.estimators.bayes import DEFAULTS
-from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, Settings, read_settings
+from gdpar.mcmc.settings import Settings, read_settings
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter, require_sampler
+from gdpar.spec.options import SAMPLER_ARGUMENTS, SamplerOptions
 
 CELLS = 1 << 18  # rows × resamples drawn at a time
 RHAT = 1.05
@@ -29,12 +29,12 @@ def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
     """The fit's sampler with shorter runs, and whatever the user has ``given``."""
     checks.arguments("The bootstrap", given, SAMPLING)
     require_sampler(fit, given)
-    call = dict(DEFAULTS)
+    kept = {}
     if "sampler" not in given:
-        call |= {name: fit.call[name] for name in SAMPLING if name in fit.call}
-        call |= {"sampler": "auto"} if given and call["sampler"] != "nuts" else {}
+        kept = {name: getattr(fit.options, name) for name in SAMPLING}
+        kept |= {"sampler": "auto"} if given and fit.options.sampler != "nuts" else {}
     quiet = {"chains": 2, "iter_sampling": 500, "parallel_chains": 1, "verbose": False}
-    return read_settings(call | quiet | dict(given))
+    return read_settings(SamplerOptions(**kept | quiet | dict(given)))
 
 
 class Share(NamedTuple):

@@ -1,7 +1,6 @@
 """`gdpar`, the function that fits a model."""
 
 from collections.abc import Callable, Mapping
-from inspect import signature
 from typing import Any
 
 from gdpar._util import checks
@@ -10,24 +9,15 @@ from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import Part, sample_outcomes
-from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
+from gdpar.mcmc.settings import read_settings
 from gdpar.problem import Problem, prepare
 from gdpar.results.fit import Fit
 from gdpar.results.information import information_warnings
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import WBasis
 from gdpar.spec.formula_set import FormulaSet
+from gdpar.spec.options import PATH_ARGUMENTS, Options
 from gdpar.spec.prior import Prior
-
-# The arguments that only some paths take.
-PATH_ARGUMENTS = {
-    "bayes": (
-        *("prior", "method", *SAMPLER_ARGUMENTS),
-        *("refresh", "parametrization_aggregation", "callback"),
-    ),
-    "vcm": ("draws", "unconditional"),
-    "hyper": ("draws", "hyper_control"),
-}
 
 
 def gdpar(
@@ -163,51 +153,44 @@ def gdpar(
         Called with each draw of the finished run: its ``chain``, ``index``, ``params`` and
         ``train`` (eta). After a true result, the fit keeps the draws up to that index.
     """
-    call = dict(locals())
-    del call["data"], call["callback"]  # a fit holds no code, so that it can be saved
-    checks.optional(checks.function, "callback", callback)
-    checks.choice("path", path, PATH_ARGUMENTS)
-    _refuse_other_paths(call | {"callback": callback})
+    given = {name: value for name, value in locals().items() if name != "data"}
+    _refuse_other_paths(checks.choice("path", path, PATH_ARGUMENTS), given)
+    checks.optional(checks.function, "callback", given.pop("callback"))
+    options = Options(**given)
     if path == "hyper":
         from gdpar.estimators.hyper.fit import fit_hyper
 
-        return fit_hyper(call, data)
+        return fit_hyper(options, data)
     if path == "vcm":
         from gdpar.estimators.vcm.fit import fit_vcm
 
-        return fit_vcm(call, data)
-    settings, generator = read_settings(call), checks.generator(seed)
+        return fit_vcm(options, data)
+    settings, generator = read_settings(options), checks.generator(seed)
     with single_blas_thread():
-        problem = prepare(call, data, settings.chains * settings.draws)
+        problem = prepare(options, data, settings.chains * settings.draws)
         sampled, parts = sample_outcomes(
             problem.model, problem.design, problem.rows, settings, generator, callback
         )
-        return judged_fit(call, problem, parts, sampled)
+        return judged_fit(options, problem, parts, sampled)
 
 
-def judged_fit(call: dict[str, Any], problem: Problem, parts: list[Part], draws: Draws) -> Fit:
+def judged_fit(options: Options, problem: Problem, parts: list[Part], draws: Draws) -> Fit:
     """The fit of ``draws``, with a warning for each thing that is wrong with them."""
     found = [
         *map(GdparDiagnosticWarning, draws.verdict.messages),
-        *information_warnings(parts, draws, call["verbose"]),
+        *information_warnings(parts, draws, options.verbose),
     ]
     for warning in found:
         warn(warning)
     shrinkage = {k: v for part in parts for k, v in part.posterior.centre.shrinkage.items()}
-    return Fit(call, problem, draws, shrinkage, tuple(map(str, found)))
+    return Fit(options, problem, draws, shrinkage, tuple(map(str, found)))
 
 
-DEFAULTS = {
-    name: p.default for name, p in signature(gdpar).parameters.items() if p.kind == p.KEYWORD_ONLY
-}
-
-
-def _refuse_other_paths(call: Mapping[str, Any]) -> None:
-    path = call["path"]
+def _refuse_other_paths(path: str, given: Mapping[str, Any]) -> None:
     for name in (name for names in PATH_ARGUMENTS.values() for name in names):
-        default = DEFAULTS[name]
+        value, default = given[name], getattr(Options, name, None)
         if name not in PATH_ARGUMENTS[path] and not (
-            isinstance(call[name], type(default)) and call[name] == default
+            isinstance(value, type(default)) and value == default
         ):
             raise GdparInputError(
                 f'`{name}` has no meaning with path="{path}". Remove one of the two.', argument=name

@@ -7,11 +7,11 @@ import numpy as np
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar.errors import GdparInputError
-from gdpar.estimators.bayes import DEFAULTS
-from gdpar.problem import MODEL_ARGUMENTS, prepare
+from gdpar.problem import prepare
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.prediction import posterior_replicates, replicates
 from gdpar.results.predictive import Predictive, read_rows
+from gdpar.spec.options import MODEL_ARGUMENTS, Options
 
 
 def gdpar_prior_predict(
@@ -43,7 +43,7 @@ def gdpar_prior_predict(
     checks.arguments("gdpar_prior_predict()", model, MODEL_ARGUMENTS)
     ndraws, generator = checks.count("ndraws", ndraws), checks.generator(seed)
     if not isinstance(formula, Fit):
-        problem = prepare({**DEFAULTS, **model, "formula": formula}, data)
+        problem = prepare(Options(formula=formula, **model), data)
     elif data is None and not model:
         problem, _ = formula.problem, formula.prior  # a fit without priors refuses
     else:

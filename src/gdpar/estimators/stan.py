@@ -5,11 +5,10 @@ from typing import Any
 from gdpar._util import checks
 from gdpar._util.threads import single_blas_thread
 from gdpar.codegen.program import StanProgram
-from gdpar.estimators.bayes import DEFAULTS
 from gdpar.mcmc.nuts import program_of
-from gdpar.mcmc.settings import FORM_ARGUMENTS, forced_forms
-from gdpar.problem import MODEL_ARGUMENTS, prepare
+from gdpar.problem import prepare
 from gdpar.spec.formula_set import FormulaSet
+from gdpar.spec.options import FORM_ARGUMENTS, MODEL_ARGUMENTS, Options
 
 
 def gdpar_stan_code(formula: str | FormulaSet, data: Any, **model: Any) -> StanProgram:
@@ -26,9 +25,7 @@ def gdpar_stan_code(formula: str | FormulaSet, data: Any, **model: Any) -> StanP
         ``verbose``.
     """
     allowed = [*MODEL_ARGUMENTS, *FORM_ARGUMENTS, "verbose"]
-    call = {**DEFAULTS, **checks.arguments("gdpar_stan_code()", model, allowed), "formula": formula}
-    forced_forms(call)
-    checks.flag("verbose", call["verbose"])
+    options = Options(formula=formula, **checks.arguments("gdpar_stan_code()", model, allowed))
     with single_blas_thread():
-        problem = prepare(call, data)
-    return program_of(problem.model, problem.rows, call)
+        problem = prepare(options, data)
+    return program_of(problem.model, problem.rows, options.forms)

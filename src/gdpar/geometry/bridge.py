@@ -17,7 +17,7 @@ from gdpar._util.threads import single_blas_thread
 from gdpar.codegen.program import standalone_program
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
-from gdpar.estimators.bayes import DEFAULTS, judged_fit
+from gdpar.estimators.bayes import judged_fit
 from gdpar.geometry.coordinates import Whitened
 from gdpar.geometry.information import ModelFisher
 from gdpar.geometry.orchestrate import Orchestration, gdpar_geom_orchestrate
@@ -28,11 +28,11 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.posterior import Posterior
-from gdpar.mcmc.settings import FORM_ARGUMENTS, forced_forms
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.likelihood import Likelihood
-from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
+from gdpar.problem import Problem, prepare
 from gdpar.results.fit import Fit
+from gdpar.spec.options import FORM_ARGUMENTS, MODEL_ARGUMENTS, Options
 
 _ARGUMENTS = ("formula", *MODEL_ARGUMENTS, *FORM_ARGUMENTS)
 SMALLEST_PILOT = 30
@@ -43,16 +43,21 @@ class Bridge(Displayed):
     """A model in coordinates z, in which its posterior is near a standard normal.
 
     ``geom_target`` is its density in ``dim`` coordinates, ``fisher`` its Fisher information and
-    ``reference`` the starting point. ``stan_data`` goes with `model`, and ``call`` holds the
-    arguments.
+    ``reference`` the starting point. ``stan_data`` goes with `model`, and ``options`` are the
+    model's arguments.
     """
 
-    call: dict[str, Any]
+    options: Options
     problem: Problem
     _space: Whitened
     target: Source
     fisher: Callable[[Array], Any]
     reference: Array
+
+    @property
+    def call(self) -> dict[str, Any]:
+        """The ``options`` as a dict."""
+        return self.options.as_dict()
 
     @property
     def geom_target(self) -> Target:
@@ -86,22 +91,13 @@ class Bridge(Displayed):
         failed = orchestration.ledger.iloc[:-1].fillna({"reason": ""}).itertuples()
         attempts = tuple(f"{row.level}: {row.reason or ', '.join(row.reasons)}." for row in failed)
         draws = Draws(self.problem.model, run, attempts)
-        call = _full_call({name: self.call[name] for name in (*_ARGUMENTS, "verbose")})
-        call |= {
-            "chains": chains,
-            "iter_sampling": length,
-            "seed": orchestration.reproducibility["seed"],
-        }
-        return judged_fit(call, self.problem, [Part(self._space.posterior, draws)], draws)
+        kept = {name: getattr(self.options, name) for name in (*_ARGUMENTS, "verbose")}
+        seed = orchestration.reproducibility["seed"]
+        options = Options(**kept, chains=chains, iter_sampling=length, seed=seed)
+        return judged_fit(options, self.problem, [Part(self._space.posterior, draws)], draws)
 
     def _view(self) -> View:
         return View("Geometry bridge", {"dim": self.dim, "n_grid": self.target.n_grid})
-
-
-def _full_call(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {"formula": given["formula"]} | {
-        name: given.get(name, DEFAULTS[name]) for name in DEFAULTS
-    }
 
 
 def _model_target(space: Whitened, rows: Rows, forms: Mapping[str, str], hessian: bool) -> Target:
@@ -141,9 +137,9 @@ def _bounds(problem: Problem) -> Bounds:
     return {label: pair for label, pair in ends.items() if np.isfinite(pair).all()}
 
 
-def _bridge(call: dict[str, Any], problem: Problem, seed: int, hessian: bool = False) -> Bridge:
+def _bridge(options: Options, problem: Problem, seed: int, hessian: bool = False) -> Bridge:
     limits.check_limit(problem.model.dim, MAX_DIM, "The model", "parameters", "Use gdpar().")
-    rows, forms, total = problem.rows, forced_forms(call), len(problem.rows)
+    rows, forms, total = problem.rows, options.forms, len(problem.rows)
     space = Whitened(Posterior.of(Likelihood(problem.model, rows)), forms)
     order = np.random.default_rng(seed).permutation(total)
 
@@ -159,15 +155,16 @@ def _bridge(call: dict[str, Any], problem: Problem, seed: int, hessian: bool = F
     grid = tuple(sorted({round(n) for n in np.geomspace(smallest, total, 3)}))
     fisher = ModelFisher(space, seed)
     source = Source(at, "gdpar", grid, total, True, _bounds(problem), fisher=fisher)
-    return Bridge(call, problem, space, source, fisher, np.zeros(space.dim))
+    return Bridge(options, problem, space, source, fisher, np.zeros(space.dim))
 
 
 def model_source(record: Mapping[str, Any]) -> Source:
     given = checks.known_keys("target", record, ("type", "data", *_ARGUMENTS))
     if "formula" not in given or "data" not in given:
         raise GdparInputError('A target of type "gdpar" needs `formula` and `data`.')
-    call = _full_call({"skip_id_check": True, **given})
-    return _bridge(call, prepare(call, given["data"]), 1).target
+    model = {name: value for name, value in given.items() if name in _ARGUMENTS}
+    options = Options(**{"skip_id_check": True} | model)
+    return _bridge(options, prepare(options, given["data"]), 1).target
 
 
 def gdpar_geom_bridge(
@@ -197,7 +194,7 @@ def gdpar_geom_bridge(
     fisher = checks.optional(checks.function, "fisher", fisher)
     seed, hessian = checks.whole_seed(methods_seed), checks.flag("hessian", hessian)
     with single_blas_thread():
-        bridge = _bridge(_full_call(object.call), object.problem, seed, hessian)
+        bridge = _bridge(object.options, object.problem, seed, hessian)
     centre = position("reference", reference, bridge.dim)
     source = replace(bridge.target, fisher=fisher or bridge.fisher)
     return replace(bridge, target=source, fisher=fisher or bridge.fisher, reference=centre)
@@ -334,8 +331,8 @@ def gdpar_geom_fit(
     allowed = [*_ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]
     given |= checks.arguments("gdpar_geom_fit()", more, allowed)
     model = {name: given.pop(name) for name in _ARGUMENTS if name in given}
-    call = _full_call(model | {"verbose": verbose})
+    options = Options(**model, verbose=verbose)
     with single_blas_thread():
-        bridge = _bridge(call, prepare(call, data), 1)
+        bridge = _bridge(options, prepare(options, data), 1)
         result = gdpar_geom_orchestrate(bridge.target, **given)
         return GeometryFit(bridge.to_fit(result) if result.fit else None, result, bridge)

@@ -18,7 +18,7 @@ from gdpar.laplace.optimise import Peak
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run
 from gdpar.mcmc.posterior import Posterior
-from gdpar.mcmc.settings import TREE_DEPTH, forced_forms
+from gdpar.mcmc.settings import TREE_DEPTH
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block
@@ -39,15 +39,15 @@ FIRST_STRETCH = 25
 def program_of(
     model: Model,
     rows: Rows,
-    call: Mapping[str, Any],
+    forms: Mapping[str, str],
     held: Collection[Block] = (),
     start: Array | None = None,
 ) -> StanProgram:
-    """The program for the arguments ``call`` of a fit. ``held`` blocks keep their ``start``."""
+    """The program with the ``forms`` that the user forced. ``held`` blocks keep their ``start``."""
     with single_blas_thread():
         # The centre only tunes the program, so it need be neither exact nor the best of several.
         centre = find_centre(Marginal(Likelihood(model, rows), held=held), start)
-        return standalone_program(centre, rows, forced_forms(call))
+        return standalone_program(centre, rows, forms)
 
 
 def _tamed(peak: Peak, posterior: Posterior) -> Array:

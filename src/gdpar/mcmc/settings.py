@@ -1,22 +1,14 @@
-"""What the user asks of a sampler."""
+"""What a sampler is to do, worked out from the user's options."""
 
 import math
 import os
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from gdpar._util import checks
 from gdpar.backends.base import require
 from gdpar.errors import GdparInputError
+from gdpar.spec.options import FORM_ARGUMENTS, SamplerOptions, defaults
 
 TREE_DEPTH = 12
-FORMS = {"a": "a", "b": "b", "W": "W", "anchors": "theta_ref"}  # role -> name in arguments
-FORM_ARGUMENTS = ("parametrization", *(f"parametrization_{name}" for name in FORMS.values()))
-SAMPLER_ARGUMENTS = (
-    *("sampler", "backend", "chains", "iter_sampling", "iter_warmup", "thin", "adapt_delta"),
-    *("max_treedepth", "parallel_chains", *FORM_ARGUMENTS),
-)
 
 
 @dataclass(frozen=True)
@@ -46,55 +38,32 @@ class Settings:
         return self.verbose and self.refresh > 0
 
 
-def read_settings(call: Mapping[str, Any]) -> Settings:
-    """Check the sampler's arguments among those of a call to `gdpar`."""
-
-    def optional(name: str, check: Callable[..., Any], *bounds: Any) -> Any:
-        return None if call[name] is None else check(name, call[name], *bounds)
-
-    require(call["backend"])
-    chains = checks.count("chains", call["chains"], high=1000)
-    iterations = checks.count("iter_sampling", call["iter_sampling"])
-    thin = optional("thin", checks.count)
-    optional("parametrization_aggregation", checks.choice, ("any_ncp", "majority", "per_k"))
+def read_settings(options: SamplerOptions) -> Settings:
+    """Refuse options that contradict each other, or that this machine cannot obey."""
+    require(options.backend)
     return Settings(
-        sampler=_sampler(call),
-        backend=call["backend"],
-        chains=chains,
-        draws=math.ceil(iterations / (thin or 1)),
-        thin=thin,
-        warmup=optional("iter_warmup", checks.count, 0),
-        adapt_delta=optional("adapt_delta", checks.number, 0.5, 0.999),
-        max_treedepth=optional("max_treedepth", checks.count, 1, 30),
-        parallel_chains=min(
-            chains, optional("parallel_chains", checks.count) or os.cpu_count() or 1
-        ),
-        refresh=checks.count("refresh", call["refresh"], low=0),
-        verbose=checks.flag("verbose", call["verbose"]),
-        forms=forced_forms(call),
+        sampler=_sampler(options),
+        backend=options.backend,
+        chains=options.chains,
+        draws=math.ceil(options.iter_sampling / (options.thin or 1)),
+        thin=options.thin,
+        warmup=options.iter_warmup,
+        adapt_delta=options.adapt_delta,
+        max_treedepth=options.max_treedepth,
+        parallel_chains=min(options.chains, options.parallel_chains or os.cpu_count() or 1),
+        refresh=options.refresh,
+        verbose=options.verbose,
+        forms=options.forms,
     )
 
 
-def forced_forms(call: Mapping[str, Any]) -> dict[str, str]:
-    overall = checks.choice("parametrization", call["parametrization"], ("auto", "ncp", "cp"))
-    forms = {}
-    for role, name in FORMS.items():
-        if (own := call[f"parametrization_{name}"]) is not None:
-            forms[role] = checks.choice(f"parametrization_{name}", own, ("ncp", "cp"))
-        elif overall != "auto":
-            forms[role] = overall
-    return forms
-
-
-def _sampler(call: Mapping[str, Any]) -> str:
+def _sampler(options: SamplerOptions) -> str:
     """An argument that only NUTS can obey selects NUTS."""
-    defaults = {"backend": "stanli", "parametrization": "auto"}
-    names = ["iter_warmup", "adapt_delta", "max_treedepth", *defaults]
-    names += [f"parametrization_{name}" for name in FORMS.values()]
-    given = [name for name in names if call[name] != defaults.get(name)]
-    sampler = checks.choice("sampler", call["sampler"], ("auto", "independence", "hmc", "nuts"))
-    if checks.choice("method", call["method"], ("mcmc", "laplace")) == "laplace":
-        given += ["sampler"] * (sampler != "auto") + ["thin"] * (call["thin"] is not None)
+    usual = defaults(("iter_warmup", "adapt_delta", "max_treedepth", "backend", *FORM_ARGUMENTS))
+    given = [name for name, default in usual.items() if getattr(options, name) != default]
+    sampler = options.sampler
+    if options.method == "laplace":
+        given += ["sampler"] * (sampler != "auto") + ["thin"] * (options.thin is not None)
         sampler = "laplace"
     if given and sampler not in ("auto", "nuts"):
         chosen = 'method="laplace"' if sampler == "laplace" else f'sampler="{sampler}"'

@@ -1,11 +1,9 @@
 """The fitted model. Its methods hand the work to `gdpar.results` and `gdpar.results.plots`."""
 
-import os
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -43,28 +41,33 @@ from gdpar.results.plots.effects import plot_conditional_effects
 from gdpar.results.plots.fields import plot_latent
 from gdpar.results.plots.smooths import plot_smooths
 from gdpar.results.residuals import residuals
+from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
+from gdpar.storage.fits import save_fit
 
 
 @dataclass(frozen=True, eq=False)
 class Fit(Displayed):
     """A posterior, with the model and data that it came from.
 
-    ``call`` holds the arguments of the fit except the data, and ``warnings`` what it warned of.
+    ``options`` are its arguments except the data, and ``warnings`` what it warned of.
     ``shrinkage`` has, for each block with a learned scale, the share that the data decide.
     """
 
-    call: dict[str, Any]
+    # The public function that makes such fits, by name, since it lies in a layer above.
+    _made_by: ClassVar[str] = "gdpar"
+    _options_class: ClassVar[type[Options]] = Options
+
+    options: Options
     problem: Problem
     posterior: Draws
     shrinkage: dict[str, float]
     warnings: tuple[str, ...]
 
-    def __post_init__(self) -> None:
-        # The caller may go on to change a vector of weights or a list of families.
-        mutable = (list, dict, np.ndarray, pd.Series)
-        call = {k: v.copy() if isinstance(v, mutable) else v for k, v in self.call.items()}
-        object.__setattr__(self, "call", call)
+    @property
+    def call(self) -> dict[str, Any]:
+        """The ``options`` as a dict of keyword arguments."""
+        return self.options.as_dict()
 
     @property
     def design(self) -> Design:
@@ -74,7 +77,7 @@ class Fit(Displayed):
     @property
     def path(self) -> str:
         """The estimator: ``"bayes"``, ``"eb"``, ``"vcm"`` or ``"hyper"``."""
-        return self.call["path"]
+        return self.options.path
 
     @property
     def p(self) -> int:
@@ -140,7 +143,7 @@ class Fit(Displayed):
 
     @cached_property
     def _program(self) -> StanProgram:
-        return program_of(self.problem.model, self.problem.rows, self.call)
+        return program_of(self.problem.model, self.problem.rows, self.options.forms)
 
     @property
     def stan_code(self) -> str:
@@ -192,12 +195,7 @@ class Fit(Displayed):
         """Which form, centred or not, suits each block, with the pre-flight ``report``."""
         return preflight.parametrization(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, with its data, to the .npz file ``path``, for `gdpar.load_fit`."""
-        from gdpar.storage.fits import save_fit
-
-        save_fit(self, path)
-
+    save = save_fit
     to_arviz = export.to_arviz
     pp_check = predictive_plots.pp_check
     plot_decomposition = plot_decomposition
@@ -209,13 +207,6 @@ class Fit(Displayed):
     plot_W = parameter_plots.plot_W
     plot_trace = parameter_plots.plot_trace
     plot_rank = parameter_plots.plot_rank
-
-    @staticmethod
-    def _estimator() -> Callable[..., "Fit"]:
-        """The function that makes fits of this class."""
-        from gdpar.estimators.bayes import gdpar
-
-        return gdpar
 
     @property
     def _normal(self) -> Normal | None:

@@ -83,12 +83,12 @@ def notes(fit: Fit) -> tuple[str, ...]:
 def _cautions(fit: Fit) -> Iterator[str]:
     """What the user chose that the results do not show."""
     slots = fit.problem.model.slots
-    if fit.call["skip_id_check"]:
+    if fit.options.skip_id_check:
         yield "The test for collinear terms was skipped (skip_id_check=True)."
     for family in {slot.family.name: slot.family for slot in slots}.values():
         if any(spec.did_status == "user_responsible" for spec in family.identifiability):
             yield f"The family {family.name} is not declared identifiable."
-    anchor = fit.call["anchor"]
+    anchor = fit.options.anchor
     is_default = isinstance(anchor, str) and anchor == "prior_mean"
     if not is_default and not any(slot.W for slot in slots):
         yield "`anchor` has no effect: it says where W is zero, and the model has no W."

@@ -16,7 +16,7 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
-from gdpar.mcmc.settings import FORMS, forced_forms
+from gdpar.spec.options import FORMS
 from gdpar.terms.blocks import Block
 from gdpar.terms.references import GroupReferences
 
@@ -172,7 +172,7 @@ def attribution(log_scale: Array, raw_norm: Array, divergent: Array) -> float:
 
 
 def parametrization(fit: Fit) -> Parametrization:
-    method = fit.call["parametrization_aggregation"] or "any_ncp"
+    method = fit.options.parametrization_aggregation or "any_ncp"
     run = {
         "n_divergent": fit.diagnostics.divergent_count,
         "div_pct": fit.diagnostics.divergent_relative,
@@ -194,7 +194,7 @@ def parametrization(fit: Fit) -> Parametrization:
         undecided = method == "per_k" and len(part) > 1 and (present["form"] == "partial").any()
         rule = "majority" if method == "per_k" else method
         flags[f"cp_{name}"] = None if undecided else aggregate(part["decision"], rule)[0] == "CP"
-        meta["requested"][name] = forced_forms(fit.call).get(role, "auto")
+        meta["requested"][name] = fit.options.forms.get(role, "auto")
         if len(part) == 1:
             columns = ("decision_reason", "information_ratio", "t_attribution")
             meta |= {f"{column}_{name}": part[column].item() for column in columns}
@@ -242,8 +242,8 @@ def _decide(fit: Fit, role: str, block: Block | None) -> dict[str, Any]:
     if block is None or (scale := model.scale_of(block)) is None:
         return {"decision": "absent", "decision_reason": "absent_or_degenerate", "form": "absent"}
     ratio, name = _information_ratio(fit, block, scale), FORMS[role]
-    if form := forced_forms(fit.call).get(role):
-        explicit = fit.call[f"parametrization_{name}"] is not None
+    if form := fit.options.forms.get(role):
+        explicit = role in fit.options.own_forms
         decision, reason = form.upper(), f"user_explicit_{name}" if explicit else "user_global"
     elif ratio > TAU_CP:
         decision, reason = "CP", "filter_info_high"

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+import gdpar
 from gdpar._util import checks
 from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError
@@ -45,7 +46,7 @@ def _check_vectors(fit: Fit, data: Any, changes: Mapping[str, Any]) -> None:
     """A plain vector is matched by position, so it passes only to the same outcomes in order."""
     design = fit.design
     for name in ("weights", "trials"):
-        given = fit.call[name]
+        given = getattr(fit.options, name)
         if name in changes or not is_list_like(given) or isinstance(given, pd.Series):
             continue
         table = as_table(data)
@@ -75,7 +76,7 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     changes
         Any other arguments of the function that made the fit.
     """
-    estimator = fit._estimator()
+    estimator = getattr(gdpar, fit._made_by)
     known = signature(estimator).parameters
     checks.arguments("update()", changes, known)
     call = {name: value for name, value in fit.call.items() if name in known}

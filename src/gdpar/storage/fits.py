@@ -4,35 +4,43 @@ An estimator with a class of its own needs nothing here: a public subclass of `F
 under its name, and its further fields go through `gdpar.storage.values`.
 """
 
+from __future__ import annotations
+
 import os
 from dataclasses import fields
-from inspect import signature
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import gdpar
 from gdpar.data.design import Design
 from gdpar.errors import GdparInputError
-from gdpar.estimators.bayes import DEFAULTS
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.model.model import Model
 from gdpar.problem import Problem
-from gdpar.results.fit import Fit
 from gdpar.storage.archive import read_archive, write_archive
-from gdpar.storage.migration import Blocks, blocks_of_format_1, fields_of_format_1, priors_of_format_1
+from gdpar.storage.migration import (
+    Blocks,
+    blocks_of_format_1,
+    fields_of_format_1,
+    priors_of_format_1,
+)
 from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
 
 
 def save_fit(fit: Fit, path: str | os.PathLike[str]) -> None:
-    """Write ``fit``, with its data, to exactly the file ``path``."""
+    """Write the fit, with its data, to the .npz file ``path``, for `gdpar.load_fit`."""
     if type(fit).__name__ not in gdpar.__all__:
         raise GdparInputError(f"A {type(fit).__name__} is not one of gdpar's own classes of fit.")
     design, arrays = fit.design.to_state()
     model, run = fit.problem.model, fit.posterior.run
-    own = [field.name for field in fields(fit) if field.name not in ("problem", "posterior")]
+    apart = ("options", "problem", "posterior")
+    own = ["call", *(field.name for field in fields(fit) if field.name not in apart)]
     blocks = [[b.label, b.role, encode(run.values[b.span], arrays)] for b in model.blocks]
     content = {
         "class": type(fit).__name__,
@@ -57,7 +65,7 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
     """
     with read_archive(path) as (content, arrays):
         cls = getattr(gdpar, content["class"]) if content["class"] in gdpar.__all__ else None
-        if not (isinstance(cls, type) and issubclass(cls, Fit)):
+        if not (isinstance(cls, type) and issubclass(cls, gdpar.Fit)):
             raise GdparInputError(f"It holds a {content['class']!r}, unknown here. Upgrade gdpar.")
         problem = _problem(content, arrays)
         blocks = {(label, role): own for label, role, own in decode(content["draws"], arrays)}
@@ -70,17 +78,8 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         if any(table.shape != values.shape[1:] for table in run.stats.values()):
             raise ValueError("the sampler's record does not match the draws")
         draws = Draws(problem.model, run, tuple(content["attempts"]))
-        own["call"] = _completed(own["call"], cls)
-        return cls(problem=problem, posterior=draws, **own)
-
-
-def _completed(call: dict[str, Any], cls: type[Fit]) -> dict[str, Any]:
-    """Arguments that are newer than the file take their defaults."""
-    known = DEFAULTS | {
-        name: p.default for name, p in signature(cls._estimator()).parameters.items()
-    }
-    absent = [name for name in known if name not in (*call, "formula", "data", "callback")]
-    return call | {name: known[name] for name in absent}
+        options = cls._options_class(**own.pop("call"))  # newer arguments take their defaults
+        return cls(options=options, problem=problem, posterior=draws, **own)
 
 
 def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:

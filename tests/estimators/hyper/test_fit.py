@@ -207,7 +207,7 @@ def test_validity_sees_a_change_with_fewer_rows_than_features():
 
 
 def test_refits_never_see_the_rows_that_they_leave_out(fit):
-    refit, found = fit._refitter(read_settings(fit.call)), []
+    refit, found = fit._refitter(read_settings(fit.options)), []
     for other in (fit, fitted(data=DATA.assign(y=np.r_[DATA.y[:400], DATA.y[:399:-1]]))):
         problem = replace(other.problem, rows=other.problem.rows.take(slice(400)))
         draws, _ = refit(problem, np.random.default_rng(0))

@@ -19,11 +19,12 @@ from gdpar.checking.audits.identified import Identified
 from gdpar.data.intake import as_table
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
-from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
+from gdpar.mcmc.settings import read_settings
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.refit import Refitter, require_sampler
 from gdpar.results.tables import Statistics
+from gdpar.spec.options import SAMPLER_ARGUMENTS
 
 PARAMETRIC = (-0.6, -0.4)
 VAGUEST = 0.25  # a longer half-interval cannot tell the rate n^(-1/2) from n^(-1/4)
@@ -117,7 +118,7 @@ def gdpar_contraction_diagnostic(
     checks.arguments("gdpar_contraction_diagnostic()", sampler, SAMPLER_ARGUMENTS)
     sampler |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
     require_sampler(fit, {name: v for name, v in sampler.items() if v != RUN.get(name)})
-    settings = read_settings(fit.call | sampler | {"verbose": False})
+    settings = read_settings(replace(fit.options, verbose=False, **sampler))
     level, replicates = checks.level(level), checks.count("replicates", replicates, 1, 1000)
     if data is not None:
         _require_same(fit, data)

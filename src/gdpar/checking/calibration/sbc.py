@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,11 @@ from gdpar.checking.calibration.study import LOG_LIK, Study, UserGenerator, name
 from gdpar.checking.calibration.trials import COLUMNS, NO_ERROR, Row, Trials, as_frame
 from gdpar.data.intake import as_table, available
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
-from gdpar.estimators.bayes import DEFAULTS
 from gdpar.families.resolve import resolve_families
-from gdpar.mcmc.settings import SAMPLER_ARGUMENTS, read_settings
-from gdpar.problem import MODEL_ARGUMENTS, prepare
+from gdpar.mcmc.settings import read_settings
+from gdpar.problem import prepare
 from gdpar.results.fit import Fit
+from gdpar.spec.options import MODEL_ARGUMENTS, SAMPLER_ARGUMENTS, ModelOptions, Options, defaults
 from gdpar.spec.resolve import left_side
 
 SAMPLING = ("method", *SAMPLER_ARGUMENTS)
@@ -107,15 +108,28 @@ def gdpar_sbc(
     model
         The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
     """
-    call = dict(locals())
+    checks.arguments("gdpar_sbc()", model, [*MODEL_ARGUMENTS, *signature(gdpar_sbc).parameters])
     n_sims, L = checks.count("n_sims", n_sims), checks.count("n_ranks", n_ranks)
     ranks.check_size(n_sims, L)
     checks.flag("progress_bar", progress_bar)
     checks.jobs("cores", cores)
     journal = Journal.open(output_csv, overwrite, resume)
+    generator = _generator(prior_predictive_fun, prior_predictive_kwargs)
+    stan = (measured_data, additional_posterior_model_data)
+    if posterior_stan_file is not None and (formula is not None or data is not None or model):
+        raise GdparInputError("Give `posterior_stan_file` or a formula and its data, not both.")
+    if posterior_stan_file is None and (formula is None or any(x is not None for x in stan)):
+        raise GdparInputError(
+            "Give a formula with its data, a fit, or `posterior_stan_file` with `measured_data`."
+        )
     with single_blas_thread():
-        trials = Trials(_study(call), _root(seed, journal), L, functionals)
-        trials, digest = _planned(trials, call)
+        study: Study
+        if posterior_stan_file is None:
+            study = _model_study(formula, data, model, sample_kwargs, generator)
+        else:
+            study = StanStudy.of(posterior_stan_file, *stan, sample_kwargs, generator)
+        trials = Trials(study, _root(seed, journal), L, functionals)
+        trials, digest = _planned(trials, var_names, ignored_var_names, prior_sds_fun)
     cells = n_sims * len(trials.labels) * len(COLUMNS)
     limits.check_result_size(cells, "The table", "Lower `n_sims`, or give `var_names`.")
     rows: list[Row] = []
@@ -144,24 +158,17 @@ def _root(seed: Any, journal: Journal | None) -> int:
     return checks.whole_seed(seed)
 
 
-def _study(call: Mapping[str, Any]) -> Study:
-    formula, data, generator = call["formula"], call["data"], _generator(call)
-    model = checks.arguments("gdpar_sbc()", call["model"], [*MODEL_ARGUMENTS, *call])
-    stan = [call[name] for name in ("measured_data", "additional_posterior_model_data")]
-    if call["posterior_stan_file"] is not None:
-        if formula is not None or data is not None or model:
-            raise GdparInputError("Give `posterior_stan_file` or a formula and its data, not both.")
-        path = call["posterior_stan_file"]
-        return StanStudy.of(path, stan[0], stan[1], call["sample_kwargs"], generator)
-    if formula is None or any(given is not None for given in stan):
-        raise GdparInputError(
-            "Give a formula with its data, a fit, or `posterior_stan_file` with `measured_data`."
-        )
-    sampling = checks.known_keys("sample_kwargs", call["sample_kwargs"], SAMPLING)
-    own = dict(DEFAULTS)
+def _model_study(
+    formula: Any,
+    data: Any,
+    model: Mapping[str, Any],
+    sample_kwargs: Any,
+    generator: UserGenerator | None,
+) -> ModelStudy:
+    sampling = checks.known_keys("sample_kwargs", sample_kwargs, SAMPLING)
     if not isinstance(formula, Fit):
-        own |= model | {"formula": formula}
-        problem = prepare(own, _template(own, data))
+        options = Options(formula=formula, **model)
+        problem = prepare(options, _template(options, data))
     elif type(formula) is not Fit or formula.path != "bayes":
         raise GdparInputError(
             "Only a full Bayesian fit has a proper prior for every parameter to draw from. "
@@ -170,15 +177,14 @@ def _study(call: Mapping[str, Any]) -> Study:
     elif data is None and not model:
         problem = formula.problem
         reset = SAMPLING if sampling.keys() & {"sampler", "method"} else ()
-        own |= {name: value for name, value in formula.call.items() if name not in reset}
+        options = replace(formula.options, **defaults(reset))
     else:
         raise GdparInputError("A fit brings its own model and data. Pass a formula to change them.")
-    settings = read_settings(own | {"parallel_chains": 1, "verbose": False} | sampling)
-    return ModelStudy(problem, own["anchor"], settings, generator)
+    options = replace(options, **{"parallel_chains": 1, "verbose": False} | sampling)
+    return ModelStudy(problem, options.anchor, read_settings(options), generator)
 
 
-def _generator(call: Mapping[str, Any]) -> UserGenerator | None:
-    given, kwargs = call["prior_predictive_fun"], call["prior_predictive_kwargs"]
+def _generator(given: Any, kwargs: Any) -> UserGenerator | None:
     if kwargs is not None and (given is None or not isinstance(kwargs, Mapping)):
         checks.reject("prior_predictive_kwargs", kwargs, "a dict for `prior_predictive_fun`")
     if given is None:
@@ -186,26 +192,28 @@ def _generator(call: Mapping[str, Any]) -> UserGenerator | None:
     return UserGenerator(checks.function("prior_predictive_fun", given), dict(kwargs or {}))
 
 
-def _template(call: Mapping[str, Any], data: Any) -> Any:
+def _template(options: ModelOptions, data: Any) -> Any:
     """``data``, with any values in place of absent outcomes if the model learns nothing of them."""
-    table, left = as_table(data), left_side(call["formula"])
+    table, left = as_table(data), left_side(options.formula)
     names = [node.label for node in left if node.kind == "column"]
     if len(names) < len(left) or any(available(table, name) for name in names):
         return table
-    follows = isinstance(call["anchor"], str) and call["anchor"] == "empirical_y"
-    if follows or getattr(call["prior"], "autoscale", True):
+    follows = isinstance(options.anchor, str) and options.anchor == "empirical_y"
+    if follows or getattr(options.prior, "autoscale", True):
         raise GdparInputError(
             f"`data` lacks the outcome {names[0]!r}, whose scale sets the default priors and "
             'the anchor "empirical_y". Add it, or use gdpar_prior(autoscale=False).',
             argument="data",
         )
     stream, ones = np.random.default_rng(0), np.ones(len(table))
-    families = resolve_families(call["family"], len(names))
+    families = resolve_families(options.family, len(names))
     fill = (f.rng([ones / 2] * len(f.links), stream, ones) for f in families)
     return table.assign(**dict(zip(names, fill, strict=True)))
 
 
-def _planned(trials: Trials, call: Mapping[str, Any]) -> tuple[Trials, str]:
+def _planned(
+    trials: Trials, var_names: Any, ignored_var_names: Any, prior_sds_fun: Any
+) -> tuple[Trials, str]:
     """Try the user's functions before any long work, and choose the quantities.
 
     The hash covers what those functions do, since their text would not show their inputs.
@@ -216,15 +224,15 @@ def _planned(trials: Trials, call: Mapping[str, Any]) -> tuple[Trials, str]:
         checks.reject("n_ranks", trials.L, f"at most the {study.n_draws} draws of a fit")
     (truth, data), extra, digest = _probe(trials)
     labels = list(truth)
-    chosen = labels if call["var_names"] is None else select("var_names", call["var_names"], labels)
-    ignored = select("ignored_var_names", call["ignored_var_names"], labels)
+    chosen = labels if var_names is None else select("var_names", var_names, labels)
+    ignored = select("ignored_var_names", ignored_var_names, labels)
     if LOG_LIK in ignored:
         raise GdparInputError("log_lik is always ranked: only it shows that the data were ignored.")
     kept = {*chosen, LOG_LIK} - {*ignored}
     if not (labels := [*(label for label in labels if label in kept), *extra]):
         raise GdparInputError("Nothing is left to rank. Change `var_names`.", argument="var_names")
     with np.errstate(all="ignore"):
-        if own := checks.optional(checks.function, "prior_sds_fun", call["prior_sds_fun"]):
+        if own := checks.optional(checks.function, "prior_sds_fun", prior_sds_fun):
             sds = scalars(named_numbers("prior_sds_fun", own()), [*truth, *extra])
             select("prior_sds_fun", list(sds), [*truth, *extra])
         else:

@@ -1,6 +1,6 @@
 """The result of empirical Bayes."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,10 +22,19 @@ from gdpar.mcmc.settings import Settings
 from gdpar.results.coefficients import Coefficients
 from gdpar.results.fit import Fit
 from gdpar.results.refit import Refitter
+from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
 from gdpar.terms.blocks import positions
 
 R_CONSTANT = 1.92
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EBOptions(Options):
+    """With the arguments that only `gdpar_eb` takes."""
+
+    eb_correction: bool = True
+    laplace_control: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,10 @@ class EBFit(Fit):
     without one.
     """
 
+    _made_by = "gdpar_eb"
+    _options_class = EBOptions
+
+    options: EBOptions
     estimates: pd.DataFrame
     theta_ref_cov: pd.DataFrame
     marginal_log_lik: float
@@ -52,7 +65,7 @@ class EBFit(Fit):
     @property
     def correction_applied(self) -> bool:
         """Whether the draws include the uncertainty of the estimated references."""
-        return bool(self.call["eb_correction"])
+        return self.options.eb_correction
 
     @property
     def _anchors(self) -> pd.DataFrame:
@@ -113,7 +126,7 @@ class EBFit(Fit):
         values = np.concatenate([self.conditional_draws[block.name] for block in blocks])
         return replace(
             self,
-            call=self.call | {"eb_correction": False},
+            options=replace(self.options, eb_correction=False),
             posterior=replace(self.posterior, run=replace(self.posterior.run, values=values)),
             conditional_draws={},
         )
@@ -136,16 +149,10 @@ class EBFit(Fit):
         model = self.problem.model
         held, start = [slot.reference for slot in model.modelled], model.start.copy()
         start[positions(held)] = self.estimates["estimate"][self.theta_ref_cov.index]
-        return program_of(model, self.problem.rows, self.call, held, start)
-
-    @staticmethod
-    def _estimator() -> Callable[..., Fit]:
-        from gdpar.estimators.empirical.fitting import gdpar_eb
-
-        return gdpar_eb
+        return program_of(model, self.problem.rows, self.options.forms, held, start)
 
     def _refitter(self, settings: Settings) -> Refitter:
-        control = read_control(self.call["laplace_control"])
+        control = read_control(self.options.laplace_control)
         return partial(reestimate, settings, control, self.correction_applied)
 
     def coef(self) -> Any:

@@ -10,15 +10,16 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, warn
-from gdpar.estimators.bayes import DEFAULTS, PATH_ARGUMENTS, gdpar
+from gdpar.estimators.bayes import gdpar
 from gdpar.estimators.empirical.control import read_control
 from gdpar.estimators.empirical.estimate import Estimate, estimate, verdict
-from gdpar.estimators.empirical.fit import EBFit
+from gdpar.estimators.empirical.fit import EBFit, EBOptions
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.settings import read_settings
 from gdpar.problem import prepare
 from gdpar.results.information import information_warnings
 from gdpar.spec.formula_set import FormulaSet
+from gdpar.spec.options import PATH_ARGUMENTS
 
 _KEYWORDS = [p for p in inspect.signature(gdpar).parameters.values() if p.kind == p.KEYWORD_ONLY]
 _OTHER = {name for names in PATH_ARGUMENTS.values() for name in names} - {*PATH_ARGUMENTS["bayes"]}
@@ -57,11 +58,11 @@ def gdpar_eb(
     """
     checks.arguments("gdpar_eb()", arguments, [*_SHARED, "eb_correction", "laplace_control"])
     correct, control = checks.flag("eb_correction", eb_correction), read_control(laplace_control)
-    call = {"formula": formula, **DEFAULTS, **arguments}
-    call |= {"eb_correction": correct, "laplace_control": dict(laplace_control or {})}
-    settings, generator = read_settings(call), checks.generator(call["seed"])
+    given = dict(laplace_control or {})
+    options = EBOptions(formula=formula, eb_correction=correct, laplace_control=given, **arguments)
+    settings, generator = read_settings(options), checks.generator(options.seed)
     with single_blas_thread():
-        problem = prepare(call, data, settings.chains * settings.draws * (1 + correct))
+        problem = prepare(options, data, settings.chains * settings.draws * (1 + correct))
         model = problem.model
         found = estimate(problem, settings, control, correct, generator)
         conditions = [
@@ -75,7 +76,7 @@ def gdpar_eb(
     labels = [slot.reference.label for slot in model.modelled]
     conditional = found.conditional.run.values
     return EBFit(
-        call,
+        options,
         problem,
         found.draws,
         found.posterior.centre.shrinkage,

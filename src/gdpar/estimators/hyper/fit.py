@@ -33,6 +33,7 @@ from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.refit import Refitter
+from gdpar.spec.options import Options
 
 STABLE = 2.0  # between members over within them
 STABILITY_ROWS = 2000
@@ -58,7 +59,7 @@ class HyperFit(Fit):
     @property
     def control(self) -> Control:
         """`hyper_control`, with its defaults."""
-        return read_control(self.call["hyper_control"])
+        return read_control(self.options.hyper_control)
 
     @property
     def converged(self) -> bool:
@@ -67,7 +68,7 @@ class HyperFit(Fit):
 
     def _refitter(self, settings: Settings) -> Refitter:
         _require_torch()
-        return partial(refit_ensemble, self.control, self.call["draws"])
+        return partial(refit_ensemble, self.control, self.options.draws)
 
     def _view(self) -> View:
         view, (_, members, draws) = super()._view(), self.posterior.run.values.shape
@@ -82,22 +83,23 @@ class HyperFit(Fit):
         return replace(view, fields=fields, tables={"": table})
 
 
-def fit_hyper(call: dict[str, Any], data: Any) -> HyperFit:
-    """The fit for the arguments ``call`` of `gdpar`."""
-    control = read_control(call["hyper_control"])
-    if call["hyper_control"] is not None:  # a plain copy, which can be saved and never changes
-        call["hyper_control"] = {key: getattr(control, key) for key in call["hyper_control"]}
-    call["draws"] = draws = checks.count("draws", call["draws"], FEWEST_DRAWS * control.members)
-    verbose, generator = checks.flag("verbose", call["verbose"]), checks.generator(call["seed"])
+def fit_hyper(options: Options, data: Any) -> HyperFit:
+    """The fit that `gdpar` makes with these ``options``."""
+    control = read_control(options.hyper_control)
+    draws = checks.count("draws", options.draws, FEWEST_DRAWS * control.members)
+    given = options.hyper_control
+    plain = None if given is None else {key: getattr(control, key) for key in given}  # to be saved
+    options = replace(options, draws=draws, hyper_control=plain)
+    verbose, generator = options.verbose, checks.generator(options.seed)
     with single_blas_thread():
-        problem = prepare(call, data)
+        problem = prepare(options, data)
         _check_terms(problem)
         check_size(problem, control, draws)
         _require_torch()
         estimate(problem, 2, False, generator)  # what has no plain fit fails before any training
         found = fit_ensemble(problem, problem.rows, control, draws, generator, verbose)
     training = pd.DataFrame(found.records, pd.RangeIndex(1, control.members + 1, name="member"))
-    fit = HyperFit(call, found.problem, found.posterior, found.shrinkage, (), training, {})
+    fit = HyperFit(options, found.problem, found.posterior, found.shrinkage, (), training, {})
     fit = replace(fit, stability=_stability(fit))
     messages = tuple(_faults(fit))
     for message in messages:

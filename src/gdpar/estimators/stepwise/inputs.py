@@ -1,6 +1,5 @@
 """What an outer scheme may write into a model. Each write gives new, checked inputs."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from gdpar.errors import GdparInputError, withheld
 from gdpar.model.defaults import calibrate
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem, prepare
+from gdpar.spec.options import Options
 from gdpar.spec.terms import names_in
 from gdpar.terms.blocks import Block, Slot
 
@@ -62,7 +62,7 @@ class Inputs:
     ``offsets`` are keyed by the position of their slot, and add to any in the formula.
     """
 
-    call: Mapping[str, Any]
+    options: Options
     data: pd.DataFrame
     problem: Problem
     rows: Rows
@@ -123,7 +123,7 @@ class Inputs:
             return replace(self, rows=replace(rows, y=self.rows.y), weights=None).installed()
 
         with withheld():  # they were given when the sampler was built
-            problem = prepare(self.call, self.data, seen=seen)
+            problem = prepare(self.options, self.data, seen=seen)
         now = problem.design.rows(self.table)
         rows = replace(problem.rows, y=self.rows.y, slots=now.slots, effects=now.effects)
         return replace(self, problem=problem, rows=rows)

@@ -13,14 +13,14 @@ from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError
-from gdpar.estimators.bayes import DEFAULTS
 from gdpar.estimators.stepwise.chain import STATS, SamplerState
 from gdpar.estimators.stepwise.inputs import Inputs, column_names, sigma_slot
 from gdpar.mcmc.callback import Callback, Draw, Reader
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
-from gdpar.problem import MODEL_ARGUMENTS, Problem, prepare
+from gdpar.problem import Problem, prepare
 from gdpar.results.fit import Fit
+from gdpar.spec.options import MODEL_ARGUMENTS, Options
 from gdpar.spec.prior import Prior
 from gdpar.terms.references import mean_design
 
@@ -282,13 +282,13 @@ def gdpar_sampler(
     model
         The arguments of `gdpar` that define the model, such as ``family`` and ``prior``.
     """
-    call = DEFAULTS | checks.arguments("gdpar_sampler()", model, _MODEL) | {"formula": formula}
+    options = Options(formula=formula, **checks.arguments("gdpar_sampler()", model, _MODEL))
     # A stream of its own, so that restoring a state does not depend on the caller's generator.
     generator = np.random.default_rng(checks.generator(seed).integers(1 << 63, size=2))
     with single_blas_thread():
         table = as_table(data).copy()
-        problem = prepare(call, table)
-        inputs = Inputs(call, table, problem, problem.rows, problem.design.data, {})
+        problem = prepare(options, table)
+        inputs = Inputs(options, table, problem, problem.rows, problem.design.data, {})
         if offset is not None:
             inputs = inputs.with_offset(offset, 0).relearned()
         if weights is not None:

@@ -80,9 +80,11 @@ def validate_composition(
     seed
         A whole number or NumPy generator, from which the functions' generators derive.
     """
-    call = dict(locals())
-    for name in ("draw_prior", "simulate_data", "init_state", "step", "functionals"):
-        checks.function(name, call[name])
+    checks.function("draw_prior", draw_prior)
+    checks.function("simulate_data", simulate_data)
+    checks.function("init_state", init_state)
+    checks.function("step", step)
+    checks.function("functionals", functionals)
     N, L = checks.count("n_replications", n_replications), checks.count("n_draws", n_draws, 4)
     thin, burn = checks.count("n_thin", n_thin), checks.count("n_burn", n_burn, 0)
     check_size(N, L)

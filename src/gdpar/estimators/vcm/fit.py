@@ -27,6 +27,7 @@ from gdpar.problem import prepare
 from gdpar.results.curves import Normal
 from gdpar.results.fit import Fit
 from gdpar.results.refit import Refitter
+from gdpar.spec.options import Options
 
 
 def needs_priors(fit: Fit) -> NoReturn:
@@ -133,7 +134,7 @@ class VcmFit(Fit):
         return self.point, self.root
 
     def _refitter(self, settings: Settings) -> Refitter:
-        return partial(reestimate, self.posterior.values.shape[1], self.call["unconditional"])
+        return partial(reestimate, self.posterior.values.shape[1], self.options.unconditional)
 
     def _view(self) -> View:
         view, draws = super()._view(), self.posterior.values.shape[1]
@@ -152,17 +153,16 @@ class VcmFit(Fit):
         return replace(view, fields=fields, tables={**view.tables, "": table}, notes=notes)
 
 
-def fit_vcm(call: dict[str, Any], data: Any) -> VcmFit:
-    """The fit for the arguments ``call`` of `gdpar`."""
-    draws = checks.count("draws", call["draws"], low=2)
-    unconditional = checks.flag("unconditional", call["unconditional"])
-    verbose, generator = checks.flag("verbose", call["verbose"]), checks.generator(call["seed"])
+def fit_vcm(options: Options, data: Any) -> VcmFit:
+    """The fit that `gdpar` makes with these ``options``."""
+    draws = checks.count("draws", options.draws, low=2)
+    generator = checks.generator(options.seed)
     with single_blas_thread():
-        problem = prepare(call, data)
+        problem = prepare(options, data)
         limits.check_result_size(problem.model.dim * draws, "The draws", "Lower `draws`.")
-        found = estimate(problem, draws, unconditional, generator)
-    fit = VcmFit(call, problem, warnings=(), **vars(found))
-    conditions = list(_conditions(fit, verbose))
+        found = estimate(problem, draws, options.unconditional, generator)
+    fit = VcmFit(options, problem, warnings=(), **vars(found))
+    conditions = list(_conditions(fit, options.verbose))
     for condition in conditions:
         warn(condition)
     return replace(fit, warnings=tuple(map(str, conditions)))
