@@ -57,7 +57,7 @@ def _levels(rows: Rows) -> list[Array]:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """``problem`` is learned from ``call`` and ``data``. ``rows`` and ``table`` are as written since.
+    """``problem`` is learned from ``options`` and ``data``; ``rows`` and ``table`` may change.
 
     ``offsets`` are keyed by the position of their slot, and add to any in the formula.
     """

@@ -237,7 +237,7 @@ class Sampler(Displayed):
 
     def set_state(self, state: SamplerState) -> None:
         """Go back to a ``state`` from `get_state`, from where it repeats the same sweeps."""
-        if not isinstance(state, SamplerState) or state.inputs.call is not self._inputs.call:
+        if not isinstance(state, SamplerState) or state.inputs.options is not self._inputs.options:
             checks.reject("state", state, "the result of this sampler's get_state()")
         self._chain = state.copy()
 
