@@ -115,6 +115,10 @@ LATENT_SHAPES = {
         "formula": "cbind(y, k) ~ x1 + (f | p | g)",
         "family": ["gaussian", "poisson"],
     },
+    "processes in two slots": {
+        "formula": gdpar.gdpar_bf("y ~ gp(x1, x2, k=4)", "sigma ~ gp(x3, k=5, cov='exp_quad')"),
+    },
+    "an isotropic process": {"formula": "y ~ gp(x1, x2, k=4, iso=TRUE, cov='matern32') + (1 | g)"},
     "ar1 by series, with weights": {
         "formula": "k ~ x1 + latent(ar1(m, by=f))",
         "family": "neg_binomial_2",

@@ -13,6 +13,7 @@ from shaped_fits import quick
 from shapes import LATENT_SHAPES, latent_data
 
 import gdpar
+from gdpar.terms.fields.field import Field
 
 pytestmark = pytest.mark.filterwarnings("ignore::gdpar.GdparDiagnosticWarning")
 TERM = "y ~ x + latent(ar1(t))"
@@ -31,11 +32,12 @@ def test_every_shape_predicts_saves_and_plots(shape, tmp_path):
     parts = fit.decompose().xs("mean", axis=1, level=1)
     eta = fit.predict().mean(axis=0).reshape(len(data), -1)[:, 0]
     np.testing.assert_allclose(parts.drop(columns="theta_i").sum(axis=1), eta, atol=1e-10)
-    assert parts.filter(like="latent.").std().min() > 0
-    axes = Figure().subplots(len(fit.design.effects), squeeze=False).ravel()
-    fit.plot_latent(ax=axes)
-    assert all(panel.collections for panel in axes)
-    assert "latent(" in repr(fit)
+    assert parts.filter(regex=r"^(latent\.|r_|gp)").std().min() > 0
+    assert all(effect.text in repr(fit) for _, effect in fit.design.spec.effects)
+    if fields := fit.problem.model.of_kind(Field):
+        axes = Figure().subplots(len(fields), squeeze=False).ravel()
+        fit.plot_latent(ax=axes)
+        assert all(panel.collections for panel in axes)
 
 
 def test_a_stored_sample_still_forecasts():
@@ -132,7 +134,8 @@ def test_a_written_field_has_no_stan_program():
 
 def test_other_models_load_no_sparse_algebra():
     script = (
-        "import sys, gdpar; gdpar.gdpar('y ~ 1', {'y': [1, 2, 4, 3, 7, 5]}, seed=1).predict();"
+        "import sys, gdpar; data = {'y': [1, 2, 4, 3, 7, 5], 'g': [1, 1, 2, 2, 3, 3]};"
+        "[gdpar.gdpar(f, data, seed=1).predict() for f in ('y ~ 1', 'y ~ (1 | g)')];"
         "assert 'scipy.sparse' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,6 +9,8 @@ from shapes import GRAPH, problem_of
 
 import gdpar
 from gdpar.results.predictive import Predictive
+from gdpar.terms.blocks import by_level
+from gdpar.terms.fields.field import Field
 
 SIGMA, RHO, PHI = 1.7, -0.6, 0.3
 DATA = pd.DataFrame({"t": [0, 1, 2, 3, 4, 6, 7, 7], "y": [1.0, 3, 2, 5, 4, 1, 0, 2]})
@@ -42,13 +44,13 @@ FIELDS = {
 def drawn(block, draws=20_000, data=DATA):
     """The problem, its field, and prior draws at the fixed hyperparameters."""
     problem = problem_of(data, formula="y ~ latent(f)", latents={"f": block})
-    (field,), rng = problem.model.fields, np.random.default_rng(0)
+    (field,), rng = problem.model.of_kind(Field), np.random.default_rng(0)
     values = np.zeros((problem.model.dim, draws))
     second = np.arctanh(RHO) if block.kind == "ar1" else np.log(PHI / (1 - PHI))
     for hyper, value in zip(field.hypers, (np.log(SIGMA), second), strict=False):
         values[hyper.start] = value
     for part in field.parts:
-        values[part.span] = part.law.sample(rng, values)
+        values[part.span] = problem.model.precision_of[part].sample(rng, values)
     return problem, field, values
 
 
@@ -61,15 +63,16 @@ def test_density_and_draws(name):
             stats.multivariate_normal(cov=SIGMA**2 * covariance, allow_singular=True),
         )
         np.testing.assert_allclose(np.cov(own) / SIGMA**2, covariance, atol=0.08)
-        found = problem.model.block_log_prior(part, values[:, :5])
+        found = problem.model.precision_of[part].log_density(values[:, :5])
         np.testing.assert_allclose(found, law.logpdf(own[:, :5].T), rtol=1e-8)
 
 
 def forecast(block, new, data=DATA):
     problem, field, values = drawn(block, data=data)
     rows = problem.design.rows(new)
-    references = Predictive.at(problem.model, problem.design, rows, values, 1).references
-    return references[-1][rows.nodes[0]], field.at_nodes(values)
+    fresh = Predictive.at(problem.model, problem.design, rows, values, 1).fresh
+    (nodes,) = by_level(field.parts[0], 1, values, fresh)
+    return nodes[rows.effects[0].index], field.at_nodes(values)
 
 
 def test_ar1_forecasts_keep_the_process_stationary():
@@ -113,9 +116,9 @@ def test_a_cycle_repeats_and_new_levels_come_from_the_prior():
 )
 def test_times_as_users_keep_them(convert, first):
     problem = problem_of(DATA.assign(t=convert(DATA.t.to_numpy())), formula="y ~ latent(ar1(t))")
-    np.testing.assert_array_equal(problem.rows.nodes[0], DATA.t)
-    assert problem.model.fields[0].labels[0] == first
-    assert problem.design.rows({"t": convert(np.array([12]))}).unseen_nodes == (((0, 12),),)
+    np.testing.assert_array_equal(problem.rows.effects[0].index, DATA.t)
+    assert problem.model.of_kind(Field)[0].labels[0] == first
+    assert problem.design.rows({"t": convert(np.array([12]))}).effects[0].unseen == ((0, 12),)
 
 
 def test_graphs_in_every_form():
@@ -127,7 +130,7 @@ def test_graphs_in_every_form():
 def test_the_scale_prior_follows_the_outcome_unless_written():
     def used(data, block):
         model = problem_of(data, formula="y ~ latent(f)", latents={"f": block}).model
-        return model.fields[0].hypers[0].prior.distribution.args
+        return model.of_kind(Field)[0].hypers[0].prior.distribution.args
 
     large = DATA.assign(y=1000 * DATA.y)
     np.testing.assert_allclose(used(large, gdpar.iid("t")), [3, 0, large.y.std(ddof=0)])
@@ -137,7 +140,9 @@ def test_the_scale_prior_follows_the_outcome_unless_written():
 def test_theta_is_drawn_from_its_written_prior():
     block = written_ar1(8, obs_idx="t", prior=lambda t: -((t[0] - 1) ** 2) * 2 - t[1] ** 2 / 2)
     model = problem_of(DATA, formula="y ~ latent(f)", latents={"f": block}).model
-    theta = model.sample_prior(np.random.default_rng(0), 400)[model.fields[0].hypers[0].span]
+    theta = model.sample_prior(np.random.default_rng(0), 400)[
+        model.of_kind(Field)[0].hypers[0].span
+    ]
     assert stats.kstest(theta[0], stats.norm(1, 0.5).cdf).pvalue > 0.01
     assert stats.kstest(theta[1], "norm").pvalue > 0.01
     flat = written_ar1(8, obs_idx="t", prior=lambda t: 0.0)

@@ -10,7 +10,7 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.results.tables import LEVEL, Statistics
-from gdpar.spec.fields import IN_TIME
+from gdpar.terms.fields.latent import IN_TIME
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit

@@ -131,7 +131,7 @@ def left_side(formula: Any) -> list[Node]:
 def declared_effects(
     formula: Any, amm: Any, latents: Any, table: pd.DataFrame
 ) -> tuple[Effects, pd.DataFrame]:
-    """The effects of formulas and of ``amm`` by slot, and the table with any columns that they bring."""
+    """The effects of the formulas and ``amm`` by slot, and the table with their own columns."""
     latents = {} if latents is None else latents
     if not isinstance(latents, Mapping) or not all(isinstance(name, str) for name in latents):
         checks.reject("latents", latents, 'a dict such as {"field": gdpar.ar1("time")}')

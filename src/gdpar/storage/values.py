@@ -18,9 +18,9 @@ from gdpar.families.resolve import MultiFamily, family_from_state
 from gdpar.families.slots import ParamSpec
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.basis import WBasis
-from gdpar.spec.fields import Latent
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.prior import Prior
+from gdpar.terms.fields.latent import Latent
 
 Arrays = dict[str, Array]
 

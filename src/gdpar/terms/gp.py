@@ -179,7 +179,7 @@ class ProcessEffect(Effect):
         }
 
     def rows(self, learned: Learned, reading: Reading) -> EffectRows:
-        """Points near or beyond the box's walls are unseen levels, after the level 0 of the rest."""
+        """Points near or beyond the box's walls are unseen levels; all others are level 0."""
         box, points = Box(learned), (self._values(reading) - learned["middle"]) / learned["ranges"]
         is_far = (np.abs(points) > box.faithful).any(axis=1)
         if reading.evaluator.learning or not is_far.any():

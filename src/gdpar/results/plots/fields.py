@@ -11,7 +11,7 @@ from gdpar.results.fields import latent, named_fields
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, GREY, MAX_TICKS, colour, plain
 from gdpar.results.tables import LEVEL
-from gdpar.spec.fields import IN_TIME
+from gdpar.terms.fields.latent import IN_TIME
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

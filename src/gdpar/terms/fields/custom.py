@@ -14,7 +14,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.display import View
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.linalg.cells import Cells
-from gdpar.spec.fields import Latent
+from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.structures import Structure
 
 ASYMMETRY = 1e-10

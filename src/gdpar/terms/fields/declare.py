@@ -10,8 +10,8 @@ from gdpar._util import checks
 from gdpar._util.text import label, listing
 from gdpar.errors import GdparInputError
 from gdpar.spec.distributions import parse_distribution
-from gdpar.spec.fields import Latent
 from gdpar.spec.tree import Node, refuse
+from gdpar.terms.fields.latent import Latent
 
 _GRAPH = "a dict from each region to its neighbours, or a symmetric matrix of 0 and 1"
 

@@ -11,7 +11,6 @@ from gdpar.data.effects import Reading, Training
 from gdpar.data.rows import EffectRows
 from gdpar.errors import GdparInputError
 from gdpar.spec.effects import Effect, Learned
-from gdpar.spec.fields import Latent
 from gdpar.spec.tree import Node, column
 from gdpar.spec.wrappers import sole_argument
 from gdpar.terms.base import Layout, Term
@@ -19,6 +18,7 @@ from gdpar.terms.blocks import Slot
 from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.declare import resolve_term
 from gdpar.terms.fields.field import Field
+from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes, learn_nodes
 
 

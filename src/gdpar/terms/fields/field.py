@@ -13,11 +13,11 @@ from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.families.links import LINKS
 from gdpar.spec.distributions import Distribution, parse_distribution
-from gdpar.spec.fields import Latent
 from gdpar.terms.base import Columns, Layout, Term
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.fields import structures
 from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes
 from gdpar.terms.fields.precisions import (
     Autoregressive,

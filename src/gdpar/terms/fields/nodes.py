@@ -15,9 +15,9 @@ from gdpar.data import groups
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.labels import Labels, parse_levels, recode, rows_phrase
 from gdpar.errors import GdparInputError
-from gdpar.spec.fields import IN_TIME, ON_GRAPH, Latent
 from gdpar.spec.tree import column
 from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.latent import IN_TIME, ON_GRAPH, Latent
 
 MOST_NODES = 1_000_000
 MOST_RW2_NODES = 2_000  # its precision's condition number grows as the fourth power

@@ -10,7 +10,7 @@ from gdpar._util import limits
 from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Cells, matrix
 from gdpar.linalg.factor import Curvature, Factor, Plan
-from gdpar.spec.fields import Latent
+from gdpar.terms.fields.latent import Latent
 
 SOLVED_NODES = 2_000  # beyond this, a field's variances are estimated from a fixed set of draws
 
