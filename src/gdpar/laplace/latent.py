@@ -180,7 +180,8 @@ class LatentPrior:
             effects = sum(p.rank for p in self.precisions if p.blocks[0].role == "effects")
             for p in self.precisions:
                 if isinstance(p, Fixed | Scaled) and p.grouping is None:
-                    sets[p if p.hypers else slots[p.positions[0]]].append(p)
+                    scale = p.scale if isinstance(p, Scaled) else 1.0
+                    sets[p if p.hypers else (slots[p.positions[0]], scale)].append(p)
             for own in sets.values():
                 at = np.sort(np.concatenate([p.positions[self.free[p.at]] for p in own]))
                 leads += [Lead(at[None], rotated=True)] * (len(at) >= effects)
