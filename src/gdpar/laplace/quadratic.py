@@ -123,11 +123,21 @@ class Quadratic:
     def following(self, scales: Array, others: list[Local]) -> "Quadratic":
         """A copy that also agrees with ``others``, each settled at another value of one scale."""
         found, assembly, here = copy(self), self.marginal.assembly, self.local.expansion
-        cells = Cells(assembly.rows, assembly.columns, self.local.cells[:, 0], assembly.rows).mirrored()
-        rates, pulls = np.zeros((len(self._rates), len(scales))), np.empty((len(self.point), len(scales)))
+        cells = Cells(
+            assembly.rows, assembly.columns, self.local.cells[:, 0], assembly.rows
+        ).mirrored()
+        rates, pulls = (
+            np.zeros((len(self._rates), len(scales))),
+            np.empty((len(self.point), len(scales))),
+        )
         for j, (at, other) in enumerate(zip(scales, others, strict=True)):
-            gap, both = (other.values - self.point)[:, 0], zip(other.expansion.terms, here.terms, strict=True)
-            ratios = [one.information[0, 0].sum() / two.information[0, 0].sum() for one, two in both]
+            gap, both = (
+                (other.values - self.point)[:, 0],
+                zip(other.expansion.terms, here.terms, strict=True),
+            )
+            ratios = [
+                one.information[0, 0].sum() / two.information[0, 0].sum() for one, two in both
+            ]
             rates[:-1, j] = np.nan_to_num(np.log(ratios)) / gap[at]
             gradient = other.expansion.gradient[:, 0] * np.exp(-rates[self._gain_of, j] * gap[at])
             gradient += np.bincount(cells.rows, cells.values * gap[cells.columns], len(gap))

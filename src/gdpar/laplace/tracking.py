@@ -24,7 +24,9 @@ def tracked(centre: Centre, x: Array) -> Quadratic:
         found, others = Quadratic(marginal, local, sds, plan, rough=True), []
         for at in scales:
             values = local.values + NUDGE * (np.arange(len(local.values)) == at)[:, None]
-            others.append(_settled(marginal, found.at(marginal.outer.free(values), False).mean, sds)[0])
+            others.append(
+                _settled(marginal, found.at(marginal.outer.free(values), False).mean, sds)[0]
+            )
         return found.following(np.array(scales, dtype=np.intp), others)
 
 
@@ -33,5 +35,8 @@ def _settled(
 ) -> tuple[Local, list[Array] | None]:
     for _ in range(PASSES):
         local = marginal.usable(marginal.expand(values, sds))
-        values, sds = marginal.advance(local, sds)[0], averaging_sds(marginal, local.values[:, 0], local.factor)
+        values, sds = (
+            marginal.advance(local, sds)[0],
+            averaging_sds(marginal, local.values[:, 0], local.factor),
+        )
     return marginal.usable(marginal.expand(values, sds)), sds

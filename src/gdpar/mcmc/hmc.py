@@ -26,8 +26,8 @@ MOST_KICKS = 16
 WIDTH = 40  # chains at once; with fewer, NumPy's inner loops are too short to be quick
 MOST_VALUES = 1 << 24
 SHORTEST_CHAIN = 100
-WINDOW_DRAWS, FEWEST_SWEEPS = 300, 8  # of each of the three windows of the warm-up
-WORST_TIME = 25.0  # sweeps for an effective draw, beyond which NUTS does as well
+WINDOW_DRAWS, FEWEST_SWEEPS = 300, 8  # of each window of the warm-up
+BRISK, WORST_TIME = 3.0, 25.0  # sweeps for an effective draw; at the second, NUTS does as well
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +82,20 @@ def trajectory(
     return proposed, (before - after) / 2
 
 
+def autocorrelation_time(paths: Array) -> float:
+    """The longest that an AR(1) would have, for ``paths`` (sweeps, values, chains).
+
+    Slow drift shows only at a longer lag, and chains that sit apart raise it too.
+    """
+    found, spreads = 1.0, np.maximum(paths.var(axis=(0, 2)), 1e-300)
+    for lag, least in ((1, 0.0), (len(paths) // 2, 0.35)):
+        jumps = np.square(paths[lag:] - paths[:-lag]).mean(axis=(0, 2))
+        rho = np.max(1 - jumps / (2 * spreads), where=spreads > 1e-300, initial=0)
+        if rho > least:
+            found = max(found, 2 / max(1 - rho ** (1 / lag), 1e-9) - 1)
+    return float(found)
+
+
 class Ensemble:
     """``width`` chains that share their tuning."""
 
@@ -102,6 +116,16 @@ class Ensemble:
     @property
     def kicks(self) -> int:
         return min(math.ceil(QUARTER_TURN / self.step), MOST_KICKS)
+
+    def recentre(self) -> None:
+        """Move the approximation to where the chains are. They keep their x and z."""
+        peak, state = self.posterior.peak, self.state
+        middle = np.median(self.proposal.margins(state.points)[0], axis=1)
+        before, self.posterior = self.posterior, self.posterior.around(peak.x + peak.sds * middle)
+        with np.errstate(all="ignore"):
+            self.state = self._at(state.points, state.z)
+        if not np.isfinite(self.state.log_weight).all():
+            self.posterior, self.state = before, state
 
     def _at(self, points: Array, z: Array) -> State:
         posterior, (coordinates, jacobian) = self.posterior, self.proposal.margins(points)
@@ -153,10 +177,11 @@ class Ensemble:
 
     def tune(self, sweeps: int, refit: bool = True) -> float:
         """One window of warm-up. The result is the sweeps that an effective draw then took."""
-        points, paths, jumps = [], [], []
+        points, paths, jumps, tried = [], [], [], dict[int, list]()
         watched = np.flatnonzero(self.posterior.model.is_shared)[:200]
         for done in range(sweeps):
             moved, jumped, walked = self.sweep()
+            tried.setdefault(self.kicks, []).append((self.step, moved.mean()))
             rate = min(1.0, math.sqrt(self.width / 8 / (done + 1)))
             self.step = min(self.step * math.exp(rate * (moved.mean() - ACCEPTANCE)), QUARTER_TURN)
             self.walk *= math.exp(rate * (walked - WALK_ACCEPTANCE) * self.walks)
@@ -165,6 +190,9 @@ class Ensemble:
                 np.r_[self.state.points, self.state.z[watched] * (not self.posterior.is_exact)]
             )
             jumps.append(jumped)
+        # The kicks are a whole number, so the step may have just crossed to too few.
+        means = [np.mean(tried[kicks], axis=0) for kicks in sorted(tried)]
+        self.step = next((step for step, rate in means if rate > ACCEPTANCE - 0.1), self.step)
         if refit and self.proposal.size:
             seen = np.hstack(points[sweeps // 4 :])
             count = 4 if self.proposal.dispersed else 1
@@ -175,10 +203,7 @@ class Ensemble:
             )
             self.root = np.linalg.cholesky(np.atleast_2d(np.cov(seen)) + 1e-3 * np.eye(len(seen)))
             self.walks, self.jumps = bool(np.mean(jumps) < 0.25), 1 + int(np.mean(jumps) < 0.6)
-        path = np.array(paths)
-        spreads, moves = path.var(axis=(0, 2)), np.square(np.diff(path, axis=0)).mean(axis=(0, 2))
-        # An AR(1) with this mean squared jump has the autocorrelation time 4·variance/jump − 1.
-        return float(np.max(4 * spreads / np.maximum(moves, 1e-12) - 1, initial=1.0))
+        return autocorrelation_time(np.array(paths))
 
 
 class SplitHmc(Kernel):
@@ -189,6 +214,8 @@ class SplitHmc(Kernel):
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "a custom likelihood is quicker in Stan"
+        if self.posterior.follows and not self.posterior.is_exact:
+            return "each move of the scales would take several Newton steps"
         return None
 
     def pilot(self) -> str | None:
@@ -201,11 +228,15 @@ class SplitHmc(Kernel):
         self.ensemble = Ensemble(self.posterior, settings.chains * self.parts, self.generator)
         sweeps, self.reruns = max(WINDOW_DRAWS // self.ensemble.width, FEWEST_SWEEPS), 0
         with progress(3, "Warming up", settings.show_progress) as bar:
-            for window in range(3):
-                self.time = self.ensemble.tune(sweeps, window < 2)
-                bar.update()
+            self.ensemble.tune(sweeps)
+            bar.update()
+            if self.ensemble.tune(sweeps) > BRISK:
+                self.ensemble.recentre()
+                self.ensemble.tune(sweeps)
+            bar.update()
+            self.time = self.ensemble.tune(sweeps, False)
             # Short chains must not remember where they began.
-            while sweeps < 3 * self.time < 3 * WORST_TIME:
+            while sweeps < self.time < WORST_TIME:
                 sweeps *= 2
                 self.ensemble.tune(sweeps)
                 self.time = self.ensemble.tune(sweeps, False)

@@ -13,12 +13,12 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, log_mass, units
 from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
-from gdpar.errors import GdparNumericalError
 from gdpar.laplace.tracking import tracked
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model

@@ -77,10 +77,10 @@ class Proposal:
         return peak.x[:, None] + peak.sds[:, None] * coordinates[: len(peak.x)]
 
     def _log_posterior(self, coordinates: Array) -> Array:
-        """With the rest of z at 0."""
-        z = np.zeros(
-            (0 if self.posterior.is_exact else self.posterior.model.dim, coordinates.shape[1])
-        )
+        """With the rest of z at 0; or the marginal, if no z is among the ``coordinates``."""
+        if not len(self.inner):
+            return self.posterior.log_marginal(self._place(coordinates, coordinates[:0]))
+        z = np.zeros((self.posterior.model.dim, coordinates.shape[1]))
         x = self._place(coordinates, z)
         return self.posterior.log_weight(x, z) - np.square(z[self.inner]).sum(axis=0) / 2
 
