@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from gdpar._util.stantext import Code
 from gdpar.families.base import Family
-from gdpar.families.site import Predictor, Site
+from gdpar.families.site import Site, StanPredictor
 
 TYPICAL = {"mu": 0.4, "sigma": -0.3, "phi": 0.6, "shape": 0.9, "nu": 2.2, "p": 0.2, "pi": -0.8}
 
@@ -93,9 +93,9 @@ class Case:
         for k, eta in enumerate(typical(self.family)):
             slope = f"q[{k + 1}:{k + 1}]"
             predictors.append(
-                Predictor(f"{eta} + {x} * {slope}", False, (x, str(eta), slope))
+                StanPredictor(f"{eta} + {x} * {slope}", False, (x, str(eta), slope))
                 if self.modelled[k]
-                else Predictor(f"{eta} + q[{k + 1}]", True)
+                else StanPredictor(f"{eta} + q[{k + 1}]", True)
             )
         etas = tuple(typical(self.family))
         site = Site(

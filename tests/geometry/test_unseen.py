@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import gdpar
-from gdpar.geometry.modes import Mixture, visits_all
+from gdpar.geometry.modes import ModeMixture, visits_all
 
 
 def mixture(dim, shift=0.0, scale=1.0, share=0.5, power=2):
@@ -46,7 +46,7 @@ def test_mass_without_a_smooth_peak_is_found(settings, radius):
 
 def test_draws_behind_a_barrier_do_not_visit_a_mode():
     centres, draws = np.array([[0.0], [12]]), np.random.default_rng(0).normal(size=(4, 200, 1))
-    wide = Mixture(centres, np.array([[[1.0]], [[9.0]]]), np.full(2, 0.5))
+    wide = ModeMixture(centres, np.array([[[1.0]], [[9.0]]]), np.full(2, 0.5))
     assert wide.nearest(draws.reshape(-1, 1)).any()
     assert not visits_all(mixture(1, shift=12), wide, draws)
     draws[0] += 12

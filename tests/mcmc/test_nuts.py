@@ -15,13 +15,13 @@ DATA = general_data()
 
 @pytest.fixture
 def runs(monkeypatch):
-    found, sample = [], stanli.Engine.sample
+    found, sample = [], stanli.StanliEngine.sample
 
     def recorded(engine, nuts, *others):
         found.append(nuts)
         return sample(engine, nuts, *others)
 
-    monkeypatch.setattr(stanli.Engine, "sample", recorded)
+    monkeypatch.setattr(stanli.StanliEngine, "sample", recorded)
     return found
 
 

@@ -16,7 +16,7 @@ from gdpar.errors import GdparInputError, GdparMissingDependencyError
 
 Result = TypeVar("Result")
 
-BACKENDS = ("stanli", "cmdstan")
+BACKENDS = {"stanli": "StanliEngine", "cmdstan": "CmdStanEngine"}  # module -> class
 INSTALL_CMDSTAN = (
     "Run `python -m cmdstanpy.install_cmdstan`, which needs a C++ compiler, or"
     " `conda install -c conda-forge cmdstan` and activate that environment."
@@ -137,7 +137,7 @@ def require(backend: str) -> None:
 def build(backend: str, program: Program) -> Engine:
     """Compile ``program`` for ``backend``, reusing an earlier compilation of the same code."""
     require(backend)
-    return import_module(f"gdpar.backends.{backend}").Engine(program)
+    return getattr(import_module(f"gdpar.backends.{backend}"), BACKENDS[backend])(program)
 
 
 def on_either(argument: str, stanli: Callable[[], Result], cmdstan: Callable[[], Result]) -> Result:

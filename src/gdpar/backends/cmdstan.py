@@ -128,7 +128,7 @@ def _iterations(folder: Path, run: int) -> int:
     return max((int(count) for _, count in ITERATION.findall(_console(folder, run))), default=0)
 
 
-class Engine:
+class CmdStanEngine:
     """Runs a program with CmdStan; see ``gdpar.backends.base.Engine``."""
 
     def __init__(self, program: Program) -> None:

@@ -29,7 +29,7 @@ class _Console:
             self._reached[chain] = int(iteration)
 
 
-class Engine:
+class StanliEngine:
     """Runs a program with stanli; see ``gdpar.backends.base.Engine``."""
 
     def __init__(self, program: Program) -> None:

@@ -18,7 +18,7 @@ from gdpar.causal import plots
 from gdpar.causal.adapter import Adapter
 from gdpar.causal.bridge import CausalBridge, Effects, evaluate, mean_and_ends, read_level
 from gdpar.causal.forests import read_seed
-from gdpar.causal.training import TRIALS, Training
+from gdpar.causal.training import TRIALS, TrainingArms
 from gdpar.data.intake import as_table
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.results.predictive import coordinate
@@ -109,7 +109,7 @@ class Comparison(Displayed):
 
     bridge: CausalBridge
     external: dict[str, External]
-    training: Training
+    training: TrainingArms
     outcome: int
     seed: int | None
 
@@ -190,7 +190,7 @@ class Comparison(Displayed):
         trials
             For a binomial outcome: a column name, vector or number.
         """
-        training = self.training if data is None else Training.read(data)
+        training = self.training if data is None else TrainingArms.read(data)
         table = _evaluation_rows(as_table(newdata, "newdata"), data)
         level = self.level if level is None else read_level(level)
         bridge = self.bridge if bridge is None else _require_bridge(bridge)
@@ -260,7 +260,7 @@ def gdpar_compare_meta_learners(
     for adapter in adapters.values():
         adapter.require()
     outcome = coordinate(arms.treat, coord)
-    training = Training.of(arms, outcome) if data is None else Training.read(data)
+    training = TrainingArms.of(arms, outcome) if data is None else TrainingArms.read(data)
     bridge = _on_outcome_scale(bridge, _evaluation_rows(newdata, data), trials, training)
     rows = training.rows(bridge.newdata, bridge.contrast.treat.rows.trials)
     external = {
@@ -275,7 +275,7 @@ def gdpar_compare_meta_learners(
 
 
 def _on_outcome_scale(
-    bridge: CausalBridge, table: pd.DataFrame | None, trials: Any, training: Training
+    bridge: CausalBridge, table: pd.DataFrame | None, trials: Any, training: TrainingArms
 ) -> CausalBridge:
     """The bridge for E[y] at ``table``, or else at its own rows."""
     arms = bridge.contrast.arms
@@ -317,7 +317,7 @@ def _evaluation_rows(newdata: Any, data: Any) -> pd.DataFrame | None:
 
 
 def _fit(
-    adapter: Adapter, training: Training, seed: int | None, rows: pd.DataFrame, level: float
+    adapter: Adapter, training: TrainingArms, seed: int | None, rows: pd.DataFrame, level: float
 ) -> External:
     call = partial(adapter.fit_predict_fun, **training.arguments(), seed_run=seed)
     return _run(adapter, call, rows, level)

@@ -21,7 +21,7 @@ TRIALS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
+class TrainingArms:
     """Covariates, 0/1 treatment, outcome, and weights if the rows have them."""
 
     X: pd.DataFrame
@@ -42,7 +42,7 @@ class Training:
                 )
 
     @classmethod
-    def of(cls, arms: Arms, outcome: int) -> "Training":
+    def of(cls, arms: Arms, outcome: int) -> "TrainingArms":
         """The models' covariates: a spare column may be an identifier, or follow the treatment."""
         if arms.missing:
             raise GdparInputError(
@@ -61,7 +61,7 @@ class Training:
         return cls(X[kept], treated[kept].astype(int), Y[kept], weighted)
 
     @classmethod
-    def read(cls, data: Any) -> "Training":
+    def read(cls, data: Any) -> "TrainingArms":
         if not (isinstance(data, Mapping) and set(KEYS[:3]) <= set(data) <= set(KEYS)):
             checks.reject("data", data, f"a dict with X, T and Y, and any of {KEYS[3:]}")
         table = as_table(data["X"], "X")

@@ -19,7 +19,7 @@ from gdpar.laplace.centre import Centre, predictor_sds
 from gdpar.model.labels import parameters
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Slot
-from gdpar.terms.source import Product, Source, Tuning
+from gdpar.terms.source import Product, Source, StanTuning
 
 REACH = 8.0  # posterior standard deviations that a sampler may plausibly go
 
@@ -90,7 +90,7 @@ def _source(centre: Centre, forms: Mapping[str, str]) -> Source:
     source = Source(
         slots=model.slots,
         precision_of=model.precision_of,
-        tuning=Tuning(centre.point, information, forms),
+        tuning=StanTuning(centre.point, information, forms),
         held=marginal.held,
         intercepts={
             own.block.start + e * own.levels
@@ -132,7 +132,7 @@ def _write_outcome(
 
 def _predictor(
     source: Source, model: Model, slot: Slot, rows: Rows, is_fused: bool
-) -> site.Predictor:
+) -> site.StanPredictor:
     """Unless it ``is_fused``, only the shortest of predictors goes inside a GLM function."""
     parts = [part for term in model.terms for part in term.stan(source, rows, slot.index)]
     if (offset := rows.slots[slot.index].offset) is not None:
@@ -141,12 +141,12 @@ def _predictor(
     reference, link = source.value(slot.reference), getattr(slot.reference.prior, "link", None)
     if parts == [reference]:
         if link and not slot.spec.modelled:
-            return site.Predictor(link.stan_link(reference), True, natural=reference)
-        return site.Predictor(reference, True)
+            return site.StanPredictor(link.stan_link(reference), True, natural=reference)
+        return site.StanPredictor(reference, True)
     products = [part for part in parts if isinstance(part, Product)]
     texts = [part for part in parts if isinstance(part, str)]
     texts += [" * ".join(part) for part in products]
     linear = None
     if products and (is_fused or len(texts) == 2):
         linear = products[-1].design, " + ".join(texts[:-1]), products[-1].coefficients
-    return site.Predictor(("\n  + " if len(texts) > 2 else " + ").join(texts), False, linear)
+    return site.StanPredictor(("\n  + " if len(texts) > 2 else " + ").join(texts), False, linear)

@@ -52,7 +52,7 @@ def redundant_columns(formula: str, memory: Mapping[str, Any]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Block:
+class TermColumns:
     """The columns of one term, and the earlier blocks that are marginal to it."""
 
     columns: slice
@@ -61,7 +61,7 @@ class Block:
     heights: bool = False  # its coefficients are the heights of a B-spline curve
 
 
-class Layout:
+class ColumnLayout:
     """Which columns a formula has. Sizes are checked before anything large is made.
 
     Without an ``intercept`` beside them, the first factor has a column for each of its levels.
@@ -176,7 +176,7 @@ class Layout:
         kept = (n for n in term if n.text in present or n.text not in self.factors)
         return [(node, node.text in full) for node in kept]
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[TermColumns]:
         """Terms with the fewest variables first. A term's margins use only its own variables."""
         terms = [*self.terms, *(self.bases[curve.smooth].smooth.inputs for curve in self.curves)]
         spans = [*self.spans, *(slice(c.start, c.start + c.free) for c in self.curves)]
@@ -187,10 +187,12 @@ class Layout:
         for place, i in enumerate(order):
             margins = {j for j in order[:place] if used[j] <= used[i] or j in lenders[i]}
             heights = not margins and [(n.kind, n.value) for n in terms[i]] == [("call", "bs")]
-            blocks.append(Block(spans[i], tuple(spans[j] for j in sorted(margins)), False, heights))
+            blocks.append(
+                TermColumns(spans[i], tuple(spans[j] for j in sorted(margins)), False, heights)
+            )
         for i, curve in enumerate(self.curves, len(self.terms)):
             within = tuple(span for j, span in enumerate(spans) if used[j] <= used[i])
-            blocks += [Block(penalty.span, within, True) for penalty in curve.penalties]
+            blocks += [TermColumns(penalty.span, within, True) for penalty in curve.penalties]
         return blocks
 
     def _code(self, node: Node, full: bool) -> list[Coded]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdpar._util.arrays import Array
 from gdpar.data import groups, storage
-from gdpar.data.columns import Layout, Levels, redundant_columns
+from gdpar.data.columns import ColumnLayout, Levels, redundant_columns
 from gdpar.data.effects import Reading
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.intake import as_table, available, refuse_gaps
@@ -169,13 +169,13 @@ class Design:
         refuse_gaps(evaluator.gaps(request.nodes), sample.index, _REMEDY)
         return evaluator
 
-    def layout(self, terms: Terms, weights: Array | None) -> Layout:
+    def layout(self, terms: Terms, weights: Array | None) -> ColumnLayout:
         """The layout of ``terms`` on the training rows."""
         request = Request(parse_terms(terms.formula).expressions(), [], {})
-        return Layout(terms.formula, self.levels, self._evaluate(request, self.data), weights)
+        return ColumnLayout(terms.formula, self.levels, self._evaluate(request, self.data), weights)
 
     def _columns(self, terms: Terms, evaluator: Evaluator) -> Array:
-        return terms.internal(Layout(terms.formula, self.levels, evaluator).build()[1])
+        return terms.internal(ColumnLayout(terms.formula, self.levels, evaluator).build()[1])
 
     def _slot_rows(self, evaluator: Evaluator) -> tuple[SlotRows, ...]:
         return tuple(

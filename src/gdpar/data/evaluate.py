@@ -11,7 +11,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar._util.text import listing
 from gdpar.data import bases, cuts
-from gdpar.data.intake import Column, Sample
+from gdpar.data.intake import Column, UsedRows
 from gdpar.data.labels import (
     Labels,
     check_not_misread,
@@ -70,7 +70,7 @@ def _ordered(values: Array) -> Array:
 class Evaluator:
     """Evaluates expressions on a sample. Without a ``memory`` it is learning, and fills one."""
 
-    def __init__(self, sample: Sample, memory: dict[str, Any] | None = None) -> None:
+    def __init__(self, sample: UsedRows, memory: dict[str, Any] | None = None) -> None:
         self.sample = sample
         self.index = sample.index
         self.learning = memory is None

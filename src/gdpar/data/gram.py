@@ -14,7 +14,7 @@ _MAX_DIRECTIONS = 100
 
 
 @dataclass(frozen=True)
-class Part:
+class ScaledColumns:
     """Internal columns, each times ``factor``: one number, or one for each group."""
 
     labels: tuple[str, ...]
@@ -23,7 +23,9 @@ class Part:
     factor: Array | float = 1.0
 
 
-def cross_products(parts: Sequence[Part], group: Array | None, weights: Array | None) -> Array:
+def cross_products(
+    parts: Sequence[ScaledColumns], group: Array | None, weights: Array | None
+) -> Array:
     if len(parts) == 1 and np.ndim(parts[0].factor) == 0:
         return gram(parts[0].columns, weights) * np.square(parts[0].factor)
     width = sum(len(part.labels) for part in parts)
@@ -38,7 +40,9 @@ def cross_products(parts: Sequence[Part], group: Array | None, weights: Array | 
     return total
 
 
-def between_groups(parts: Sequence[Part], group: Array, weights: Array | None, size: int) -> Array:
+def between_groups(
+    parts: Sequence[ScaledColumns], group: Array, weights: Array | None, size: int
+) -> Array:
     """The share of the cross-products that one intercept for each group explains."""
     totals = np.bincount(group, weights, size)
     sums = np.array(
@@ -52,7 +56,7 @@ def between_groups(parts: Sequence[Part], group: Array, weights: Array | None, s
     return sums @ sums.T
 
 
-def gram_test(products: Array, parts: Sequence[Part], rows: int, tol: float) -> GramTest:
+def gram_test(products: Array, parts: Sequence[ScaledColumns], rows: int, tol: float) -> GramTest:
     """Passes if the smallest eigenvalue is at least ``tol`` times the largest."""
     labels = tuple(label for part in parts for label in part.labels)
     norms = np.sqrt(np.maximum(products.diagonal(), 0))
@@ -72,7 +76,7 @@ def gram_test(products: Array, parts: Sequence[Part], rows: int, tol: float) -> 
     return GramTest(False, low, high, condition, directions, labels)
 
 
-def within_test(part: Part, products: Array, within: Array, tol: float) -> GramTest:
+def within_test(part: ScaledColumns, products: Array, within: Array, tol: float) -> GramTest:
     """Fails if a combination of the columns varies between groups, but not within them."""
     norms = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
     values, vectors = np.linalg.eigh(products / np.outer(norms, norms))
@@ -87,7 +91,7 @@ def within_test(part: Part, products: Array, within: Array, tol: float) -> GramT
 
 
 def name_directions(
-    values: Array, vectors: Array, products: Array, parts: Sequence[Part]
+    values: Array, vectors: Array, products: Array, parts: Sequence[ScaledColumns]
 ) -> tuple[Direction, ...]:
     """The first combinations of internal columns, in terms of the user's columns at unit length."""
     labels = [label for part in parts for label in part.labels]

@@ -10,7 +10,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar._util.text import listing
 from gdpar.data.design import Design, SlotDesign
-from gdpar.data.gram import Part, between_groups, cross_products, gram_test, within_test
+from gdpar.data.gram import ScaledColumns, between_groups, cross_products, gram_test, within_test
 from gdpar.data.report import (
     CoordinateTest,
     CoordinateTests,
@@ -39,11 +39,11 @@ class GroupAliasingError(GdparIdentifiabilityError, GdparInputError):
     """A covariate varies only between groups (condition C7)."""
 
 
-def _part(prefix: str, terms: Terms, columns: Array, factor: Array | float = 1.0) -> Part:
+def _part(prefix: str, terms: Terms, columns: Array, factor: Array | float = 1.0) -> ScaledColumns:
     """The unpenalised columns: a penalty identifies the others."""
     free = slice(terms.free)
     labels = tuple(f"{prefix}:{name}" for name in terms.names[free])
-    return Part(labels, columns[:, free], terms.transform[free, free], factor)
+    return ScaledColumns(labels, columns[:, free], terms.transform[free, free], factor)
 
 
 def _trial_references(anchor: float, size: int, basis: WBasis | None, coordinate: int) -> Array:
@@ -88,7 +88,7 @@ class Check:
     def shared(self, i: int) -> tuple[str, ...]:
         return tuple(name for name in self.slots[i].x.names if name in self.slots[i].a.names)
 
-    def plain_parts(self, i: int) -> list[Part]:
+    def plain_parts(self, i: int) -> list[ScaledColumns]:
         slot, rows = self.slots[i], self.rows.slots[i]
         k = self.spec.slots[i].coordinate + 1 if self.p > 1 else ""
         return [
@@ -97,7 +97,7 @@ class Check:
             _part(f"W{k}*x", slot.x, rows.x),
         ]
 
-    def parts(self, i: int) -> list[Part]:
+    def parts(self, i: int) -> list[ScaledColumns]:
         """[Z_a | θ Z_b | (B(θ) - B(anchor)) X]. With one reference, X has one slope per column."""
         a, b, x = self.plain_parts(i)
         slot = self.spec.slots[i]
@@ -112,12 +112,12 @@ class Check:
             parts = [a]
         return [part for part in parts if part.labels]
 
-    def _without_shared(self, i: int, x: Part) -> Part:
+    def _without_shared(self, i: int, x: ScaledColumns) -> ScaledColumns:
         keep = [j for j, name in enumerate(self.slots[i].x.names) if name not in self.shared(i)]
         centred = x.columns @ np.linalg.inv(x.transform)[:, keep]
-        return Part(tuple(x.labels[j] for j in keep), centred, np.eye(len(keep)))
+        return ScaledColumns(tuple(x.labels[j] for j in keep), centred, np.eye(len(keep)))
 
-    def _W_parts(self, i: int, x: Part) -> list[Part]:
+    def _W_parts(self, i: int, x: ScaledColumns) -> list[ScaledColumns]:
         slot = self.spec.slots[i]
         if slot.basis is None:
             return []
@@ -147,7 +147,7 @@ class Check:
         """Whether so many columns could be told apart from variation within groups alone."""
         return self.groups > 1 and self.n - self.groups >= columns
 
-    def test(self, parts: Sequence[Part]) -> GramTest:
+    def test(self, parts: Sequence[ScaledColumns]) -> GramTest:
         group, weights = self.rows.group, self.rows.weights
         products = cross_products(parts, group, weights)
         if group is not None and self.has_room(len(products)):

@@ -185,17 +185,17 @@ def read_vector(name: str, values: Any, index: pd.Index) -> pd.Series:
 
 
 @dataclass(frozen=True)
-class Sample:
+class UsedRows:
     """The used columns of some rows. ``positions`` are the rows' places in the user's table."""
 
     columns: dict[str, Column]
     index: pd.Index
     positions: Array
 
-    def without(self, mask: Array) -> "Sample":
+    def without(self, mask: Array) -> "UsedRows":
         keep = np.flatnonzero(~mask)
         columns = {name: values[keep] for name, values in self.columns.items()}
-        return Sample(columns, self.index[keep], self.positions[keep])
+        return UsedRows(columns, self.index[keep], self.positions[keep])
 
     def to_frame(self) -> pd.DataFrame:
         columns = {
@@ -210,7 +210,7 @@ def read_sample(
     names: Collection[str],
     vectors: Mapping[str, pd.Series],
     widths: Mapping[str, int],
-) -> tuple[Sample, dict[str, Array]]:
+) -> tuple[UsedRows, dict[str, Array]]:
     """Read the columns ``names`` and the extra ``vectors``, skipping wholly empty rows.
 
     Also returns a mask of the gaps of each column that has any.
@@ -221,7 +221,7 @@ def read_sample(
         columns[name], missing = _read_column(name, series)
         if missing.any():
             gaps[name] = missing
-    sample = Sample(columns, table.index, np.arange(len(table)))
+    sample = UsedRows(columns, table.index, np.arange(len(table)))
     own = [name for name in columns if name not in vectors]
     # In a table of one column, an empty row cannot be told from a missing value.
     if own and table.shape[1] > 1 and all(name in gaps for name in own):

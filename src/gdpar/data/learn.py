@@ -11,7 +11,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar._util.text import listing
 from gdpar.data import groups
-from gdpar.data.columns import Layout, Levels, learn_levels
+from gdpar.data.columns import ColumnLayout, Levels, learn_levels
 from gdpar.data.design import Design, SlotDesign, outcome_values
 from gdpar.data.effects import Reading, check_distinct, learn_effects
 from gdpar.data.evaluate import Evaluator
@@ -101,7 +101,9 @@ def learn_design(
     return design, rows
 
 
-def _check_size(spec: ModelSpec, layouts: dict[str, Layout], n_groups: int, draws: int) -> None:
+def _check_size(
+    spec: ModelSpec, layouts: dict[str, ColumnLayout], n_groups: int, draws: int
+) -> None:
     """Count what every estimator has: the coefficients, the references and the groups' scales."""
     grouped = sum(slot.modelled for slot in spec.slots) if n_groups else 0
     columns = sum(layouts[formula].width for slot in spec.slots for formula in formulas(slot))
@@ -252,10 +254,10 @@ def _check_not_constant(terms: Terms, matrix: Array) -> None:
 
 def lay_out(
     spec: ModelSpec, levels: Levels, evaluator: Evaluator, weights: Array | None
-) -> dict[str, Layout]:
+) -> dict[str, ColumnLayout]:
     """The columns that each distinct formula will have."""
     layouts = {
-        f: Layout(f, levels, evaluator, weights)
+        f: ColumnLayout(f, levels, evaluator, weights)
         for f in {f: 0 for s in spec.slots for f in formulas(s)}
     }
     cells = len(evaluator.index) * sum(layout.width for layout in layouts.values())
@@ -267,7 +269,7 @@ def lay_out(
 
 def learn_slots(
     spec: ModelSpec,
-    layouts: dict[str, Layout],
+    layouts: dict[str, ColumnLayout],
     evaluator: Evaluator,
     weights: Array | None,
     autoscale: bool,
@@ -297,8 +299,8 @@ def _learn_groups(
     names = names_in(nodes, evaluator.sample.columns)
     heads, order = groups.one_row_each(evaluator, names, codes, group.label)
     heads.gaps(nodes)
-    Layout(formula, levels, evaluator)  # learns the coding, which `heads` only applies
-    layout = Layout(formula, levels, heads)
+    ColumnLayout(formula, levels, evaluator)  # learns the coding, which `heads` only applies
+    layout = ColumnLayout(formula, levels, heads)
     scaling: Scaling = "whiten" if autoscale else "sd"
     terms, values = learn_terms(formula, *layout.build(), layout.blocks(), scaling, None)
     _check_not_constant(terms, values)

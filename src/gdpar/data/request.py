@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdpar._util.arrays import Array
 from gdpar.data.evaluate import Evaluator
-from gdpar.data.intake import Sample, read_sample, read_vector
+from gdpar.data.intake import UsedRows, read_sample, read_vector
 from gdpar.data.labels import rows_phrase
 from gdpar.errors import GdparInputError
 from gdpar.spec.model import ModelSpec, SlotSpec
@@ -80,7 +80,7 @@ class Request:
         given = self.per_row[argument]
         return given if given is None or isinstance(given, str) else f"({argument})"
 
-    def read(self, table: pd.DataFrame, columns: Any) -> tuple[Sample, dict[str, Array]]:
+    def read(self, table: pd.DataFrame, columns: Any) -> tuple[UsedRows, dict[str, Array]]:
         names = names_in(self.nodes, columns)
         vectors = {}
         for argument, given in self.per_row.items():

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.data.columns import Block
+from gdpar.data.columns import TermColumns
 from gdpar.data.smooths import Curve, Penalty
 from gdpar.errors import GdparInputError
 
@@ -86,7 +86,7 @@ def learn_terms(
     formula: str,
     names: tuple[str, ...],
     raw: Array,
-    blocks: list[Block],
+    blocks: list[TermColumns],
     scaling: Scaling,
     weights: Array | None,
     curves: tuple[Curve, ...] = (),
@@ -132,7 +132,7 @@ def _exchangeable(covariance: Array) -> Array:
     return root / (np.sqrt(np.trace(root @ covariance @ root) / size) or 1.0)
 
 
-def _wiggles(covariance: Array, sd: Array, block: Block) -> Array:
+def _wiggles(covariance: Array, sd: Array, block: TermColumns) -> Array:
     """Take from penalised columns what their margins explain, and give them one total variance.
 
     The penalty stays a sum of squares, and its scale becomes the typical size of the wiggles.
@@ -152,7 +152,7 @@ def _weighted_sums(raw: Array, weights: Array) -> Array:
     return np.array([(column * weights).sum() for column in raw.T])
 
 
-def _whitening(correlation: Array, blocks: list[Block]) -> Array:
+def _whitening(correlation: Array, blocks: list[TermColumns]) -> Array:
     """Take from each term what its margins explain, and make the rest white.
 
     Each term then spans the same space whatever the reference levels and the origins of the

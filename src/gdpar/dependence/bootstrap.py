@@ -17,7 +17,7 @@ from gdpar._util.threads import single_blas_thread
 from gdpar.dependence import plots
 from gdpar.dependence.batch import Modes, coefficients
 from gdpar.dependence.blocks import SPREAD, Scheme
-from gdpar.dependence.inputs import Source
+from gdpar.dependence.inputs import FitRows
 from gdpar.dependence.refits import Resampler, sampler_settings
 from gdpar.dependence.shortfall import Shortfall
 from gdpar.errors import (
@@ -80,7 +80,7 @@ class Robust(Displayed):
 class Bootstrap:
     """Checked arguments. ``refit`` is the user's choice, so it may be "auto"."""
 
-    source: Source
+    source: FitRows
     B: int
     level: float
     seed: Seed
@@ -93,7 +93,7 @@ class Bootstrap:
     @classmethod
     def read(cls, call: Mapping[str, Any]) -> "Bootstrap":
         """From the arguments of either public function."""
-        source = Source.of(call["object"], call["data"])
+        source = FitRows.of(call["object"], call["data"])
         given = {name: call[name] for name in ("iter_warmup", "iter_sampling", "chains")}
         given = {name: v for name, v in (given | call["sampling"]).items() if v is not None}
         settings = sampler_settings(source.fit, given)

@@ -22,7 +22,7 @@ _REMEDY = "Correct them, or fit the model without those rows."
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class FitRows:
     """A fit, the ``table`` in which columns are looked up, and its rows of positive weight."""
 
     fit: Fit
@@ -30,7 +30,7 @@ class Source:
     used: Array
 
     @classmethod
-    def of(cls, fit: Fit, data: Any) -> "Source":
+    def of(cls, fit: Fit, data: Any) -> "FitRows":
         require_fit("object", fit)
         used = np.flatnonzero(row_weights(fit.problem.rows) > 0)
         if data is None:

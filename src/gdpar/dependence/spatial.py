@@ -13,7 +13,7 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar.dependence import neighbours, plots
-from gdpar.dependence.inputs import Source
+from gdpar.dependence.inputs import FitRows
 from gdpar.dependence.temporal import centred, mean_products
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.results.fit import Fit
@@ -133,7 +133,7 @@ def gdpar_spatial_dependence_diagnostic(
     data
         The fit's table, needed only to look up columns that the model does not use.
     """
-    source, level, generator = Source.of(object, data), checks.level(level), checks.generator(seed)
+    source, level, generator = FitRows.of(object, data), checks.level(level), checks.generator(seed)
     n_perm = checks.count("n_perm", n_perm, high=MAX_PERMUTATIONS)
     permute = checks.choice("test", test, ("permutation", "analytic")) == "permutation"
     if not permute and n_perm != PERMUTATIONS:
@@ -167,7 +167,7 @@ def gdpar_spatial_dependence_diagnostic(
 
 
 def _links(
-    source: Source, places: Array | None, W: Any, weights: str, k: int | None
+    source: FitRows, places: Array | None, W: Any, weights: str, k: int | None
 ) -> tuple[sparse.csr_array, int | None]:
     knn, n = checks.choice("weights", weights, ("knn", "distance")) == "knn", len(source.used)
     if k is not None and (W is not None or not knn):

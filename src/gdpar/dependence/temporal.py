@@ -12,7 +12,7 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar.dependence import plots
-from gdpar.dependence.inputs import Source
+from gdpar.dependence.inputs import FitRows
 from gdpar.dependence.timeline import Timeline
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.results.fit import Fit
@@ -110,7 +110,7 @@ def gdpar_dependence_diagnostic(
     data
         The fit's table, needed only to look up columns that the model does not use.
     """
-    source, level = Source.of(object, data), checks.level(level)
+    source, level = FitRows.of(object, data), checks.level(level)
     timeline = Timeline.read(source, index, series)
     if timeline.longest < 2:
         raise GdparInputError(

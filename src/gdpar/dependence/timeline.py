@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.dependence.inputs import Source
+from gdpar.dependence.inputs import FitRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Timeline:
         return cls(step, np.bincount(keys // span))
 
     @classmethod
-    def read(cls, source: Source, index: Any, series: Any) -> "Timeline":
+    def read(cls, source: FitRows, index: Any, series: Any) -> "Timeline":
         n = len(source.used)
         return cls.of(
             np.arange(n) if index is None else source.ranks("index", index),

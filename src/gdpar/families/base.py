@@ -13,7 +13,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.families.links import IDENTITY, LOG, Link
 from gdpar.families.site import Site
-from gdpar.families.slots import Identifiability, ParamSpec, Slot
+from gdpar.families.slots import Identifiability, ParamSpec, FamilySlot
 from gdpar.families.special import limited
 
 STATE_VERSION = 1
@@ -42,7 +42,7 @@ class Family(ABC):
     identifiability: tuple[Identifiability, ...]
 
     key: ClassVar[str]
-    parameters: ClassVar[tuple[Slot, ...]]
+    parameters: ClassVar[tuple[FamilySlot, ...]]
     stan_id: ClassVar[int | None] = None
     binary: ClassVar[bool] = False
     needs_trials: ClassVar[bool] = False
@@ -61,7 +61,7 @@ class Family(ABC):
         return cls(cls.key, links, tuple(slot.identifiability for slot in cls.parameters))
 
     @property
-    def definitions(self) -> tuple[Slot, ...]:
+    def definitions(self) -> tuple[FamilySlot, ...]:
         return self.parameters
 
     @property
@@ -70,7 +70,7 @@ class Family(ABC):
 
     @property
     def param_specs(self) -> tuple[ParamSpec, ...]:
-        return tuple(map(Slot.describe, self.definitions, self.links, self.identifiability))
+        return tuple(map(FamilySlot.describe, self.definitions, self.links, self.identifiability))
 
     @property
     def in_outcome_units(self) -> tuple[bool, ...]:

@@ -17,7 +17,7 @@ from gdpar.families.links import IDENTITY
 from gdpar.families.registry import FAMILIES
 from gdpar.families.simulated import Lattice
 from gdpar.families.site import Site
-from gdpar.families.slots import Identifiability, Slot
+from gdpar.families.slots import Identifiability, FamilySlot
 
 _MEANS = {"identity": slots.LOCATION, "log": slots.MEAN, "logit": slots.PROBABILITY}
 _DISPERSIONS = {"sigma_y": slots.SIGMA, "phi": slots.PHI}
@@ -39,7 +39,7 @@ class CustomFamily(Family):
     native = False
 
     @property
-    def definitions(self) -> tuple[Slot, ...]:
+    def definitions(self) -> tuple[FamilySlot, ...]:
         mean, *others = _MEANS[self.link], *(_DISPERSIONS[n] for n in self.snippets.dispersions)
         # Under another link sigma is taken to spread the linked outcome, which has no units.
         unchanged = self.links[0] is IDENTITY

@@ -12,7 +12,7 @@ from gdpar.families.base import STATE_VERSION, Family
 from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.links import LINKS, Link
 from gdpar.families.registry import FAMILIES
-from gdpar.families.slots import DID_STATUSES, Identifiability, Slot
+from gdpar.families.slots import DID_STATUSES, Identifiability, FamilySlot
 
 _DID_FIELDS = [field.name for field in fields(Identifiability)]
 # Names from other libraries, for which the nearest spelling would be bad advice or none.
@@ -65,7 +65,7 @@ def _built_in(argument: str, name: Any) -> Family:
     return FAMILIES[checks.choice(argument, key, FAMILIES)]
 
 
-def _link(owner: str, slot: Slot, name: Any) -> Link:
+def _link(owner: str, slot: FamilySlot, name: Any) -> Link:
     if not isinstance(name, str) or name not in slot.link_names:
         low, high = slot.scale.bounds
         raise GdparInputError(

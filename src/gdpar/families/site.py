@@ -9,11 +9,11 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code, snippet
 from gdpar.families.links import IDENTITY
-from gdpar.families.slots import Slot
+from gdpar.families.slots import FamilySlot
 
 
 @dataclass(frozen=True)
-class Predictor:
+class StanPredictor:
     """A slot on its link scale: a Stan real when ``constant``, otherwise a vector of rows.
 
     ``linear`` is (data matrix, intercept, coefficient vector) when the predictor has that form.
@@ -41,7 +41,7 @@ class Site:
     y: Array
     weights: Array | None
     trials: Array | None
-    predictors: tuple[Predictor, ...]
+    predictors: tuple[StanPredictor, ...]
     typical: tuple[float | Array, ...]
     reach: float
     part_of: "Site | None" = None
@@ -101,7 +101,9 @@ class Site:
         note = f"where y is {tag}"
         rows = code.declare(f"array[{size}] int", f"rows{suffix}", np.flatnonzero(chosen) + 1, note)
         predictors = tuple(
-            p if p.constant else Predictor(f"{p.expr}[{rows}]", False, None, f"{p.natural}[{rows}]")
+            p
+            if p.constant
+            else StanPredictor(f"{p.expr}[{rows}]", False, None, f"{p.natural}[{rows}]")
             for p in self.predictors
         )
         return replace(
@@ -115,7 +117,7 @@ class Site:
             part_of=self,
         )
 
-    def named(self, code: Code, slots: Sequence[Slot], but_first: bool = False) -> "Site":
+    def named(self, code: Code, slots: Sequence[FamilySlot], but_first: bool = False) -> "Site":
         """This site with each predictor of rows held in a variable, such as ``log_mu``."""
         predictors = list(self.predictors)
         for k in range(but_first, len(slots)):
@@ -127,7 +129,7 @@ class Site:
             elif not re.fullmatch(r"\w+(\(\w+\))?", expr):
                 expr = f"({expr})"
             natural = natural or (expr if scale is IDENTITY else scale.stan_inverse(expr))
-            predictors[k] = Predictor(expr, constant, None, natural)
+            predictors[k] = StanPredictor(expr, constant, None, natural)
         return replace(self, predictors=tuple(predictors))
 
     @property

@@ -48,7 +48,7 @@ class ParamSpec:
 
 
 @dataclass(frozen=True)
-class Slot:
+class FamilySlot:
     """A parameter. ``scale`` is its default link, on which the densities are written."""
 
     name: str
@@ -87,12 +87,14 @@ class Slot:
 
 _SPREAD = "the outcome varies around its mean"
 
-LOCATION = Slot("mu", IDENTITY, "location", "mu", in_outcome_units=True)
-MEAN = Slot("mu", LOG, "location", "mu", in_outcome_units=True)
-PROBABILITY = Slot("mu", LOGIT, "location", "logit_p")
-SIGMA = Slot("sigma", LOG, "scale", "log_sigma", _SPREAD, in_outcome_units=True)
-PHI = Slot("phi", LOG, "scale", "log_phi", "the data show the dispersion")
-SHAPE = Slot("shape", LOG, "shape", "log_shape", _SPREAD)
-NU = Slot("nu", LOG, "df", "log_nu", "the data show the thickness of the tails")
-PI = Slot("pi", LOGIT, "mixture_pi", "logit_pi", "the data hold zeros and positive counts")
-TWEEDIE_POWER = Slot("p", POWER, "power", "power_p", "the data show how variance follows the mean")
+LOCATION = FamilySlot("mu", IDENTITY, "location", "mu", in_outcome_units=True)
+MEAN = FamilySlot("mu", LOG, "location", "mu", in_outcome_units=True)
+PROBABILITY = FamilySlot("mu", LOGIT, "location", "logit_p")
+SIGMA = FamilySlot("sigma", LOG, "scale", "log_sigma", _SPREAD, in_outcome_units=True)
+PHI = FamilySlot("phi", LOG, "scale", "log_phi", "the data show the dispersion")
+SHAPE = FamilySlot("shape", LOG, "shape", "log_shape", _SPREAD)
+NU = FamilySlot("nu", LOG, "df", "log_nu", "the data show the thickness of the tails")
+PI = FamilySlot("pi", LOGIT, "mixture_pi", "logit_pi", "the data hold zeros and positive counts")
+TWEEDIE_POWER = FamilySlot(
+    "p", POWER, "power", "power_p", "the data show how variance follows the mean"
+)

@@ -1,41 +1,29 @@
 """From a gdpar model to the geometry engine, and from its draws back to an ordinary fit."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gdpar._util import checks, limits
+from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
-from gdpar.codegen.program import standalone_program
-from gdpar.data.rows import Rows
-from gdpar.errors import GdparInputError
 from gdpar.estimators.bayes import judged_fit
 from gdpar.geometry.coordinates import Whitened
-from gdpar.geometry.information import ModelFisher
+from gdpar.geometry.models import ARGUMENTS, problem_source
 from gdpar.geometry.orchestrate import Orchestration, gdpar_geom_orchestrate
 from gdpar.geometry.pilot import Controls
-from gdpar.geometry.sources import Bounds, Source
-from gdpar.geometry.target import MAX_DIM, Target, position, stan_target
+from gdpar.geometry.sources import Targets
+from gdpar.geometry.target import Target, position
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.mcmc.outcomes import Part
-from gdpar.mcmc.posterior import Posterior
-from gdpar.model.labels import by_label, parameters
-from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem, prepare
 from gdpar.results.fit import Fit
-from gdpar.spec.options import FORM_ARGUMENTS, MODEL_ARGUMENTS, Options
-
-_ARGUMENTS = ("formula", *MODEL_ARGUMENTS, *FORM_ARGUMENTS)
-SMALLEST_PILOT = 30
+from gdpar.spec.options import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +38,7 @@ class Bridge(Displayed):
     options: Options
     problem: Problem
     _space: Whitened
-    target: Source
+    target: Targets
     fisher: Callable[[Array], Any]
     reference: Array
 
@@ -91,7 +79,7 @@ class Bridge(Displayed):
         failed = orchestration.ledger.iloc[:-1].fillna({"reason": ""}).itertuples()
         attempts = tuple(f"{row.level}: {row.reason or ', '.join(row.reasons)}." for row in failed)
         draws = Draws(self.problem.model, run, attempts)
-        kept = {name: getattr(self.options, name) for name in (*_ARGUMENTS, "verbose")}
+        kept = {name: getattr(self.options, name) for name in (*ARGUMENTS, "verbose")}
         seed = orchestration.reproducibility["seed"]
         options = Options(**kept, chains=chains, iter_sampling=length, seed=seed)
         return judged_fit(options, self.problem, [Part(self._space.posterior, draws)], draws)
@@ -100,71 +88,10 @@ class Bridge(Displayed):
         return View("Geometry bridge", {"dim": self.dim, "n_grid": self.target.n_grid})
 
 
-def _model_target(space: Whitened, rows: Rows, forms: Mapping[str, str], hessian: bool) -> Target:
-    stan, model = stan_target(space.program.code, space.program.data), space.posterior.model
-    program = standalone_program(space.posterior.centre, rows, forms)
-
-    def both(z: Array) -> tuple[Array, Array]:
-        if np.shape(z)[-1:] != (space.dim,):
-            checks.reject("theta", z, f"a vector of {space.dim} numbers")
-        with np.errstate(all="ignore"):
-            _, density, gradient = stan.at(space.free(np.asarray(z, dtype=float)))
-            return density, gradient @ space.root
-
-    def constrain(z: Array) -> pd.DataFrame:
-        return pd.DataFrame(by_label(parameters(model, space.values(z)[0])))
-
-    target = Target(
-        lambda z: both(z)[0],
-        lambda z: both(z)[1],
-        space.dim,
-        space.names,
-        backend="model",
-        both=both,
-        constrain=constrain,
-        stan_code=program.code,
-        stan_data=program.data,
-    )
-    if not hessian:
-        return target
-    return replace(target, hessian=lambda z: -target.curvature(np.asarray(z, dtype=float)))
-
-
-def _bounds(problem: Problem) -> Bounds:
-    """The constants, such as a Tweedie power, whose link has two ends."""
-    constants = [slot for slot in problem.model.slots if not slot.spec.modelled]
-    ends = {slot.prefix[:-1]: slot.family.links[slot.position].bounds for slot in constants}
-    return {label: pair for label, pair in ends.items() if np.isfinite(pair).all()}
-
-
 def _bridge(options: Options, problem: Problem, seed: int, hessian: bool = False) -> Bridge:
-    limits.check_limit(problem.model.dim, MAX_DIM, "The model", "parameters", "Use gdpar().")
-    rows, forms, total = problem.rows, options.forms, len(problem.rows)
-    space = Whitened(Posterior.of(Likelihood(problem.model, rows)), forms)
-    order = np.random.default_rng(seed).permutation(total)
-
-    @cache
-    def at(n: int) -> Target:
-        if checks.count("n_grid", n, high=total) == total:
-            return _model_target(space, rows, forms, hessian)
-        own = rows.take(np.sort(order[:n]))
-        pilot = Whitened(Posterior.of(Likelihood(problem.model, own)), forms)
-        return _model_target(pilot, own, forms, hessian)
-
-    smallest = min(total, max(SMALLEST_PILOT, math.ceil(total / 4)))
-    grid = tuple(sorted({round(n) for n in np.geomspace(smallest, total, 3)}))
-    fisher = ModelFisher(space, seed)
-    source = Source(at, "gdpar", grid, total, True, _bounds(problem), fisher=fisher)
-    return Bridge(options, problem, space, source, fisher, np.zeros(space.dim))
-
-
-def model_source(record: Mapping[str, Any]) -> Source:
-    given = checks.known_keys("target", record, ("type", "data", *_ARGUMENTS))
-    if "formula" not in given or "data" not in given:
-        raise GdparInputError('A target of type "gdpar" needs `formula` and `data`.')
-    model = {name: value for name, value in given.items() if name in _ARGUMENTS}
-    options = Options(**{"skip_id_check": True} | model)
-    return _bridge(options, prepare(options, given["data"]), 1).target
+    source, space = problem_source(problem, options.forms, seed, hessian)
+    assert source.fisher is not None
+    return Bridge(options, problem, space, source, source.fisher, np.zeros(space.dim))
 
 
 def gdpar_geom_bridge(
@@ -328,9 +255,9 @@ def gdpar_geom_fit(
         ``checkpoint_dir`` and ``alpha``; and the settings of its pilots.
     """
     given = {name: value for name, value in locals().items() if name not in ("data", "more")}
-    allowed = [*_ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]
+    allowed = [*ARGUMENTS, "checkpoint_dir", "alpha", *Controls.__annotations__]
     given |= checks.arguments("gdpar_geom_fit()", more, allowed)
-    model = {name: given.pop(name) for name in _ARGUMENTS if name in given}
+    model = {name: given.pop(name) for name in ARGUMENTS if name in given}
     options = Options(**model, verbose=verbose)
     with single_blas_thread():
         bridge = _bridge(options, prepare(options, data), 1)

@@ -16,9 +16,10 @@ from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.geometry.classify import Verdict, classify
 from gdpar.geometry.hmc import NoStartError
+from gdpar.geometry.intake import read_grid, read_source
 from gdpar.geometry.pilot import Controls, Pilot, run_pilot
 from gdpar.geometry.signals import SIGNALS
-from gdpar.geometry.sources import Source, read_grid, read_source
+from gdpar.geometry.sources import Targets
 from gdpar.geometry.suite import REMEDIES
 
 # For each class: its mechanism, the pilot's score for each coordinate, and the threshold that a
@@ -68,7 +69,7 @@ class Diagnosis(Displayed):
 
 
 def conclude(
-    source: Source, pilots: Mapping[int, Pilot], controls: Controls, seed: int
+    source: Targets, pilots: Mapping[int, Pilot], controls: Controls, seed: int
 ) -> Diagnosis:
     """Judge the largest size whose pilot ran."""
     rows = [
@@ -108,7 +109,7 @@ def conclude(
 
 
 def _culprits(
-    pathology: str, pilot: Pilot, names: tuple[str, ...], source: Source, limits: dict[str, float]
+    pathology: str, pilot: Pilot, names: tuple[str, ...], source: Targets, limits: dict[str, float]
 ) -> pd.DataFrame:
     """Ranked within each mechanism, since scores of different kinds do not compare."""
     rows = []

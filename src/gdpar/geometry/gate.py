@@ -8,7 +8,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed
 from gdpar.geometry.budget import Criteria
 from gdpar.geometry.hmc import Trace, ebfmi
-from gdpar.geometry.modes import Mixture
+from gdpar.geometry.modes import ModeMixture
 from gdpar.geometry.target import Target
 from gdpar.mcmc.mixing import mixing
 
@@ -62,7 +62,7 @@ class Gate(Displayed):
         return replace(self, reasons=tuple(name for name in met if not met[name]))
 
 
-def occupancy(modes: Mixture, draws: Array) -> Array:
+def occupancy(modes: ModeMixture, draws: Array) -> Array:
     """Whether each draw belongs to each mode: (modes, chains, draws)."""
     nearest = np.array([modes.nearest(chain) for chain in draws])
     return nearest == np.arange(len(modes.weights))[:, None, None]
@@ -82,7 +82,7 @@ def edge_acceptance(trace: Trace) -> float:
     return float(least)
 
 
-def measure(target: Target, trace: Trace, modes: Mixture) -> Gate:
+def measure(target: Target, trace: Trace, modes: ModeMixture) -> Gate:
     draws = trace["draws"]
     series = [trace["lp"][None]]
     if len(modes.weights) > 1:

@@ -22,7 +22,7 @@ from gdpar.geometry.adaptation import thinned
 from gdpar.geometry.budget import Budget
 from gdpar.geometry.hmc import Tick
 from gdpar.geometry.target import Target
-from gdpar.storage.archive import read_archive, write_archive
+from gdpar.results.storage.archive import read_archive, write_archive
 
 VERSION = 1
 Arrays = dict[str, Array]

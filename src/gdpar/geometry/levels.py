@@ -18,7 +18,7 @@ from gdpar.geometry.journal import Arrays
 from gdpar.geometry.learning import CostlyFisher, distinct
 from gdpar.geometry.masses import MAX_CURVED_DIM, FisherMass, MassField, SoftAbsMass, matrix_field
 from gdpar.geometry.metric import Euclidean, Metric
-from gdpar.geometry.modes import Mixture
+from gdpar.geometry.modes import ModeMixture
 from gdpar.geometry.riemannian import Relativistic, Riemannian
 from gdpar.geometry.subriemannian import gdpar_geom_metric_subriemannian
 from gdpar.geometry.target import FD_STEP, Target
@@ -78,7 +78,7 @@ class Knowledge:
 
     draws: Array
     root: Array
-    modes: Mixture
+    modes: ModeMixture
 
     def starts(self, chains: int) -> Array:
         """The latest draws, from as many different chains as there are."""
@@ -98,7 +98,7 @@ class Level:
     flow: Flow
     mass: Mass = None
     metric: Metric | None = None
-    reference: Mixture | None = None
+    reference: ModeMixture | None = None
 
     def first_state(self, known: Knowledge, budget: Budget) -> Arrays:
         theta, step = self.flow.inverse(known.starts(budget.chains)), np.array(budget.epsilon)

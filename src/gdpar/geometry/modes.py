@@ -19,7 +19,7 @@ MIN_BARRIER = 0.5  # a shallower dip in the log density does not separate two mo
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class ModeMixture:
     """Normals θ = centre + root·z, one for each mode, the heaviest first."""
 
     centres: Array
@@ -30,7 +30,7 @@ class Mixture:
         return {"centres": self.centres, "roots": self.roots, "weights": self.weights}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> "Mixture":
+    def from_arrays(cls, arrays: dict[str, Array]) -> "ModeMixture":
         return cls(arrays["centres"], arrays["roots"], arrays["weights"])
 
     @cached_property
@@ -79,7 +79,7 @@ def ascend(target: Target, start: Array, iterations: int, tolerance: float) -> A
 
 def find_modes(
     target: Target, known: Array, root: Array, generator: np.random.Generator, tick: Tick
-) -> tuple[Mixture, float, Array]:
+) -> tuple[ModeMixture, float, Array]:
     """Climb from the ``known`` points and from far around the first, in the units of ``root``.
 
     Returns the modes that hold mass, the deepest dip in log density between them, and where each
@@ -111,9 +111,9 @@ def find_modes(
             starts = centres.mean(axis=0) + reach * generator.normal(size=(len(reach), len(root)))
     stalls = known[0] + np.array(ends) @ root.T
     if len(kept) < 2:
-        return Mixture(known[:1], root[None], np.ones(1)), 0.0, stalls
+        return ModeMixture(known[:1], root[None], np.ones(1)), 0.0, stalls
     masses, centres, roots = map(np.array, zip(*kept, strict=True))
-    return Mixture(known[0] + centres @ root.T, root @ roots, softmax(masses)), barrier, stalls
+    return ModeMixture(known[0] + centres @ root.T, root @ roots, softmax(masses)), barrier, stalls
 
 
 _Mode = tuple[float, Array, Array]  # log mass, centre and root
@@ -153,7 +153,7 @@ def _dip(target: Target, start: Array, ends: Array) -> float:
     return float((lines[:, [0, -1]].min(axis=1) - lines.min(axis=1)).min())
 
 
-def visits_all(target: Target, modes: Mixture, draws: Array) -> bool:
+def visits_all(target: Target, modes: ModeMixture, draws: Array) -> bool:
     """Whether each mode has draws of its own, and no barrier before the nearest of them."""
     if len(modes.weights) == 1:
         return True

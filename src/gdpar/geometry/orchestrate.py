@@ -21,6 +21,7 @@ from gdpar.geometry.diagnostic import Diagnosis, gdpar_geometry_diagnostic
 from gdpar.geometry.flow import Flow
 from gdpar.geometry.gate import Gate
 from gdpar.geometry.hmc import Sample, check_size, disperse
+from gdpar.geometry.intake import read_grid, read_source
 from gdpar.geometry.journal import Journal, open_directory
 from gdpar.geometry.laplace import Laplace, NoCurvatureError, gdpar_geom_laplace
 from gdpar.geometry.levels import LEVEL_FOR, LEVELS, Job
@@ -28,7 +29,6 @@ from gdpar.geometry.masses import matrix_field
 from gdpar.geometry.metric import Metric
 from gdpar.geometry.pilot import Controls
 from gdpar.geometry.search import Search, fingerprint
-from gdpar.geometry.sources import read_grid, read_source
 from gdpar.geometry.target import as_target, position
 
 

@@ -15,7 +15,7 @@ from gdpar.geometry.gate import Gate, measure
 from gdpar.geometry.hmc import STATS, Sample, Tick
 from gdpar.geometry.journal import Arrays, Journal, Overrun
 from gdpar.geometry.levels import LEARNED, Job, Knowledge, Level, build_level
-from gdpar.geometry.modes import Mixture, find_modes, visits_all
+from gdpar.geometry.modes import ModeMixture, find_modes, visits_all
 from gdpar.geometry.riemannian import MetricError
 from gdpar.geometry.unseen import with_unseen
 
@@ -181,7 +181,7 @@ class Round:
 
         # Never read from a checkpoint: the target may have gained a mode where no chain went.
         result = self.journal.step(["modes", gate.passed], search, save=False)
-        modes = Mixture.from_arrays(result)
+        modes = ModeMixture.from_arrays(result)
         if len(modes.weights) > len(before.weights):
             self.known = replace(self.known, modes=modes)
             gate = self._keep(self.trace)

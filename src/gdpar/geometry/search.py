@@ -16,11 +16,11 @@ from gdpar.geometry.diagnostic import Diagnosis, conclude
 from gdpar.geometry.hmc import NoStartError
 from gdpar.geometry.journal import Exhausted, Journal, Overrun
 from gdpar.geometry.levels import LEVELS, Job, Knowledge
-from gdpar.geometry.modes import Mixture
+from gdpar.geometry.modes import ModeMixture
 from gdpar.geometry.pilot import Controls, Pilot, run_pilot
 from gdpar.geometry.rounds import Round
 from gdpar.geometry.signals import SIGNALS, shape_signals
-from gdpar.geometry.sources import Bounds, Source
+from gdpar.geometry.sources import Bounds, Targets
 from gdpar.geometry.target import Target
 
 FIGURES = (
@@ -40,7 +40,7 @@ LEDGER = ("round", "level", "diagnosis", "metric_ok", "probe_passed", "full_pass
 class Search:
     """``starts`` (chains, dim) are used if no pilot of the sampled target succeeds."""
 
-    source: Source
+    source: Targets
     job: Job
     starts: Array
     controls: Controls
@@ -90,10 +90,10 @@ class Search:
         if pilot is None:
             pilot = self._pilot(self.job.target, {}, None)
         if pilot:
-            return Knowledge(pilot["draws"], pilot["root"], Mixture.from_arrays(pilot))
+            return Knowledge(pilot["draws"], pilot["root"], ModeMixture.from_arrays(pilot))
         root = np.eye(self.job.target.dim)
         return Knowledge(
-            self.starts[:, None], root, Mixture(self.starts[:1], root[None], np.ones(1))
+            self.starts[:, None], root, ModeMixture(self.starts[:1], root[None], np.ones(1))
         )
 
     def _climb(self, known: Knowledge, entry_level: str | None, advance: Any) -> str:
@@ -161,7 +161,7 @@ class Search:
                 verdicts.add(classify(signals, self.controls.thresholds).pathology)
             if played is self.best:
                 root = covariance_root(self.job.target, draws, known.root)
-                known = Knowledge(draws, root, Mixture(draws[:1, -1], root[None], np.ones(1)))
+                known = Knowledge(draws, root, ModeMixture(draws[:1, -1], root[None], np.ones(1)))
         return known, verdicts.pop() if len(verdicts) == 1 else "unknown"
 
 

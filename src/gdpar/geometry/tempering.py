@@ -12,7 +12,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.geometry.adaptation import DualAverage, matrix_power
 from gdpar.geometry.hmc import Tick, Trace, record
-from gdpar.geometry.modes import Mixture
+from gdpar.geometry.modes import ModeMixture
 from gdpar.geometry.target import Point, Target
 from gdpar.geometry.transition import Report, Tuning, transition
 
@@ -25,18 +25,18 @@ def first_betas() -> Array:
     return np.linspace(1, 0, RUNGS + 1) ** 2
 
 
-def typical_root(modes: Mixture) -> Array:
+def typical_root(modes: ModeMixture) -> Array:
     """Of the modes' mean precision, so that a step which suits it suits the narrowest."""
     relative = np.linalg.solve(modes.roots, modes.roots[0])
     return modes.roots[0] @ matrix_power((relative.mT @ relative).mean(axis=0), -0.5)
 
 
-def reference_of(modes: Mixture) -> Mixture:
+def reference_of(modes: ModeMixture) -> ModeMixture:
     centre = modes.centres.mean(axis=0)
     pieces = np.vstack([modes.centres - centre, *modes.roots.mT]) / len(modes.weights) ** 0.5
     broad = BROAD_SCALE * np.asarray(np.linalg.qr(pieces, mode="r")).T
     weights = (modes.weights + 1 / len(modes.weights)) / 2 * (1 - BROAD_WEIGHT)
-    return Mixture(
+    return ModeMixture(
         np.vstack([modes.centres, centre]),
         np.concatenate([modes.roots, broad[None]]),
         np.append(weights, BROAD_WEIGHT),
@@ -48,7 +48,7 @@ class Ladder:
     """The state of all rungs: ``theta`` is (rungs, chains, dim), with the target's own first."""
 
     target: Target
-    reference: Mixture
+    reference: ModeMixture
     theta: Array
     betas: Array
     steps: Array

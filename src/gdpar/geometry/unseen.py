@@ -13,7 +13,7 @@ from gdpar._util.arrays import Array
 from gdpar.geometry.adaptation import thinned
 from gdpar.geometry.flow import Affine, Flow
 from gdpar.geometry.hmc import Tick
-from gdpar.geometry.modes import RADII, Mixture, ascend
+from gdpar.geometry.modes import RADII, ModeMixture, ascend
 from gdpar.geometry.target import Target
 
 POINTS = 1000
@@ -25,12 +25,12 @@ MIN_SHARE = 0.03  # 400 effective draws leave about a quarter of this beyond the
 
 def with_unseen(
     target: Target,
-    modes: Mixture,
+    modes: ModeMixture,
     draws: Array,
     stalls: Array,
     generator: np.random.Generator,
     tick: Tick,
-) -> Mixture | None:
+) -> ModeMixture | None:
     """``modes`` and one more normal, if much mass lies beyond the extremes of the ``draws``.
 
     It looks around the peak among the draws, and around the highest ``stalls`` away from them.
@@ -38,7 +38,7 @@ def with_unseen(
     dim, root = target.dim, modes.roots[0]
     seen = thinned(draws).reshape(-1, dim)
     if len(modes.weights) == 1:
-        modes = Mixture(seen.mean(axis=0)[None], modes.roots, modes.weights)
+        modes = ModeMixture(seen.mean(axis=0)[None], modes.roots, modes.weights)
     density, cover = target.log_prob(seen), modes.evaluate(seen)[0]
     # This overstates the mass seen by a Kullback-Leibler divergence, so the share errs low.
     log_seen = np.mean(density - cover) + dim / 2 * math.log(2 * math.pi)
@@ -60,7 +60,7 @@ def with_unseen(
             scale = math.sqrt(softmax(weights) @ np.vecdot(z, z) / dim)
             masses = np.append(np.log(modes.weights), np.clip(log_share, None, 10))
             order = np.argsort(-masses)
-            return Mixture(
+            return ModeMixture(
                 np.vstack([modes.centres, centre])[order],
                 np.concatenate([modes.roots, scale * root[None]])[order],
                 softmax(masses)[order],

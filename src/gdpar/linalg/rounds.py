@@ -16,7 +16,7 @@ MOST_PAIRS = 10_000_000
 DENSE_ENOUGH = 10  # so few variables are quicker to factor as a dense matrix
 
 
-class Round:
+class EliminationRound:
     """``pivots`` and their links to ``other`` variables, among ``size`` in all."""
 
     def __init__(self, pivots: Array, owner: Array, other: Array, size: int) -> None:
@@ -48,7 +48,7 @@ class Round:
 
 @dataclass(frozen=True, eq=False)
 class RoundFactor:
-    round: Round
+    round: EliminationRound
     root: Array  # the inverse square roots of the pivots
     lower: Array  # the factor's cell for each link
 
@@ -70,7 +70,7 @@ class RoundFactor:
         return RoundFactor(self.round, root, lower)
 
 
-def plan_rounds(keys: Array, is_dense: Array) -> tuple[list[Round], Array, Array]:
+def plan_rounds(keys: Array, is_dense: Array) -> tuple[list[EliminationRound], Array, Array]:
     """The rounds for a matrix with the cells ``keys``, all keys with the fill, and who is left."""
     size, rounds = len(is_dense), []
     left, live = np.ones(size, dtype=bool), keys
@@ -85,7 +85,9 @@ def plan_rounds(keys: Array, is_dense: Array) -> tuple[list[Round], Array, Array
         if chosen.sum() < max(2, (left & ~is_dense).sum() / 16) or work > MOST_PAIRS:
             break
         pivots = np.flatnonzero(chosen)
-        rounds.append(Round(pivots, np.searchsorted(pivots, one[order]), other[order], size))
+        rounds.append(
+            EliminationRound(pivots, np.searchsorted(pivots, one[order]), other[order], size)
+        )
         left &= ~chosen
         live = distinct(np.r_[live[left[high] & left[low]], rounds[-1].filled])
     keys = distinct(np.concatenate([keys, *(own.filled for own in rounds)])) if rounds else keys

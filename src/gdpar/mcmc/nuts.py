@@ -76,7 +76,7 @@ def approximation(
     return centre[:, 0], np.nan_to_num(np.hstack(roots), posinf=0, neginf=0)
 
 
-class Nuts(Kernel):
+class NutsKernel(Kernel):
     """The metric is learned here, from all chains at once; Stan tunes only the step size."""
 
     name = "nuts"
@@ -124,7 +124,7 @@ class Nuts(Kernel):
     def _advance(self, warmup: int, draws: int, thin: int) -> tuple[Array, dict[str, Array]]:
         """Go on from where the chains stand, for values (dim, chains · draws) and their stats."""
         settings = self.settings
-        nuts = backends.Nuts(
+        nuts = backends.NutsKernel(
             chains=settings.chains,
             warmup=warmup,
             draws=draws * thin,

@@ -12,13 +12,13 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.hmc import SplitHmc
 from gdpar.mcmc.independence import Independence
 from gdpar.mcmc.kernel import Kernel, Run
-from gdpar.mcmc.nuts import Nuts
+from gdpar.mcmc.nuts import NutsKernel
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.settings import Settings
 
 # From the cheapest draw to the most robust. Each gives way to the next if it objects, if its pilot
 # is poor, or if its draws fail.
-POLICY: tuple[type[Kernel], ...] = (Independence, SplitHmc, Nuts)
+POLICY: tuple[type[Kernel], ...] = (Independence, SplitHmc, NutsKernel)
 KERNELS = {kernel.name: kernel for kernel in POLICY} | {Approximation.name: Approximation}
 
 

@@ -13,7 +13,7 @@ from gdpar.model.model import Model
 from gdpar.spec.prior import Prior
 from gdpar.terms.base import Layout, Term
 from gdpar.terms.blocks import Role, Slot
-from gdpar.terms.coefficients import Coefficients, with_coefficients
+from gdpar.terms.coefficients import CoefficientTerm, with_coefficients
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import PriorChooser
 from gdpar.terms.references import GroupReferences
@@ -79,7 +79,7 @@ def _terms(layout: Layout, slots: list[Slot], slot: Slot) -> list[Term]:
         whitening = layout.learned["whitening"][slot.index]
         networks = design.slots[slot.index].networks.get("W", ())
         basis = Basis(slot, peers, None if whitening is None else np.array(whitening), networks)
-    terms: list[Term] = [Coefficients(layout, slot, basis)]
+    terms: list[Term] = [CoefficientTerm(layout, slot, basis)]
     if slot.deviations:
         terms.append(GroupReferences(layout, slot))
     if not slot.is_linear:

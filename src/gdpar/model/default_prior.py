@@ -46,7 +46,7 @@ class Regression:
     groupings: tuple[tuple[Array, float], ...] = ()
 
 
-class Pilot(NamedTuple):
+class Information(NamedTuple):
     """For one slot: X' diag(h) X, and the information-weighted mean of X that it is about."""
 
     scatter: Array
@@ -56,7 +56,7 @@ class Pilot(NamedTuple):
     information: Array | None = None
 
 
-class Outcome(NamedTuple):
+class Observed(NamedTuple):
     """An outcome with its family. Weights count rows, and none is 0."""
 
     family: Family
@@ -72,15 +72,15 @@ class Outcome(NamedTuple):
         return position == 0 and self.family.links[0].name == "identity"
 
 
-def equal_information(columns: Array, weights: Array | None) -> Pilot:
+def equal_information(columns: Array, weights: Array | None) -> Information:
     """A normal outcome with a constant σ learns as much from every row, so it needs no fit."""
     if weights is not None:
-        return Pilot(*_moments(columns, weights))
+        return Information(*_moments(columns, weights))
     centre = np.ones(len(columns)) @ columns / len(columns)
-    return Pilot(gram(columns, None) / len(columns) - np.outer(centre, centre), centre)
+    return Information(gram(columns, None) / len(columns) - np.outer(centre, centre), centre)
 
 
-def pilot(outcome: Outcome, regressions: Sequence[Regression]) -> list[Pilot]:
+def pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Information]:
     """Fit the plain columns of every slot roughly, and set each prior at that fit."""
     moments = [equal_information(r.columns, outcome.weights) for r in regressions]
     roots = [_whitener(found.scatter) for found in moments]
@@ -100,7 +100,7 @@ def pilot(outcome: Outcome, regressions: Sequence[Regression]) -> list[Pilot]:
             scatter, centre = _pseudo_observations(r, information, not outcome.is_location(k))
             back = root.T @ plain.scatter
             centre = plain.centre + (centre - plain.centre @ root) @ back
-            found.append(Pilot(back.T @ scatter @ back, centre, etas[k], score, information))
+            found.append(Information(back.T @ scatter @ back, centre, etas[k], score, information))
     return found
 
 
@@ -135,7 +135,7 @@ def modulated(scatter: Array, parts: Sequence[tuple[Array, Array]]) -> Array:
 
 
 def spread_between(
-    found: Pilot, group: Array, varying: Array, weights: Array | None, unit: float
+    found: Information, group: Array, varying: Array, weights: Array | None, unit: float
 ) -> float:
     """A rough standard deviation of the groups' references, from the pilot's residuals.
 
@@ -208,7 +208,7 @@ def _pseudo_observations(
     return gram(centred, leverages), centre
 
 
-def _thinned(outcome: Outcome, regressions: list[Regression]) -> tuple[Outcome, list[Regression]]:
+def _thinned(outcome: Observed, regressions: list[Regression]) -> tuple[Observed, list[Regression]]:
     """At most `PILOT_ROWS` rows, which is plenty to tell which rows are informative."""
     if (n := len(outcome.y)) <= PILOT_ROWS:
         return outcome, regressions
@@ -228,7 +228,7 @@ def _thinned(outcome: Outcome, regressions: list[Regression]) -> tuple[Outcome, 
         for r in regressions
     ]
     family, y, weights, trials = outcome
-    return Outcome(family, y[rows], take(weights), take(trials)), thinned
+    return Observed(family, y[rows], take(weights), take(trials)), thinned
 
 
 def _eta(regression: Regression, coefficients: Array) -> Array:
@@ -240,7 +240,7 @@ def _eta(regression: Regression, coefficients: Array) -> Array:
 
 
 def _derivatives(
-    outcome: Outcome, etas: list[Array], density: Array, position: int, unit: float
+    outcome: Observed, etas: list[Array], density: Array, position: int, unit: float
 ) -> tuple[Array, Array]:
     """Each row's score and information in one slot's predictor, by central differences."""
     family, step = outcome.family, np.full(1, 0.01)
@@ -271,7 +271,7 @@ def _bounded_influence(columns: Array, weights: Array | None) -> Array:
     return found
 
 
-def _fit(outcome: Outcome, regressions: list[Regression]) -> list[Array]:
+def _fit(outcome: Observed, regressions: list[Regression]) -> list[Array]:
     """Each slot's intercept and slopes, by Newton steps on one slot at a time.
 
     The prior is renewed at each step. A far row would hold the slopes near 0, stay informative

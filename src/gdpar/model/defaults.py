@@ -17,7 +17,7 @@ from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.model import default_prior
-from gdpar.model.default_prior import Outcome, Pilot, Regression
+from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.prior import Prior
@@ -81,7 +81,7 @@ def calibrate(
     for k, (family, y) in enumerate(zip(families, rows.y, strict=True) if prior.autoscale else ()):
         indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
         weak = {i: {} if flat else _weak(design, rows, learned, i) for i in indices}
-        _add_priors(design, Outcome(family, y, rows.weights, rows.trials), rows, learned, weak)
+        _add_priors(design, Observed(family, y, rows.weights, rows.trials), rows, learned, weak)
     return learned
 
 
@@ -105,7 +105,7 @@ def _ridge(design: Design, rows: Rows, prior: Prior, index: int) -> list[str]:
 
 def _add_priors(
     design: Design,
-    outcome: Outcome,
+    outcome: Observed,
     rows: Rows,
     learned: dict[str, list],
     weak: dict[int, dict[str, Array]],
@@ -156,7 +156,7 @@ def _add_priors(
 
 def _regression(
     spec: ModelSpec,
-    outcome: Outcome,
+    outcome: Observed,
     rows: Rows,
     learned: dict[str, list],
     index: int,
@@ -193,7 +193,7 @@ def _with_groups(
     learned: dict[str, list],
     index: int,
     own: dict[str, Array],
-    found: Pilot,
+    found: Information,
     size: float,
 ) -> tuple[Array, dict[tuple[str, ...], Array]]:
     """The joint covariance where b or W meet groups, and the positions of each prior within it.

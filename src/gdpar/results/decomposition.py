@@ -16,7 +16,7 @@ from gdpar.results.prediction import slot_named
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.blocks import Block
-from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.modulation import Modulation
 from gdpar.terms.references import GroupReferences
 
@@ -70,7 +70,7 @@ def _parts(predictive: Predictive, index: int) -> dict[str, Callable[[slice], Ar
     """Given the references eta is linear in each block, so a part is what its block adds alone."""
     model, rows = predictive.model, predictive.rows
     slot, offset = model.slots[index], rows.slots[index].offset
-    own = [t for t in model.terms if isinstance(t, Coefficients | GroupReferences | Modulation)]
+    own = [t for t in model.terms if isinstance(t, CoefficientTerm | GroupReferences | Modulation)]
     predictor = Predictor(model, index, rows, own)
 
     def keeping(kept: Block | None) -> Callable[[slice], Array]:

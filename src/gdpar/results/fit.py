@@ -41,9 +41,9 @@ from gdpar.results.plots.effects import plot_conditional_effects
 from gdpar.results.plots.fields import plot_latent
 from gdpar.results.plots.smooths import plot_smooths
 from gdpar.results.residuals import residuals
+from gdpar.results.storage.fits import save_fit
 from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
-from gdpar.storage.fits import save_fit
 
 
 @dataclass(frozen=True, eq=False)

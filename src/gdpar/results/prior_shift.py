@@ -12,7 +12,7 @@ from gdpar.mcmc.posterior import Posterior
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Parameter
-from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.coefficients import CoefficientTerm
 
 FAR = 2.0  # standard errors
 NAMED = 3
@@ -64,7 +64,7 @@ def _is_running(marginal: Marginal, local: Local) -> bool:
 
 def _separation(model: Model, step: Array) -> GdparInformationWarning:
     names, sizes = list[str](), list[float]()
-    for term in model.of_kind(Coefficients):
+    for term in model.of_kind(CoefficientTerm):
         slot = term.slot
         components = zip((slot.a, slot.b, slot.W), term.terms.parts(), strict=True)
         for block, terms in components if slot.family.discrete and not slot.position else ():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util import checks
-from gdpar.data.columns import Layout
+from gdpar.data.columns import ColumnLayout
 from gdpar.data.design import Design
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.groups import group_expression
@@ -117,7 +117,7 @@ def with_group_covariates(base: Predictive, design: Design, table: pd.DataFrame)
     nodes = covariates(terms.formula)
     evaluator = Evaluator(Request(nodes, [], {}).read(table, design.data.columns)[0], design.memory)
     evaluator.gaps(nodes)
-    columns = terms.internal(Layout(terms.formula, design.levels, evaluator).build()[1])
+    columns = terms.internal(ColumnLayout(terms.formula, design.levels, evaluator).build()[1])
     # Each pair of a group and its new covariates becomes a new level with that group's deviation.
     cells, codes = np.unique(np.column_stack([rows.group, columns]), axis=0, return_inverse=True)
     known, fresh = len(design.group_levels), dict(base.fresh)

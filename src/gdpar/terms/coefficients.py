@@ -67,7 +67,7 @@ def _parts(layout: Layout, slot: Slot, role: Role) -> dict[Penalty | None, int]:
     return {None: plain, Penalty(name, plain, size, None): size}
 
 
-class Coefficients(Term):
+class CoefficientTerm(Term):
     """With groups, b and W enter through `Modulation`; otherwise they are columns like a."""
 
     def __init__(self, layout: Layout, slot: Slot, basis: Basis | None) -> None:

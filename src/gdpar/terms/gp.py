@@ -42,7 +42,7 @@ WAVES = 16  # in each draw of what the box lacks
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Matern:
     """Matérn's correlation of smoothness ``nu`` in ``dim`` inputs, at the length scale 1."""
 
     nu: float
@@ -209,7 +209,7 @@ class Spectral(Diagonal):
     """The coefficients of a ``box``'s sines, for σ and each input's length scale in its units."""
 
     def __init__(
-        self, block: Block, sigma: Block, lengths: list[Block], kernel: Kernel, learned: Learned
+        self, block: Block, sigma: Block, lengths: list[Block], kernel: Matern, learned: Learned
     ) -> None:
         self.blocks, self.hypers = (block,), (sigma, *dict.fromkeys(lengths))
         self.sigma, self.lengths, self.kernel = sigma, lengths, kernel
@@ -263,7 +263,7 @@ class Process(Term):
             prior = FixedPrior(Distribution("lognormal", (usual, 1.0)), LINKS["log"])
             names = f"{name}_length{j + 1}", f"{label}.length{own}"
             lengths.append(layout.add(*names, "hyper", slot.index, [usual - 1], prior=prior))
-        size, kernel = len(Box(self.learned).orders), Kernel(SMOOTHNESS[effect.cov], len(inputs))
+        size, kernel = len(Box(self.learned).orders), Matern(SMOOTHNESS[effect.cov], len(inputs))
         self.block = layout.add(name, label, "basis", slot.index, np.zeros(size))
         self.rest = Block(f"{name}_rest", label, "effects", slot.index, 0, 0)  # has no known level
         lengths *= len(inputs) // len(lengths)

@@ -152,7 +152,9 @@ def _read(term: Node) -> Iterator[tuple[tuple[str, ...], Bar]]:
 
 def _columns(bar: Bar, reading: Reading) -> tuple[list[str], Array]:
     """A term's effects and their columns, in the user's units."""
-    layout = columns.Layout(bar.slopes, reading.levels, reading.evaluator, intercept=bar.intercept)
+    layout = columns.ColumnLayout(
+        bar.slopes, reading.levels, reading.evaluator, intercept=bar.intercept
+    )
     names, matrix = layout.build()
     ones = np.ones((len(matrix), int(bar.intercept)))
     return [INTERCEPT] * bar.intercept + list(names), np.hstack([ones, matrix])
@@ -228,7 +230,7 @@ class _Sample(NamedTuple):
         )
 
 
-class Piece(NamedTuple):
+class BarColumns(NamedTuple):
     """One bar of the effect ``number``. ``transform`` takes its values to the user's units."""
 
     number: int
@@ -242,7 +244,7 @@ class Joint:
     """The effects that are drawn together for each level: one block for each of the ``pieces``."""
 
     def __init__(
-        self, layout: Layout, name: str, grouping: str, pieces: list[Piece], correlated: bool
+        self, layout: Layout, name: str, grouping: str, pieces: list[BarColumns], correlated: bool
     ) -> None:
         self.name, self.pieces, self.correlated = name, pieces, correlated
         self.effects = [(piece.slot, own) for piece in pieces for own in piece.names]
@@ -429,7 +431,7 @@ def _tied(layout: Layout, effect: GroupEffect, tie: str) -> list[tuple[int, int]
     ]
 
 
-def _piece(layout: Layout, slots: Sequence[Slot], number: int, k: int) -> Piece:
+def _piece(layout: Layout, slots: Sequence[Slot], number: int, k: int) -> BarColumns:
     learned, slot = layout.design.effects[number], slots[layout.design.spec.effects[number][0]]
     first = sum(map(len, learned["names"][:k]))
-    return Piece(number, slot, learned["names"][k], np.array(learned["maps"][k]), first)
+    return BarColumns(number, slot, learned["names"][k], np.array(learned["maps"][k]), first)

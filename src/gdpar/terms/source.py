@@ -22,7 +22,7 @@ class Product(NamedTuple):
     coefficients: str
 
 
-class Tuning(NamedTuple):
+class StanTuning(NamedTuple):
     """What decides the sampler's coordinates, and never the posterior.
 
     ``information`` is the likelihood's curvature in each value at the central ``point``, and
@@ -34,7 +34,7 @@ class Tuning(NamedTuple):
     forms: Mapping[str, str]
 
 
-class Prior(Protocol):
+class StanPrior(Protocol):
     def stan(self, source: "Source") -> None: ...
 
 
@@ -59,8 +59,8 @@ class Source(Code):
     """
 
     slots: Sequence[Slot]
-    precision_of: Mapping[Block, Prior]
-    tuning: Tuning
+    precision_of: Mapping[Block, StanPrior]
+    tuning: StanTuning
     held: Collection[Block] = ()
     intercepts: Collection[int] = ()
     variables: list[Variable] = field(default_factory=list)

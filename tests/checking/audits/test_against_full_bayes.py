@@ -8,7 +8,7 @@ from shapes import QUADRATIC
 
 import gdpar
 from gdpar.checking.audits.comparison import total_variation, tv_noise
-from gdpar.checking.audits.ksd import Kernel, median_bandwidth, raw_statistic
+from gdpar.checking.audits.ksd import BaseKernel, median_bandwidth, raw_statistic
 
 DATA = counts(slope=1.5)
 MODEL = {"formula": "y ~ x", "data": DATA, "family": "poisson", "iter_sampling": 500}
@@ -47,7 +47,7 @@ def test_the_raw_discrepancy_matches_r(case):
     eb, fb = np.array(R["ksd"]["eb_draws"]), np.array(R["ksd"]["fb_draws"])
     h = median_bandwidth(fb) if case["bandwidth"] == "median" else case["bandwidth_value"]
     assert h == pytest.approx(case["bandwidth_value"], rel=1e-12)
-    kernel = Kernel(case["kernel"], h, case["beta"])
+    kernel = BaseKernel(case["kernel"], h, case["beta"])
     assert raw_statistic(eb, fb, kernel)[0] == pytest.approx(case["ksd_squared"], rel=1e-11)
     # Repeating the sample leaves a V-statistic as it is, and takes it over several blocks.
     repeated = raw_statistic(np.tile(eb, (11, 1)), fb, kernel)[0]

@@ -11,7 +11,7 @@ from shapes import SHAPES, general_data
 
 import gdpar
 from gdpar.checking.calibration import model_study
-from gdpar.checking.calibration.journal import Journal
+from gdpar.checking.calibration.journal import TrialJournal
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 
@@ -228,10 +228,10 @@ def test_a_file_is_never_lost_by_accident(tmp_path, change):
 
 def test_the_stored_format_is_read_and_others_are_refused():
     folder = Path(__file__).parents[2] / "data"
-    journal = Journal.open(folder / "sbc_1.csv", False, True)
+    journal = TrialJournal.open(folder / "sbc_1.csv", False, True)
     assert journal.settings["seed"] == 1 and journal.rows[0][:2] == (0, "theta_ref")
     with pytest.raises(gdpar.GdparInputError, match="first line"):
-        Journal.open(folder / "snapshot_1.json", False, True)
+        TrialJournal.open(folder / "snapshot_1.json", False, True)
 
 
 @pytest.mark.parametrize(

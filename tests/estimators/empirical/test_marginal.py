@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from shapes import SHAPES, general_data, problem_of
 
 import gdpar
-from gdpar.estimators.empirical.control import Control
+from gdpar.estimators.empirical.control import LaplaceControl
 from gdpar.estimators.empirical.marginal import empirical_marginal, laplace_error, log_likelihood
 from gdpar.estimators.empirical.optimise import ridge_for
 from gdpar.laplace.surface import Surface
@@ -118,12 +118,12 @@ def test_the_estimates_are_those_of_a_mixed_model():
 @pytest.mark.parametrize("name", ["well_conditioned", "singular", "indefinite"])
 def test_the_ridge_follows_r(name):
     case = R["eb_ridge"]["cases"][name]
-    found = ridge_for(np.linalg.eigvalsh(case["covariance"]), Control())
+    found = ridge_for(np.linalg.eigvalsh(case["covariance"]), LaplaceControl())
     assert found == pytest.approx((case["lambda"], case["n_iter"], case["kappa"]), rel=1e-9)
 
 
 def test_a_small_determinant_alone_needs_no_ridge_and_a_short_series_runs_out():
-    assert ridge_for(np.full(5, 0.01), Control()).tries == 0
+    assert ridge_for(np.full(5, 0.01), LaplaceControl()).tries == 0
     with pytest.raises(gdpar.GdparNumericalError, match="ridge_max_iter") as caught:
-        ridge_for(np.array([-0.5, 2.5]), Control(ridge_max_iter=6))
+        ridge_for(np.array([-0.5, 2.5]), LaplaceControl(ridge_max_iter=6))
     assert caught.value.lm_status == "exhausted"

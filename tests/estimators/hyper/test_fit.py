@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapes import QUADRATIC, SHAPES, family_data, general_data
 
 import gdpar
+from gdpar.checking.paths import LEVELS, are_calibrated, verdict
 from gdpar.data.networks import ACTIVATIONS, Network
-from gdpar.estimators.hyper.comparison import LEVELS, are_calibrated, verdict
 from gdpar.families.registry import FAMILIES
 from gdpar.mcmc.settings import read_settings
 

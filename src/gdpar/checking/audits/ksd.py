@@ -26,7 +26,7 @@ ALARM = 0.01
 
 
 @dataclass(frozen=True)
-class Kernel:
+class BaseKernel:
     """The base kernel: (h + r)^beta for "imq", exp(−r / 2h) for "rbf"; r is a squared distance."""
 
     name: str
@@ -170,7 +170,7 @@ def gdpar_ksd_joint(
     free = [_unconstrained(f, labels, x) for f, x in zip((eb_fit, fb_fit), samples, strict=True)]
     thinned = [x[spaced(len(x), size)] for x, size in zip(free, sizes, strict=True)]
     with single_blas_thread():
-        base = Kernel(kernel, fixed or median_bandwidth(fb), beta)
+        base = BaseKernel(kernel, fixed or median_bandwidth(fb), beta)
         squared, mean, covariance = raw_statistic(eb, fb, base)
         whitened, null, held = _calibrated(thinned[0], thinned[1], kernel, fixed, beta, generator)
     return KSDJoint(
@@ -212,7 +212,7 @@ def median_bandwidth(draws: Array) -> float:
     return float(np.median(pdist(draws, "sqeuclidean"), overwrite_input=True)) or 1.0
 
 
-def raw_statistic(eb: Array, fb: Array, kernel: Kernel) -> tuple[float, Array, Array]:
+def raw_statistic(eb: Array, fb: Array, kernel: BaseKernel) -> tuple[float, Array, Array]:
     """The squared discrepancy of ``eb`` from the normal fitted to ``fb``, and that normal."""
     mean, covariance = fb.mean(axis=0), np.atleast_2d(np.cov(fb.T))
     try:
@@ -248,7 +248,7 @@ def _calibrated(
         root = np.linalg.cholesky(np.atleast_2d(np.cov(target.T)))
         return np.linalg.solve(root, (points - target.mean(axis=0)).T).T
 
-    kernel = Kernel(name, h or median_bandwidth(whiten(fb[spaced(len(fb), 1000)], fb)), beta)
+    kernel = BaseKernel(name, h or median_bandwidth(whiten(fb[spaced(len(fb), 1000)], fb)), beta)
     values = []
     for split in range(NULL_SPLITS + 1):
         shuffled = generator.permutation(fb)

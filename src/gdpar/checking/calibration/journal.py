@@ -40,7 +40,7 @@ def _lines(rows: Sequence[Row]) -> bytes:
 
 
 @dataclass(frozen=True)
-class Journal:
+class TrialJournal:
     """``settings`` and ``rows`` are those of the run to resume, if there is one."""
 
     path: Path
@@ -48,7 +48,7 @@ class Journal:
     rows: list[Row]
 
     @classmethod
-    def open(cls, output_csv: Any, overwrite: Any, resume: Any) -> "Journal | None":
+    def open(cls, output_csv: Any, overwrite: Any, resume: Any) -> "TrialJournal | None":
         """Check the arguments and read what is to be resumed. Nothing is written yet."""
         overwrite, resume = checks.flag("overwrite", overwrite), checks.flag("resume", resume)
         if overwrite and resume:

@@ -12,7 +12,7 @@ from gdpar._util.arrays import Seed
 from gdpar._util.parallel import repeat
 from gdpar._util.threads import single_blas_thread
 from gdpar.checking.calibration import ranks
-from gdpar.checking.calibration.journal import Journal, fingerprint
+from gdpar.checking.calibration.journal import TrialJournal, fingerprint
 from gdpar.checking.calibration.model_study import ModelStudy
 from gdpar.checking.calibration.result import MOST_FAILED, Calibration, select
 from gdpar.checking.calibration.stan_study import StanStudy
@@ -113,7 +113,7 @@ def gdpar_sbc(
     ranks.check_size(n_sims, L)
     checks.flag("progress_bar", progress_bar)
     checks.jobs("cores", cores)
-    journal = Journal.open(output_csv, overwrite, resume)
+    journal = TrialJournal.open(output_csv, overwrite, resume)
     generator = _generator(prior_predictive_fun, prior_predictive_kwargs)
     stan = (measured_data, additional_posterior_model_data)
     if posterior_stan_file is not None and (formula is not None or data is not None or model):
@@ -152,7 +152,7 @@ def gdpar_sbc(
     return result
 
 
-def _root(seed: Any, journal: Journal | None) -> int:
+def _root(seed: Any, journal: TrialJournal | None) -> int:
     if seed is None and journal and journal.settings:
         return journal.settings["seed"]
     return checks.whole_seed(seed)

@@ -20,7 +20,7 @@ STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class ResidualMixture:
     """Two components of the quantile residuals, the lower first, with one ``sd``.
 
     ``memberships`` is each row's probability of belonging to the upper one. ``weights`` and
@@ -38,7 +38,7 @@ def null_counts(n: int, samples: int, generator: np.random.Generator) -> Array:
     return generator.multinomial(n, np.diff(np.r_[0, ndtr(EDGES), 1]), samples)
 
 
-def fit_residuals(residual: Array, index: pd.Index) -> tuple[float, Mixture]:
+def fit_residuals(residual: Array, index: pd.Index) -> tuple[float, ResidualMixture]:
     """The likelihood ratio statistic, and the mixture."""
     centre, spread = residual.mean(), residual.std() or 1.0
     values = (residual - centre) / spread
@@ -46,7 +46,7 @@ def fit_residuals(residual: Array, index: pd.Index) -> tuple[float, Mixture]:
     ratio, share, low, high, variance = fit_counts(counts[None])[:, 0]
     memberships = expit(_odds(values, share, low, high, variance))
     means = float(centre + spread * low), float(centre + spread * high)
-    return float(ratio), Mixture(
+    return float(ratio), ResidualMixture(
         (float(1 - share), float(share)),
         means,
         float(spread * np.sqrt(variance)),

@@ -13,8 +13,8 @@ from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
 from gdpar.checking.validity.conditions import FEWEST, Conditions, Finding
 from gdpar.checking.validity.evidence import Evidence
-from gdpar.checking.validity.mixture import Mixture
-from gdpar.dependence.inputs import Source
+from gdpar.checking.validity.mixture import ResidualMixture
+from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
@@ -51,7 +51,7 @@ class Validity(Displayed):
 
     table: pd.DataFrame
     verdict: str
-    mixture: Mixture | None
+    mixture: ResidualMixture | None
     change_point: Any
     extremes: pd.DataFrame | None
     n: int
@@ -119,7 +119,7 @@ def gdpar_validity(
     for name, value in (("block", block), ("data", data)):
         if time is None and value is not None:
             raise GdparInputError(f"`{name}` serves only with `time`.", argument=name)
-    streams, source = checks.generator(seed).spawn(4), Source.of(fit, data)
+    streams, source = checks.generator(seed).spawn(4), FitRows.of(fit, data)
     ranks = np.zeros(len(source.used), int) if time is None else source.ranks("time", time)
     order = _copies(source)
     order = order[np.argsort(ranks[order], kind="stable")]
@@ -156,7 +156,7 @@ def gdpar_validity(
     )
 
 
-def _copies(source: Source) -> Array:
+def _copies(source: FitRows) -> Array:
     """The position of each used row, as often as its weight says. Rows without trials go."""
     rows = source.rows
     weights = row_weights(rows) * (1 if rows.trials is None else rows.trials > 0)

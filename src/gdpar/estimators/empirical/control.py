@@ -9,7 +9,7 @@ ALGORITHMS = ("lbfgs", "bfgs", "newton")
 
 
 @dataclass(frozen=True)
-class Control:
+class LaplaceControl:
     multi_start_M: int = 5
     kappa_threshold: float = 1e10
     ridge_init: float = 1e-6
@@ -20,8 +20,8 @@ class Control:
     optim_algorithm: str = "lbfgs"
 
 
-def read_control(given: Any) -> Control:
-    values = asdict(Control())
+def read_control(given: Any) -> LaplaceControl:
+    values = asdict(LaplaceControl())
     values |= checks.known_keys("laplace_control", given, values)
 
     def read(key: str, check: Any, *bounds: Any) -> None:
@@ -34,4 +34,4 @@ def read_control(given: Any) -> Control:
     read("ridge_grow_factor", checks.above, 1)
     for key in ("kappa_threshold", "ridge_init", "epsilon_lm"):
         read(key, checks.above, 0)
-    return Control(**values)
+    return LaplaceControl(**values)

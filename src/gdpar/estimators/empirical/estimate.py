@@ -8,9 +8,9 @@ import pandas as pd
 
 from gdpar._util.arrays import Array
 from gdpar.estimators.empirical.conditional import corrected
-from gdpar.estimators.empirical.control import Control
+from gdpar.estimators.empirical.control import LaplaceControl
 from gdpar.estimators.empirical.marginal import empirical_marginal, laplace_error, log_likelihood
-from gdpar.estimators.empirical.optimise import Search
+from gdpar.estimators.empirical.optimise import MultiStart
 from gdpar.laplace.marginal import Local
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.draws import Draws
@@ -28,7 +28,7 @@ PROBES = 2000  # values up to which the anchors' errors are exact, and draws tha
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class EBEstimate:
     """``table`` has the estimate and standard error of each reference and group anchor."""
 
     table: pd.DataFrame
@@ -43,12 +43,12 @@ class Estimate:
 def estimate(
     problem: Problem,
     settings: Settings,
-    control: Control,
+    control: LaplaceControl,
     correct: bool,
     generator: np.random.Generator,
-) -> Estimate:
+) -> EBEstimate:
     model, likelihood = problem.model, Likelihood(problem.model, problem.rows)
-    search = Search(empirical_marginal(likelihood), control)
+    search = MultiStart(empirical_marginal(likelihood), control)
     maximum = search.run(generator)
     surface, references = maximum.surface, [slot.reference for slot in model.modelled]
     error = laplace_error(surface, control.laplace_draws, generator)
@@ -64,7 +64,7 @@ def estimate(
         draws = replace(conditional, run=run)
     root = surface.sensitivity(maximum.root)
     own = root[positions(references)]
-    return Estimate(
+    return EBEstimate(
         _table(model, surface.local, root),
         own @ own.T,
         log_likelihood(surface),
@@ -77,7 +77,7 @@ def estimate(
 
 def reestimate(
     settings: Settings,
-    control: Control,
+    control: LaplaceControl,
     correct: bool,
     problem: Problem,
     generator: np.random.Generator,

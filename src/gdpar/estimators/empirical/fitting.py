@@ -12,7 +12,7 @@ from gdpar._util.threads import single_blas_thread
 from gdpar.errors import GdparDiagnosticWarning, warn
 from gdpar.estimators.bayes import gdpar
 from gdpar.estimators.empirical.control import read_control
-from gdpar.estimators.empirical.estimate import Estimate, estimate, verdict
+from gdpar.estimators.empirical.estimate import EBEstimate, estimate, verdict
 from gdpar.estimators.empirical.fit import EBFit, EBOptions
 from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.settings import read_settings
@@ -95,7 +95,7 @@ gdpar_eb.__signature__ = _own.replace(  # type: ignore[attr-defined]
 )
 
 
-def _faults(found: Estimate, correct: bool) -> Iterator[str]:
+def _faults(found: EBEstimate, correct: bool) -> Iterator[str]:
     yield from verdict(found.conditional).messages
     if (optima := found.diagnostics["n_optima"]) > 1:
         history = found.diagnostics["marginal_log_lik_history"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
-from gdpar.estimators.empirical.control import Control
+from gdpar.estimators.empirical.control import LaplaceControl
 from gdpar.estimators.empirical.marginal import with_latent_references
 from gdpar.laplace.centre import find_centre
 from gdpar.laplace.marginal import Marginal
@@ -52,7 +52,7 @@ class Maximum:
         return bool(gap @ self.hessian @ gap < SAME_PEAK)
 
 
-def ridge_for(sizes: Array, control: Control) -> Ridge:
+def ridge_for(sizes: Array, control: LaplaceControl) -> Ridge:
     """The first of a growing series of ridges that lifts these eigenvalues enough to invert."""
     low, high = sizes.min(), sizes.max()
     if low >= control.epsilon_lm:
@@ -70,10 +70,10 @@ def ridge_for(sizes: Array, control: Control) -> Ridge:
     )
 
 
-class Search:
+class MultiStart:
     """Climbs from any number of starts, and keeps the distinct ``maxima``, the highest first."""
 
-    def __init__(self, marginal: Marginal, control: Control) -> None:
+    def __init__(self, marginal: Marginal, control: LaplaceControl) -> None:
         self.marginal, self.control = marginal, control
         self.maxima: list[Maximum] = []
         self.history: list[float] = []

@@ -24,7 +24,7 @@ from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.problem import Problem
 from gdpar.results.predictive import row_weights
-from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.coefficients import CoefficientTerm
 
 FEWEST_GROUPS = 5  # that a network of θ needs
 W_FEATURES = 4  # a smooth function of one number has few that matter
@@ -42,7 +42,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
+class TrainedEnsemble:
     problem: Problem
     posterior: Draws
     shrinkage: dict[str, float]
@@ -98,7 +98,7 @@ def fit_ensemble(
     draws: int,
     generator: np.random.Generator,
     verbose: bool,
-) -> Ensemble:
+) -> TrainedEnsemble:
     """``problem`` has no networks. Like its columns, theirs are centred on the ``whole`` rows."""
     count = np.count_nonzero(row_weights(problem.rows))
     if round(control.validation * count) < FEWEST_HELD:
@@ -176,7 +176,7 @@ def _centred(bare: Network, plain: Array, rows: Rows) -> Network:
 def _anchored(bare: Network, problem: Problem, i: int, references: list[Array]) -> Network:
     """The main features of θ, across the groups, that the basis of W does not span."""
     slot = problem.model.slots[i]
-    (term,) = problem.model.of_kind(Coefficients, slot)
+    (term,) = problem.model.of_kind(CoefficientTerm, slot)
     assert term.basis is not None
     plain = term.basis.gaps(dict(zip(problem.model.slots, references, strict=True))).T
     units = bare.units(references[i][:, None]) - bare.units(np.full((1, 1), slot.anchor))
@@ -186,7 +186,7 @@ def _anchored(bare: Network, problem: Problem, i: int, references: list[Array]) 
     return replace(bare, readout=readout, explained=explained)
 
 
-def _pool(problem: Problem, members: list[Member]) -> Ensemble:
+def _pool(problem: Problem, members: list[Member]) -> TrainedEnsemble:
     networks = {site: [member.networks[site] for member in members] for site in members[0].networks}
     pooled = with_networks(problem, networks)
     runs = [member.estimate.posterior for member in members]
@@ -205,4 +205,4 @@ def _pool(problem: Problem, members: list[Member]) -> Ensemble:
     faults = list(dict.fromkeys(fault for run in runs for fault in run.run.details["faults"]))
     together = Run("normal", values, {}, {"approximate": True, "faults": faults}, not faults)
     posterior = Draws(pooled.model, together)
-    return Ensemble(pooled, posterior, shrinkage, [member.record for member in members])
+    return TrainedEnsemble(pooled, posterior, shrinkage, [member.record for member in members])

@@ -27,7 +27,7 @@ from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
 from gdpar.terms.base import Columns
-from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.references import mean_design
 
 KNOT_SLOPE = 2.0  # in standard deviations of an input
@@ -165,7 +165,7 @@ class _Member:
         means = mean_design(rows, len(model.design.group_levels))
         self.references = [slot.theta(values, means)[:, 0] for slot in model.slots]
         # Early stopping restrains the coefficients; all other terms keep their priors.
-        others = [term for term in model.terms if not isinstance(term, Coefficients)]
+        others = [term for term in model.terms if not isinstance(term, CoefficientTerm)]
         self.precisions = [precision for term in others for precision in term.precisions]
         units = np.zeros(model.dim)
         for slot in model.slots:

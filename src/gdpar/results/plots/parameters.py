@@ -16,7 +16,7 @@ from gdpar.results.plots.canvas import BLUE, GREY, INK, plain
 from gdpar.results.prediction import slot_named
 from gdpar.results.tables import LEVEL
 from gdpar.terms.blocks import Slot
-from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.references import mean_design
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def plot_W(
     thetas = canvas.intervals(_thetas(fit, own), level)
     grid = np.linspace(thetas[1].min(), thetas[3].max(), 101)
     references = {other: values[other.reference.span].mean(axis=1) for other in model.slots}
-    basis = model.of_kind(Coefficients, own)[0].basis
+    basis = model.of_kind(CoefficientTerm, own)[0].basis
     axes = canvas.panels(ax, len(names), (4.0, 3.6))
     for name, panel in zip(names, axes, strict=True):
         slopes = W[:, x.names.index(name)]

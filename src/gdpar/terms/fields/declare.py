@@ -11,7 +11,8 @@ from gdpar._util.text import label, listing
 from gdpar.errors import GdparInputError
 from gdpar.spec.distributions import parse_distribution
 from gdpar.spec.tree import Node, refuse
-from gdpar.terms.fields.latent import Latent
+from gdpar.terms.fields.custom import Tgmrf
+from gdpar.terms.fields.latent import IN_TIME, ON_GRAPH, Latent
 
 _GRAPH = "a dict from each region to its neighbours, or a symmetric matrix of 0 and 1"
 
@@ -196,3 +197,11 @@ def resolve_term(node: Node, latents: Mapping[str, Latent]) -> tuple[str, Latent
     except TypeError as error:
         refuse(f"latent({text})", f"{error}.")
     return f"{block.kind}({','.join(block.columns)})", block
+
+
+def field_from_state(state: Mapping[str, Any]) -> Latent:
+    """The inverse of `Latent.to_state`."""
+    if checks.choice("kind", state["kind"], ("iid", *IN_TIME, *ON_GRAPH, "tgmrf")) == "tgmrf":
+        return Tgmrf.restored(state)
+    graph = {"regions": tuple(state["regions"]), "edges": tuple(map(tuple, state["edges"]))}
+    return Latent(**{**state, **graph})

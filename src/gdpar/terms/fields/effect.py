@@ -16,7 +16,7 @@ from gdpar.spec.wrappers import sole_argument
 from gdpar.terms.base import Layout, Term
 from gdpar.terms.blocks import Slot
 from gdpar.terms.fields.custom import Tgmrf
-from gdpar.terms.fields.declare import resolve_term
+from gdpar.terms.fields.declare import field_from_state, resolve_term
 from gdpar.terms.fields.field import Field
 from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes, learn_nodes
@@ -83,4 +83,4 @@ class FieldEffect(Effect):
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Effect:
-        return cls(state["name"], Latent.from_state(state["field"]))
+        return cls(state["name"], field_from_state(state["field"]))

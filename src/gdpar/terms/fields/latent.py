@@ -1,10 +1,8 @@
 """A latent field as a model declares it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gdpar._util import checks
 from gdpar._util.display import Displayed, View
 
 IN_TIME = ("ar1", "rw1", "rw2")
@@ -34,16 +32,6 @@ class Latent(Displayed):
     def to_state(self) -> dict[str, Any]:
         """The declaration as JSON values."""
         return {**vars(self), "regions": list(self.regions), "edges": list(map(list, self.edges))}
-
-    @staticmethod
-    def from_state(state: Mapping[str, Any]) -> "Latent":
-        """The inverse of :meth:`to_state`."""
-        if checks.choice("kind", state["kind"], ("iid", *IN_TIME, *ON_GRAPH, "tgmrf")) == "tgmrf":
-            from gdpar.terms.fields.custom import Tgmrf  # which loads sparse algebra
-
-            return Tgmrf.restored(state)
-        graph = {"regions": tuple(state["regions"]), "edges": tuple(map(tuple, state["edges"]))}
-        return Latent(**{**state, **graph})
 
     def _view(self) -> View:
         shown = {**vars(self), "regions": len(self.regions), "edges": len(self.edges)}

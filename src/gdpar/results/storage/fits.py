@@ -1,7 +1,7 @@
 """Saving and loading a fit.
 
 An estimator with a class of its own needs nothing here: a public subclass of `Fit` is stored
-under its name, and its further fields go through `gdpar.storage.values`.
+under its name, and its further fields go through `gdpar.results.storage.values`.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.model.model import Model
 from gdpar.problem import Problem
-from gdpar.storage.archive import read_archive, write_archive
-from gdpar.storage.migration import (
+from gdpar.results.storage.archive import read_archive, write_archive
+from gdpar.results.storage.migration import (
     Blocks,
     blocks_of_format_1,
     fields_of_format_1,
     priors_of_format_1,
 )
-from gdpar.storage.values import Arrays, decode, decode_fields, encode, encode_fields
+from gdpar.results.storage.values import Arrays, decode, decode_fields, encode, encode_fields
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit

@@ -20,6 +20,7 @@ from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.basis import WBasis
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.prior import Prior
+from gdpar.terms.fields.declare import field_from_state
 from gdpar.terms.fields.latent import Latent
 
 Arrays = dict[str, Array]
@@ -42,7 +43,7 @@ STATES: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "family": (Family, family_from_state),
     "prior": (Prior, Prior.from_state),
     "basis": (WBasis, WBasis.from_state),
-    "latent": (Latent, Latent.from_state),
+    "latent": (Latent, field_from_state),
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 

@@ -14,10 +14,10 @@ import pytest
 from shaped_fits import SHAPES, quick, shaped, table
 
 import gdpar
-from gdpar.storage.archive import read_archive, write_archive
-from gdpar.storage.values import decode, encode
+from gdpar.results.storage.archive import read_archive, write_archive
+from gdpar.results.storage.values import decode, encode
 
-DATA = Path(__file__).parents[1] / "data"
+DATA = Path(__file__).parents[2] / "data"
 
 
 def through_file(fit, folder):
