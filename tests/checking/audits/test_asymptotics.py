@@ -55,6 +55,7 @@ def test_every_slot_and_coordinate_is_checked():
 
 
 @pytest.mark.parametrize("prior", ["normal(1, 0.005)", "normal(0.7, 0.06)"])
+@pytest.mark.filterwarnings("ignore:The prior has moved")
 def test_a_prior_that_narrows_or_shifts_is_flagged(fit, prior):
     with pytest.warns(gdpar.GdparDiagnosticWarning, match="theta_ref"):
         report = gdpar.gdpar_bvm_check(fit.update(prior=gdpar.gdpar_prior(theta_ref=prior)))

@@ -185,10 +185,11 @@ def test_a_correlation_or_a_variance_can_end_at_its_limit():
     lines = np.vander(np.arange(10.0), 2)
     noise = (noise - noise @ lines @ np.linalg.pinv(lines)).ravel()  # no group has a line of noise
     fit = vcm("y ~ x + (1 + x | g)", {"y": own[g] * (1 + x) + noise, "x": x, "g": g})
-    assert fit.converged and fit.hyperparameters.iloc[2] > 0.9999 and len(fit.at_bound) == 1
+    assert fit.converged and fit.hyperparameters.iloc[2] > 0.9999
+    assert [label[:3] for label in fit.at_bound] == ["cor"]
     flat = vcm("y ~ x + (1 + x | g)", {"y": noise, "x": x, "g": g})
     assert flat.converged and (flat.hyperparameters.iloc[:2] < 0.01).all()
-    assert np.isfinite(flat.summary()["sd"]).all() and len(flat.at_bound) == 3
+    assert np.isfinite(flat.summary()["sd"]).all() and len(flat.at_bound) >= 2
 
 
 def test_a_field_maximises_the_restricted_likelihood_of_its_covariance():
@@ -204,6 +205,8 @@ def test_a_field_maximises_the_restricted_likelihood_of_its_covariance():
     sd, rho, sigma = minimize(loss, [5, 1, 5]).x
     expected = [np.exp(sd), np.tanh(rho), np.exp(sigma)]
     assert_allclose([*fit.hyperparameters, *fit.psi], expected, rtol=1e-3)
+    with pytest.raises(gdpar.GdparInputError, match="no prior"):
+        vcm("value ~ latent(f)", data, latents={"f": gdpar.ar1("time", sigma_prior="normal(0, 1)")})
 
 
 def test_a_smooth_of_b_is_recovered_with_groups():

@@ -46,7 +46,10 @@ def test_saving_loses_nothing(fit, tmp_path):
 
 def test_the_stored_sample_still_loads(fit):
     stored = gdpar.load_fit(Path(__file__).parents[2] / "data" / "vcm_fit_1.npz")
-    assert_allclose(stored.curve("s(x1)"), fit.curve("s(x1)"), atol=1e-3)
+    assert_allclose(stored.curve("s(x1)")["fit"], fit.curve("s(x1)")["fit"], atol=1e-3)
+    assert_allclose(stored.curve("s(x1)")["se"].iloc[0], 0.126401, rtol=1e-5)  # as 0.1.1 gave it
+    assert_allclose([*stored.edf, *stored.psi], [*fit.edf, *fit.psi], atol=2e-3)
+    assert_allclose(stored.estimates["estimate"], fit.estimates["estimate"], atol=1e-3)
     assert_allclose(stored.predict(DATA).mean(axis=0), fit.predict().mean(axis=0), atol=1e-3)
 
 

@@ -84,11 +84,11 @@ class MultiStart:
         integrated = with_latent_references(marginal, list(marginal.flat))
         centre = find_modes(find_centre(integrated))[0].centre
         first = Surface(marginal, marginal.usable(marginal.mode(centre.point[:, None])))
-        nudged = centre.point + centre.spread / 100
+        nudged, middle = outer.free(np.c_[centre.point + centre.spread / 100, marginal.model.start]).T
         with np.errstate(all="ignore"):
-            sds = np.fmin(100 * np.abs(outer.free(nudged) - first.x), first.units)
+            sds = np.fmin(100 * np.abs(nudged - first.x), first.units)
         is_scale = np.array([b.role == "scale" for b in outer.owners])
-        reach, middle = first.units * np.where(is_scale, 1.0, 0.5), outer.free(marginal.model.start)
+        reach = first.units * np.where(is_scale, 1.0, 0.5)
         scattered = generator.standard_normal((self.control.multi_start_M - 1, len(reach)))
         for x in (first.x, *(middle + reach * scattered)):
             try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.errors import GdparInputError
 from gdpar.estimators.vcm.reml import FALL, Restricted, maximise_restricted
 from gdpar.laplace.centre import predictor_sds, shrinkage
 from gdpar.laplace.surface import Surface
@@ -37,6 +38,10 @@ def estimate(
     problem: Problem, draws: int, unconditional: bool, generator: np.random.Generator
 ) -> Estimate:
     """``unconditional`` adds the uncertainty of the scales and constants to the coefficients'."""
+    if any(getattr(getattr(t, "declared", None), "sigma_prior", None) for t in problem.model.terms):
+        raise GdparInputError(
+            'REML takes no prior. Remove `sigma_prior`, or use path="bayes".', argument="sigma_prior"
+        )
     model, found = problem.model, maximise_restricted(problem)
     marginal, local, peak = found.surface.marginal, found.surface.local, found.peak
     values, root = _sample(found, unconditional, draws, generator)
@@ -65,10 +70,9 @@ def _sample(
 ) -> tuple[Array, Array]:
     """Values (dim, draws), and the root by which they follow the shared coefficients and ψ."""
     surface, outer = found.surface, found.surface.marginal.outer
-    point, factor = surface.local.values, surface.local.factor
+    point = surface.local.values
+    factor = found.loosened() if unconditional else surface.local.factor
     carried = surface.sensitivity(found.root) * unconditional
-    if unconditional and (loosened := found.loosened()):
-        factor, carried = loosened.factor, np.c_[loosened.mean - point, carried]
     shared = np.flatnonzero(factor.plan.free & surface.marginal.model.is_shared)
     axes = factor.axes(shared)
     root = np.c_[factor.colour(axes), carried]

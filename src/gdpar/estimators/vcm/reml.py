@@ -15,10 +15,11 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre
 from gdpar.laplace.curvature import Assembly
-from gdpar.laplace.marginal import Conditional, Local, Marginal
+from gdpar.laplace.marginal import Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.starts import find_modes
 from gdpar.laplace.surface import STALLED, Surface
+from gdpar.linalg.factor import Factor
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 from gdpar.terms.blocks import positions
@@ -72,8 +73,12 @@ class Restricted:
 
     @property
     def at_bound(self) -> tuple[str, ...]:
-        pairs = zip(self.surface.marginal.outer.owners, self.sds, strict=True)
-        return tuple(dict.fromkeys(block.label for block, sd in pairs if np.isinf(sd)))
+        """The blocks that move along the axes of x on which the marginal is level."""
+        outer, point = self.surface.marginal.outer, self.surface.local.values
+        moves = np.eye(len(outer))[:, np.isinf(self.sds)]
+        moved = outer.fill(point, self.peak.x[:, None] + np.c_[moves, -moves])[0]
+        loose = (np.abs(moved - point) > 0.5).any(axis=1)
+        return tuple(block.label for block in outer.blocks if loose[block.span].any())
 
     def narrowed_root(self) -> Array:
         """For draws of x. On a shoulder, a normal would reach values that the data rule out."""
@@ -85,8 +90,8 @@ class Restricted:
             root[j] *= shares[np.argmax(allowed | (shares * self.sds[j] < 0.25))]
         return root
 
-    def loosened(self) -> Conditional | None:
-        """u given the posterior's own scales, for the curves whose variance may well be 0.
+    def loosened(self) -> Factor:
+        """The precision of u at the posterior's own scales, for the curves whose variance may well be 0.
 
         At a straight line a curve has no variance and no derivative in λ, however little the data
         say, so the delta method would leave its band far too narrow.
@@ -97,15 +102,15 @@ class Restricted:
         theirs = marginal.outer.free(self.centre.point[:, None])[:, 0]
         chosen = np.isin(marginal.outer.positions, scales) & (self.sds > 0.5) & (theirs > x)
         if not chosen.any():
-            return None
+            return self.surface.local.factor
         with np.errstate(all="ignore"):
-            return self.surface.quadratic.at(np.where(chosen, theirs, x)[:, None])
+            return self.surface.quadratic.at(np.where(chosen, theirs, x)[:, None], False).factor
 
 
 def maximise_restricted(problem: Problem) -> Restricted:
     """The highest maximum that is reached from a mode of the posterior under default priors."""
     likelihood = Likelihood(problem.model, problem.rows)
-    first, *others = (mode.centre for mode in find_modes(find_centre(Marginal(likelihood))))
+    first, *others = (mode.centre for mode in find_modes(find_centre(Marginal(likelihood), within=1.0)))
     marginal = restricted_marginal(likelihood, first.marginal.assembly)
     try:
         found = [climb(problem, marginal, first, first.point)]
