@@ -126,8 +126,8 @@ def test_state_round_trip():
     [
         (["~ x1"], "y ~ x1"),
         ([None], "gdpar_bf"),
-        (["y ~ x1 + (1 | g)"], 'group="~ g"'),
-        (["y ~ a(x1) + (x1 | g)"], 'group="~ g"'),
+        (["y ~ x1 + 1 | g"], "brackets of its own"),
+        (["y ~ a(x1 + (x1 | g))"], "outside a"),
         (["y ~ -1 + x1"], "cannot be removed"),
         (["y ~ 0 + a(x1)"], "cannot be removed"),
         (["y | trials(t) ~ x1"], "trials="),

@@ -48,7 +48,7 @@ def test_variables():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("~ x + (1 | g)", 'group="~ g"'),
+        ("~ x + (1 | g)", "brackets of its own"),
         ("~ x - 1", "intercept"),
         ("~ 0 + x", "intercept"),
         ("~ -1 + x", "intercept"),

@@ -1,8 +1,8 @@
-"""Whatever is done with a fit uses its fields, or says that it cannot."""
+"""Whatever is done with a fit uses its fields and other declared effects."""
 
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -107,22 +107,14 @@ def test_unobserved_nodes_of_a_written_field_are_forecasts():
     assert errors[0] < errors[1] < errors[2]
 
 
-@pytest.mark.parametrize(
-    "attempt",
-    [
-        lambda: gdpar.gdpar_eb(TERM, counts()),
-        lambda: gdpar.gdpar(TERM, counts(), path="vcm"),
-        lambda: gdpar.gdpar(TERM, counts(), path="hyper"),
-        lambda: gdpar.gdpar_sampler(TERM, counts()),
-        lambda: gdpar.gdpar_dependence_robust(count_fit()),
-        lambda: gdpar.gdpar_spatial_dependence_robust(count_fit(), counts()[["x", "z"]]),
-        lambda: gdpar.gdpar_bvm_check(count_fit()),
-        lambda: gdpar.gdpar_validity(count_fit()),
-    ],
-)
-def test_what_cannot_use_a_field_refuses(attempt):
-    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="latent"):
-        attempt()
+@pytest.mark.parametrize("formula", [TERM, "y ~ x + (1 + x | g)"])
+@pytest.mark.parametrize("path", ["bayes", "vcm", "hyper", "empirical"])
+def test_every_estimator_takes_them(formula, path):
+    estimate = gdpar.gdpar_eb if path == "empirical" else partial(gdpar.gdpar, path=path)
+    fit = estimate(formula, counts(), family="poisson", seed=1)
+    expected = quick(counts(), formula=formula, family="poisson", sampler="nuts").predict()
+    gaps = (fit.predict().mean(axis=0) - expected.mean(axis=0)) / expected.std(axis=0)
+    assert np.sqrt(np.mean(gaps**2)) < 0.5
 
 
 def test_a_written_field_has_no_stan_program():

@@ -10,6 +10,7 @@ from shapes import problem_of
 
 import gdpar
 from gdpar.model.predictor import Predictor
+from gdpar.terms.gp import Process
 
 pytestmark = pytest.mark.filterwarnings("ignore::gdpar.GdparDiagnosticWarning")
 X, Z = np.random.default_rng(0).random((2, 120))
@@ -23,7 +24,7 @@ def test_the_prior_has_the_kernel_everywhere(cov, inputs, k):
     names, data = inputs.split(", "), DATA | {"z": 1000 + 50 * Z}
     problem = problem_of(data, formula=f"y ~ gp({inputs}, cov='{cov}', k={k}, c=2.2)")
     model, rng = problem.model, np.random.default_rng(0)
-    term, lengths = model.terms[-1], np.array([0.3, 20])[: len(names)]
+    term, lengths = model.of_kind(Process)[0], np.array([0.3, 20])[: len(names)]
     values = np.zeros((model.dim, 10_000))
     values[[block.start for block in term.prior.lengths]] = np.log(lengths)[:, None]
     values[term.block.span] = term.prior.sample(rng, values)

@@ -1,6 +1,5 @@
 """Posteriors of fields, by each kernel and by Laplace, against closed forms and each other."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -91,11 +90,9 @@ def test_a_written_ar1_agrees_with_the_built_in_one(method):
 
 
 @pytest.mark.parametrize("shape", ["icar beside b with groups", "ar1 by series, with weights"])
-def test_the_sweeps_agree_with_nuts(shape):
-    fit = quick(latent_data(), **LATENT_SHAPES[shape], iter_sampling=1000)
-    posterior = Posterior.of(Likelihood(fit.problem.model, fit.problem.rows))
-    settings = read_settings(replace(fit.options, chains=1, iter_sampling=700))
-    found = next(sweep_runs(posterior, settings, np.random.default_rng(1))).values[:, 0]
+def test_the_default_kernel_agrees_with_nuts(shape):
+    fit = quick(latent_data(), **LATENT_SHAPES[shape], iter_sampling=1000, sampler="nuts")
+    found = fit.update(sampler="auto").posterior.values
     sd = fit.posterior.values.std(axis=1)
     assert np.abs((found.mean(axis=1) - fit.posterior.values.mean(axis=1)) / sd).max() < 0.3
     assert np.median(found.std(axis=1) / sd) == pytest.approx(1, abs=0.08)
@@ -208,16 +205,3 @@ def test_nested_laplace_doubts_binary_pairs():
     data["hit"] = rng.logistic(size=600) < 2 * rng.standard_normal(300)[data.pair]
     with pytest.warns(gdpar.GdparDiagnosticWarning, match="too little data"):
         gdpar.gdpar("hit ~ latent(iid(pair))", data, family="bernoulli", method="laplace", seed=1)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "match"),
-    [
-        ({"formula": "z ~ b(x) + latent(ar1(t))", "group": "g"}, "linear"),
-        ({"prior": gdpar.gdpar_prior(theta_ref="cauchy(0, 1)")}, "normal priors"),
-        ({"formula": "cbind(y, z) ~ x + latent(ar1(t))", "group": "g"}, "at most 6"),
-    ],
-)
-def test_nested_laplace_refuses(arguments, match):
-    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match=match):
-        quick(counts(), **{"formula": "z ~ latent(ar1(t))", "method": "laplace"} | arguments)
