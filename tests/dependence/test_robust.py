@@ -79,7 +79,7 @@ def test_lopsided_resamples_reach_their_modes():
 
 @pytest.mark.parametrize("name", LATENT_SHAPES)
 def test_every_term_is_served(name):
-    fit = quick(latent_data(), **LATENT_SHAPES[name])
+    fit = quick(latent_data().sample(frac=1, random_state=0), **LATENT_SHAPES[name])
     found = robust(fit, B=8, seed=1, refit="newton")
     assert found.B_ok == 8 and found.table.se_ratio.between(0.2, 4).all()
 

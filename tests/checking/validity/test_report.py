@@ -79,6 +79,28 @@ def test_small_groups_keep_the_size_of_the_tests():
     assert (np.abs(np.mean(found, axis=0) - 0.5) < 0.16).all()  # three standard errors
 
 
+@pytest.mark.parametrize("term", ["(1 + x1 | g) + (1 | h)", "latent(rw1(g)) + (1 | h)"])
+def test_other_terms_keep_the_size_and_the_power(term):
+    rng, g, h = np.random.default_rng(0), np.arange(500) % 25, np.arange(500) % 7
+
+    def p_values(step):
+        x1, x2 = rng.standard_normal((2, 500))
+        y = x1 + x2 + rng.standard_normal(25).cumsum()[g] + rng.standard_normal(7)[h]
+        y += ("x1" in term) * rng.standard_normal(25)[g] * x1 + step * (np.arange(500) > 250)
+        data = {"x1": x1, "x2": x2, "g": g, "h": h, "y": rng.normal(y)}
+        return validity(fitted(data, f"y ~ x1 + x2 + {term}"), np.arange(500)).table.p
+
+    null = np.array([p_values(0) for _ in range(15)])
+    assert np.isfinite(null).all() and (null <= 0.05).sum() <= 6
+    assert p_values(1)[1] <= 0.01
+
+
+def test_a_field_with_a_node_for_each_row_leaves_nothing_to_test():
+    data = general_data().assign(t=np.arange(240))
+    table = validity(fitted(data, "y ~ x1 + latent(rw1(t))"), "t").table.set_index("condition")
+    assert table.advice[["REG", "CLOS"]].str.contains("almost every row").all()
+
+
 def test_blocks_allow_for_serial_dependence():
     rng, found = np.random.default_rng(0), []
     for _ in range(20):

@@ -57,6 +57,17 @@ def grouped():
     return fitted(formula, data, W=gdpar.W_basis(), group="~ g", anchor=0.3), data
 
 
+@pytest.mark.parametrize("term", ["(1 + x1 | g)", "latent(rw1(g))", "latent(ar1(g))"])
+def test_other_terms_stand_beside_the_networks(term):
+    data, rng = DATA.assign(g=np.arange(600) % 30), np.random.default_rng(0)
+    effect = 0.5 * rng.standard_normal(30).cumsum()[data.g]
+    truth = np.sin(2 * data.x1) + data.x2**2 / 2 + effect
+    data["y"] = rng.normal(truth, 0.3)
+    fit = fitted(f"y ~ x1 + x2 + {term}", data)
+    assert rmse(fit, data, truth) < 0.17
+    assert fit.summary().loc["sigma", "mean"] == pytest.approx(0.3, abs=0.05)
+
+
 @pytest.mark.parametrize(("truth", "most"), [("nonlinear", 0.2), ("linear", 0.07)])
 def test_the_defaults_find_the_truth(truth, most):
     found = EXPERIMENT["trial"](truth, 0, folds=0)

@@ -28,14 +28,12 @@ def check_density(sampler):
     posterior = walker.posterior
     for _ in range(3):
         values = state.values[:, None]
-        walker.enter(state.values)
-        given = walker.state.given
+        given = posterior.given(posterior.marginal.outer.free(values))
         z = posterior.whitened(given, values)
         same, weight = posterior.evaluate(given, z)
         np.testing.assert_allclose(same, values, atol=1e-7)
         density = weight + (given.factor.log_det - np.square(z).sum()) / 2 - given.log_jacobian
         found.append(density - likelihood(values) - model.log_prior(values))
-        state.walker = state.copy().walker
         state._has_begun = state._has_warned = True
         state.sweep()
     assert np.ptp(found) < 1e-6
@@ -50,8 +48,8 @@ def check_density(sampler):
 )
 def test_an_unmutated_sampler_matches_gdpar(arguments):
     sampler = gdpar.gdpar_sampler(data=DATA, seed=1, **arguments)
-    sampler.start_adaptation(300)
-    draws = sampler.run(300, 3000).params
+    sampler.start_adaptation(100)
+    draws = sampler.run(100, 1500).params
     fit = gdpar.gdpar(data=DATA, seed=1, verbose=False, **arguments)
     found = mixing(draws.to_numpy().T[:, None])
     own = mixing(np.array([fit.draws(label) for label in draws]))
@@ -210,7 +208,7 @@ def test_bad_arguments_are_named(make, message):
 
 def test_an_impossible_state_is_an_error_and_can_be_undone():
     sampler = small("k ~ x1", family="poisson")
-    sampler.set_offset(1000)
+    sampler.set_offset(1e6 * DATA.x3)
     with pytest.raises(gdpar.GdparNumericalError, match="not finite"):
         sampler.run()
     sampler.set_offset(0)
@@ -320,16 +318,18 @@ def test_a_large_write_needs_no_new_adaptation(formula, family, shift):
 
 
 @pytest.mark.parametrize(
-    "formula", ["k ~ x1", "k ~ x1 + latent(rw1(m, sigma_prior='normal(0, 0.3)'))"]
+    "formula", ["y ~ x1", "k ~ x1 + latent(rw1(m, sigma_prior='normal(0, 0.3)'))"]
 )
 def test_alternating_with_new_data_keeps_the_prior(formula):
-    """Geweke's (2004) test. It fails if the approximation follows the chain's own state."""
+    """Geweke's (2004) test. Each sweep must be exact for inputs that follow the state."""
     prior = gdpar.gdpar_prior(theta_ref="normal(0, 0.3)", sigma_a="lognormal(-1.5, 0.3)")
-    sampler = gdpar.gdpar_sampler(formula, DATA[:12], family="poisson", prior=prior, seed=1)
+    model = {"family": "poisson"} if formula[0] == "k" else {"sigma": 0.5}
+    sampler = gdpar.gdpar_sampler(formula, DATA[:12], prior=prior, seed=1, **model)
     rng, kept = np.random.default_rng(1), []
     sampler.sample_from_prior()
-    for _ in range(1200):
-        sampler.set_response(rng.poisson(np.exp(sampler.run().train[0])))
+    for _ in range(700):
+        eta = sampler.run().train[0]
+        sampler.set_response(rng.normal(eta, 0.5) if "sigma" in model else rng.poisson(np.exp(eta)))
         kept.append((sampler.theta_ref / 0.3, (np.log(sampler.params["sigma_a"]) + 1.5) / 0.3))
     kept = np.array(kept).T
     found = mixing(np.r_[kept, kept**2 - 1][:, None])

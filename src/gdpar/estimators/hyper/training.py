@@ -141,7 +141,7 @@ class _Batch:
             own = [etas[p.slot.index].detach().numpy()[:, None] for p in outcome.predictors]
             given, unit = outcome.given(slice(None), own), outcome.predictors[0].slot.unit
             with np.errstate(all="ignore"):
-                total -= outcome.total(slice(None), outcome.family.logpdf(*given))[0]
+                total -= outcome.total(slice(None), own)[0]
                 slopes = scores(outcome.family, *given, unit, list(range(len(own))))
             total -= outcome.constant
             gradients += (-self.weights * _tensor(slope[:, 0]) for slope in slopes)

@@ -103,7 +103,7 @@ class SamplerState:
                 "The density is not finite at the current parameters, so the chain cannot move. "
                 "Look for an extreme response, offset, weight or predictor."
             )
-        self.values, self._has_begun = walker.values()[:, 0], True
+        self.values, self._has_begun = walker.state.values[:, 0], True
         self._adapted += adapting
         self._diverged = self._diverged + 1 if stats[1] and not adapting else 0
         if self._diverged == STUCK:

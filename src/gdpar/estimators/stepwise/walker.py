@@ -15,13 +15,16 @@ from gdpar.laplace.centre import Centre, find_centre
 from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.linalg.differences import differences
-from gdpar.mcmc.hmc import ACCEPTANCE, QUARTER_TURN, WALK_ACCEPTANCE, Ensemble, State, metropolis
+from gdpar.mcmc import hmc
+from gdpar.mcmc.hmc import Ensemble, State, metropolis
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
 from gdpar.model.likelihood import Likelihood
 
 NEAR = 10.0  # squared standard deviations for each dimension, within which the tuned shapes serve
 NEWTON_STEPS = 3
+JUMPS, BATCH_CELLS = 6, 1 << 14  # of ψ in a sweep, while a batch costs little more than one point
+ESCAPES = 1 / 3  # share of the sweeps, while the inputs are near the tuned ones
 DIVERGENT = 1000.0  # error of the energy, as in Stan
 
 
@@ -64,7 +67,7 @@ class Walker(Ensemble):
             values = marginal.advance(local, centre.sds)[0]
         else:
             return None
-        quadratic = Quadratic(marginal, local, centre.sds, centre.quadratic.curvature.plan)
+        quadratic = Quadratic(marginal, local, centre.sds, marginal.single_plan)
         move = self._slope_of(quadratic) - self._slope
         if not move @ move <= NEAR * len(move):
             return None
@@ -83,19 +86,41 @@ class Walker(Ensemble):
     def enter(self, values: Array) -> None:
         """Give the chain the coordinates of ``values`` (dim,)."""
         posterior, values, peak = self.posterior, values[:, None], self.posterior.peak
-        self.root = self.proposal.mixture.roots[0]
+        self.root, margins = self.proposal.mixture.roots[0], self.proposal.margins
         with np.errstate(all="ignore"):
-            x = (posterior.marginal.outer.free(values) - peak.x[:, None]) / peak.sds[:, None]
-            state = self._at(self.proposal.margins.inverse(x), np.zeros(values.shape))
-            if not posterior.is_exact:
-                # What the constraints remove is standard normal, whatever the values are.
-                z = posterior.noise(self.generator, 1)
-                z += posterior.whitened(state.given, values) - state.given.factor.project(z)
-                log_weight = posterior.evaluate(state.given, z)[1]
-                state = replace(state, z=np.nan_to_num(z), values=values, log_weight=log_weight)
-        self.state = state
+            x = posterior.marginal.outer.free(values)
+            points = margins.inverse((x - peak.x[:, None]) / peak.sds[:, None])
+            if posterior.is_exact:  # then a sweep reads nothing else
+                self.state = replace(self.state, points=points)
+                return
+            # What the constraints remove is standard normal, whatever the values are.
+            given, z = posterior.given(x), posterior.noise(self.generator, 1)
+            z += posterior.whitened(given, values) - given.factor.project(z)
+            log_weight = posterior.evaluate(given, z)[1]
+        self.state = State(points, margins(points)[1], given, np.nan_to_num(z), values, log_weight)
 
-    def _escape(self) -> bool:
+    def _collapsed_sweep(self) -> tuple[float, float]:
+        """With u integrated out, a walk and then jumps of ψ are all evaluated in one batch."""
+        generator, mixture, now = self.generator, self.proposal.mixture, self.state.points
+        count = int(np.clip(BATCH_CELLS // self.posterior.cost, 1, JUMPS))
+        walk = now + self.walk * self.root @ generator.standard_normal(now.shape)
+        points = np.c_[now, walk, mixture.sample(generator, count)] if len(now) else now
+        self.width, moves, at = points.shape[1], [], 0
+        with np.errstate(all="ignore"):
+            batch = self._at(points, now)
+            density = np.where(np.isfinite(batch.log_weight), batch.log_weight, -1e300)
+            density += batch.log_jacobian
+            weights = density - mixture.log_density(points)
+            for k, threshold in enumerate(generator.standard_exponential(self.width - 1), 1):
+                own = density if k == 1 else weights
+                moves.append(own[k] - own[at] > -threshold)
+                at = k if moves[-1] else at
+            values = batch.given.draw(self.posterior.noise(generator, self.width))[:, [at]]
+        self.width, kept = 1, {"points": points[:, [at]], "log_weight": batch.log_weight[[at]]}
+        self.state = replace(self.state, values=values, **kept)
+        return (float(np.mean(moves[1:])), float(moves[0])) if moves else (1.0, 0.0)
+
+    def _escape(self) -> None:
         """An independence move with Student-t tails, for a state that a write has left far out.
 
         A trajectory from there would diverge.
@@ -113,18 +138,19 @@ class Walker(Ensemble):
         with np.errstate(all="ignore"):
             proposed = self._at(mixture.sample(generator, 1), z)
             odds = log_odds(proposed) - np.nan_to_num(log_odds(self.state))
-            self.state, moved = metropolis(self.state, proposed, odds, generator)
-        return bool(moved[0])
+            self.state = metropolis(self.state, proposed, odds, generator)[0]
 
     def advance(self, rate: float) -> tuple[float, bool, int]:
         """A sweep that tunes at this ``rate``: its acceptance, divergence and gradients."""
         if self.posterior.is_exact:
-            _, jumped, walked = self.sweep()
-            acceptance, divergent, kicks = jumped if self.proposal.size else 1.0, False, 0
+            (acceptance, walked), divergent, kicks = self._collapsed_sweep(), False, 0
         else:
-            escaped, kicks, (_, jumped, walked) = self._escape(), self.kicks, self.sweep()
+            if self.is_far or self.generator.random() < ESCAPES:
+                self._escape()
+            kicks, walked = self.kicks, self.sweep()[2]
             rise = float(np.nan_to_num(self.rise[0], nan=-np.inf))
-            acceptance, divergent = math.exp(min(rise, 0)), rise < -DIVERGENT and not escaped
-            self.step = min(self.step * math.exp(rate * (acceptance - ACCEPTANCE)), QUARTER_TURN)
-        self.walk *= math.exp(rate * (walked - WALK_ACCEPTANCE))
+            acceptance, divergent = math.exp(min(rise, 0)), rise < -DIVERGENT
+            self.step *= math.exp(rate * (acceptance - hmc.ACCEPTANCE))
+            self.step = min(self.step, hmc.QUARTER_TURN)
+        self.walk *= math.exp(rate * (walked - hmc.WALK_ACCEPTANCE))
         return acceptance, divergent, kicks
