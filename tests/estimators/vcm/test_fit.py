@@ -28,6 +28,8 @@ def test_the_summary_shows_smooths_by_scale_and_edf(fit):
     assert fit.draws("a_basis[s(x1)[2]]").shape == (1, 400)
 
 
+# The outermost rows decide how far a nearly straight curve may bend, as they do in a Bayesian fit.
+@pytest.mark.filterwarnings("ignore:Pareto k exceeds")
 def test_predictions_and_checks_work(fit):
     assert_allclose(fit.predict(DATA[:9]), fit.predict()[:, :9])
     assert 0.9 < fit.residuals(type="pearson").std() < 1.1
