@@ -214,8 +214,6 @@ class SplitHmc(Kernel):
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "a custom likelihood is quicker in Stan"
-        if self.posterior.follows and not self.posterior.is_exact:
-            return "each move of the scales would take several Newton steps"
         return None
 
     def pilot(self) -> str | None:
