@@ -189,6 +189,7 @@ class Posterior:
 
     def whitened(self, given: Conditional, values: Array) -> Array:
         """The z from which ``given`` draws the ``values`` (dim, 1): L'(u − m) = L⁻¹A(u − m)."""
+        assert self.follows or not self.centre.quadratic.is_rough
         marginal, gap, scale = self.marginal, values - given.mean, given.factor.scale
         local = marginal.expand(given.base) if self.follows else self.centre.quadratic.local
         rows, columns = marginal.assembly.rows, marginal.assembly.columns
@@ -243,7 +244,7 @@ class Posterior:
     def force(self, given: Conditional, z: Array) -> Array:
         """The gradient in z of the log weight of `evaluate`."""
         values, marginal = given.draw(z), self.marginal
-        values[:, ~np.isfinite(values.sum(axis=0))] = self.centre.point[:, None]
+        values[:, ~np.isfinite(values.sum(axis=0))] = self.centre.quadratic.point
         gradient = marginal.assembly.gradient(self.likelihood, values, self._moving_slots)
         white = given.factor.whiten(marginal.prior.add_gradient(gradient, values))
         white += given.factor.project(z)
