@@ -124,7 +124,7 @@ class NutsKernel(Kernel):
     def _advance(self, warmup: int, draws: int, thin: int) -> tuple[Array, dict[str, Array]]:
         """Go on from where the chains stand, for values (dim, chains · draws) and their stats."""
         settings = self.settings
-        nuts = backends.NutsKernel(
+        nuts = backends.Nuts(
             chains=settings.chains,
             warmup=warmup,
             draws=draws * thin,
