@@ -40,6 +40,7 @@ nav:
       - Formulas and specifications: specifications.md
       - Data and terms: data.md
       - Families: families.md
+      - Multilevel models: multilevel.md
       - Smooths: smooths.md
       - Latent fields: latent-fields.md
       - Hypernetworks: hypernetworks.md

@@ -83,7 +83,8 @@ def test_the_marginal_is_that_of_the_labelled_covariances():
         covariance += z @ (half + half.T + np.eye(len(names))) @ z.T * (level == level[:, None])
     expected = stats.multivariate_normal(np.full(120, centre), covariance).logpdf(data.y)
     expected += sum(block.prior.logpdf(point[block.span]).sum() for block in outer.blocks)
-    assert marginal.at(outer.free(point), point).log_marginal.item() == pytest.approx(expected)
+    found = marginal.at(outer.free(point), point)
+    assert (found.log_marginal - found.log_jacobian).item() == pytest.approx(expected)
 
 
 def test_the_predictor_is_the_equation():
