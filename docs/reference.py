@@ -17,19 +17,20 @@ INTERNAL = """
 # Members that are there for other modules, not for users.
 PLUMBING = {
     "Adapter": "declarations read require",
-    "Design": """arguments complete group_covariates group_name inherited layout levels located
-        memory nodes rows slots spec""",
+    "Design": """arguments complete effects group_covariates group_name inherited layout levels
+        located memory rows slots spec""",
     "DimsSpec": "resolve rows",
     "Draw": "at",
     "Euclidean": "matrix_root pull whiten",
     "Family": "default definitions in_outcome_units stan start",
     "Gate": "against score",
     "GramTest": "culprits",
-    "Latent": "columns require_nodes",
+    "Latent": "columns",
     "Metric": "integrate",
     "Prior": "distribution written",
     "Target": "at",
-    "Tgmrf": "bound cells factor log_prior mean orthonormal precision require_functions restored",
+    "Tgmrf": """bound is_definite log_prior mean precision require_functions require_nodes restored
+        structure""",
     "WBasis": "check coupled size stan values",
     "object": "from_state of to_state",
 }

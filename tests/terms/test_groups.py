@@ -209,6 +209,22 @@ def test_the_bridge_samples_the_outermost_groups():
     assert list(sampled_units(bridge.contrast)) == ["g"]
 
 
+def test_each_grouping_has_its_own_dimension_in_arviz():
+    posterior = fitted("Pastes").to_arviz().posterior
+    assert [posterior[name].shape[2] for name in ("r_batch", "r_batch:cask")] == [10, 30]
+
+
+def test_folds_can_hold_out_the_first_grouping():
+    folds = gdpar.gdpar_kfold(fitted("Pastes"), 2, by="group", seed=1).pointwise["fold"]
+    assert (folds.groupby(dataset("lme4", "Pastes").batch).nunique() == 1).all()
+
+
+def test_reml_is_that_of_lme4():
+    found = gdpar.gdpar(SLOPES, dataset("lme4", "sleepstudy"), path="vcm").hyperparameters
+    expected = ORACLE["models"]["sleepstudy"]["random"]["Subject"]
+    np.testing.assert_allclose(found, [*expected["sd"].values(), expected["cor"]], rtol=1e-3)
+
+
 @pytest.mark.parametrize("formula", [SLOPES, "Reaction ~ Days"])
 def test_a_spec_file_keeps_them(formula, tmp_path):
     fit, path = fitted("sleepstudy"), tmp_path / "model.gdpar"

@@ -49,7 +49,8 @@ def gdpar_kfold(
         The number of folds: 10 by default, or fewer if there are fewer rows or groups.
     by
         ``"row"`` (the default) deals out rows, each group's evenly; ``"group"`` deals out whole
-        groups, which tests prediction for new groups.
+        groups, which tests prediction for new groups. The groups are those of ``group``, or else
+        of the formula's first grouping.
     folds
         In place of ``K`` and ``by``, a fold label for each of the fit's rows.
     n_jobs
@@ -79,16 +80,19 @@ def gdpar_kfold(
 
 def deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
     rows = fit.problem.rows
+    effects = zip(fit.design.spec.effects, rows.effects, strict=True)
+    sampled = (own.index for (_, effect), own in effects if effect.grouping)
+    group = next(sampled, None) if rows.group is None else rows.group
     if by is not None and checks.choice("by", by, ("row", "group")) == "group":
-        if rows.group is None:
+        if group is None:
             raise GdparInputError(
-                'by="group" needs a fit with `group`. To hold out the same groups from a fit '
+                'by="group" needs a fit with groups. To hold out the same groups from a fit '
                 'without, pass the other result\'s pointwise["fold"] as `folds`.',
                 argument="by",
             )
-        places = generator.permutation(len(fit.design.group_levels))[rows.group]
+        places = generator.permutation(group.max() + 1)[group]
     else:
-        strata = np.zeros(len(rows)) if rows.group is None else rows.group
+        strata = np.zeros(len(rows)) if group is None else group
         places = np.argsort(np.lexsort([generator.random(len(rows)), strata]))
     return places % (FOLDS if K is None else checks.count("K", K, 2, int(places.max()) + 1)) + 1
 

@@ -81,8 +81,10 @@ def _posterior(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
     coords: dict[str, Any] = {}
     for parameter in fit.posterior.parameters:
         name = _safe(parameter.stem)
+        # The levels of `group=` are one dimension; those of other groupings are each their own.
+        is_shared = tuple(parameter.axes.get("group", ())) == fit.design.group_levels
         axes = {
-            axis if axis == "group" else f"{name}_{axis}": labels
+            axis if axis == "group" and is_shared else f"{name}_{axis}": labels
             for axis, labels in parameter.axes.items()
         }
         shape = (*fit.posterior.run.values.shape[1:], *map(len, axes.values()))
