@@ -168,6 +168,7 @@ def test_tuning_survives_a_response_that_moves_far():
     [
         (lambda s: s.set_offset(np.ones(3)), "each of the 80 rows"),
         (lambda s: s.set_offset(np.full(80, np.nan)), "finite"),
+        (lambda s: s.set_offset(1e6 * DATA.x3), "log scale"),
         (lambda s: s.set_offset(0, slot="pi"), "`slot`"),
         (lambda s: s.set_response(DATA.y), "whole numbers"),
         (lambda s: s.set_weights(1), "Gaussian"),
@@ -206,13 +207,14 @@ def test_bad_arguments_are_named(make, message):
         make()
 
 
-def test_an_impossible_state_is_an_error_and_can_be_undone():
+def test_a_wild_offset_can_be_undone():
     sampler = small("k ~ x1", family="poisson")
-    sampler.set_offset(1e6 * DATA.x3)
-    with pytest.raises(gdpar.GdparNumericalError, match="not finite"):
-        sampler.run()
+    usual = sampler.run(0, 20).train.mean()
+    sampler.set_offset(40)
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="another scale"):
+        sampler.run(5)
     sampler.set_offset(0)
-    assert np.isfinite(sampler.run().train).all()
+    assert sampler.run(20, 20).train.mean() == pytest.approx(usual, abs=0.1)
 
 
 def test_a_callback_sees_the_draws_and_can_stop_or_fail():

@@ -19,6 +19,8 @@ from gdpar.spec.options import Options
 from gdpar.spec.terms import names_in
 from gdpar.terms.blocks import Block, Slot
 
+LARGEST, WIDEST = 1e100, 1400.0  # spans whose squares, and whose exponentials, are still finite
+
 
 def per_row(name: str, value: Any, index: pd.Index) -> Array:
     """A copy of one finite number for each row, or of one for all. A Series matches by label."""
@@ -144,7 +146,14 @@ class Inputs:
         return replace(self, rows=replace(rows, y=tuple(columns)))
 
     def with_offset(self, offset: Any, slot: int) -> "Inputs":
-        values = per_row("offset", offset, self.rows.index)
+        values, own = per_row("offset", offset, self.rows.index), self.problem.model.slots[slot]
+        link = own.family.links[own.position].name
+        if np.ptp(values) > (LARGEST if link in ("identity", "softplus") else WIDEST):
+            raise GdparInputError(
+                f"`offset` spans {np.ptp(values):.3g}, over which the density is not finite. It is "
+                f"added to the predictor, so give it on the {link} scale.",
+                argument="offset",
+            )
         return replace(self, offsets=self.offsets | {slot: values})
 
     def with_weights(self, weights: Any) -> "Inputs":

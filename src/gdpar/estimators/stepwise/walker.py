@@ -53,7 +53,8 @@ class Walker(Ensemble):
             with np.errstate(all="ignore"):
                 near = self._shifted(inputs, likelihood)
             self.proposal = near or self._afresh(inputs, likelihood)
-            self.inputs, self.posterior, self.is_far = inputs, self.proposal.posterior, not near
+            self.inputs, self.posterior = inputs, self.proposal.posterior
+            self.is_far |= not near
 
     def _slope_of(self, quadratic: Quadratic) -> Array:
         """Of the marginal at the tuned peak, in its standard deviations."""
@@ -68,8 +69,9 @@ class Walker(Ensemble):
         tuned = self.tuned.posterior
         marginal, centre = tuned.marginal.on(likelihood), tuned.centre
         values = inputs.with_held(centre.quadratic.point)
-        for _ in range(NEWTON_STEPS):
+        for done in range(NEWTON_STEPS):
             local = marginal.expand(values, centre.sds)
+            self.is_far = bool(done or local.decrement[0] > NEAR * len(values))
             if local.decrement[0] < NEAR * (1e6 if marginal.is_quadratic else len(values)):
                 break
             values = marginal.advance(local, centre.sds)[0]
