@@ -10,8 +10,8 @@ from dependent_data import ar1, fitted, series
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from shaped_fits import SHAPES, quick, shaped, table
-from shapes import SHAPES as GENERAL
 from shapes import LATENT_SHAPES, family_data, general_data, latent_data, problem_of
+from shapes import SHAPES as GENERAL
 
 import gdpar
 from gdpar import gdpar_dependence_robust as robust

@@ -88,7 +88,7 @@ def test_centring_and_anchoring_are_exact(grouped):
     slot = model.slots[0]
     for columns, block in ((rows.a, slot.a), (rows.b, slot.b)):
         assert np.abs((columns @ values[block.span]).mean(axis=0)).max() < 1e-10
-    gaps = model.basis_gaps(slot, [np.array([1.0, 0.3, 2.0])])
+    gaps = model.terms[0].basis.gaps({slot: np.array([1.0, 0.3, 2.0])})
     assert len(gaps) > 1 and not gaps[:, 1].any() and gaps[:, 0].all()
 
 
@@ -222,7 +222,7 @@ def test_refits_never_see_the_rows_that_they_leave_out(fit):
     for other in (fit, fitted(data=DATA.assign(y=np.r_[DATA.y[:400], DATA.y[:399:-1]]))):
         problem = replace(other.problem, rows=other.problem.rows.take(slice(400)))
         draws, _ = refit(problem, np.random.default_rng(0))
-        found.append(draws.design.rows(NEW).slots[0].a)
+        found.append(draws.model.design.rows(NEW).slots[0].a)
     assert_allclose(*found, atol=1e-4)
 
 
