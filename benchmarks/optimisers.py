@@ -40,7 +40,9 @@ def lbfgs(surface, peak):
     def derivatives(white, mixed=False):
         if not surface.marginal.is_quadratic:
             surface.visit(start + peak.root @ white)
-        return differences(lambda w: surface(start[:, None] + peak.root @ w), white, steps, 2, mixed)
+        return differences(
+            lambda w: surface(start[:, None] + peak.root @ w), white, steps, 2, mixed
+        )
 
     def loss(white):
         value, slope, _ = derivatives(white)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from eb_cases import counts, linear
 from scipy import stats
-from shapes import SHAPES, general_data
 
 import gdpar
 from gdpar.mcmc.importance import efficiency, pareto_k
@@ -40,11 +39,22 @@ def test_large_data_agree_with_statsmodels_after_a_short_check():
     assert fit.sampler["checked_draws"] == 200
 
 
+def test_the_evidence_of_counts_is_that_of_quadrature():
+    y, grid = counts(30).y.to_numpy(), np.linspace(-2, 3, 2001)
+    prior = gdpar.gdpar_prior(theta_ref="normal(0, 2)")
+    fit = gdpar.gdpar("y ~ 1", {"y": y}, family="poisson", prior=prior, method="laplace", seed=1)
+    heights = stats.poisson.pmf(y[:, None], np.exp(grid)).prod(axis=0) * stats.norm.pdf(grid, 0, 2)
+    assert fit.sampler["log_evidence"] == pytest.approx(
+        np.log(np.trapezoid(heights, grid)), abs=0.01
+    )
+
+
 def test_a_poor_approximation_warns():
+    x = np.random.default_rng(0).standard_normal((30, 40))  # so many columns separate the rows
+    data = {f"x{j}": own for j, own in enumerate(x)} | {"y": x[0] > 0}
+    wide = gdpar.gdpar_prior(sigma_a="lognormal(3, 0.1)")
     with pytest.warns(gdpar.GdparWarning) as caught:
-        fit = gdpar.gdpar(
-            data=general_data(), method="laplace", seed=1, **SHAPES["two grouped slots"]
-        )
+        fit = gdpar.gdpar("y ~ .", data, family="bernoulli", prior=wide, method="laplace", seed=1)
     assert any("approximation is poor" in str(w.message) for w in caught)
     assert "Pareto k" in fit.diagnostics.messages[0] and not fit.diagnostics.converged
 

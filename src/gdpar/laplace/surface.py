@@ -51,7 +51,9 @@ class Surface:
         if not np.array_equal(x, self.x):
             local = self.marginal.maximum(self.predicted(x[:, None])[:, 0])
             with np.errstate(all="ignore"):
-                self.quadratic = Quadratic(self.marginal, local, None, self.quadratic.curvature.plan)
+                self.quadratic = Quadratic(
+                    self.marginal, local, None, self.quadratic.curvature.plan
+                )
         return self.quadratic.log_marginal
 
     def __call__(self, x: Array) -> Array:

@@ -131,13 +131,13 @@ class Approximation(Kernel):
         return details, details["doubt"] is None
 
     def _doubt(self, k: float, share: float) -> str | None:
-        if weak := self.posterior.weak:  # mass that no draw reaches leaves no trace in the weights
-            names = ", ".join(slot.prefix[:-1] for slot in weak)
-            return f"the data barely bound {names}, so there may be mass far from the mode"
         if share < (GOOD if self.resamples else EVEN) and not k <= WORST_K:
             return f"Pareto k is {k:.2f}, above {WORST_K}"
         if share < LEAST:
             return f"its importance weights keep {share:.0%} of the draws (Pareto k {k:.2f})"
+        if weak := self.posterior.weak:  # mass that no draw reaches leaves no trace in the weights
+            names = ", ".join(slot.prefix[:-1] for slot in weak)
+            return f"the data barely bound {names}, so there may be mass far from the mode"
         if self.resamples and not self.posterior.is_exact and not self._error() <= MOST_ERROR:
             return "each group or node has too little data for its posterior to be nearly normal"
         return None

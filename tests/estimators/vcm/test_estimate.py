@@ -168,7 +168,11 @@ def test_maxima_at_infinity_are_named_and_held():
 @pytest.mark.parametrize(
     ("name", "formula", "expected"),
     [
-        ("sleepstudy", "Reaction ~ Days + (1 + Days | Subject)", [24.7407, 5.92214, 0.065551, 25.5918]),
+        (
+            "sleepstudy",
+            "Reaction ~ Days + (1 + Days | Subject)",
+            [24.7407, 5.92214, 0.065551, 25.5918],
+        ),
         ("Penicillin", "diameter ~ (1 | plate) + (1 | sample)", [0.846703, 1.931614, 0.549923]),
         ("Pastes", "strength ~ (1 | batch/cask)", [1.287366, 2.904077, 0.823408]),
     ],
@@ -198,7 +202,9 @@ def test_a_field_maximises_the_restricted_likelihood_of_its_covariance():
     y, lags = data["value"].to_numpy(), np.abs(np.subtract.outer(*[np.arange(100)] * 2))
 
     def loss(x):
-        inverse = np.linalg.inv(np.exp(2 * x[0]) * np.tanh(x[1]) ** lags + np.exp(2 * x[2]) * np.eye(100))
+        inverse = np.linalg.inv(
+            np.exp(2 * x[0]) * np.tanh(x[1]) ** lags + np.exp(2 * x[2]) * np.eye(100)
+        )
         gap = y - inverse.sum(axis=0) @ y / inverse.sum()
         return gap @ inverse @ gap - np.linalg.slogdet(inverse)[1] + np.log(inverse.sum())
 

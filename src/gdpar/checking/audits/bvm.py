@@ -120,7 +120,9 @@ def _maximum(fit: Fit, identified: Identified, chosen: list[int]) -> tuple[Array
             local, carried = marginal.maximum(model.start, 1e-16), np.empty((model.dim, 0))
         else:
             centre = find_modes(find_centre(Marginal(likelihood)))[0].centre
-            found = climb(fit.problem, marginal, centre, identified.fold(centre.point[:, None])[:, 0])
+            found = climb(
+                fit.problem, marginal, centre, identified.fold(centre.point[:, None])[:, 0]
+            )
             local, carried = found.surface.local, found.surface.sensitivity(found.root)
     except GdparNumericalError as error:
         raise GdparNumericalError(f"Maximum likelihood failed. {error}") from error

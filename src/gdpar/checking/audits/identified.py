@@ -25,7 +25,9 @@ class Identified:
 
     def __init__(self, problem: Problem) -> None:
         self.model, self.design = problem.model, problem.design
-        self.folding = np.eye(max(b.span.stop for s in self.model.slots for b in (s.reference, *s.coefficients)))
+        self.folding = np.eye(
+            max(b.span.stop for s in self.model.slots for b in (s.reference, *s.coefficients))
+        )
         for slot, rows in zip(self.model.slots, problem.rows.slots, strict=True):
             if slot.coefficients and slot.deviations is None:
                 columns, first = np.hstack([rows.a, rows.b, rows.x]), slot.coefficients[0].start
@@ -64,12 +66,20 @@ class Identified:
         """
         if given is None:
             owners = {int(at): self.owners[at] for at in self.available}
-            owners = {at: parameter for at, parameter in owners.items() if not (parameter.is_basis or parameter.hyper)}
+            owners = {
+                at: parameter
+                for at, parameter in owners.items()
+                if not (parameter.is_basis or parameter.hyper)
+            }
             upper = ("mu_theta_ref", "gamma")
             shared = [i for i, p in owners.items() if p.name not in upper and not p.is_local]
             # Independent effects leave their mean as uncertain as that of so many levels.
             grouped = {b.slot for p in self.model.precisions if p.grouping for b in p.blocks}
-            pinned = [i for i in shared if not (owners[i].name == "theta_ref" and owners[i].slot.index in grouped)]
+            pinned = [
+                i
+                for i in shared
+                if not (owners[i].name == "theta_ref" and owners[i].slot.index in grouped)
+            ]
             shared = pinned or shared
             return shared or [i for i, p in owners.items() if p.name not in upper]
         given = [given] if isinstance(given, str) else given

@@ -19,10 +19,15 @@ def flat_references(model: Model) -> list[Block]:
     """A reference has a prior only if the user wrote one."""
     found, declared = [], model.declared
     for slot in model.modelled:
-        kind, prior = slot.family.param_specs[slot.position].prior_canonical_kind, slot.reference.prior
+        kind, prior = (
+            slot.family.param_specs[slot.position].prior_canonical_kind,
+            slot.reference.prior,
+        )
         assert isinstance(prior, FixedPrior)
         names = filter(declared.written, (kind, "theta_ref"))
-        found += [slot.reference] * all(declared.distribution(n) != prior.distribution for n in names)
+        found += [slot.reference] * all(
+            declared.distribution(n) != prior.distribution for n in names
+        )
     return found
 
 
@@ -41,7 +46,9 @@ def log_likelihood(surface: Surface) -> float:
     """The marginal at the point visited last, without the prior of θ and ψ."""
     marginal, values = surface.marginal, surface.local.values
     priors = sum(prior.logpdf(values[block.span]).sum() for block, prior in marginal.prior.own)
-    return float(surface.value - priors - np.sum(marginal.outer.fill(values, surface.x[:, None])[1]))
+    return float(
+        surface.value - priors - np.sum(marginal.outer.fill(values, surface.x[:, None])[1])
+    )
 
 
 def laplace_error(surface: Surface, draws: int, generator: np.random.Generator) -> float:

@@ -84,7 +84,9 @@ class MultiStart:
         integrated = with_latent_references(marginal, list(marginal.flat))
         centre = find_modes(find_centre(integrated))[0].centre
         first = Surface(marginal, marginal.usable(marginal.mode(centre.point[:, None])))
-        nudged, middle = outer.free(np.c_[centre.point + centre.spread / 100, marginal.model.start]).T
+        nudged, middle = outer.free(
+            np.c_[centre.point + centre.spread / 100, marginal.model.start]
+        ).T
         with np.errstate(all="ignore"):
             sds = np.fmin(100 * np.abs(nudged - first.x), first.units)
         is_scale = np.array([b.role == "scale" for b in outer.owners])

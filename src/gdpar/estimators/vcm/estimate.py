@@ -17,7 +17,7 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.problem import Problem
 
-VAGUE = 0.7  # a standard error, in units of the predictor, over which a likelihood is not quadratic
+ROUGH = 0.7  # a standard error, in units of the predictor, over which a likelihood is not quadratic
 REDRAWS = 20
 
 
@@ -40,7 +40,8 @@ def estimate(
     """``unconditional`` adds the uncertainty of the scales and constants to the coefficients'."""
     if any(getattr(getattr(t, "declared", None), "sigma_prior", None) for t in problem.model.terms):
         raise GdparInputError(
-            'REML takes no prior. Remove `sigma_prior`, or use path="bayes".', argument="sigma_prior"
+            'REML takes no prior. Remove `sigma_prior`, or use path="bayes".',
+            argument="sigma_prior",
         )
     model, found = problem.model, maximise_restricted(problem)
     marginal, local, peak = found.surface.marginal, found.surface.local, found.peak
@@ -96,7 +97,7 @@ def _is_vague(surface: Surface, root: Array) -> bool:
     """Whether the likelihood is not quadratic, and any row's predictor is known only roughly."""
     point, outcomes = surface.local.values[:, 0], surface.marginal.likelihood.outcomes
     return not surface.marginal.is_quadratic and any(
-        predictor_sds(predictor, point, root).max() > VAGUE * predictor.slot.unit
+        predictor_sds(predictor, point, root).max() > ROUGH * predictor.slot.unit
         for outcome in outcomes
         for predictor in outcome.predictors
     )

@@ -24,6 +24,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 from gdpar.terms.blocks import positions
 
+VAGUE = 0.5  # the standard error of a log scale whose variance is one standard error from 0
 WIDEST = 10.0  # a standard error on the link scale that says nothing
 FALL = 6.0  # of a log density at three standard errors; a normal's is 4.5
 UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
@@ -39,7 +40,9 @@ def restricted_marginal(likelihood: Likelihood, assembly: Assembly | None = None
     plain = [part for block in named for part in block.members if not part.penalty]
     outer = [block for block in model.blocks if block.prior and block.role != "reference"]
     pooled = list(filter(None, map(model.scale_of, plain)))  # only a Bayesian fit has these
-    return Marginal(likelihood, outer, pooled, [*plain, *(b for b in model.blocks if b.prior)], assembly)
+    return Marginal(
+        likelihood, outer, pooled, [*plain, *(b for b in model.blocks if b.prior)], assembly
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,24 +86,29 @@ class Restricted:
     def narrowed_root(self) -> Array:
         """For draws of x. On a shoulder, a normal would reach values that the data rule out."""
         root, shares = self.root.copy(), 0.7 ** np.arange(11)
-        for j in np.flatnonzero(np.isfinite(self.sds) & (self.sds > 0.5)):
+        for j in np.flatnonzero(np.isfinite(self.sds) & (self.sds > VAGUE)):
             moves = np.outer(np.arange(len(root)) == j, 3 * self.sds[j] * np.r_[shares, -shares])
             heights = self.surface.quadratic.log_marginal(self.peak.x[:, None] + moves)
             allowed = heights.reshape(2, -1).min(axis=0) > self.peak.value - FALL
-            root[j] *= shares[np.argmax(allowed | (shares * self.sds[j] < 0.25))]
+            root[j] *= shares[np.argmax(allowed | (shares * self.sds[j] < VAGUE / 2))]
         return root
 
     def loosened(self) -> Factor:
-        """The precision of u at the posterior's own scales, for the curves whose variance may well be 0.
+        """The precision of u at the posterior's own ψ, for the curves whose variance may well be 0.
 
         At a straight line a curve has no variance and no derivative in λ, however little the data
         say, so the delta method would leave its band far too narrow.
         """
         marginal, x = self.surface.marginal, self.peak.x
-        curves = (p for p in marginal.prior.precisions if p.blocks[0].role != "effects")
-        scales = positions(b for p in curves for b in p.hypers if b.role == "scale")
-        theirs = marginal.outer.free(self.centre.point[:, None])[:, 0]
-        chosen = np.isin(marginal.outer.positions, scales) & (self.sds > 0.5) & (theirs > x)
+        theirs, chosen = (
+            marginal.outer.free(self.centre.point[:, None])[:, 0],
+            np.zeros(len(x), bool),
+        )
+        is_scale = np.array([block.role == "scale" for block in marginal.outer.owners], dtype=bool)
+        for precision in marginal.prior.precisions:
+            own = np.isin(marginal.outer.positions, positions(precision.hypers))
+            if precision.blocks[0].role != "effects":
+                chosen |= own & (own & is_scale & (self.sds > VAGUE) & (theirs > x)).any()
         if not chosen.any():
             return self.surface.local.factor
         with np.errstate(all="ignore"):
@@ -110,7 +118,9 @@ class Restricted:
 def maximise_restricted(problem: Problem) -> Restricted:
     """The highest maximum that is reached from a mode of the posterior under default priors."""
     likelihood = Likelihood(problem.model, problem.rows)
-    first, *others = (mode.centre for mode in find_modes(find_centre(Marginal(likelihood), within=1.0)))
+    first, *others = (
+        mode.centre for mode in find_modes(find_centre(Marginal(likelihood), within=1.0))
+    )
     marginal = restricted_marginal(likelihood, first.marginal.assembly)
     try:
         found = [climb(problem, marginal, first, first.point)]
