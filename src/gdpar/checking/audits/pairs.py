@@ -73,7 +73,7 @@ def row_hashes(table: pd.DataFrame) -> bytes:
 
 
 def is_lower_level(parameter: Parameter) -> bool:
-    """Whether it belongs to ξ: a coefficient, scale or dispersion that all groups and nodes share."""
+    """Whether it belongs to ξ: a coefficient, scale or dispersion that all levels share."""
     return not (parameter.derived or parameter.name in REFERENCES or parameter.is_local)
 
 

@@ -1,4 +1,4 @@
-"""The marginal likelihood of each reference θ and of ψ, with every coefficient and effect integrated.
+"""The marginal likelihood of the references θ and of ψ, with all else integrated out.
 
 With groups, θ is the anchors' mean. ψ holds the hyperparameters and the constant slots.
 """

@@ -144,7 +144,7 @@ class MultiStart:
         self._require_bounded(peak.curvature.diagonal() * surface.units**2)
         if not peak.decrement <= STALLED:
             raise GdparNumericalError(
-                f"The climb stalled where the marginal could still rise by {peak.decrement / 2:.3g}."
+                f"The climb stalled where the marginal could rise by {peak.decrement / 2:.3g}."
                 " Simplify the model, or use gdpar()."
             )
         hessian = -differences(surface, peak.x, STEP * peak.curvature.diagonal() ** -0.5)[2]
@@ -154,7 +154,7 @@ class MultiStart:
         return found
 
     def _quasi_newton(self, surface: Surface, start: Array, root: Array) -> Array:
-        """SciPy's climb, in the coordinates that ``root`` whitens. It need only come near a peak."""
+        """SciPy's climb, in coordinates that ``root`` whitens. It need only come near a peak."""
         from scipy.optimize import minimize
 
         best = [-np.inf, start]

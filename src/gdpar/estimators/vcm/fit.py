@@ -42,7 +42,7 @@ class VcmFit(Fit):
 
     ``laml`` is the restricted marginal log likelihood and ``loglik`` the log likelihood at the
     estimates. ``at_bound`` names the hyperparameters and constants that the data push to a limit,
-    or say nothing of. ``point`` and ``root`` are the internal estimate and a root of its covariance.
+    or say nothing of. ``point`` is the internal estimate, and ``root`` a root of its covariance.
     """
 
     point: Array
