@@ -13,6 +13,7 @@ from gdpar.mcmc.settings import read_settings
 from gdpar.problem import Problem, prepare
 from gdpar.results.fit import Fit
 from gdpar.results.information import information_warnings
+from gdpar.results.leftover_slopes import slope_warnings
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import WBasis
 from gdpar.spec.formula_set import FormulaSet
@@ -179,6 +180,7 @@ def judged_fit(options: Options, problem: Problem, parts: list[Part], draws: Dra
     found = [
         *map(GdparDiagnosticWarning, draws.verdict.messages),
         *information_warnings(parts, draws, options.verbose),
+        *slope_warnings(parts, options.formula),
     ]
     for warning in found:
         warn(warning)

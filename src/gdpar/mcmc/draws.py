@@ -51,9 +51,12 @@ class Draws:
         if self.parts:
             tables = [part.mixing for part in self.parts]
             return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        return self.mixing_of(self.parameters)
+
+    def mixing_of(self, chosen: list[Parameter]) -> dict[str, Array]:
         shape = (-1, *self.run.values.shape[1:])
-        large = [p.draws.size > 1 << 20 for p in self.parameters]  # not worth copying
-        pieces = [p.draws for p in self.parameters]
+        large = [p.draws.size > 1 << 20 for p in chosen]  # not worth copying
+        pieces = [p.draws for p in chosen]
         tables = [
             mixing(piece.reshape(shape))
             for piece in (pieces if any(large) else [np.vstack(pieces)])

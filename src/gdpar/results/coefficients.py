@@ -10,7 +10,7 @@ import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.display import Displayed, View
-from gdpar.model.labels import Parameter
+from gdpar.terms.blocks import Parameter
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -72,7 +72,7 @@ class Coefficients(Displayed):
 
     @property
     def scales(self) -> pd.DataFrame:
-        """The learned prior scales, and the family's constant parameters."""
+        """The learned scales, the groupings' correlations, and the family's constants."""
         return self._rows(*set(self.table["component"]) - {*REFERENCES, *TERMS})
 
     def to_frame(self) -> pd.DataFrame:
@@ -121,21 +121,25 @@ class Coefficients(Displayed):
 
 
 def _is_left_out(parameter: Parameter) -> bool:
-    return parameter.is_basis or "node" in parameter.axes
+    """The effects of levels and nodes have tables of their own: `ranef` and `latent`."""
+    return parameter.is_basis or (parameter.is_local and parameter.name not in REFERENCES + TERMS)
 
 
 def coef(fit: Fit) -> Any:
     """The `Coefficients`; if several slots are modelled, a dict with those of each slot."""
     keys, owners = [], []
-    for parameter in fit.posterior.parameters:
+    parameters = [p for p in fit.posterior.parameters if not _is_left_out(p)]
+    for parameter in parameters:
         spec = parameter.slot.spec
         for cell in product(*parameter.axes.values()):
             at = dict(zip(parameter.axes, cell, strict=True))
-            names = (at["basis"], at["term"]) if "basis" in at else (at.get("term"), None)
+            term = at.get("term", at.get("pair"))
+            names = (at["basis"], term) if "basis" in at else (term, None)
             keys.append((parameter.name, at.get("group"), spec.coordinate + 1, *names))
             owners.append(spec.slot if spec.modelled else parameter.slot.family.slots[0])
     table = pd.DataFrame(keys, columns=_KEYS)
-    table = table.assign(**{name: fit.posterior.mixing[name] for name in STATISTICS})
+    found = fit.posterior.mixing_of(parameters)
+    table = table.assign(**{name: found[name] for name in STATISTICS})
     rank = {name: i for i, name in enumerate((*REFERENCES, *TERMS))}
     order = {
         "component": table["component"].map(rank).fillna(len(rank)),
@@ -145,9 +149,6 @@ def coef(fit: Fit) -> Any:
     }
     table = table.loc[pd.DataFrame(order).sort_values(list(order), kind="stable").index]
     levels = fit.design.group_levels or None
-    table = table[
-        ~table["component"].isin([p.name for p in fit.posterior.parameters if _is_left_out(p)])
-    ]
     if fit.K == 1:
         return Coefficients(table.reset_index(drop=True), fit.p, levels)
     parts = dict(list(table.groupby(pd.Series(owners))))

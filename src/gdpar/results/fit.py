@@ -33,15 +33,19 @@ from gdpar.results import (
 from gdpar.results.curves import Normal, curve, smooths
 from gdpar.results.explained import bayes_r2
 from gdpar.results.fields import latent
+from gdpar.results.groupings import ranef
 from gdpar.results.information import contraction
 from gdpar.results.plots import parameters as parameter_plots
 from gdpar.results.plots import predictive as predictive_plots
 from gdpar.results.plots.decomposition import plot_decomposition
 from gdpar.results.plots.effects import plot_conditional_effects
 from gdpar.results.plots.fields import plot_latent
+from gdpar.results.plots.groupings import plot_ranef
 from gdpar.results.plots.smooths import plot_smooths
 from gdpar.results.residuals import residuals
+from gdpar.results.slope_variation import slope_shares
 from gdpar.results.storage.fits import save_fit
+from gdpar.results.variance import variance_shares
 from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
 
@@ -136,6 +140,11 @@ class Fit(Displayed):
         return self.posterior.diagnostics
 
     @property
+    def _verdict(self) -> Diagnostics:
+        """`diagnostics`, quick however many effects there are."""
+        return self.posterior.verdict
+
+    @property
     def sampler(self) -> dict[str, Any]:
         """Which sampler made the draws, its settings, and why earlier attempts were set aside."""
         run = self.posterior.run
@@ -173,6 +182,9 @@ class Fit(Displayed):
     conditional_effects = effects.conditional_effects
     curve = curve
     latent = latent
+    ranef = ranef
+    variance_shares = variance_shares
+    slope_shares = slope_shares
     smooths = property(smooths)
     update = refit.update
     amm = property(overview.amm)
@@ -202,6 +214,7 @@ class Fit(Displayed):
     plot_conditional_effects = plot_conditional_effects
     plot_smooths = plot_smooths
     plot_latent = plot_latent
+    plot_ranef = plot_ranef
     plot_coefficients = parameter_plots.plot_coefficients
     plot_anchors = parameter_plots.plot_anchors
     plot_W = parameter_plots.plot_W

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from gdpar._util.display import View
@@ -13,11 +12,14 @@ from gdpar._util.text import listing
 from gdpar.data.request import covariates
 from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
+from gdpar.results.groupings import spreads
 from gdpar.results.prediction import prediction_names
-from gdpar.results.tables import NotedFrame
+from gdpar.results.slope_variation import slope_table
+from gdpar.results.tables import LEVEL, NotedFrame
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
 from gdpar.spec.terms import names_in
+from gdpar.terms.blocks import Parameter
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -95,16 +97,34 @@ def _cautions(fit: Fit) -> Iterator[str]:
 
 
 def view(fit: Fit) -> View:
+    """The population's parameters, and then each grouping's sds and correlations."""
     parameters = [p for p in fit.posterior.parameters if not p.is_basis]
-    by_group = np.repeat([p.is_local for p in parameters], [len(p.draws) for p in parameters])
-    table = summary(fit).drop(columns=["q50", "mcse"])[~by_group]
+    shared = {p.stem: p for p in parameters if not p.is_local}
+    sections = {
+        f"Groups: {name} ({count:,} levels)": [shared.pop(stem) for stem in stems]
+        for name, count, stems in spreads(fit.problem.model)
+    }
+    tables = {k: _table(fit, own) for k, own in {"": [*shared.values()], **sections}.items()}
+    if (shares := slope_table(fit, LEVEL)) is not None:
+        caption = "Share of the variance of the groups' slopes that the reference explains"
+        tables[caption] = shares.drop(columns="q50")
     units = "groups and nodes" if any("node" in p.axes for p in parameters) else "groups"
-    hidden = [f"summary() also has {by_group.sum():,} rows for {units}."] if by_group.any() else []
-    return View("gdpar fit", _fields(fit), {"": table}, [*hidden, *notes(fit), *fit.warnings])
+    count = sum(len(p.draws) for p in parameters if p.is_local)
+    hidden = f"summary() also has {count:,} rows for {units}." + " See ranef()." * bool(sections)
+    lines = [*[hidden] * bool(count), *notes(fit), *fit.warnings]
+    return View("gdpar fit", _fields(fit), tables, lines)
+
+
+def _table(fit: Fit, parameters: list[Parameter]) -> pd.DataFrame:
+    columns = ["mean", "sd", "q05", "q95"]
+    if fit.path not in ("vcm", "hyper"):
+        columns += ["rhat", "ess_bulk", "ess_tail"]
+    labels = pd.Index([label for p in parameters for label in p.labels], name="variable")
+    return pd.DataFrame(fit.posterior.mixing_of(parameters), labels, columns)
 
 
 def _fields(fit: Fit) -> dict[str, Any]:
-    design, verdict = fit.design, fit.diagnostics
+    design = fit.design
     _, chains, draws = fit.posterior.run.values.shape
     families = [f"{family.name} ({family.link} link)" for family in fit.problem.model.families]
     modelled = [slot for slot in design.spec.slots if slot.modelled]
@@ -124,12 +144,10 @@ def _fields(fit: Fit) -> dict[str, Any]:
         "groups": bool(design.group_levels)
         and f"{len(design.group_levels):,} ({design.group_name})",
         "sampler": f"{fit.sampler['name']}, {chains} chains of {draws:,} draws",
-        "converged": f"{verdict.converged} (R-hat up to {verdict.rhat_max:.3f}, bulk ESS from "
-        f"{verdict.ess_bulk_min:.0f}, {verdict.divergent_count} divergences)",
+        "converged": fit.sampler["name"] not in ("laplace", "normal") and _convergence(fit),
     }
     if fit.sampler["name"] == "laplace":
         fields["sampler"] = f"none: {chains * draws:,} draws from a Laplace approximation"
-        fields["converged"] = False
         if "log_evidence" in fit.sampler:
             fields["log evidence"] = f"{fit.sampler['log_evidence']:.2f}"
         if "pareto_k" in fit.sampler:
@@ -137,6 +155,14 @@ def _fields(fit: Fit) -> dict[str, Any]:
                 **fit.sampler
             )
     return {name: value for name, value in fields.items() if value is not False}
+
+
+def _convergence(fit: Fit) -> str:
+    verdict = fit._verdict
+    return (
+        f"{verdict.converged} (R-hat up to {verdict.rhat_max:.3f}, bulk ESS from "
+        f"{verdict.ess_bulk_min:.0f}, {verdict.divergent_count} divergences)"
+    )
 
 
 def _formula(name: str, slot: SlotSpec) -> str:

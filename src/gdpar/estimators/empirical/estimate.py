@@ -87,10 +87,11 @@ def reestimate(
     return found.draws, verdict(found.conditional).messages
 
 
-def verdict(conditional: Draws) -> Diagnostics:
+def verdict(conditional: Draws, quick: bool = False) -> Diagnostics:
     """The diagnostics of conditional draws. A model of references alone leaves none to judge."""
     is_fixed = all(block.role == "reference" for block in conditional.model.blocks)
-    return replace(conditional.diagnostics, messages=()) if is_fixed else conditional.diagnostics
+    found = conditional.verdict if quick else conditional.diagnostics
+    return replace(found, messages=()) if is_fixed else found
 
 
 def _table(model: Model, local: Local, root: Array) -> pd.DataFrame:

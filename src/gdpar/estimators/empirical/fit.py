@@ -137,6 +137,10 @@ class EBFit(Fit):
         return verdict(self.conditional_fit.posterior)
 
     @property
+    def _verdict(self) -> Diagnostics:
+        return verdict(self.conditional_fit.posterior, quick=True)
+
+    @property
     def prior(self) -> Prior:
         """The priors that were used."""
         model = self.problem.model

@@ -18,6 +18,7 @@ from gdpar.mcmc.outcomes import Part
 from gdpar.mcmc.settings import read_settings
 from gdpar.problem import prepare
 from gdpar.results.information import information_warnings
+from gdpar.results.leftover_slopes import slope_warnings
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.options import PATH_ARGUMENTS
 
@@ -65,11 +66,11 @@ def gdpar_eb(
         problem = prepare(options, data, settings.chains * settings.draws * (1 + correct))
         model = problem.model
         found = estimate(problem, settings, control, correct, generator)
+        parts = [Part(found.posterior, found.draws)]
         conditions = [
             *map(GdparDiagnosticWarning, _faults(found, correct)),
-            *information_warnings(
-                [Part(found.posterior, found.draws)], found.draws, settings.verbose
-            ),
+            *information_warnings(parts, found.draws, settings.verbose),
+            *slope_warnings(parts, formula),
         ]
     for condition in conditions:
         warn(condition)

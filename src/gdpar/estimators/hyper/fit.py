@@ -79,8 +79,7 @@ class HyperFit(Fit):
             "networks": f"{' × '.join(map(str, self.control.hidden))}, {self.control.activation}",
             "stability": max(self.stability.values()),
         }
-        table = view.tables[""].drop(columns=["rhat", "ess_bulk", "ess_tail"])
-        return replace(view, fields=fields, tables={"": table})
+        return replace(view, fields=fields)
 
 
 def fit_hyper(options: Options, data: Any) -> HyperFit:

@@ -146,11 +146,10 @@ class VcmFit(Fit):
             "REML": self.laml,
             "AIC": self.aic,
         }
-        table = view.tables[""].drop(columns=["rhat", "ess_bulk", "ess_tail"])
         notes = list(view.notes)
         if self.at_bound:
             notes.append(f"Held at a limit, without uncertainty: {', '.join(self.at_bound)}.")
-        return replace(view, fields=fields, tables={**view.tables, "": table}, notes=notes)
+        return replace(view, fields=fields, notes=notes)
 
 
 def fit_vcm(options: Options, data: Any) -> VcmFit:

@@ -114,10 +114,14 @@ def intervals(draws: Array, level: float) -> Array:
     return np.array([outer[0], *inner, outer[2]])
 
 
+def forest_height(count: int) -> float:
+    return 1.3 + 0.22 * count if count <= MAX_TICKS else 5.0
+
+
 def forest(ax: Any, labels: Sequence[str], ends: Array) -> Axes:
     """`intervals` from top to bottom. Too many for their labels are drawn as a band."""
     count = len(labels)
-    ax = panel(ax, 1.3 + 0.22 * count if count <= MAX_TICKS else 5.0)
+    ax = panel(ax, forest_height(count))
     y = np.arange(count)
     if count <= MAX_TICKS:
         ax.hlines(y, ends[0], ends[4], color=BLUE, linewidth=1)

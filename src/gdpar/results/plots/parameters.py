@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array
@@ -14,6 +15,7 @@ from gdpar.model.labels import by_label
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, GREY, INK, plain
 from gdpar.results.prediction import slot_named
+from gdpar.results.slope_variation import own_slopes
 from gdpar.results.tables import LEVEL
 from gdpar.terms.blocks import Slot
 from gdpar.terms.coefficients import CoefficientTerm
@@ -103,8 +105,9 @@ def plot_W(
     level: float = LEVEL,
     ax: Any = None,
 ) -> Any:
-    """The slope W(θ) − W(anchor) of each covariate of W, against θ, with a dot for each group.
+    """The slope W(θ) − W(anchor) of each covariate of W, against θ.
 
+    Each dot is a group's own slope, from its rows alone, less any part that a and b give it.
     Without groups the data show the slope at one θ only, so that point alone is drawn. A basis
     that couples coordinates holds the others at their mean reference.
 
@@ -131,11 +134,12 @@ def plot_W(
     references = {other: values[other.reference.span].mean(axis=1) for other in model.slots}
     basis = model.of_kind(CoefficientTerm, own)[0].basis
     axes = canvas.panels(ax, len(names), (4.0, 3.6))
+    dots = np.array(own_slopes(fit, own)) if own.deviations else None
     for name, panel in zip(names, axes, strict=True):
         slopes = W[:, x.names.index(name)]
-        if own.deviations and basis:
+        if dots is not None and basis:
             ends = canvas.intervals(basis.gaps(references | {own: grid}).T @ slopes, level)
-            _curve(panel, grid, ends, thetas[2], level)
+            _curve(panel, grid, ends, (thetas[2], *dots[..., x.names.index(name)]), level)
         else:
             _cross(panel, thetas[:, 0], canvas.intervals(slopes, level)[:, 0])
         panel.axhline(0, color=GREY, linewidth=0.8, zorder=0)
@@ -145,12 +149,20 @@ def plot_W(
     return canvas.returned(axes)
 
 
-def _curve(ax: Axes, grid: Array, ends: Array, groups: Array, level: float) -> None:
+def _curve(ax: Axes, grid: Array, ends: Array, groups: tuple[Array, ...], level: float) -> None:
     band = ax.fill_between(grid, ends[0], ends[4], color=BLUE, alpha=0.2, linewidth=0)
     (line,) = ax.plot(grid, ends[2], color=BLUE)
-    size = 4 if len(groups) < 200 else 1.5
-    (dots,) = ax.plot(groups, np.interp(groups, grid, ends[2]), "o", color=INK, markersize=size)
-    canvas.legend(ax, [((band, line), f"Median, {canvas.percent(level)}"), (dots, "Groups")])
+    theta, slope, error = (own[np.isfinite(groups[1])] for own in groups)
+    (dots,) = ax.plot(theta, slope, "o", color=INK, markersize=4 if len(theta) < 200 else 1.5)
+    if len(theta):
+        # A group that says little of its slope must not set the scale.
+        shown = np.r_[slope[error <= 3 * np.median(error)], ends[0], ends[4]]
+        ax.set_ylim(shown.min() - np.ptp(shown) / 8, shown.max() + np.ptp(shown) / 8)
+    if len(theta) <= canvas.MAX_TICKS:
+        reach = ndtri((1 + level) / 2) * error
+        ax.vlines(theta, slope - reach, slope + reach, color=GREY, linewidth=0.7, zorder=1)
+    entries = [((band, line), f"Median, {canvas.percent(level)}"), (dots, "Groups' own")]
+    canvas.legend(ax, entries)
 
 
 def _cross(ax: Axes, theta: Array, slope: Array) -> None:

@@ -1,0 +1,155 @@
+"""Shares of variance on the link scale (Nakagawa, Johnson and Schielzeth, 2017)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
+from gdpar.model.model import Model
+from gdpar.model.predictor import Predictor
+from gdpar.results.groupings import grouping_of
+from gdpar.results.prediction import slot_named
+from gdpar.results.predictive import row_weights
+from gdpar.results.slope_variation import population_of_references
+from gdpar.results.tables import LEVEL, Statistics
+from gdpar.terms.base import Term
+from gdpar.terms.blocks import Slot
+from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.groups import GroupEffects
+from gdpar.terms.modulation import Modulation
+from gdpar.terms.references import GroupReferences
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+CELLS = 1 << 16
+# The variance of the latent noise that a link implies for a binary outcome.
+LATENT = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
+
+
+def variance_shares(fit: Fit, *, slot: str | None = None, level: float = LEVEL) -> pd.DataFrame:
+    """The share of the variance on the link scale that each source has, in the training rows.
+
+    The rows are ``population`` (the coefficients), each grouping, each other effect, and
+    ``residual`` for a family's first slot. ``variance`` is the posterior median of the source's
+    variance, and the other columns describe its share. Slopes count by their mean over the rows.
+
+    Parameters
+    ----------
+    slot
+        One of ``fit.prediction_names()``; the first by default.
+    level
+        The probability between the outer quantiles.
+    """
+    statistics, own = Statistics(checks.level(level)), slot_named(fit, slot)[1]
+    rows = fit.problem.rows.take(row_weights(fit.problem.rows) > 0)
+    found: dict[str, Array] = {}
+    for name, variance in _Sources(fit.problem.model, own, rows, fit.posterior.values):
+        found[name] = found.get(name, 0) + variance
+    variances = np.array(list(found.values()))
+    with np.errstate(invalid="ignore"):  # heavy tails have no variance, and so take all of it
+        shares = np.where(np.isinf(variances), 1, variances / variances.sum(axis=0))
+    table = statistics.frame(shares, pd.Index(list(found), name="source"))
+    table.insert(0, "variance", np.median(variances, axis=1))
+    return table
+
+
+class _Sources:
+    """Yields the name of each source in a slot, and the draws of its variance."""
+
+    def __init__(self, model: Model, slot: Slot, rows: Rows, values: Array) -> None:
+        self.model, self.slot, self.rows, self.values = model, slot, rows, values
+        self.weights = row_weights(rows) / row_weights(rows).sum()
+
+    def __iter__(self) -> Iterator[tuple[str, Array]]:
+        own = [term for term in self.model.terms if term.slot is self.slot]
+        mean = [t for t in own if isinstance(t, Coefficients | Modulation | GroupReferences)]
+        yield from self._through_reference(mean)
+        for term in own:
+            if term not in mean:
+                name = grouping_of(self.model, term) or term.stem
+                yield name + " (group)" * (name in ("population", "residual")), self._effect(term)
+        if not self.slot.position:
+            yield "residual", self._residual()
+
+    def _bound(self, terms: list[Term], values: Array) -> Callable[[slice], Array]:
+        return Predictor(self.model, self.slot.index, self.rows, terms).bind(values)
+
+    def _mean(self, at: Callable[[slice], Array]) -> Array:
+        """The mean over rows of an array (..., rows, draws), which may have one row for all."""
+        step, total = max(1, CELLS // self.values.shape[1]), np.zeros(1)
+        for start in range(0, len(self.rows), step):
+            found, weights = at(slice(start, start + step)), self.weights[start : start + step]
+            total = total + (weights if found.shape[-2] > 1 else weights.sum(keepdims=True)) @ found
+        return total
+
+    def _moments(self, etas: list[Callable[[slice], Array]], weights: Array) -> tuple[Array, Array]:
+        """The variance between rows, and within them across the ``etas`` of a quadrature rule."""
+        origin = etas[0](slice(1))  # moments about a nearby point lose no digits
+
+        def powers(stretch: slice) -> Array:
+            gaps = np.array([eta(stretch) for eta in etas]) - origin
+            mean = np.tensordot(weights, gaps, 1)
+            return np.array([mean, mean**2, np.tensordot(weights, (gaps - mean) ** 2, 1)])
+
+        first, second, within = self._mean(powers)
+        return np.maximum(second - first**2, 0), within
+
+    def _through_reference(self, terms: list[Term]) -> Iterator[tuple[str, Array]]:
+        """b and W make a group's slopes vary with its reference, so the grouping has those too."""
+        if self.slot.is_linear:
+            plain = [term for term in terms if isinstance(term, Coefficients)]
+            yield "population", self._moments([self._bound([*plain], self.values)], np.ones(1))[0]
+            references = (term for term in terms if isinstance(term, GroupReferences))
+            yield from ((str(self.model.design.group_name), self._effect(t)) for t in references)
+            return
+        points, weights = population_of_references(self.model, self.slot, self.values)
+        between, within = self._moments([self._bound(terms, own) for own in points], weights)
+        yield from (("population", between), (str(self.model.design.group_name), within))
+
+    def _effect(self, term: Term) -> Array:
+        if not grouping_of(self.model, term):
+            return self._moments([self._bound([term], self.values)], np.ones(1))[0]
+        if not isinstance(term, GroupEffects):
+            return np.exp(2 * self.values[term.precisions[0].hypers[0].start])
+        # The mean of z'Σz over the rows (Johnson, 2014).
+        loadings: dict[object, list[tuple[Array, Array]]] = {}
+        columns = term.columns(self.rows, self.slot.index)
+        for (joint, k), own in zip(term.parts, columns, strict=True):
+            z = np.ones((len(self.rows), 1)) if own.loadings is None else own.loadings
+            root = joint.covariance.root(self.values)[joint.spans[k]]
+            loadings.setdefault(joint, []).append((z, root))
+        total = np.zeros(self.values.shape[1])
+        for pieces in loadings.values():
+            z, root = np.hstack([z for z, _ in pieces]), np.vstack([root for _, root in pieces])
+            total += np.einsum("ij,ikb,jkb->b", (z.T * self.weights) @ z, root, root)
+        return total
+
+    def _residual(self) -> Array:
+        """The family's noise on the link scale, at the mean of the fitted means."""
+        family, link = self.slot.family, self.slot.family.links[0]
+        if (family.binary or family.needs_trials) and link.name in LATENT:
+            return np.full(self.values.shape[1], LATENT[link.name])
+        slots = self.model.slots_of(self.slot.spec.coordinate)
+        first, *later = (Predictor(self.model, i, self.rows).bind(self.values) for i in slots)
+        if family.normal and link.name == "identity":
+            return self._mean(lambda rows: family.links[1].inverse(later[0](rows)) ** 2)
+        typical = link.link(self._mean(lambda rows: link.inverse(first(rows))))[None]
+
+        def noise(rows: slice) -> Array:
+            others, one, step = [eta(rows) for eta in later], np.ones((1, 1)), 1e-4 * self.slot.unit
+            variance = family.variance([typical, *others], one)
+            if link.name == "identity":
+                return variance
+            up, down = (family.mean([typical + side, *others], one) for side in (step, -step))
+            delta = variance / ((up - down) / (2 * step)) ** 2
+            return np.log1p(delta) if link.name == "log" else delta
+
+        return self._mean(noise)
