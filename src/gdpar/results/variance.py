@@ -21,7 +21,7 @@ from gdpar.results.slope_variation import population_of_references
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.base import Term
 from gdpar.terms.blocks import Slot
-from gdpar.terms.coefficients import Coefficients
+from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.groups import GroupEffects
 from gdpar.terms.modulation import Modulation
 from gdpar.terms.references import GroupReferences
@@ -70,7 +70,7 @@ class _Sources:
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         own = [term for term in self.model.terms if term.slot is self.slot]
-        mean = [t for t in own if isinstance(t, Coefficients | Modulation | GroupReferences)]
+        mean = [t for t in own if isinstance(t, CoefficientTerm | Modulation | GroupReferences)]
         yield from self._through_reference(mean)
         for term in own:
             if term not in mean:
@@ -105,7 +105,7 @@ class _Sources:
     def _through_reference(self, terms: list[Term]) -> Iterator[tuple[str, Array]]:
         """b and W make a group's slopes vary with its reference, so the grouping has those too."""
         if self.slot.is_linear:
-            plain = [term for term in terms if isinstance(term, Coefficients)]
+            plain = [term for term in terms if isinstance(term, CoefficientTerm)]
             yield "population", self._moments([self._bound([*plain], self.values)], np.ones(1))[0]
             references = (term for term in terms if isinstance(term, GroupReferences))
             yield from ((str(self.model.design.group_name), self._effect(t)) for t in references)
