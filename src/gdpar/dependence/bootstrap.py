@@ -91,28 +91,36 @@ class Bootstrap:
     verbose: bool
 
     @classmethod
-    def read(cls, call: Mapping[str, Any]) -> "Bootstrap":
+    def read(
+        cls,
+        source: FitRows,
+        sampling: Mapping[str, Any],
+        refit: str,
+        B: int,
+        level: float,
+        seed: Seed,
+        n_jobs: int | None,
+        verbose: bool,
+    ) -> "Bootstrap":
         """From the arguments of either public function."""
-        source = FitRows.of(call["object"], call["data"])
-        given = {name: call[name] for name in ("iter_warmup", "iter_sampling", "chains")}
-        given = {name: v for name, v in (given | call["sampling"]).items() if v is not None}
+        given = {name: value for name, value in sampling.items() if value is not None}
         settings = sampler_settings(source.fit, given)
-        refit = checks.choice("refit", call["refit"], ("auto", "newton", "mcmc"))
+        refit = checks.choice("refit", refit, ("auto", "newton", "mcmc"))
         if given and refit == "newton":
             name = next(iter(given))
             checks.reject(name, given[name], 'left out with refit="newton", which runs no sampler')
-        B = checks.count("B", call["B"], low=2, high=MAX_RESAMPLES)
+        B = checks.count("B", B, low=2, high=MAX_RESAMPLES)
         limits.check_result_size(B * source.fit.problem.model.dim, "The resamples", "Lower `B`.")
         return cls(
             source,
             B,
-            checks.level(call["level"]),
-            call["seed"],
-            checks.generator(call["seed"]),
+            checks.level(level),
+            seed,
+            checks.generator(seed),
             "mcmc" if given else refit,
             settings,
-            call["n_jobs"],
-            checks.flag("verbose", call["verbose"]),
+            n_jobs,
+            checks.flag("verbose", verbose),
         )
 
     @cached_property
@@ -184,17 +192,16 @@ class Bootstrap:
         return "mcmc" if disagree else "newton", float(gaps.max())
 
 
-def size_rule(name: str, call: Mapping[str, Any], most: int) -> str:
+def size_rule(name: str, value: Any, most: int, residual_type: Any, randomize_seed: Seed) -> str:
     """How the argument ``name`` sets the size of the blocks: "rate", "auto" or "fixed"."""
-    value = call[name]
     if isinstance(value, str):
         if value != "auto":
             checks.reject(name, value, 'a whole number, "auto" or None')
-        if call["randomize_seed"] is not None and call["residual_type"] is None:
-            checks.reject("randomize_seed", call["randomize_seed"], "given with a `residual_type`")
+        if randomize_seed is not None and residual_type is None:
+            checks.reject("randomize_seed", randomize_seed, "given with a `residual_type`")
         return "auto"
-    for other in ("residual_type", "randomize_seed"):
-        if call[other] is not None:
+    for other, given in {"residual_type": residual_type, "randomize_seed": randomize_seed}.items():
+        if given is not None:
             raise GdparInputError(f'`{other}` serves only {name}="auto".', argument=other)
     if value is not None:
         checks.count(name, value, high=most)

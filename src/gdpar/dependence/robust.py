@@ -12,6 +12,7 @@ from gdpar._util.display import View
 from gdpar.dependence import sizes
 from gdpar.dependence.blocks import SpaceBlocks, TimeBlocks
 from gdpar.dependence.bootstrap import Bootstrap, Robust, size_rule
+from gdpar.dependence.inputs import FitRows
 from gdpar.dependence.timeline import Timeline
 from gdpar.errors import GdparInputError
 from gdpar.results.fit import Fit
@@ -122,12 +123,15 @@ def gdpar_dependence_robust(
     sampling
         Other sampler arguments of `gdpar`, such as ``adapt_delta``.
     """
-    call = dict(locals())
-    bootstrap = Bootstrap.read(call)
+    sampling |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
+    source = FitRows.of(object, data)
+    bootstrap = Bootstrap.read(source, sampling, refit, B, level, seed, n_jobs, verbose)
     circular = checks.choice("type", type, ("moving", "circular")) == "circular"
     timeline = Timeline.read(bootstrap.source, index, series)
-    method = size_rule("block_length", call, timeline.longest)
-    length = int(call["block_length"]) if method == "fixed" else None
+    method = size_rule(
+        "block_length", block_length, timeline.longest, residual_type, randomize_seed
+    )
+    length = checks.count("block_length", block_length) if method == "fixed" else None
     if method == "auto":
         scores = bootstrap.directions(residual_type, randomize_seed)
         length = sizes.automatic_length(scores, timeline)
@@ -206,8 +210,9 @@ def gdpar_spatial_dependence_robust(
     sampling
         As for `gdpar_dependence_robust`.
     """
-    call = dict(locals())
-    bootstrap = Bootstrap.read(call)
+    sampling |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
+    source = FitRows.of(object, data)
+    bootstrap = Bootstrap.read(source, sampling, refit, B, level, seed, n_jobs, verbose)
     moving = checks.choice("scheme", scheme, ("tiled", "moving")) == "moving"
     if not checks.flag("random_origin", random_origin) and moving:
         checks.reject("random_origin", random_origin, 'left out with scheme="moving"')
@@ -219,8 +224,8 @@ def gdpar_spatial_dependence_robust(
             argument="coords",
         )
     blocks_of = partial(SpaceBlocks, places, moving=moving, random_origin=random_origin)
-    method = size_rule("block_size", call, MAX_CELLS)
-    cells = int(call["block_size"]) if method == "fixed" else None
+    method = size_rule("block_size", block_size, MAX_CELLS, residual_type, randomize_seed)
+    cells = checks.count("block_size", block_size) if method == "fixed" else None
     if method == "auto":
         scores = bootstrap.directions(residual_type, randomize_seed)
         if residual_type is not None:  # residuals pull a level, and a trend along each axis

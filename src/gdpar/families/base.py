@@ -13,7 +13,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.families.links import IDENTITY, LOG, Link
 from gdpar.families.site import Site
-from gdpar.families.slots import Identifiability, ParamSpec, FamilySlot
+from gdpar.families.slots import FamilySlot, Identifiability, ParamSpec
 from gdpar.families.special import limited
 
 STATE_VERSION = 1

@@ -17,7 +17,7 @@ from gdpar.families.links import IDENTITY
 from gdpar.families.registry import FAMILIES
 from gdpar.families.simulated import Lattice
 from gdpar.families.site import Site
-from gdpar.families.slots import Identifiability, FamilySlot
+from gdpar.families.slots import FamilySlot, Identifiability
 
 _MEANS = {"identity": slots.LOCATION, "log": slots.MEAN, "logit": slots.PROBABILITY}
 _DISPERSIONS = {"sigma_y": slots.SIGMA, "phi": slots.PHI}

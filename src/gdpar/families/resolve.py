@@ -12,7 +12,7 @@ from gdpar.families.base import STATE_VERSION, Family
 from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.links import LINKS, Link
 from gdpar.families.registry import FAMILIES
-from gdpar.families.slots import DID_STATUSES, Identifiability, FamilySlot
+from gdpar.families.slots import DID_STATUSES, FamilySlot, Identifiability
 
 _DID_FIELDS = [field.name for field in fields(Identifiability)]
 # Names from other libraries, for which the nearest spelling would be bad advice or none.

@@ -44,7 +44,7 @@ class Bridge(Displayed):
 
     @property
     def call(self) -> dict[str, Any]:
-        """The ``options`` as a dict."""
+        """The model's arguments, as for a `Fit`."""
         return self.options.as_dict()
 
     @property

@@ -29,6 +29,7 @@ from gdpar.geometry.masses import matrix_field
 from gdpar.geometry.metric import Metric
 from gdpar.geometry.pilot import Controls
 from gdpar.geometry.search import Search, fingerprint
+from gdpar.geometry.sources import Targets
 from gdpar.geometry.target import as_target, position
 
 
@@ -141,7 +142,6 @@ def gdpar_geom_orchestrate(
     diagnostic
         Further arguments of `gdpar_geometry_diagnostic`.
     """
-    call = dict(locals())
     fallback, verbose = (
         checks.flag("laplace_fallback", laplace_fallback),
         checks.flag("verbose", verbose),
@@ -152,7 +152,29 @@ def gdpar_geom_orchestrate(
         )
     entry_level = checks.optional(checks.choice, "entry_level", entry_level, LEVELS)
     with single_blas_thread():
-        search, sizes = _prepare(call)
+        seed, allowance = checks.whole_seed(seed), read_budget(budget)
+        required, levels = read_criteria(criteria), _read_levels(level_map)
+        controls, source = _read_diagnostic(target, diagnostic)
+        sizes = read_grid(n_grid, source.n_grid if source.varies else (source.default_n,))
+        for n in sizes:
+            source.at(n)
+        sampled = source.at(source.default_n)
+        if geom_target is not None:
+            sampled = as_target(geom_target, "geom_target")
+        longest = max(allowance.max_iter, allowance.full_iter, allowance.probe_iter)
+        check_size(allowance.chains, longest, sampled.dim)
+        centre = position("reference", reference, sampled.dim)
+        named = {"speed": speed, "rest_mass": rest_mass, "alpha": alpha}
+        constants = [checks.above(name, value) for name, value in named.items()]
+        used = checks.optional(checks.function, "fisher", fisher) or source.fisher_of(sampled)
+        job = Job(sampled, used, None if reference is None else centre, *constants)
+        starts = disperse(sampled, centre, allowance.chains, np.random.default_rng(seed)).theta
+        problem: list[Any] = [fingerprint(sampled, centre), constants, reference is None]
+        if fisher is not None:
+            problem.append(f"{matrix_field('fisher', fisher, sampled.dim)(starts[0]).sum():.9e}")
+        directory = None if checkpoint_dir is None else open_directory(checkpoint_dir)
+        journal = Journal(allowance, seed, directory, problem)
+        search = Search(source, job, starts, controls, required, journal, levels)
         limits.check_result_size(
             laplace_draws * search.job.target.dim, "The draws", "Ask for fewer."
         )
@@ -164,35 +186,20 @@ def gdpar_geom_orchestrate(
     return _with_laplace(result, search, laplace_draws) if fallback else result
 
 
-def _prepare(call: dict[str, Any]) -> tuple[Search, tuple[int, ...]]:
-    budget, criteria = read_budget(call["budget"]), read_criteria(call["criteria"])
-    level_map = LEVEL_FOR | checks.known_keys("level_map", call["level_map"], LEVEL_FOR)
+def _read_levels(given: Any) -> dict[str, str]:
+    level_map = LEVEL_FOR | checks.known_keys("level_map", given, LEVEL_FOR)
     for pathology, name in level_map.items():
         checks.choice(f"level_map[{pathology!r}]", name, LEVELS)
-    defaults = inspect.signature(gdpar_geometry_diagnostic).parameters
-    extra, seed = dict(call["diagnostic"]), checks.whole_seed(call["seed"])
+    return level_map
+
+
+def _read_diagnostic(target: Any, given: Mapping[str, Any]) -> tuple[Controls, Targets]:
+    """What is left of ``given`` after the pilots' controls describes the target."""
+    defaults, extra = inspect.signature(gdpar_geometry_diagnostic).parameters, dict(given)
     controls = Controls.read(
         {k: extra.pop(k, defaults[k].default) for k in Controls.__annotations__}
     )
-    source = read_source(call["target"], extra.pop("difficulty", None), extra)
-    sizes = read_grid(call["n_grid"], source.n_grid if source.varies else (source.default_n,))
-    for n in sizes:
-        source.at(n)
-    target = source.at(source.default_n)
-    if call["geom_target"] is not None:
-        target = as_target(call["geom_target"], "geom_target")
-    check_size(budget.chains, max(budget.max_iter, budget.full_iter, budget.probe_iter), target.dim)
-    centre = position("reference", call["reference"], target.dim)
-    constants = [checks.above(name, call[name]) for name in ("speed", "rest_mass", "alpha")]
-    fisher = checks.optional(checks.function, "fisher", call["fisher"]) or source.fisher_of(target)
-    job = Job(target, fisher, None if call["reference"] is None else centre, *constants)
-    starts = disperse(target, centre, budget.chains, np.random.default_rng(seed)).theta
-    problem: list[Any] = [fingerprint(target, centre), constants, job.reference is None]
-    if call["fisher"] is not None:
-        problem.append(f"{matrix_field('fisher', fisher, target.dim)(starts[0]).sum():.9e}")
-    directory = None if call["checkpoint_dir"] is None else open_directory(call["checkpoint_dir"])
-    journal = Journal(budget, seed, directory, problem)
-    return Search(source, job, starts, controls, criteria, journal, level_map), sizes
+    return controls, read_source(target, extra.pop("difficulty", None), extra)
 
 
 def _report(search: Search, stopped_by: str) -> Orchestration:

@@ -54,7 +54,7 @@ from gdpar.spec.prior import Prior
 class Fit(Displayed):
     """A posterior, with the model and data that it came from.
 
-    ``options`` are its arguments except the data, and ``warnings`` what it warned of.
+    ``options`` are the checked arguments behind `call`, and ``warnings`` what the fit warned of.
     ``shrinkage`` has, for each block with a learned scale, the share that the data decide.
     """
 
@@ -70,7 +70,7 @@ class Fit(Displayed):
 
     @property
     def call(self) -> dict[str, Any]:
-        """The ``options`` as a dict of keyword arguments."""
+        """The arguments of the fit, except the data and any callback."""
         return self.options.as_dict()
 
     @property

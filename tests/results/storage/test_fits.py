@@ -119,6 +119,13 @@ print(json.dumps({
     assert found["elpd_loo"] == pytest.approx(expected["elpd_loo"], abs=0.01)
 
 
+def test_the_sample_of_version_2_keeps_its_group_effects():
+    fit = gdpar.load_fit(DATA / "fit_2.npz")
+    expected = json.loads((DATA / "fit_2.json").read_bytes())["means"]
+    assert {"sigma_theta_ref", "sd_plot[x]", "cor_plot[Intercept,x]"} <= set(expected)
+    assert fit.summary()["mean"].to_dict() == pytest.approx(expected, rel=1e-8)
+
+
 @pytest.mark.parametrize("name", ["counts_fit_1", "fit_2"])
 def test_samples_keep_their_priors_and_predictions(name):
     fit = gdpar.load_fit(DATA / f"{name}.npz")

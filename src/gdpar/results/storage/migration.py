@@ -29,7 +29,7 @@ def blocks_of_format_1(model: Model, stored: Blocks) -> Blocks:
 
 
 def fields_of_format_1(model: Model, stored: Blocks, own: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `VcmFit` or an `EBFit` that list values in the order of the ``stored`` draws."""
+    """A `VcmFit` and an `EBFit` have fields that follow the order of the ``stored`` draws."""
     ends = np.cumsum([len(draws) for draws in stored.values()])
 
     def migrated(parts: Iterable[Array]) -> dict[str, Array]:
