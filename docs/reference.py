@@ -12,7 +12,7 @@ MARK = re.compile(r"^<!-- names in (.+) -->$", re.MULTILINE)
 # Classes that results hold for the library's own use.
 INTERNAL = """
     Contrast CostlyFisher Displayed Draws Flow GpMass Identifiability Link MassField Point
-    Posterior Problem SamplerState Targets TrainingArms Trials _Condition
+    EBOptions Options Posterior Problem SamplerState Targets TrainingArms Trials _Condition
 """
 # Members that are there for other modules, not for users.
 PLUMBING = {
