@@ -36,7 +36,8 @@ def fields_of_format_1(model: Model, stored: Blocks, own: dict[str, Any]) -> dic
         found = blocks_of_format_1(model, dict(zip(stored, parts, strict=True)))
         return {block.name: found[block.label, block.role] for block in model.blocks}
 
-    own = dict(own)
+    # An `EBFit` listed a callback, always None.
+    own = own | {"call": {k: v for k, v in own["call"].items() if k != "callback"}}
     if own.get("conditional_draws"):
         own["conditional_draws"] = migrated(own["conditional_draws"].values())
     if "root" in own:  # it had no rows for the anchors, which came last
