@@ -90,7 +90,7 @@ class Modes:
         for own in np.array_split(weights, math.ceil(len(weights) / marginal.width)):
             gradient = sum(slot.gradient((own - 1) * slot.scores) for slot in self._slots)
             values = self._climbed(own, point + self._local.factor.solve(gradient))
-            if (lost := np.isnan(values[0])).any():
+            if (lost := ~np.isfinite(values.sum(axis=0))).any():
                 values[:, lost] = self._climbed(own[lost], point.repeat(lost.sum(), axis=1))
             found.append(values)
         return np.hstack(found)
@@ -110,10 +110,17 @@ class Modes:
         marginal = self._marginal
         # Newton's last step squares the error, but a Gauss-Newton step only shrinks it.
         tolerance = TOLERANCE ** (0.5 if marginal.model.is_linear else 1)
-        steps = 0 if marginal.is_quadratic else 200
-        local = marginal.mode(start, tolerance, self._weighted(weights), steps)
-        is_found = local.decrement < (tolerance if steps else np.inf)
-        return np.where(is_found, local.values + local.step, np.nan)
+        likelihood = self._weighted(weights)
+        local = marginal.expand(start, None, likelihood)
+        values = start + local.step
+        if not marginal.is_quadratic and (left := ~(local.decrement < tolerance)).any():
+            # Near the mode a whole step is safe, and needs no line search.
+            start = np.where(local.decrement < 1, values, start)[:, left]
+            local = marginal.mode(start, tolerance, likelihood.select(np.flatnonzero(left)))
+            values[:, left] = np.where(
+                local.decrement < tolerance, local.values + local.step, np.nan
+            )
+        return values
 
     def _averaged(self, weights: Array, mode: Array) -> Array:
         """Importance sampling of Laplace's marginal, on nodes that all resamples share."""
@@ -209,7 +216,7 @@ class Influence:
         return max(min(counts, default=math.inf), 2)
 
     def gradients(self) -> Array:
-        """Each row's gradient in the slot's coefficients, and in all levels of an effect together."""
+        """Each row's gradient in the slot's coefficients, and in all of an effect's levels."""
         ones = np.ones(len(self.scores))
         rates = [ones if own.loadings is None else own.loadings for own in self.columns]
         return np.column_stack(rates) * self.scores[:, None]

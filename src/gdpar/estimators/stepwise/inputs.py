@@ -119,7 +119,7 @@ class Inputs:
         return max(found)
 
     def relearned(self) -> "Inputs":
-        """With the default priors and smooths of a model that had this response and these offsets."""
+        """With the default priors and smooths that this response and these offsets would give."""
 
         def seen(rows: Rows) -> Rows:
             return replace(self, rows=replace(rows, y=self.rows.y), weights=None).installed()

@@ -36,7 +36,7 @@ def _factorised(centre: Centre) -> Centre:
 
 
 class Walker(Ensemble):
-    """Tuned to the ``inputs`` that it is built with. It `is_far` while those in force differ much."""
+    """Tuned to the ``inputs`` that it is built with. It `is_far` while the present ones differ."""
 
     def __init__(self, inputs: Inputs, generator: np.random.Generator) -> None:
         start = inputs.with_held(inputs.problem.model.start)
@@ -126,8 +126,8 @@ class Walker(Ensemble):
                 moves.append(own[k] - own[at] > -threshold)
                 at = k if moves[-1] else at
             values = batch.given.draw(self.posterior.noise(generator, self.width))[:, [at]]
-        self.width, kept = 1, {"points": points[:, [at]], "log_weight": batch.log_weight[[at]]}
-        self.state = replace(self.state, values=values, **kept)
+        self.width, points, log_weight = 1, points[:, [at]], batch.log_weight[[at]]
+        self.state = replace(self.state, points=points, values=values, log_weight=log_weight)
         return (float(np.mean(moves[1:])), float(moves[0])) if moves else (1.0, 0.0)
 
     def _escape(self) -> None:
