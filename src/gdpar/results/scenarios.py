@@ -137,7 +137,8 @@ def at_typical_nodes(base: Predictive, design: Design, named: Collection[str]) -
     """Every field and group effect at 0, unless a column that picks its level is ``named``."""
     picking, blocks = _picking_columns(design), []
     for term in base.model.terms:
-        is_picked = term.number is not None and design.spec.effects[term.number][1].indices
-        if is_picked and picking[term.number].isdisjoint(named):
+        if (number := term.number) is None or not design.spec.effects[number][1].indices:
+            continue
+        if picking[number].isdisjoint(named):
             blocks += [own.block for own in term.columns(base.rows, term.slot.index)]
     return base.without(blocks)

@@ -178,12 +178,12 @@ def _standardiser(bar: Bar, raw: Array, counts: Array) -> Array:
 class _Sample(NamedTuple):
     """The training rows that have weight: each one's level of the ``grouping``, and its count."""
 
-    index: Array
+    level: Array
     counts: Array
     grouping: str
 
     def check_levels(self, text: str) -> None:
-        if not self.index.any():
+        if not self.level.any():
             raise GdparInputError(
                 f"The term {text} needs at least 2 levels of {self.grouping}, but the data have "
                 "one. Remove the term.",
@@ -196,8 +196,8 @@ class _Sample(NamedTuple):
         is_split = len(names) > 1 and (np.count_nonzero(raw, axis=1) == 1).all()
         if is_split and not bar.correlated:  # (0 + f || g): a scale for each kind of level
             return
-        heads = np.unique(self.index, return_index=True)[1]
-        varies = np.abs(raw - raw[heads][self.index]).max(axis=0) > 1e-9 * np.ptp(raw, axis=0)
+        heads = np.unique(self.level, return_index=True)[1]
+        varies = np.abs(raw - raw[heads][self.level]).max(axis=0) > 1e-9 * np.ptp(raw, axis=0)
         for name in np.array(names)[~varies].tolist()[bar.intercept :]:
             raise GdparInputError(
                 f"In the term {bar.text}, {name!r} does not vary inside any level of "
@@ -213,11 +213,11 @@ class _Sample(NamedTuple):
                 "apart. Remove it. A term has an intercept unless it starts with 0, as in "
                 f"(1 | {self.grouping}) + (0 + x | {self.grouping})."
             )
-        family, sizes = training.family, np.bincount(self.index, self.counts)
+        family, sizes = training.family, np.bincount(self.level, self.counts)
         if training.position or not (family.binary or "sigma" in family.slots):
             return
         # A binary row has no scale of its own, so only a lone row says nothing of its level.
-        if max(sizes.max(), np.bincount(self.index).max()) > (1 if family.binary else raw.shape[1]):
+        if max(sizes.max(), np.bincount(self.level).max()) > (1 if family.binary else raw.shape[1]):
             return
         if raw.shape[1] == 1 and not raw.all():  # the rows without the effect show σ
             return
@@ -252,7 +252,7 @@ class Joint:
         remedy = "Give fewer terms the same id."
         limits.check_limit(count, MOST_EFFECTS, f"A term of {grouping}", "effects", remedy)
         scales = [self._add_scale(layout, grouping, e) for e in range(count)]
-        pairs = zip(*np.tril_indices(count * correlated, -1), strict=True)
+        pairs = [(e, f) for e in range(count * correlated) for f in range(e)]
         partials = [self._add_partial(layout, grouping, e, f) for e, f in pairs]
         self.blocks = [
             layout.add(
@@ -413,7 +413,7 @@ class GroupEffects(Term):
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator
     ) -> dict[Block, Array]:
-        found, count = {}, len(rows.effects[self.number].unseen)
+        found, count = dict[Block, Array](), len(rows.effects[self.number].unseen)
         for joint in self.owned if count else ():
             drawn = joint.covariance.draw(generator, values, count)
             found |= {b: drawn[span] for b, span in zip(joint.blocks, joint.spans, strict=True)}
