@@ -91,7 +91,7 @@ def test_errors_keep_the_variance_that_a_term_brings(term):
     x, (level, slope) = rng.normal(size=600), rng.normal(size=(2, 30))[:, t // 20]
     effect = ar1(rng, 600, 0.9) if "ar1" in term else level + slope * x
     data = {"x": x, "t": t, "unit": t // 20, "y": rng.normal(x + effect, 0.5)}
-    found = robust(gdpar.gdpar(f"y ~ x + {term}", data, seed=1), seed=1)
+    found = robust(gdpar.gdpar(f"y ~ x + {term}", data, seed=1), B=60, seed=1)
     assert list(found.table.index) == ["theta_ref", "a[x]"] and found.refit == "newton"
     assert found.table.se_ratio.to_numpy() == pytest.approx(1, abs=0.25)
 

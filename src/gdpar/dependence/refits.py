@@ -107,6 +107,9 @@ class Resampler:
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
         weights = self.scheme.weights(share.size, np.random.default_rng(share.seed))[share.part]
+        # With more weight than a field has nodes, the density would grow without bound as σ → 0.
+        counts = row_weights(self.modes.problem.rows)
+        weights = weights / np.average(weights, axis=1, weights=counts)[:, None]
         estimates, failures, found = (
             Refits(self.modes.estimates(weights), [], [])
             if self.estimator is None

@@ -319,6 +319,7 @@ def test_a_large_write_needs_no_new_adaptation(formula, family, shift):
     agree(sampler.run(20, 500).params[["theta_ref", "a[x1]"]], fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formula", ["y ~ x1", "k ~ x1 + latent(rw1(m, sigma_prior='normal(0, 0.3)'))"]
 )
