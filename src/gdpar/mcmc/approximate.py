@@ -40,8 +40,9 @@ class Approximation(Kernel):
         posterior, marginal = self.posterior, self.posterior.marginal
         if posterior.is_exact or posterior.follows or not self.resamples:
             return None
-        local = marginal.usable(marginal.mode(posterior.centre.point[:, None], 1e-3))
-        return Surface(marginal, local, 1e-3)
+        local = marginal.mode(posterior.centre.point[:, None], 1e-3, steps=50)
+        # With a node for each row and a modelled spread, the joint density has no mode.
+        return Surface(marginal, local, 1e-3) if local.decrement[0] < 1 else None
 
     def pilot(self) -> None:
         proposal = Proposal.of(self.posterior, self.generator, with_inner=not self.resamples)

@@ -29,7 +29,8 @@ WIDEST = 10.0  # a standard error on the link scale that says nothing
 FALL = 6.0  # of a log density at three standard errors; a normal's is 4.5
 UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
 _REMEDY = (
-    "Without priors the data must bound every plain term, and b and W need groups that differ. "
+    "Without priors the data must bound every plain term, b and W need groups that differ, and a "
+    "modelled spread needs several rows for each group or node. "
     'Simplify the model, or use path="bayes".'
 )
 
