@@ -47,7 +47,7 @@ def test_our_own_words_print_in_a_windows_code_page():
             # Docstrings are not printed, nor are the constants that recognise a user's text.
             if isinstance(line, ast.Raise | ast.Return | ast.Assign | ast.AugAssign | ast.Expr):
                 is_docstring = isinstance(getattr(line, "value", None), ast.Constant)
-                if is_docstring or (path.parent.name == "design" and not line.col_offset):
+                if is_docstring or (path.parent.name == "data" and not line.col_offset):
                     continue
                 text = ast.unparse(line)
                 if text.encode("cp1252", "replace").decode("cp1252") != text:

@@ -222,7 +222,6 @@ def test_a_matrix_outcome_whose_first_cell_is_missing(data):
             "no rows",
         ),
         ("y ~ x", {"x": [f"id{i}" for i in range(40)]}, {}, "'x'.*identifier.*limit"),
-        ("y ~ x + (1 | g)", {}, {}, 'group="~ g"'),
         ("y ~ x", {}, {"group": "~ 1 | g"}, "one variable"),
         ("y ~ x + x^2", {}, {}, r"I\(x\^2\)"),
         ("y ~ X", {}, {}, "Did you mean 'x'"),

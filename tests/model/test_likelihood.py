@@ -17,7 +17,8 @@ def near_start(model, draws):
 @pytest.mark.parametrize("groups", [8, 100])
 @pytest.mark.parametrize("shape", SHAPES | LATENT_SHAPES)
 def test_compression_is_exact(shape, groups):
-    problem = problem_of(latent_data(groups=groups), **(SHAPES | LATENT_SHAPES)[shape])
+    n = 400 if shape.startswith("group effects") else 240  # more rows than effects
+    problem = problem_of(latent_data(n=n, groups=groups), **(SHAPES | LATENT_SHAPES)[shape])
     model, rows, values = problem.model, problem.rows, near_start(problem.model, 3)
     slots = etas(model, rows, values)(slice(None))
     by_row = sum(

@@ -23,7 +23,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.terms.blocks import Block, positions
 from gdpar.terms.modulation import Modulation
 
-LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, on the link scale
+LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, in the slot's units
 FARTHEST = 1e13  # squared standard deviations
 BATCH_CELLS = 1 << 19
 
@@ -113,7 +113,9 @@ class Marginal:
         self.latent = [block for block in self.model.blocks if block not in given]
         self.prior = LatentPrior(self.model, self.latent, flat)
         self.assembly = assembly or Assembly(likelihood)
-        self._later = positions(slot.reference for slot in self.model.slots if slot.position)
+        later = [slot for slot in self.model.slots if slot.position]
+        self._later = positions(slot.reference for slot in later)
+        self._units = np.array([slot.unit for slot in later])[:, None]
 
     def changed(self, outer: Collection[Block] = (), held: Collection[Block] = ()) -> "Marginal":
         """The same, with more blocks that are ``outer`` or ``held``."""
@@ -180,7 +182,7 @@ class Marginal:
         """The values after one step, halved until it climbs, and whether any step did."""
         likelihood, values = likelihood or self.likelihood, local.values.copy()
         with np.errstate(all="ignore"):
-            longest = np.abs(local.step[self._later]).max(axis=0, initial=LONGEST_STEP)
+            longest = np.abs(local.step[self._later] / self._units).max(axis=0, initial=LONGEST_STEP)
             lengths, waiting = LONGEST_STEP / longest, np.flatnonzero(local.decrement >= 0)
             floor = local.log_density - 1e-13 * (1 + np.abs(local.log_density))
             climbed = np.zeros(len(floor), dtype=bool)
@@ -196,7 +198,7 @@ class Marginal:
 
     def overshoots(self, step: Array) -> bool:
         """Whether it moves a later slot's reference farther than `advance` would."""
-        return not (np.abs(step[self._later]) <= LONGEST_STEP).all()
+        return not (np.abs(step[self._later] / self._units) <= LONGEST_STEP).all()
 
     def mode(
         self,

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.errors import GdparInformationWarning
+from gdpar.errors import GdparInformationWarning, GdparNumericalError
+from gdpar.laplace.centre import find_centre
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.posterior import Posterior
@@ -48,7 +49,21 @@ def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformat
     if is_running:
         yield _separation(model, local.step[:, 0])
     elif len(posterior.peaks) == 1:
-        yield from _shifts(model, local, draws)
+        yield from _shifts(model, _with_own_noise(marginal, local), draws)
+
+
+def _with_own_noise(marginal: Marginal, local: Local) -> Local:
+    """A prior that spoils the fit also inflates σ, and with it the errors that would show this."""
+    model, outer = marginal.model, marginal.outer.blocks
+    noise = [block for k in range(len(model.families)) if (block := model.noise(k)) in outer]
+    if not (noise and model.is_linear):
+        return local
+    held = [block for block in outer if block not in noise]
+    try:
+        centre = find_centre(marginal.changed(held=held), local.values[:, 0])
+        return marginal.usable(marginal.expand(centre.point[:, None], centre.sds))
+    except GdparNumericalError:  # as when the free coefficients reproduce the outcome
+        return local
 
 
 def _is_running(marginal: Marginal, local: Local) -> bool:

@@ -93,11 +93,18 @@ class Slot:
     def is_linear(self) -> bool:
         return self.deviations is None or (self.b is None and self.W is None)
 
-    def theta(self, values: Array, means: Array, fresh: Mapping[Block, Array] = {}) -> Array:
-        """θ: a row for each group, whose ``means`` have the design [1, covariates]; or one row."""
+    def theta(
+        self,
+        values: Array,
+        means: Array,
+        fresh: Mapping[Block, Array] = {},
+        groups: Array | slice = slice(None),
+    ) -> Array:
+        """θ: a row for each of the ``groups``, or one row. ``means`` is [1, covariates] of all."""
         if self.deviations is None:
             return values[self.reference.span]
-        return means @ values[self.mean_span] + by_level(self.deviations, 1, values, fresh)[0]
+        deviations = by_level(self.deviations, 1, values, fresh)[0]
+        return means[groups] @ values[self.mean_span] + deviations[groups]
 
 
 def by_level(block: Block, width: int, values: Array, fresh: Mapping[Block, Array]) -> Array:

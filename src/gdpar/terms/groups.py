@@ -221,7 +221,7 @@ class _Sample(NamedTuple):
             return
         if raw.shape[1] == 1 and not raw.all():  # the rows without the effect show σ
             return
-        noise = "chance" if family.binary else "σ"
+        noise = "chance" if family.binary else "sigma"
         remedy = f"Keep fewer, as in (1 | {self.grouping})" if sizes.max() > 1 else "Remove it"
         raise GdparInputError(
             f"The term {text} has {raw.shape[1] * len(sizes):,} effects for {len(raw):,} rows, and "

@@ -120,10 +120,14 @@ class Modulation(Term):
         pass
 
     def thetas(
-        self, values: Array, rows: Rows, fresh: Mapping[Block, Array] = {}
+        self,
+        values: Array,
+        rows: Rows,
+        fresh: Mapping[Block, Array] = {},
+        groups: Array | slice = slice(None),
     ) -> dict[Slot, Array]:
         means = mean_design(rows, self.groups)
-        return {peer: peer.theta(values, means, fresh) for peer in self.peers}
+        return {peer: peer.theta(values, means, fresh, groups) for peer in self.peers}
 
     def _products(
         self, thetas: Mapping[Slot, Array], values: Array, rows: Rows
@@ -142,9 +146,10 @@ class Modulation(Term):
     ) -> Callable[[slice], Array]:
         """A function from a stretch of rows to the term (rows, draws)."""
         assert rows.group is not None
-        thetas, codes = self.thetas(values, rows, fresh), rows.group
-        if len(codes) < self.groups:  # the basis is wanted only at each row's own group
-            thetas, codes = {k: v[codes] for k, v in thetas.items()}, np.arange(len(codes))
+        if len(codes := rows.group) < self.groups:  # θ is wanted only at each row's own group
+            thetas, codes = self.thetas(values, rows, fresh, codes), np.arange(len(codes))
+        else:
+            thetas = self.thetas(values, rows, fresh)
         products = self._products(thetas, values, rows)
 
         def at(stretch: slice) -> Array:

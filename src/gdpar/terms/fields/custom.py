@@ -116,7 +116,7 @@ class Tgmrf(Latent):
         if (outside := (known[at] != keys) & (given.data != 0)).any():
             row, column = divmod(int(keys[outside][0]), size)
             raise GdparInputError(
-                f"At θ = {theta.tolist()}, Q fills the cell ({row}, {column}), outside its "
+                f"At theta = {theta.tolist()}, Q fills the cell ({row}, {column}), outside its "
                 "pattern. Pass a `graph` with every cell that Q can fill.",
                 argument="graph",
             )
@@ -125,7 +125,7 @@ class Tgmrf(Latent):
             np.searchsorted(known, [rows * size + columns, columns * size + rows])
         ]
         if np.abs(lower - upper).max() > ASYMMETRY * np.abs(lower).max():
-            raise GdparInputError(f"`Q` is not symmetric at θ = {theta.tolist()}.", argument="Q")
+            raise GdparInputError(f"`Q` is not symmetric at theta = {theta.tolist()}.", argument="Q")
         return lower
 
     def is_definite(self, theta: Array) -> bool:

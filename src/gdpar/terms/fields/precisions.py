@@ -241,7 +241,7 @@ class WrittenPrior:
                 if len(draws) == size[1]:
                     return np.transpose(draws)
         raise GdparInputError(
-            "`Q` is indefinite for nearly every θ that `prior` allows.", argument="prior"
+            "`Q` is indefinite for nearly every theta that `prior` allows.", argument="prior"
         )
 
     def _slice(self, theta: Array, direction: Array, generator: np.random.Generator) -> Array:
