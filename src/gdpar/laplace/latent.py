@@ -33,7 +33,7 @@ def outer_blocks(model: Model) -> list[Block]:
 class Outer:
     """The outer values ψ, in free coordinates x that map onto any bounded support.
 
-    The covariances among the ``precisions`` have the coordinates of `Correlated.regressions`.
+    Flat covariances among the ``precisions`` have the coordinates of `Correlated.regressions`.
     """
 
     def __init__(
@@ -48,13 +48,14 @@ class Outer:
         bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in self.owners]
         self._bounded = [(at, *own) for at, own in enumerate(bounds) if np.isfinite(own).any()]
         self._counted = ~np.isin(self.positions, positions(flat))
-        unbounded = set(np.delete(self.positions, [at for at, *_ in self._bounded]).tolist())
+        unbounded = np.delete(self.positions, [at for at, *_ in self._bounded])
+        plain = set(np.intersect1d(unbounded, positions(flat)).tolist())
         self._covariances = [
             (own, np.searchsorted(self.positions, positions(own.hypers)))
             for own in precisions
             if isinstance(own, Correlated)
             and own.partials
-            and unbounded.issuperset(positions(own.hypers).tolist())
+            and plain.issuperset(positions(own.hypers).tolist())
         ]
 
     def __len__(self) -> int:
@@ -69,15 +70,14 @@ class Outer:
         return x
 
     def fill(self, point: Array, x: Array) -> tuple[Array, Array | float]:
-        """``point`` (dim, 1 or draws) with ψ from ``x``, and the log Jacobian of those with priors."""
+        """``point`` (dim, 1 or draws) with ψ from ``x``, and the log Jacobian of ψ with priors."""
         values, jacobian = np.empty((len(point), x.shape[1])), 0.0
         values[:], values[self.positions] = point, x
         for at, low, high in self._bounded:
             values[self.positions[at]], change = from_free(x[at], low, high)
             jacobian = jacobian + change * self._counted[at]
         for precision, rows in self._covariances:
-            values[self.positions[rows]], change = precision.of_regressions(x[rows])
-            jacobian = jacobian + change * self._counted[rows].all()
+            values[self.positions[rows]] = precision.of_regressions(x[rows])
         return values, jacobian
 
 

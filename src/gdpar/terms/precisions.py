@@ -208,24 +208,23 @@ class Correlated(Precision):
     def regressions(self, values: Array) -> Array:
         """Its hypers as Σ = T·D²·T' with a unit triangle T: log D, and then T row by row.
 
-        Those regress each effect on the earlier ones. Their posterior stays near normal where a
-        scale nears 0 or a correlation ±1.
+        Those regress each effect on the earlier ones. A likelihood stays near quadratic in them
+        where a correlation nears ±1. A prior on the correlations has a cusp there, at a scale of 0.
         """
         root = self.root(values)
         rows, columns = np.tril_indices(len(root), -1)
         diagonal = np.diagonal(root).T
         return np.r_[np.log(diagonal), root[rows, columns] / diagonal[columns]]
 
-    def of_regressions(self, x: Array) -> tuple[Array, Array]:
-        """The inverse of `regressions`, and its log Jacobian."""
-        size, found, jacobian = len(self.scales), x.copy(), np.zeros(x.shape[1])
+    def of_regressions(self, x: Array) -> Array:
+        """The inverse of `regressions`."""
+        size, found = len(self.scales), x.copy()
         rows, columns = np.tril_indices(size, -1)
         for at in reversed(range(len(rows))):
             e, f = rows[at], columns[at]
             half = np.arcsinh(x[size + at] * np.exp(x[f] - found[e]))
             found[size + at], found[e] = 2 * half, found[e] + np.log(np.cosh(half))
-            jacobian += math.log(2) + x[f] - found[e]
-        return found, jacobian
+        return found
 
     def _inverse(self, values: Array) -> Array:
         root = self.root(values)
