@@ -190,6 +190,8 @@ def test_a_node_for_each_row_beside_a_modelled_spread():
     assert found["sd"].max() < 0.15
     with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="several rows"):
         fit.update(method="laplace")
+    with pytest.raises(gdpar.GdparNumericalError, match="several rows"):
+        gdpar.gdpar(formula, fit.design.data, path="vcm")
 
 
 def test_bounds_limit_the_grid():

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from gdpar._util.arrays import Array
-from gdpar.errors import GdparNumericalError
+from gdpar.errors import GdparNumericalError, GdparUnsupportedFeatureError
 from gdpar.laplace.surface import Surface
 from gdpar.mcmc.importance import WORST_K, efficiency, pareto_k
 from gdpar.mcmc.kernel import Kernel
@@ -41,8 +41,13 @@ class Approximation(Kernel):
         if posterior.is_exact or posterior.follows or not self.resamples:
             return None
         local = marginal.mode(posterior.centre.point[:, None], 1e-3, steps=50)
-        # With a node for each row and a modelled spread, the joint density has no mode.
-        return Surface(marginal, local, 1e-3) if local.decrement[0] < 1 else None
+        if not local.decrement[0] < 1:
+            raise GdparUnsupportedFeatureError(
+                'method="laplace" needs a mode of the effects given their scales, and there is '
+                "none. A modelled spread needs several rows for each group or node, or it "
+                'collapses to 0 there. Use method="mcmc".'
+            )
+        return Surface(marginal, local, 1e-3)
 
     def pilot(self) -> None:
         proposal = Proposal.of(self.posterior, self.generator, with_inner=not self.resamples)
