@@ -117,7 +117,7 @@ class Term(ABC):
     def starts(self, point: Array, rows: Rows, by_row: Callable[[Array], Array]) -> Iterator[Start]:
         """Where else than around ``point`` the posterior may have mass.
 
-        ``by_row`` gives the log likelihood of each of its outcome's ``rows``, for a batch of values.
+        ``by_row`` gives the log likelihood of each of its outcome's ``rows``, for a batch.
         """
         return iter(())
 
