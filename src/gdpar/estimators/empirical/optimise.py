@@ -157,9 +157,9 @@ class MultiStart:
         """SciPy's climb, in coordinates that ``root`` whitens. It need only come near a peak."""
         from scipy.optimize import minimize
 
-        best = [-np.inf, start]
+        best: list[Any] = [-np.inf, start]
 
-        def loss(white: Array) -> tuple[float, Array]:
+        def loss(white: Array) -> tuple[Array, Array]:
             x, steps = start + root @ white, np.full(len(white), STEP)
             if not self.marginal.is_quadratic:
                 surface.visit(x)
