@@ -173,9 +173,9 @@ def test_a_second_mode_is_sampled_or_reported():
     prior = gdpar.gdpar_prior(theta_ref="normal(0, 1)", sigma_y="cauchy(0, 5)")
     fit = gdpar.gdpar("y ~ 1", {"y": (y - y.mean()) / y.std() + 18.2}, prior=prior, seed=1)
     assert (fit.draws("sigma") > 3).mean() == pytest.approx(share, abs=0.025)
-    with pytest.warns(gdpar.GdparInformationWarning, match="two modes") as caught:
+    with pytest.warns(gdpar.GdparInformationWarning, match="several modes") as caught:
         fit.update(sampler="nuts")
-    said = re.search(r"about ([0-9.]+)%", str(caught[0].message))
+    said = re.search(r"roughly ([0-9.]+)%", str(caught[0].message))
     assert float(said[1]) / 100 == pytest.approx(share, rel=0.3)
 
 

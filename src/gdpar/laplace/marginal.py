@@ -23,7 +23,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.terms.blocks import Block, positions
 from gdpar.terms.modulation import Modulation
 
-LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, in the slot's units
+LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, on a log scale
 FARTHEST = 1e13  # squared standard deviations
 BATCH_CELLS = 1 << 19
 
@@ -115,7 +115,9 @@ class Marginal:
         self.assembly = assembly or Assembly(likelihood)
         later = [slot for slot in self.model.slots if slot.position]
         self._later = positions(slot.reference for slot in later)
-        self._units = np.array([slot.unit for slot in later])[:, None]
+        # Softplus is nearly the identity for large values, so there a step counts by its ratio.
+        is_linear = [slot.family.links[slot.position].name == "softplus" for slot in later]
+        self._units = np.where(is_linear, np.maximum(self.model.start[self._later], 1), 1)[:, None]
 
     def changed(self, outer: Collection[Block] = (), held: Collection[Block] = ()) -> "Marginal":
         """The same, with more blocks that are ``outer`` or ``held``."""
