@@ -60,10 +60,12 @@ class _History:
         return self.points[:, kept], weights[kept]
 
 
-def adapt(proposal: Proposal, draws: int, generator: np.random.Generator) -> tuple[Proposal, float]:
+def adapt(
+    proposal: Proposal, draws: int, generator: np.random.Generator, thorough: bool = False
+) -> tuple[Proposal, float]:
     """A proposal for a run of so many ``draws``, and its steps for an effective draw."""
     history, best = _History(proposal.size), (proposal, math.inf)
-    fewest = DISPERSED_ROUNDS if proposal.dispersed else 1
+    fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     for done, size in enumerate(ROUNDS, 1):
         points, log_weight = try_out(proposal, size, generator)
         lag, before = steps_per_draw(log_weight), best[1]

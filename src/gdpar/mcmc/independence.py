@@ -133,10 +133,12 @@ class Independence(Kernel):
         return metropolis_report(stats, self.stride)
 
     def retry(self, run: Run, verdict: Diagnostics) -> bool:
-        """Uneven weights may only need a longer run; a very long stay shows missed mass."""
-        self.reruns += 1
-        is_short = run.details["longest_stay"] <= 0.05 * run.stats["lp"].size
-        return self.reruns == 1 and is_short and self.stride <= 3 * self.worst
+        """Long stays show mass that the pilot missed, so a longer pilot precedes a longer run."""
+        if self.reruns:
+            return False
+        self.proposal, self.lag = adapt(self.proposal, run.stats["lp"].size, self.generator, True)
+        self.reruns = 1
+        return self.lag <= self.worst
 
 
 class _Walk:

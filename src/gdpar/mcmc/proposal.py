@@ -14,6 +14,7 @@ from gdpar.mcmc.posterior import MOST_OUTER, Posterior
 from gdpar.terms.blocks import Slot, positions
 
 PRIOR_DRAWS = 1000
+SMALL_SCALE = 4.0  # standard deviations below its peak
 TEMPER = 5.0  # divides their log weights, so that it removes only the hopeless ones
 
 
@@ -97,7 +98,19 @@ class Proposal:
                 found[-1][some] = self._log_posterior(points.reshape(self.size, -1)).reshape(
                     -1, len(probes)
                 )
-        return np.maximum(*found)
+        return self._freed(np.maximum(*found), axes, probes)
+
+    def _freed(self, profiles: Array, axes: Array, probes: Array) -> Array:
+        """Widen the profiles of correlations and the like, which small scales leave free."""
+        roles = [block.role for block in self.posterior.marginal.outer.owners]
+        scales, hypers = (np.flatnonzero(np.equal(roles, role)) for role in ("scale", "hyper"))
+        if (some := np.isin(axes, hypers)).any():
+            points = np.eye(self.size)[:, axes[some], None] * probes
+            points[scales] = -SMALL_SCALE
+            free = self._log_posterior(points.reshape(self.size, -1)).reshape(-1, len(probes))
+            tops = profiles[some].max(axis=1) - np.maximum(free.max(axis=1), -1e300)
+            profiles[some] = np.logaddexp(profiles[some], free + tops[:, None] - 1)
+        return profiles
 
     def _standardised(self, values: Array, generator: np.random.Generator) -> Array:
         peak = self.posterior.peak
