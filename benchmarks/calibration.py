@@ -28,6 +28,7 @@ from gdpar.model.likelihood import Likelihood
 SAMPLERS = {"independence": "Indep.", "hmc": "Split HMC", "nuts": "NUTS", "nuts, rerun": "Rerun"}
 LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
+MILD_W = gdpar.gdpar_prior(sigma_W="normal(0, 0.2)")  # the default draws fits that take minutes
 # Under the default priors, beta outcomes often round to 0 or 1, and Tweedie fits take seconds.
 NARROWER = {
     "beta": {"sigma_a": "normal(0, 0.5)", "phi": "lognormal(2.5, 0.5)"},
@@ -72,7 +73,7 @@ STRUCTURES = {
     "b": Scenario("y ~ a(x1) + b(x2)"),
     "b with groups": Scenario("y ~ a(x1) + b(x2)", GROUPS),
     "W": Scenario("y ~ a(x1) + W(x2)", {"W": QUADRATIC}),
-    "W with groups": Scenario("y ~ a(x1) + W(x2)", GROUPS | {"W": QUADRATIC}),
+    "W with groups": Scenario("y ~ a(x1) + W(x2)", GROUPS | {"W": QUADRATIC, "prior": MILD_W}),
     "modelled sigma": Scenario(gdpar.gdpar_bf("y ~ a(x1)", "sigma ~ a(x2)")),
     "modelled pi, zip": Scenario(gdpar.gdpar_bf("y ~ a(x1)", "pi ~ a(x2)"), {"family": "zip"}),
     "p = 2": Scenario("cbind(y, y2) ~ x1 + x2", {"family": ["gaussian", "poisson"]}),

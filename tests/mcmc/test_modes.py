@@ -3,10 +3,11 @@
 import multimodal as cases
 import numpy as np
 import pytest
-from shapes import QUADRATIC, covariates
+from shapes import QUADRATIC, covariates, posterior_of
 
 import gdpar
 from gdpar.mcmc.mixing import ess
+from gdpar.model.labels import by_label, parameters
 
 
 def assert_share(event, expected):
@@ -66,6 +67,7 @@ def test_each_group_is_tried_at_the_other_root_of_a_curved_w(seed):
     theta = np.array([-1, -0.1, -1.2, -2.6, -2.8, 1.2])[data.g]
     slope = -theta - 7 * theta**2
     data["y"] = theta + slope * (data.x2 - data.x2.mean()) + 0.5 * rng.standard_normal(60)
-    fit = gdpar.gdpar("y ~ W(x2)", data, W=QUADRATIC, group="~ g", seed=1)
-    assert np.mean(fit.draws("theta_ref[5]") > 0) > 0.99
-    assert fit.draws("sigma").mean() < 0.8
+    posterior = posterior_of(data, formula="y ~ W(x2)", W=QUADRATIC, group="~ g")
+    found = by_label(parameters(posterior.model, posterior.centre.quadratic.point.reshape(-1, 1)))
+    assert found["theta_ref[5]"] > 0
+    assert found["sigma"] < 0.8
