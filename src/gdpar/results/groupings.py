@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
 
-class Effects(NamedTuple):
+class LevelEffects(NamedTuple):
     """One effect of each of a grouping's ``levels``."""
 
     levels: Sequence[str]
@@ -58,26 +58,26 @@ def _levels(parameter: Parameter) -> list[str]:
     return next(iter(parameter.axes.values()))
 
 
-def level_effects(fit: Fit, group: str | None) -> dict[str, dict[str, Effects]]:
+def level_effects(fit: Fit, group: str | None) -> dict[str, dict[str, LevelEffects]]:
     """The effects of the grouping ``group``, or of all, by grouping and by name."""
     model, values = fit.problem.model, fit.posterior.values
     if not (terms := grouped_terms(model)):
         raise GdparInputError("The fit has no group effects. Add a term such as (1 | g).")
     local = {p.stem: p for p in fit.posterior.parameters if p.is_local}
-    found: dict[str, dict[str, Effects]] = {}
+    found: dict[str, dict[str, LevelEffects]] = {}
     for name in terms if group is None else [checks.choice("group", group, terms)]:
         own = found[name] = {}
         for term in terms[name]:
             prefix = term.slot.prefix
             if isinstance(term, GroupReferences):
-                own[prefix + "theta_ref"] = Effects(term.levels, values[term.block.span])
+                own[prefix + "theta_ref"] = LevelEffects(term.levels, values[term.block.span])
                 continue
             parameter = local[prefix + term.stem]
             levels, names = _levels(parameter), parameter.axes.get("term", [INTERCEPT])
             table = parameter.draws.reshape(len(levels), len(names), -1)
             for k, effect in enumerate(names):
                 key = prefix + effect if prefix + effect not in own else parameter.stem
-                own[key] = Effects(levels, table[:, k])
+                own[key] = LevelEffects(levels, table[:, k])
     return found
 
 

@@ -70,7 +70,7 @@ def test_a_generator_that_disagrees_is_caught(theta, kwargs, culprit):
 def test_the_prior_as_posterior_is_caught_by_the_log_likelihood_alone(monkeypatch):
     def redraw(settings, problem, generator):
         values = problem.model.sample_prior(generator, 500).reshape(-1, 2, 250)
-        return Draws(problem.model, problem.design, Run("prior", values, {}, {})), ()
+        return Draws(problem.model, Run("prior", values, {}, {})), ()
 
     monkeypatch.setattr(model_study, "redraw", redraw)
     assert list(sbc(100).tests.query("p_adjusted < 0.01").index) == ["log_lik"]

@@ -105,7 +105,7 @@ print(json.dumps({
     "usable": bool(repr(fit) and fit.stan_code and fit.parametrization),
     "summary": fit.summary()[["mean", "sd", "ess_bulk"]].to_dict("split"),
     "predictions": fit.predict(new, type="response", summary="mean_se")["mean"].tolist(),
-    "elpd_loo": gdpar.gdpar_loo(fit).elpd_loo,
+    "elpd_loo": gdpar.gdpar_loo(fit, refits=0).elpd_loo,
 }))"""
     run = subprocess.run(
         [sys.executable, "-c", script, DATA / "fit_1.npz"], capture_output=True, text=True
