@@ -50,7 +50,7 @@ def gdpar_kfold(
     by
         ``"row"`` (the default) deals out rows, each group's evenly; ``"group"`` deals out whole
         groups, which tests prediction for new groups. The groups are those of ``group``, or else
-        of the formula's first grouping.
+        of the formula's first grouping. The name of a grouping deals out its levels.
     folds
         In place of ``K`` and ``by``, a fold label for each of the fit's rows.
     n_jobs
@@ -81,9 +81,11 @@ def gdpar_kfold(
 def deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
     rows = fit.problem.rows
     effects = zip(fit.design.spec.effects, rows.effects, strict=True)
-    sampled = (own.index for (_, effect), own in effects if effect.grouping)
-    group = next(sampled, None) if rows.group is None else rows.group
-    if by is not None and checks.choice("by", by, ("row", "group")) == "group":
+    named = {} if rows.group is None else {str(fit.design.group_name): rows.group}
+    named |= {effect.grouping: own.index for (_, effect), own in effects if effect.grouping}
+    by = "row" if by is None else checks.choice("by", by, dict.fromkeys(["row", "group", *named]))
+    group = named[by] if by in named and by != "row" else next(iter(named.values()), None)
+    if by != "row":
         if group is None:
             raise GdparInputError(
                 'by="group" needs a fit with groups. To hold out the same groups from a fit '
