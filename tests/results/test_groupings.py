@@ -117,7 +117,9 @@ def test_shares_with_slopes_are_johnsons():
 
 def test_a_groups_share_has_the_slopes_that_follow_its_reference():
     fit = sleep("Reaction ~ a(Days) + b(Days)", group="~ Subject")
-    a, b, mu, tau, sigma = draws(fit, "a[Days]", "b[Days]", "mu_theta_ref", "sigma_theta_ref", "sigma")
+    a, b, mu, tau, sigma = draws(
+        fit, "a[Days]", "b[Days]", "mu_theta_ref", "sigma_theta_ref", "sigma"
+    )
     population, groups = (a + b * mu) ** 2 * DAYS.var(), tau**2 * (1 + b**2 * DAYS.var())
     assert_shares(fit.variance_shares(), population=population, Subject=groups, residual=sigma**2)
 

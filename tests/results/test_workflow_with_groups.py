@@ -33,7 +33,9 @@ def table(seed=0):
 
 
 DATA = table()
-NEW = DATA.iloc[[0, 20, 40, 60]].assign(g=["g0", "new", "new", "other"], h=["new", "h1", "h1", "h2"])
+NEW = DATA.iloc[[0, 20, 40, 60]].assign(
+    g=["g0", "new", "new", "other"], h=["new", "h1", "h1", "h2"]
+)
 
 
 @cache
@@ -64,8 +66,8 @@ def test_a_new_group_is_harder_to_predict_than_a_new_row(name):
     with withheld():
         loo = gdpar.gdpar_loo(fit, refits=0)
         rows, groups = (gdpar.gdpar_kfold(fit, 3, by=by, seed=1, n_jobs=1) for by in (None, named))
-    assert groups.elpd < rows.elpd < loo.elpd + loo.se
-    assert rows.elpd > loo.elpd - 4 * loo.se
+    (best, se), (by_row, _), (by_group, _) = (own.estimates.iloc[0] for own in (loo, rows, groups))
+    assert by_group < by_row and best - 4 * se < by_row < best + se
 
 
 @every_case
@@ -119,7 +121,9 @@ def test_calibration_ranks_the_sds(name):
     formula, arguments = CASES[name]
     prior = gdpar.gdpar_prior(sd="normal(0, 0.5)")
     with withheld():
-        found = gdpar.gdpar_sbc(formula, DATA, n_sims=1, n_ranks=19, seed=1, prior=prior, **arguments)
+        found = gdpar.gdpar_sbc(
+            formula, DATA, n_sims=1, n_ranks=19, seed=1, prior=prior, **arguments
+        )
     ranks = found.table.loc[found.table["parameter"].str.contains("sd_"), "rank_statistic"]
     assert not found.failed and len(ranks) and ranks.between(0, 19).all()
 

@@ -177,10 +177,11 @@ def gdpar(
 
 def judged_fit(options: Options, problem: Problem, parts: list[Part], draws: Draws) -> Fit:
     """The fit of ``draws``, with a warning for each thing that is wrong with them."""
+    centres = ((own.likelihood, own.centre.point) for own, _ in parts)
     found = [
         *map(GdparDiagnosticWarning, draws.verdict.messages),
         *information_warnings(parts, draws, options.verbose),
-        *slope_warnings(parts, options.formula),
+        *slope_warnings(centres, options.formula),
     ]
     for warning in found:
         warn(warning)

@@ -5,9 +5,8 @@ than they are. The test is that of a variance component at 0 (Lin, 1997), in the
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -18,8 +17,7 @@ from gdpar.data.groups import group_expression
 from gdpar.errors import GdparInformationWarning
 from gdpar.laplace.curvature import row_terms
 from gdpar.linalg.cells import Sums
-from gdpar.mcmc.outcomes import Part
-from gdpar.mcmc.posterior import Posterior
+from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.results.slope_variation import free_slopes, slope_columns
 from gdpar.spec.formula_set import FormulaSet
@@ -82,10 +80,10 @@ def score_test(
     return found
 
 
-def p_values(posterior: Posterior, slot: Slot) -> dict[str, float]:
+def p_values(likelihood: Likelihood, point: Array, slot: Slot) -> dict[str, float]:
     """`score_test` for the columns of b and W that vary inside groups and have no free slope."""
-    model, point = posterior.model, posterior.centre.point[:, None]
-    outcome = posterior.likelihood.outcomes[slot.spec.coordinate]
+    model, point = likelihood.model, point[:, None]
+    outcome = likelihood.outcomes[slot.spec.coordinate]
     rows, (references,) = outcome.rows, model.of_kind(GroupReferences, slot)
     if rows.group is None or not (named := slope_columns(model, slot, rows)):
         return {}
@@ -97,15 +95,12 @@ def p_values(posterior: Posterior, slot: Slot) -> dict[str, float]:
         tested &= ~own.loadings.any(axis=1)
     if not tested.any():
         return {}
-    sds = posterior.centre.sds[slot.spec.coordinate] if posterior.centre.sds else None
     parts = outcome.predictors[slot.position].jacobian(point)
     (rate,) = (own.loadings for own in parts if own.block is references.block)
     assert rate is not None
     count = len(rows) if rows.weights is None else rows.weights.sum()
     with np.errstate(all="ignore"):
-        terms = row_terms(
-            outcome, point, sds if sds is not None and sds.any() else None, [slot.position]
-        )
+        terms = row_terms(outcome, point, None, [slot.position])
     if not all(np.isfinite(own).all() for own in terms):
         return {}
     found = score_test(
@@ -124,13 +119,15 @@ def p_values(posterior: Posterior, slot: Slot) -> dict[str, float]:
     return dict(zip(np.array(list(named))[tested].tolist(), found.tolist(), strict=True))
 
 
-def slope_warnings(parts: list[Part], formula: Any) -> Iterator[GdparInformationWarning]:
-    """One warning for all slots. Its ``formula`` has the free slopes that the data ask for."""
+def slope_warnings(
+    fitted: Iterable[tuple[Likelihood, Array]], formula: str | FormulaSet
+) -> Iterator[GdparInformationWarning]:
+    """One warning for all likelihoods, each ``fitted`` at a point. It has a wider ``formula``."""
     tests = [
-        (posterior.model, term.slot, name, p)
-        for posterior, _ in parts
-        for term in posterior.model.of_kind(Modulation)
-        for name, p in p_values(posterior, term.slot).items()
+        (likelihood.model, term.slot, name, p)
+        for likelihood, point in fitted
+        for term in likelihood.model.of_kind(Modulation)
+        for name, p in p_values(likelihood, point, term.slot).items()
     ]
     if not (failed := [test for test in tests if test[-1] * len(tests) < SIZE]):
         return
@@ -151,8 +148,10 @@ def slope_warnings(parts: list[Part], formula: Any) -> Iterator[GdparInformation
     wider = _widened(formula, bars)
     remedy = f"the formula {wider!r}"
     if wider is None:
-        remedy = ", ".join(f"{bar} in {slot or 'the first slot'}" for slot, bar in bars.items())
-        remedy += ". Write the slots' formulas with gdpar_bf(), in place of `amm`"
+        remedy = " and ".join(
+            f"effects={f'~ {bar}'!r} in the amm_spec of {slot or 'the first slot'}"
+            for slot, bar in bars.items()
+        )
     yield GdparInformationWarning(
         f"The slopes of {listing(names, len(names))} vary between the levels of {group.label} "
         f"more than the reference explains (score test, {evidence}), so the intervals of a, b and "
@@ -162,7 +161,7 @@ def slope_warnings(parts: list[Part], formula: Any) -> Iterator[GdparInformation
     )
 
 
-def _widened(formula: Any, bars: dict[str | None, str]) -> str | FormulaSet | None:
+def _widened(formula: str | FormulaSet, bars: dict[str | None, str]) -> str | FormulaSet | None:
     """None if a slot has no formula to take its term, since `amm` declares it."""
     if not isinstance(formula, FormulaSet):
         return f"{formula.strip()} + {bars[None]}" if set(bars) == {None} else None

@@ -136,11 +136,11 @@ def declared_effects(
     if not isinstance(latents, Mapping) or not all(isinstance(name, str) for name in latents):
         checks.reject("latents", latents, 'a dict such as {"field": gdpar.ar1("time")}')
     found: dict[str | None, tuple[Effect, ...]] = {}
-    terms = [(slot, parsed.effects) for slot, parsed in _formulas(formula).items()]
-    for slot, spec in (amm if isinstance(amm, Mapping) else {terms[0][0]: amm}).items():
+    terms = {slot: parsed.effects for slot, parsed in _formulas(formula).items()}
+    for slot, spec in (amm if isinstance(amm, Mapping) else {next(iter(terms)): amm}).items():
         if isinstance(spec, AmmSpec) and spec.effects:
-            terms.append((slot, parse_formula(spec.effects).effects))
-    for slot, own in terms:
+            terms[slot] = (*terms.get(slot, ()), *parse_formula(spec.effects).effects)
+    for slot, own in terms.items():
         for effect in read_effects(own, latents):
             bound, table = effect.bound(table)
             found[slot] = (*found.get(slot, ()), bound)

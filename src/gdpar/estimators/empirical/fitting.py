@@ -70,7 +70,7 @@ def gdpar_eb(
         conditions = [
             *map(GdparDiagnosticWarning, _faults(found, correct)),
             *information_warnings(parts, found.draws, settings.verbose),
-            *slope_warnings(parts, formula),
+            *slope_warnings([(found.posterior.likelihood, found.posterior.centre.point)], formula),
         ]
     for condition in conditions:
         warn(condition)

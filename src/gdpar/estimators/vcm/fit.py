@@ -22,10 +22,12 @@ from gdpar.estimators.vcm.estimate import estimate, reestimate
 from gdpar.estimators.vcm.stiffness import stiffness_warnings
 from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import by_label, parameters
+from gdpar.model.likelihood import Likelihood
 from gdpar.model.smooths import smooth_terms
 from gdpar.problem import prepare
 from gdpar.results.curves import Normal
 from gdpar.results.fit import Fit
+from gdpar.results.leftover_slopes import slope_warnings
 from gdpar.results.refit import Refitter
 from gdpar.spec.options import Options
 
@@ -169,5 +171,8 @@ def fit_vcm(options: Options, data: Any) -> VcmFit:
 
 def _conditions(fit: VcmFit, verbose: bool) -> Iterator[GdparWarning]:
     yield from map(GdparDiagnosticWarning, fit.sampler["faults"])
+    if not (model := fit.problem.model).is_linear:
+        fitted = Likelihood(model, fit.problem.rows), fit.point
+        yield from slope_warnings([fitted], fit.options.formula)
     if verbose:
         yield from stiffness_warnings(fit, fit.point)
