@@ -39,7 +39,9 @@ def test_a_few_far_groups_match_quadrature(distance):
 
 
 @pytest.mark.parametrize("term", ["b", "W"])
-@pytest.mark.parametrize(("groups", "size", "seed"), [(5, 8, 0), (5, 8, 1), (8, 12, 5), (12, 30, 0)])
+@pytest.mark.parametrize(
+    ("groups", "size", "seed"), [(5, 8, 0), (5, 8, 1), (8, 12, 5), (12, 30, 0)]
+)
 def test_mirrored_references_match_quadrature(term, groups, size, seed):
     data = cases.mirrored(groups, size, seed)
     basis = {"W": gdpar.W_basis(degree=1)} if term == "W" else {}

@@ -169,7 +169,11 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             values = marginal.outer.fill(values, peak.x[:, None])[0]
             continue
         values = values + centre.point[:, None] - local.values - local.step
-        sds = None if is_exact else averaging_sds(marginal, centre.point, centre.conditional.factor, sds)
+        sds = (
+            None
+            if is_exact
+            else averaging_sds(marginal, centre.point, centre.conditional.factor, sds)
+        )
     assert centre is not None
     marginal.require_continuous(centre.point[:, None])
     return centre

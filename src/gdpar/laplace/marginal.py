@@ -184,7 +184,9 @@ class Marginal:
         """The values after one step, halved until it climbs, and whether any step did."""
         likelihood, values = likelihood or self.likelihood, local.values.copy()
         with np.errstate(all="ignore"):
-            longest = np.abs(local.step[self._later] / self._units).max(axis=0, initial=LONGEST_STEP)
+            longest = np.abs(local.step[self._later] / self._units).max(
+                axis=0, initial=LONGEST_STEP
+            )
             lengths, waiting = LONGEST_STEP / longest, np.flatnonzero(local.decrement >= 0)
             floor = local.log_density - 1e-13 * (1 + np.abs(local.log_density))
             climbed = np.zeros(len(floor), dtype=bool)

@@ -37,6 +37,22 @@ def _has_room(marginal: Marginal, blocks: Collection[Block]) -> bool:
     return sum(block.size for block in {*marginal.outer.blocks, *blocks}) <= MOST_OUTER
 
 
+def _can_follow(marginal: Marginal, blocks: Collection[Block]) -> bool:
+    size = sum(block.size for block in {*marginal.outer.blocks, *blocks})
+    return size <= MOST_CURVED and marginal.likelihood.size <= MOST_FOLLOWED
+
+
+def _rival_spreads(marginal: Marginal) -> set[Block]:
+    """The blocks of a modelled σ beside effects that could fit every row: its joint mode is 0."""
+    slots = marginal.model.slots
+    effects = sum(
+        b.size for b in marginal.latent if b.role == "effects" and not slots[b.slot].position
+    )
+    if 2 * effects < marginal.likelihood.size:
+        return set()
+    return {b for b in marginal.latent if slots[b.slot].family.normal and slots[b.slot].position}
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """Whatever has several ``modes``, or is ``weak``ly identified, is made outer.
@@ -61,8 +77,11 @@ class Posterior:
         marginal, model = Marginal(likelihood, held=held), likelihood.model
         terms = model.of_kind(Modulation)
         curved = {block for term in terms for block in term.blocks}.intersection(marginal.latent)
-        size = sum(block.size for block in {*marginal.outer.blocks, *curved})
-        can_follow = bool(curved) and size <= MOST_CURVED and likelihood.size <= MOST_FOLLOWED
+        if (spreads := _rival_spreads(marginal)) and _can_follow(marginal, spreads | curved):
+            centre = find_centre(marginal.changed(held=spreads), start)
+            found = cls(centre, (centre.peak,), (Mode(centre),), follows=True)
+            return found._climbed(marginal.changed(outer=spreads | curved), [centre.point])
+        can_follow = bool(curved) and _can_follow(marginal, curved)
         centre = find_centre(marginal, start)
         found = cls(centre, (centre.peak,), (Mode(centre),), weakly_identified(centre))
         is_bilinear = all(term.is_bilinear for term in terms)
@@ -103,6 +122,7 @@ class Posterior:
             return replace(self, centre=Centre(quadratic, peak, None))
 
         sds, distances = self.centre.spread[marginal.outer.positions], units(marginal)
+        sds = np.where(sds > 0, sds, distances / 10)  # a value that was held has no spread
         found, peaks = (
             centred(first, self.peak._replace(x=marginal.outer.free(first)[:, 0])),
             list[Peak](),
