@@ -6,7 +6,7 @@ Names load on first use, so that importing the package costs almost nothing.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "estimators.bayes": ["gdpar"],
