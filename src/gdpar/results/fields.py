@@ -10,17 +10,15 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.results.tables import LEVEL, Statistics
+from gdpar.terms.fields.field import Field
 from gdpar.terms.fields.latent import IN_TIME
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
-    from gdpar.terms.fields.field import Field
 
 
 def named_fields(fit: Fit, name: str | None) -> dict[str, Field]:
     """The field ``name``, or every field. Names carry the prefix of their slot."""
-    from gdpar.terms.fields.field import Field  # which loads sparse algebra
-
     model = fit.problem.model
     found = {field.slot.prefix + field.name: field for field in model.of_kind(Field)}
     if not found:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array
@@ -247,6 +246,8 @@ def _start(init: Any) -> tuple[tuple[str, ...], Array]:
 
 
 def _entries(matrix: Any, size: int | None, name: str = "Q") -> Any:
+    from scipy import sparse
+
     if not sparse.issparse(matrix) or matrix.shape != (size or matrix.shape[0] or 1,) * 2:
         shape = f"{size:,} by {size:,}" if size else "square"
         raise GdparInputError(
@@ -258,6 +259,8 @@ def _entries(matrix: Any, size: int | None, name: str = "Q") -> Any:
 
 
 def _pattern(entries: Any, size: int) -> Any:
+    from scipy import sparse
+
     filled = abs(sparse.csr_array(entries, dtype=float))
     pattern = sparse.csr_array(filled + filled.T + sparse.eye_array(size)).sign()
     pattern.eliminate_zeros()
@@ -284,6 +287,8 @@ def _bounds(bounds: Any, start: Array) -> tuple[Array, Array]:
 
 
 def _constraints(given: Any, size: int) -> Array:
+    from scipy import sparse
+
     expected = f"a finite matrix of {size:,} columns and fewer rows, all independent"
     try:
         matrix = np.array(given.toarray() if sparse.issparse(given) else given, float, ndmin=2)
