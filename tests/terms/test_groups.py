@@ -264,7 +264,7 @@ PAIRS = DATA.assign(pair=DATA.row // 2, x=DATA.row % 2, yes=DATA.y > 1.5)
         ("(1 | one)", {}, r"\(1 \| one\) needs at least 2 levels", "1"),
         ("(1 | g)", {"weights": 1.0 * (DATA.g == 0)}, "at least 2 levels", "1"),
         ("(1 | row)", {}, r"\(1 \| row\) has 240 effects for 240 rows", "1"),
-        ("(x | pair)", {}, r"told from σ. Keep fewer, as in \(1 \| pair\)", "(1 | pair)"),
+        ("(x | pair)", {}, r"told from sigma. Keep fewer, as in \(1 \| pair\)", "(1 | pair)"),
         ("(1 | g) + (1 | g/f)", {}, r"\(1 \| g\) twice", "(1 | g/f)"),
         (
             "(1 | g) + (x1 | g)",

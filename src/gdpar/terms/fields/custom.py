@@ -124,7 +124,9 @@ class Tgmrf(Latent):
             np.searchsorted(known, [rows * size + columns, columns * size + rows])
         ]
         if np.abs(lower - upper).max() > ASYMMETRY * np.abs(lower).max():
-            raise GdparInputError(f"`Q` is not symmetric at theta = {theta.tolist()}.", argument="Q")
+            raise GdparInputError(
+                f"`Q` is not symmetric at theta = {theta.tolist()}.", argument="Q"
+            )
         return lower
 
     def is_definite(self, theta: Array) -> bool:
