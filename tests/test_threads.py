@@ -50,7 +50,11 @@ def test_nuts_feeds_its_bar_without_touching_stdout(monkeypatch, capsys, cores):
     terminal, steps, stdout = io.StringIO(), [], sys.stdout
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(Progress, "update", lambda bar, n=1: steps.append((n, sys.stdout)))
+
+    def update(bar, n=1):
+        steps.append((n * bar.visible, sys.stdout))
+
+    monkeypatch.setattr(Progress, "update", update)
     gdpar.gdpar("y ~ x", wavy(0), iter_warmup=100, parallel_chains=cores, seed=1, verbose=True)
     assert sum(n for n, _ in steps) == 4 * 1100
     assert {stream for _, stream in steps} == {stdout}

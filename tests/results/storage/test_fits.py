@@ -112,7 +112,7 @@ print(json.dumps({
     )
     assert run.returncode == 0, run.stderr
     found, expected = json.loads(run.stdout), json.loads((DATA / "fit_1.json").read_bytes())
-    assert found["usable"] and found["prior"] == expected["prior"]
+    assert found["usable"] and dict(found["prior"]) == dict(expected["prior"])
     assert found["summary"]["index"] == expected["summary"]["index"]
     np.testing.assert_allclose(found["summary"]["data"], expected["summary"]["data"], rtol=1e-8)
     np.testing.assert_allclose(found["predictions"], expected["predictions"], rtol=1e-8)
