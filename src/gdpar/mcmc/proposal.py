@@ -102,7 +102,7 @@ class Proposal:
 
     def _freed(self, profiles: Array, axes: Array, probes: Array) -> Array:
         """Widen the profiles of correlations and the like, which small scales leave free."""
-        roles = [block.role for block in self.posterior.marginal.outer.owners]
+        roles = np.array([block.role for block in self.posterior.marginal.outer.owners], dtype=str)
         scales, hypers = (np.flatnonzero(np.equal(roles, role)) for role in ("scale", "hyper"))
         if (some := np.isin(axes, hypers)).any():
             points = np.eye(self.size)[:, axes[some], None] * probes
