@@ -188,7 +188,7 @@ def test_a_node_for_each_row_beside_a_modelled_spread():
     found = fit.summary().loc[list(truth)]
     assert (np.abs(found["mean"] - list(truth.values())) < 3 * found["sd"]).all()
     assert found["sd"].max() < 0.15
-    with pytest.raises(gdpar.GdparUnsupportedFeatureError, match="several rows"):
+    with pytest.warns(gdpar.GdparDiagnosticWarning, match="approximation is poor|too little data"):
         fit.update(method="laplace")
     with pytest.raises(gdpar.GdparNumericalError, match="several rows"):
         gdpar.gdpar(formula, fit.design.data, path="vcm")
