@@ -81,6 +81,7 @@ def gdpar_kfold(
 def deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
     rows = fit.problem.rows
     effects = zip(fit.design.spec.effects, rows.effects, strict=True)
+    named: dict[str, Array | None]
     named = {} if rows.group is None else {str(fit.design.group_name): rows.group}
     named |= {effect.grouping: own.index for (_, effect), own in effects if effect.grouping}
     by = "row" if by is None else checks.choice("by", by, dict.fromkeys(["row", "group", *named]))

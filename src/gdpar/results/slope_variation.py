@@ -40,7 +40,8 @@ class FreeSlopes(NamedTuple):
 
 def slope_columns(model: Model, slot: Slot, rows: Rows) -> dict[str, Array]:
     """The unpenalised columns of b and W, centred and in the user's units."""
-    design, own, found = model.design.slots[slot.index], rows.slots[slot.index], {}
+    design, own = model.design.slots[slot.index], rows.slots[slot.index]
+    found: dict[str, Array] = {}
     for terms, internal in ((design.b, own.b), (design.x, own.x)):
         if count := terms.free:
             raw = internal[:, :count] @ np.linalg.inv(terms.transform[:count, :count])
@@ -64,14 +65,11 @@ def free_slopes(model: Model, slot: Slot, rows: Rows, columns: Array) -> list[Fr
     return found
 
 
-def population_of_references(model: Model, slot: Slot, values: Array) -> tuple[list[Array], Array]:
-    """Gauss-Hermite quadrature over a new group's θ: ``values`` at each node, and the weights."""
-    (references,), (term,) = (model.of_kind(k, slot) for k in (GroupReferences, Modulation))
+def new_deviations(model: Model, slot: Slot, values: Array) -> tuple[Array, Array]:
+    """Gauss-Hermite quadrature over a new group's θ less its mean: nodes by draws, and weights."""
+    (references,), (term,) = model.of_kind(GroupReferences, slot), model.of_kind(Modulation, slot)
     nodes, weights = np.polynomial.hermite_e.hermegauss(2 if term.is_bilinear else NODES)
-    points = [values.copy() for _ in nodes]
-    for point, node in zip(points, nodes, strict=True):
-        point[references.block.span] = node * np.exp(values[references.scale.start])
-    return points, weights / weights.sum()
+    return np.outer(nodes, np.exp(values[references.scale.start])), weights / weights.sum()
 
 
 def _reference_variances(model: Model, slot: Slot, values: Array, names: list[str]) -> Array:
@@ -80,24 +78,23 @@ def _reference_variances(model: Model, slot: Slot, values: Array, names: list[st
     means = model.of_kind(GroupReferences, slot)[0].means
     count = min(len(means), MOST_GROUPS) if slot.gamma or term.peers[1:] else 1
     groups = np.linspace(0, len(means) - 1, count).round().astype(int)
-    found = np.zeros((len(names), values.shape[1]))
-    for at in np.array_split(np.arange(values.shape[1]), 1 + count * values.shape[1] // 2**14):
-        points, weights = population_of_references(model, slot, values[:, at])
-        slopes = np.zeros((len(names), len(points), count, len(at)))
-        for point, own in zip(points, slopes.swapaxes(0, 1), strict=True):
-            thetas = {peer: peer.theta(point, means)[groups] for peer in term.peers}
-            parts = [(design.b, thetas[slot][None], slot.b)] if slot.b else []
-            parts += [(design.x, term.basis.gaps(thetas), slot.W)] if term.basis and slot.W else []
-            for terms, functions, block in parts:
-                table = point[block.span].reshape(len(functions), -1, len(at))
-                table = terms.transform @ table[:, : len(terms.names)]
-                for j in (j for j, name in enumerate(names) if name in terms.names):
-                    own[j] += np.einsum(
-                        "mgb,mb->gb", functions, table[:, terms.names.index(names[j])]
-                    )
-        slopes -= np.einsum("k,jkgb->jb", weights / count, slopes)[:, None, None]
-        found[:, at] = np.einsum("k,jkgb->jb", weights / count, slopes**2)
-    return found
+    deviations, weights = new_deviations(model, slot, values)
+    thetas = {peer: peer.theta(values, means)[groups] for peer in term.peers[1:]}
+    middle, origin = means[groups] @ values[slot.mean_span], None
+    first, second = np.zeros((2, len(names), values.shape[1]))
+    for deviation, weight in zip(deviations, weights, strict=True):
+        thetas[slot] = middle + deviation
+        parts = [(design.b, thetas[slot][None], slot.b)] if slot.b else []
+        parts += [(design.x, term.basis.gaps(thetas), slot.W)] if term.basis and slot.W else []
+        slopes = np.zeros((len(names), *middle.shape))
+        for terms, functions, block in parts:
+            table = values[block.span].reshape(len(functions), -1, values.shape[1])
+            chosen = np.equal.outer(names, terms.names) @ terms.transform
+            slopes += np.einsum("mgb,mjb->jgb", functions, chosen @ table[:, : len(terms.names)])
+        origin = slopes[:, :1] if origin is None else origin  # nearby, so that no digits are lost
+        first += weight * (slopes - origin).mean(axis=1)
+        second += weight * np.square(slopes - origin).mean(axis=1)
+    return np.maximum(second - first**2, 0)
 
 
 def slope_variances(fit: Fit) -> Iterator[tuple[str, Array, Array]]:

@@ -17,7 +17,7 @@ from gdpar.model.predictor import Predictor
 from gdpar.results.groupings import grouping_of
 from gdpar.results.prediction import slot_named
 from gdpar.results.predictive import row_weights
-from gdpar.results.slope_variation import population_of_references
+from gdpar.results.slope_variation import new_deviations
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.base import Term
 from gdpar.terms.blocks import Slot
@@ -71,7 +71,7 @@ class _Sources:
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         own = [term for term in self.model.terms if term.slot is self.slot]
         mean = [t for t in own if isinstance(t, CoefficientTerm | Modulation | GroupReferences)]
-        yield from self._through_reference(mean)
+        yield from self._through_reference([*mean])
         for term in own:
             if term not in mean:
                 name = grouping_of(self.model, term) or term.stem
@@ -110,7 +110,11 @@ class _Sources:
             references = (term for term in terms if isinstance(term, GroupReferences))
             yield from ((str(self.model.design.group_name), self._effect(t)) for t in references)
             return
-        points, weights = population_of_references(self.model, self.slot, self.values)
+        assert self.slot.deviations is not None
+        nodes, weights = new_deviations(self.model, self.slot, self.values)
+        points = [self.values.copy() for _ in nodes]
+        for point, node in zip(points, nodes, strict=True):
+            point[self.slot.deviations.span] = node
         between, within = self._moments([self._bound(terms, own) for own in points], weights)
         yield from (("population", between), (str(self.model.design.group_name), within))
 
