@@ -62,13 +62,39 @@ def test_far_covariate_values_do_not_tighten_a_logistic_prior():
     assert_near_likelihood("y ~ dollar + bang + money + n000 + make", data, "bernoulli", 0.25)
 
 
-@pytest.mark.parametrize("far", [1e2, 1e4])
+@pytest.mark.parametrize("far", [1e2, 1e4, 1e6])
 def test_nor_does_one_mistyped_value(far):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.standard_normal(200)})
     data["y"] = 1 * (rng.logistic(size=200) < 1.5 * data.x)
     data.loc[0] = far, 1
     assert_near_likelihood("y ~ x", data, "bernoulli", 0.25)
+
+
+@pytest.mark.parametrize(("family", "far"), [("bernoulli", -1e6), ("poisson", -99999)])
+@pytest.mark.parametrize("rest", ["z", "z + (1 | g)"])
+def test_a_row_that_the_likelihood_ignores_changes_neither_answer_nor_sampler(family, far, rest):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.standard_normal((300, 2)), columns=["x", "z"])
+    data["g"] = np.arange(300) % 10
+    data["y"] = gdpar.gdpar_family(family).rng([data.x + 0.5 * data.z], rng)
+    data.loc[0, ["x", "y"]] = far, 0
+    fit, clean = (
+        gdpar.gdpar(f"y ~ x + {rest}", rows, family=family, seed=1) for rows in (data, data[1:])
+    )
+    assert fit.sampler["name"] == clean.sampler["name"]
+    ours, theirs = fit.draws("a[x]"), clean.draws("a[x]")
+    assert abs(ours.mean() - theirs.mean()) < 0.15 * theirs.std()
+    assert ours.std() == pytest.approx(theirs.std(), rel=0.1)
+
+
+@pytest.mark.parametrize("far", [1e4, 1e6, 1e8])
+def test_a_far_row_against_the_trend_is_not_separation(far):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"x": rng.standard_normal(300)})
+    data["y"] = 1 * (rng.logistic(size=300) < data.x)
+    data.loc[0] = far, 0
+    assert not gdpar.gdpar("y ~ x", data, family="bernoulli", seed=1).warnings
 
 
 def test_a_mistyped_value_leaves_a_heavy_tailed_prior_wide():

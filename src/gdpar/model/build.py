@@ -12,7 +12,7 @@ from gdpar.model import defaults
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior
 from gdpar.terms.base import Layout, Term
-from gdpar.terms.blocks import Role, Slot
+from gdpar.terms.blocks import Role, Slot, positions
 from gdpar.terms.coefficients import CoefficientTerm, with_coefficients
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import PriorChooser
@@ -40,6 +40,10 @@ def build_model(
             slots[slot.index] = replace(slot, deviations=block)
     terms = [term for slot in slots for term in _terms(layout, slots, slot)]
     start = np.array(layout.start)
+    for slot, entries in zip(slots, learned["precision"], strict=True):
+        for entry in (entry for entry in entries if "start" in entry):
+            plain = [getattr(slot, role).members[0] for role in entry["roles"]]
+            start[positions([slot.reference, *plain])] = entry["start"]
     model = Model(
         tuple(families),
         tuple(slots),

@@ -54,6 +54,7 @@ class Information(NamedTuple):
     eta: Array | None = None  # with ``score`` and ``information``, for each row of a pilot fit
     score: Array | None = None
     information: Array | None = None
+    coefficients: Array | None = None  # that fit's intercept and slopes
 
 
 class Observed(NamedTuple):
@@ -100,7 +101,10 @@ def pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Informat
             scatter, centre = _pseudo_observations(r, information, not outcome.is_location(k))
             back = root.T @ plain.scatter
             centre = plain.centre + (centre - plain.centre @ root) @ back
-            found.append(Information(back.T @ scatter @ back, centre, etas[k], score, information))
+            own = np.r_[fitted[k][0], root @ fitted[k][1:]]
+            found.append(
+                Information(back.T @ scatter @ back, centre, etas[k], score, information, own)
+            )
     return found
 
 

@@ -41,6 +41,7 @@ def calibrate(
     - "whitening": how W's basis is recombined, if it is. Its last "bend" functions share a scale.
     - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
       pseudo-observation. The matrix is over the roles' plain internal columns, in that order.
+      A "start", if there is one, is the reference and those coefficients at the pilot fit.
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
     - "tau": the scale of the default prior of the references' spread.
     """
@@ -140,6 +141,9 @@ def _add_priors(
                 }
                 for roles, positions in parts.items()
             ]
+            if moved > r.unit and i not in curved:
+                # From slopes of 0, such rows make Newton's steps so short that they seem settled.
+                learned["precision"][i][0]["start"] = found.coefficients
         estimates = [r.intercept]
         if position and r.offset is None:
             estimates.append(adjusted[position])

@@ -17,6 +17,7 @@ from gdpar.terms.coefficients import CoefficientTerm
 
 FAR = 2.0  # standard errors
 NAMED = 3
+VANISHED = 1e-8  # a gain; one far row gives long steps too, but they end before this
 
 
 def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformationWarning]:
@@ -31,25 +32,24 @@ def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformat
         plain = [block for block in plain if block not in posterior.marginal.outer.blocks]
     outer = [block for block in posterior.marginal.outer.blocks if block not in plain]
     marginal = Marginal(posterior.likelihood, outer, held, plain, posterior.marginal.assembly)
-    values, is_far = centre.point[:, None], False
-    for _ in range(30):
+    values, is_far, endless = centre.point[:, None], False, None
+    for _ in range(45):
         local = marginal.expand(values, centre.sds)
         if not np.isfinite(decrement := local.decrement[0]):  # the likelihood has no maximum
-            return
+            break
         is_far |= decrement > (FAR / 2) ** 2
-        if not (is_running := _is_running(marginal, local)) and not is_far:
+        if not (is_running := _is_running(marginal, local)) and (decrement < 1e-3 or not is_far):
+            if is_far and len(posterior.peaks) == 1:
+                yield from _shifts(model, _with_own_noise(marginal, local), draws)
             return
-        if decrement < 1e-3:
+        endless = local.step[:, 0] if decrement < 1e-3 else None
+        if is_running and decrement < VANISHED:
             break
         values, climbed = marginal.advance(local, centre.sds)
         if not climbed[0]:
-            return
-    else:
-        return
-    if is_running:
-        yield _separation(model, local.step[:, 0])
-    elif len(posterior.peaks) == 1:
-        yield from _shifts(model, _with_own_noise(marginal, local), draws)
+            break
+    if endless is not None:
+        yield _separation(model, endless)
 
 
 def _with_own_noise(marginal: Marginal, local: Local) -> Local:
