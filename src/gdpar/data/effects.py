@@ -27,6 +27,7 @@ class Training(NamedTuple):
     """The training rows, for an effect in the slot at ``position`` in its ``family``.
 
     ``counts`` are the rows' weights, or ones. ``size`` is what its term asked for, if it did.
+    ``group`` names the grouping of `group=`, if there is one.
     """
 
     reading: Reading
@@ -34,17 +35,22 @@ class Training(NamedTuple):
     family: Family
     position: int
     size: Any = None
+    group: str | None = None
 
 
 def learn_effects(
-    spec: ModelSpec, families: Sequence[Family], reading: Reading, weights: Array | None
+    spec: ModelSpec,
+    families: Sequence[Family],
+    reading: Reading,
+    weights: Array | None,
+    group: str | None,
 ) -> tuple[Learned, ...]:
     found = []
     for number, (i, effect) in enumerate(spec.effects):
         family = families[spec.slots[i].coordinate]
         counts = np.ones(len(reading.evaluator.index)) if weights is None else weights
         position, size = family.slots.index(spec.slots[i].slot), reading.evaluator.sizes.get(number)
-        found.append(effect.learn(Training(reading, counts, family, position, size)))
+        found.append(effect.learn(Training(reading, counts, family, position, size, group)))
     return tuple(found)
 
 

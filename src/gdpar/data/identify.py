@@ -240,6 +240,8 @@ class Check:
             )
         elif any(slot.b or slot.x for slot in self.spec.slots):
             remedy += " Without groups, a covariate can be in only one of a, b and W."
+            if self.groups < 2 and any(effect.grouping for _, effect in self.spec.effects):
+                remedy += ' They read the intercepts of group="~ g", and not those of (1 | g).'
         return f"The data cannot tell these columns apart: {'; '.join(failed[:10])}. {remedy}"
 
 

@@ -94,7 +94,9 @@ def learn_design(
         kept=evaluator.sample.positions,
         dropped=dropped,
         arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
-        effects=learn_effects(spec, families, Reading(evaluator, levels), w),
+        effects=learn_effects(
+            spec, families, Reading(evaluator, levels), w, grouping.label if grouping else None
+        ),
     )
     rows = design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
     check_distinct(spec, rows, design.group_name)

@@ -93,11 +93,16 @@ class GroupEffect(Effect):
         index, levels = groups.assign_crossed(self.indices, evaluator, known, ())
         names, raw = zip(*(_columns(bar, training.reading) for bar in self.bars), strict=True)
         used = counts > 0
-        sample = _Sample(pd.factorize(index[used])[0], counts[used], ":".join(self.factors))
+        level, has_reference = pd.factorize(index[used])[0], training.group == self.grouping
+        sample = _Sample(level, counts[used], ":".join(self.factors), has_reference)
         sample.check_levels(self.name)
         for bar, own, matrix in zip(self.bars, names, raw, strict=True):
             sample.check_slopes(bar, own, matrix[used])
-        sample.check_together(self.name, np.hstack(raw)[used], training)
+        is_diagonal = not any(
+            bar.id or (bar.correlated and len(own) > 1)
+            for bar, own in zip(self.bars, names, strict=True)
+        )
+        sample.check_together(self.name, np.hstack(raw)[used], training, is_diagonal)
         maps = (_standardiser(*pair, counts) for pair in zip(self.bars, raw, strict=True))
         return {
             "factors": list(map(list, known)),
@@ -181,6 +186,7 @@ class _Sample(NamedTuple):
     level: Array
     counts: Array
     grouping: str
+    has_reference: bool  # `group=` gives these levels their intercepts
 
     def check_levels(self, text: str) -> None:
         if not self.level.any():
@@ -198,15 +204,17 @@ class _Sample(NamedTuple):
             return
         heads = np.unique(self.level, return_index=True)[1]
         varies = np.abs(raw - raw[heads][self.level]).max(axis=0) > 1e-9 * np.ptp(raw, axis=0)
+        remedy = f"Make it an ordinary term, beside (1 | {self.grouping})"
+        if self.has_reference:
+            remedy = "Move it to `group_covariates`"
         for name in np.array(names)[~varies].tolist()[bar.intercept :]:
             raise GdparInputError(
                 f"In the term {bar.text}, {name!r} does not vary inside any level of "
-                f"{self.grouping}, so no level has a slope in it. Make it an ordinary term, "
-                f"beside (1 | {self.grouping}).",
+                f"{self.grouping}, so no level has a slope in it. {remedy}.",
                 column=name,
             )
 
-    def check_together(self, text: str, raw: Array, training: Training) -> None:
+    def check_together(self, text: str, raw: Array, training: Training, is_diagonal: bool) -> None:
         if raw.shape[1] > 1 and not is_independent(raw):
             raise GdparInputError(
                 f"In {text}, one effect repeats others, so the data cannot tell their scales "
@@ -221,13 +229,25 @@ class _Sample(NamedTuple):
             return
         if raw.shape[1] == 1 and not raw.all():  # the rows without the effect show σ
             return
+        if is_diagonal and sizes.max() > 1 and not self._mimics_noise(raw):
+            return
         noise = "chance" if family.binary else "sigma"
-        remedy = f"Keep fewer, as in (1 | {self.grouping})" if sizes.max() > 1 else "Remove it"
+        fewer = "Keep fewer" + f", as in (1 | {self.grouping})" * (not self.has_reference)
+        remedy = fewer if sizes.max() > 1 else "Remove it"
         raise GdparInputError(
             f"The term {text} has {raw.shape[1] * len(sizes):,} effects for {len(raw):,} rows, and "
             f"no level has more rows than effects, so they cannot be told from {noise}. {remedy}.",
             column=self.grouping,
         )
+
+    def _mimics_noise(self, raw: Array) -> bool:
+        """Whether independent effects' covariances, zz' in each level, can add up to σ²I."""
+        z = np.c_[np.ones((len(raw), int(self.has_reference))), raw / np.abs(raw).max(axis=0)]
+        weighted = z * self.counts[:, None]
+        products = [[np.bincount(self.level, e * f) for e in weighted.T] for f in z.T]
+        traces = (weighted * z).sum(axis=0)
+        fitted = np.linalg.lstsq(np.square(products).sum(axis=-1), traces, rcond=None)[0]
+        return bool(traces @ fitted > (1 - 1e-8) * self.counts.sum())
 
 
 class BarColumns(NamedTuple):
