@@ -220,3 +220,16 @@ def test_the_outermost_of_nested_groupings_and_every_crossed_one_is_sampled():
     for index, sampled in {"region": "region", "day": "site and day"}.items():
         fits = fit_arms(f"y ~ x + latent(iid({index}))", data, group="site", method="laplace")
         assert connect(*fits).summary(population=True).sampled == sampled
+
+
+@pytest.mark.parametrize("far", [999, -1e9])
+def test_one_mistyped_value_does_not_hide_selection(far):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.standard_normal(600), "y": rng.standard_normal(600)})
+    truth = 1 / (1 + np.exp(-2.5 * data.x))
+    treated = rng.random(600) < truth
+    data.loc[0, "x"] = far
+    fits = [gdpar.gdpar("y ~ x", data[arm], seed=1) for arm in (treated, ~treated)]
+    with pytest.warns(gdpar.GdparWarning):
+        found = gdpar.gdpar_causal_bridge(*fits).overlap["propensity"]
+    assert (found - truth).abs().mean() < 0.05

@@ -1,6 +1,6 @@
 """Which rows both arms can speak for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,17 @@ class Propensity:
     @classmethod
     def learn(cls, table: pd.DataFrame) -> "Propensity":
         coding = Coding.learn(table)
-        return cls(coding.standardised(table), many_valued(coding.matrix(table)))
+        X, coding = coding.matrix(table), coding.standardised(table)
+        curved = many_valued(X)
+        centre, scale = np.array(coding.centre), np.array(coding.scale)
+        for j in np.flatnonzero(curved):
+            # A far value inflates the sd, until all other rows look alike to the ridge.
+            for _ in range(40):
+                near = X[:, j].clip(centre[j] - _FAR * scale[j], centre[j] + _FAR * scale[j])
+                if not 0 < near.std() < 0.95 * scale[j]:
+                    break
+                centre[j], scale[j] = near.mean(), near.std()
+        return cls(replace(coding, centre=centre, scale=scale), curved)
 
 
 def _logistic(X: Array, treated: Array, weights: Array) -> Array:
