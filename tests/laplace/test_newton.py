@@ -40,7 +40,9 @@ def test_given_the_scales_a_normal_posterior_becomes_standard_normal():
     posterior = posterior_of(
         general_data(n=100), formula="y ~ x1 + f", group="~ g", group_covariates="~ z"
     )
-    given = posterior.given(posterior.peak.x[:, None] + np.random.default_rng(1).normal(size=(2, 20)), True)
+    given = posterior.given(
+        posterior.peak.x[:, None] + np.random.default_rng(1).normal(size=(2, 20)), True
+    )
     weights = posterior.evaluate(given, posterior.noise(np.random.default_rng(0), 20))[1]
     np.testing.assert_allclose(weights, given.log_marginal, atol=1e-6)
 

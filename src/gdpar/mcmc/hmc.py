@@ -214,6 +214,8 @@ class SplitHmc(Kernel):
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "a custom likelihood is quicker in Stan"
+        if self.posterior.follows and not self.posterior.is_exact and not self.posterior.peaks[1:]:
+            return "each move would take Newton steps, and there are no modes to cross"
         return None
 
     def pilot(self) -> str | None:

@@ -81,7 +81,9 @@ class Posterior:
             centre = find_centre(marginal.changed(held=spreads), start)
             found = cls(centre, (centre.peak,), (Mode(centre),), follows=True)
             return found._climbed(marginal.changed(outer=spreads | curved), [centre.point])
-        can_follow = bool(curved) and _can_follow(marginal, curved)
+        # Newton steps through a later slot's b or W cost more than they save.
+        can_follow = {model.slots[block.slot].position for block in curved} == {0}
+        can_follow = can_follow and _can_follow(marginal, curved)
         centre = find_centre(marginal, start)
         found = cls(centre, (centre.peak,), (Mode(centre),), weakly_identified(centre))
         is_bilinear = all(term.is_bilinear for term in terms)

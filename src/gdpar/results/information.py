@@ -83,6 +83,7 @@ def _missed_modes(posterior: Posterior, draws: Draws) -> Iterator[GdparInformati
         nearer = np.abs(values[at] - other.point[at]) < np.abs(values[at] - centres[0].point[at])
         # A proposal crosses between modes that differ in outer values.
         is_crossed = posterior.follows and at in posterior.marginal.outer.positions
+        is_crossed = is_crossed and draws.run.sampler != "nuts"
         if share > RIVAL_SHARE and not is_crossed and nearer.mean() < share / 10:
             block = next(b for b in posterior.model.blocks if b.span.stop > at)
             yield GdparInformationWarning(
