@@ -3,7 +3,7 @@
     python benchmarks/multilevel.py [--sections oracle fresh growth million] [--only MODEL ...]
         [--rscript PATH] [--bambi PYTHON] [--cap SECONDS]
 
-Prints the tables of docs/speed.md. Rscript needs lme4 and glmmTMB, and that Python bambi and nutpie.
+Prints the tables of docs/speed.md. Rscript needs lme4 and glmmTMB, and PYTHON bambi and nutpie.
 """
 
 import argparse
@@ -32,9 +32,11 @@ FRESH = {
         ("Orthodont", "nlme::Orthodont", "distance ~ age + Sex + (1 + age | Subject)", "gaussian"),
         ("Machines", "nlme::Machines", "score ~ Machine + (1 | Worker/Machine)", "gaussian"),
         ("Exam", "mlmRev::Exam", "normexam ~ standLRT + sex + (1 + standLRT | school)", "gaussian"),
-        ("ScotsSec", "mlmRev::ScotsSec", "attain ~ verbal + (1 | primary) + (1 | second)", "gaussian"),
+        ("ScotsSec", "mlmRev::ScotsSec", "attain ~ verbal + (1 | primary) + (1 | second)",
+         "gaussian"),
         ("bacteria", "MASS::bacteria", "y ~ trt + week + (1 | ID)", "binomial"),
-        ("respiratory", "geepack::respiratory", "outcome ~ treat + baseline + (1 | center:id)", "binomial"),
+        ("respiratory", "geepack::respiratory", "outcome ~ treat + baseline + (1 | center:id)",
+         "binomial"),
         ("seizure", "HSAUR::epilepsy", "seizure.rate ~ treatment + age + (1 | subject)", "nbinom2"),
     ]
 }  # fmt: skip

@@ -35,7 +35,7 @@ def quantiles(family):
 
     mass = likelihood(y[GROUP == 0]) * stats.norm.pdf(mu, 0, 2)[:, None, None]
     for g in range(1, 5):
-        mass *= likelihood(y[GROUP == g]).sum(axis=2, keepdims=True)
+        mass *= likelihood(y[g == GROUP]).sum(axis=2, keepdims=True)
     found, order = {}, np.argsort(theta, axis=None)
     for label, grid, margin in [
         ("mu_theta_ref", mu, mass.sum(axis=(1, 2))),

@@ -94,7 +94,7 @@ class Local:
 class Marginal:
     """All blocks are latent but the ``outer`` ones, by default `outer_blocks`, and those ``held``.
 
-    The priors of ``flat`` blocks are left out. A prior of another shape than the normal is expanded.
+    The priors of ``flat`` blocks are left out. A prior that is not normal is expanded.
     """
 
     def __init__(

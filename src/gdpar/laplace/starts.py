@@ -1,4 +1,4 @@
-"""Where else has the posterior mass? Terms, priors and families contribute starts to search from."""
+"""Where else has the posterior mass? Terms, priors and families give starts to search from."""
 
 import math
 from collections.abc import Iterator
@@ -74,7 +74,7 @@ def term_starts(marginal: Marginal, point: Array) -> Iterator[Start]:
 def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:
     """The starts after the latent values have settled, first around any held ones and then freely.
 
-    Otherwise the held ones would run straight back. Those that end far below the centre are dropped.
+    Otherwise the held ones would run straight back. Those far below the centre are dropped.
     """
     marginal = centre.marginal
     yield from (start for start in starts if start.settled)

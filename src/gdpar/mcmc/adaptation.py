@@ -1,4 +1,4 @@
-"""Fit a proposal to the posterior by adaptive multiple importance sampling (Cornuet et al., 2012)."""
+"""Fit a proposal by adaptive multiple importance sampling (Cornuet et al., 2012)."""
 
 import math
 

@@ -72,7 +72,7 @@ class Draws:
 
     @cached_property
     def verdict(self) -> Diagnostics:
-        """`diagnostics`; but of very many effects, only of those that a quick screen finds worst."""
+        """`diagnostics`; but of very many effects, only those that a quick screen finds worst."""
         local = [p for p in self.parameters if p.is_local and len(p.draws) > 2 * SCREENED]
         if not local or self.run.details.get("approximate"):
             return self.diagnostics
@@ -88,7 +88,8 @@ class Draws:
         depth = self.run.details.get("max_treedepth", TREE_DEPTH)
         found = diagnose(labels, table, self.run.stats, depth)
         if self.run.sampler == "laplace":
-            doubt = f'The Laplace approximation is poor: {self.run.details["doubt"]}. Use method="mcmc".'
+            reason = self.run.details["doubt"]
+            doubt = f'The Laplace approximation is poor: {reason}. Use method="mcmc".'
             return replace(found, messages=() if self.run.passed else (doubt,))
         if self.run.sampler == "normal":
             return replace(found, messages=tuple(self.run.details["faults"]))

@@ -41,11 +41,11 @@ class Independence(Kernel):
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "the shape of a custom likelihood is unknown"
-        posterior = self.posterior
-        if not posterior.is_exact and not posterior.model.is_shared.all():
-            if posterior.roughness(np.flatnonzero(posterior.model.is_shared)) > ROUGHEST:
-                return "the effects are too far from normal"
-        return None
+        posterior, shared = self.posterior, self.posterior.model.is_shared
+        if posterior.is_exact or shared.all():
+            return None
+        is_rough = posterior.roughness(np.flatnonzero(shared)) > ROUGHEST
+        return "the effects are too far from normal" if is_rough else None
 
     def pilot(self) -> str | None:
         posterior, total = self.posterior, self.settings.chains * self.settings.draws
@@ -138,7 +138,7 @@ class Independence(Kernel):
             return False
         self.proposal, self.lag = adapt(self.proposal, run.stats["lp"].size, self.generator, True)
         self.reruns = 1
-        return self.lag <= self.worst
+        return self.lag <= self.worst and self.stride <= 1.5 * self.worst
 
 
 class _Walk:
@@ -173,7 +173,7 @@ class _Walk:
 
 
 def accepted(log_weights: Array, bids: Array, first: Array | float) -> Array:
-    """The proposal held after each step, or −1. One is accepted if its bid beats the held weight."""
+    """The proposal held after each step, or −1. A bid above the held weight is accepted."""
     weights, held, weight, visited = log_weights.tolist(), -1, float(first), []
     for index, bid in enumerate(bids.tolist()):
         if bid > weight:

@@ -15,7 +15,7 @@ MOST_BORROWED = 10.0  # times a component's own width, so that a wide one cannot
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A ``heavy`` share of each component is a Student-t, which keeps importance weights bounded."""
+    """A ``heavy`` share of each component is a Student-t, which bounds importance weights."""
 
     shares: Array
     means: Array  # (components, dim, 1)

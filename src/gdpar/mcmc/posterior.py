@@ -115,7 +115,7 @@ class Posterior:
         return replace(found, follows=follows)._climbed(wider, points)
 
     def _climbed(self, marginal: Marginal, points: list[Array]) -> "Posterior":
-        """On a ``marginal`` with more outer values, and the distinct peaks reached from ``points``."""
+        """On a ``marginal`` with more outer values, and the peaks reached from ``points``."""
         first = points[0][:, None]
 
         def centred(values: Array, peak: Peak) -> "Posterior":
@@ -199,7 +199,7 @@ class Posterior:
         return np.concatenate(found)
 
     def around(self, x: Array) -> "Posterior":
-        """With an approximation that is centred at ``x`` and follows the scales, where that helps."""
+        """With an approximation centred at ``x`` that follows the scales, where that helps."""
         if self.follows or self.marginal.is_quadratic or self.model.is_shared.all():
             return self
         with suppress(GdparNumericalError):
