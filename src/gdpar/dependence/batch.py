@@ -88,7 +88,7 @@ class Modes:
         """(dim, resamples), with ψ held. Each search starts where the influences point."""
         marginal, point, found = self._marginal, self.point[:, None], []
         for own in np.array_split(weights, math.ceil(len(weights) / marginal.width)):
-            gradient = sum(slot.gradient((own - 1) * slot.scores) for slot in self._slots)
+            gradient = np.sum([slot.gradient((own - 1) * slot.scores) for slot in self._slots], 0)
             values = self._climbed(own, point + self._local.factor.solve(gradient))
             if (lost := ~np.isfinite(values.sum(axis=0))).any():
                 values[:, lost] = self._climbed(own[lost], point.repeat(lost.sum(), axis=1))

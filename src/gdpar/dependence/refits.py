@@ -29,12 +29,12 @@ def sampler_settings(fit: Fit, given: Mapping[str, Any]) -> Settings:
     """The fit's sampler with shorter runs, and whatever the user has ``given``."""
     checks.arguments("The bootstrap", given, SAMPLING)
     require_sampler(fit, given)
-    kept = {}
+    kept: dict[str, Any] = {}
     if "sampler" not in given:
         kept = {name: getattr(fit.options, name) for name in SAMPLING}
         kept |= {"sampler": "auto"} if given and fit.options.sampler != "nuts" else {}
     quiet = {"chains": 2, "iter_sampling": 500, "parallel_chains": 1, "verbose": False}
-    return read_settings(SamplerOptions(**kept | quiet | dict(given)))
+    return read_settings(SamplerOptions(**{**kept, **quiet, **given}))
 
 
 class Share(NamedTuple):

@@ -17,7 +17,7 @@ class Whitened:
         self.posterior = posterior
         self.program, self.coordinates = sampling_program(posterior.centre, forms)
         self.centre, root = approximation(posterior, self.coordinates, is_exact=True)
-        upper = np.linalg.qr(root.T, mode="r")
+        upper = np.asarray(np.linalg.qr(root.T, mode="r"))
         self.root, self.dim = upper.T * np.copysign(1, upper.diagonal()), len(self.centre)
 
     def free(self, z: Array) -> Array:

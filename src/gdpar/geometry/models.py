@@ -92,6 +92,6 @@ def model_source(record: Mapping[str, Any]) -> Targets:
     given = checks.known_keys("target", record, ("type", "data", *ARGUMENTS))
     if "formula" not in given or "data" not in given:
         raise GdparInputError('A target of type "gdpar" needs `formula` and `data`.')
-    model = {name: value for name, value in given.items() if name in ARGUMENTS}
-    options = Options(**{"skip_id_check": True} | model)
+    model: dict[str, Any] = {"skip_id_check": True}
+    options = Options(**model | {name: given[name] for name in given.keys() & ARGUMENTS})
     return problem_source(prepare(options, given["data"]), options.forms, 1)[0]

@@ -174,7 +174,8 @@ class Quadratic:
         if scale is not None:
             weights = weights / (roots[self._piece_gains[0]] * roots[self._piece_gains[1]])
         factor = self.curvature.factor(weights, scale)
-        white, rest = factor.whiten(gradient), np.nan
+        white = factor.whiten(gradient)
+        rest: Array | float = np.nan
         if with_marginal:
             rest = self._log_likelihood(values, moves) + prior.log_volume
             rest = rest + prior.log_density(values, self._known) - self._squares @ factors[2] / 2

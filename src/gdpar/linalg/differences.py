@@ -41,7 +41,7 @@ def stencil(dim: int, order: int = 2, mixed: bool = True) -> Stencil:
     first, second = np.zeros(offsets.shape), np.zeros((dim, *offsets.shape))
     along = slice(1, 1 + dim * len(places))
     first[:, along] = np.kron(axes, slopes)
-    second[range(dim), range(dim), along] = np.kron(axes, curvatures)
+    second[range(dim), range(dim), along] = np.kron(axes, np.array(curvatures, float))
     unit = np.zeros(offsets.shape)
     unit[:, along] = np.kron(axes, np.abs(places) == 1)
     for at, (k, m) in enumerate(crossed):

@@ -219,7 +219,7 @@ class Posterior:
         moved = (gap if scale is None else gap * scale)[:, 0]
         total = np.bincount(rows, halves * moved[columns], len(gap))[:, None]
         total += np.bincount(columns, halves * moved[rows], len(gap))[:, None]
-        total *= 1.0 if scale is None else scale
+        total = total if scale is None else total * scale
         for precision in marginal.prior.precisions:
             total[precision.at] += precision.times(gap[precision.at], values)
         return given.factor.whiten(total)

@@ -180,7 +180,8 @@ def _model_study(
         options = replace(formula.options, **defaults(reset))
     else:
         raise GdparInputError("A fit brings its own model and data. Pass a formula to change them.")
-    options = replace(options, **{"parallel_chains": 1, "verbose": False} | sampling)
+    quiet: dict[str, Any] = {"parallel_chains": 1, "verbose": False}
+    options = replace(options, **quiet | sampling)
     return ModelStudy(problem, options.anchor, read_settings(options), generator)
 
 

@@ -193,7 +193,7 @@ class Sampler(Displayed):
         """The current state as a fit. It has the draw twice, so that a spread is defined."""
         problem = replace(self._problem, rows=self._inputs.installed())
         run = Run("hmc", np.tile(self._values[:, None, None], 2), {}, {})
-        return Fit({"path": "bayes"}, problem, Draws(problem.model, run), {}, ())
+        return Fit(self._inputs.options, problem, Draws(problem.model, run), {}, ())
 
     def prediction_names(self) -> list[str]:
         """The modelled slots, in the order of the last axis of eta."""

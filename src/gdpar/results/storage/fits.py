@@ -64,8 +64,8 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         The file's name.
     """
     with read_archive(path) as (content, arrays):
-        cls = getattr(gdpar, content["class"]) if content["class"] in gdpar.__all__ else None
-        if not (isinstance(cls, type) and issubclass(cls, gdpar.Fit)):
+        cls: Any = getattr(gdpar, content["class"]) if content["class"] in gdpar.__all__ else None
+        if not _is_fit(cls):
             raise GdparInputError(f"It holds a {content['class']!r}, unknown here. Upgrade gdpar.")
         problem = _problem(content, arrays)
         blocks = {(label, role): own for label, role, own in decode(content["draws"], arrays)}
@@ -80,6 +80,10 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         draws = Draws(problem.model, run, tuple(content["attempts"]))
         options = cls._options_class(**own.pop("call"))  # newer arguments take their defaults
         return cls(options=options, problem=problem, posterior=draws, **own)
+
+
+def _is_fit(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, gdpar.Fit)
 
 
 def _problem(content: dict[str, Any], arrays: Arrays) -> Problem:
