@@ -117,3 +117,12 @@ def test_every_estimator_finds_the_curve(estimate):
 def test_bad_terms(terms, match):
     with pytest.raises(gdpar.GdparInputError, match=match):
         problem_of(DATA, formula=f"y ~ {terms}")
+
+
+def test_a_wide_basis_stands_beside_a_grouping():
+    rng = np.random.default_rng(0)
+    u, v, g = *rng.uniform(size=(2, 200)), rng.integers(0, 10, 200)
+    y = rng.normal(np.sin(4 * u) * np.cos(4 * v) + rng.normal(size=10)[g], 0.3)
+    data = {"y": y, "u": u, "v": v, "g": g}
+    fit = gdpar.gdpar("y ~ gp(u, v, k=20, iso=TRUE) + (1 | g)", data, path="vcm", seed=1)
+    assert abs(fit.draws("sigma").mean() - 0.3) < 0.05

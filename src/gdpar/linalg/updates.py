@@ -85,7 +85,10 @@ class Updates:
     def would_pay(curvature: Curvature) -> bool:
         plan = curvature.plan
         has_levels = plan.blocks is not None and not plan.blocks.lead.rotated
-        return has_levels and plan.pattern.is_dense and plan.pattern.size > FEWEST_VARIABLES
+        if not (has_levels and plan.pattern.is_dense and plan.pattern.size > FEWEST_VARIABLES):
+            return False
+        prior = plan.prior_cells  # the rest must hold a large term under one scale
+        return bool(np.bincount(prior.piece, prior.rows == prior.columns).max() > MOST_UPDATED)
 
     def _diagonal(self, weights: Array, root: Array) -> Array:
         return self.data + self.diagonal @ weights - self.blocks.schur_diagonal(root)

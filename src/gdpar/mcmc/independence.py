@@ -134,11 +134,12 @@ class Independence(Kernel):
 
     def retry(self, run: Run, verdict: Diagnostics) -> bool:
         """Long stays show mass that the pilot missed, so a longer pilot precedes a longer run."""
-        if self.reruns:
+        is_exact = self.posterior.is_exact  # then steps are so cheap that gradients cannot pay
+        if self.reruns > is_exact:
             return False
         self.proposal, self.lag = adapt(self.proposal, run.stats["lp"].size, self.generator, True)
-        self.reruns = 1
-        return self.lag <= self.worst and self.stride <= 1.5 * self.worst
+        self.reruns += 1
+        return self.lag <= self.worst and (is_exact or self.stride <= 1.5 * self.worst)
 
 
 class _Walk:
