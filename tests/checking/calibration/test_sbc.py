@@ -132,6 +132,8 @@ def test_priors_without_a_variance_have_no_shrinkage():
     assert list(found.index[found.isna()]) == ["a[x]", "b[z]", "sigma_a", "log_lik"]
 
 
+# Only the simulation matters here. A smooth σ from the prior can be too wild to fit.
+@pytest.mark.filterwarnings("ignore:100% of the trials failed")
 @pytest.mark.parametrize("shape", ["coupled coordinates", "grouped smooths in two slots"])
 def test_reported_parameters_lead_back_to_the_same_truth(shape):
     arguments = {"n_sims": 1, "seed": 1, "sample_kwargs": {"method": "laplace"}}
