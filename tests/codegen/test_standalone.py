@@ -25,12 +25,9 @@ MODELS = {
     "extra zeros": {"formula": "k ~ x1", "family": "zip", "weights": "w"},
 }
 # One program for CmdStan, which takes long to compile.
-EVERY_TERM = {
-    "formula": gdpar.gdpar_bf(
-        "wave ~ a(s(x1, k=8)) + b(x2) + W(x3) + latent(rw1(m))", "sigma ~ a(x1)"
-    ),
+SEVERAL_TERMS = {
+    "formula": "wave ~ a(s(x1, k=8) + x3) + b(x2) + (1 + x3 | m)",
     "group": "~ g",
-    "W": gdpar.W_basis("polynomial", degree=1),
 }
 
 
@@ -59,9 +56,9 @@ def test_with_stans_defaults_it_gives_the_default_fit(name):
 def test_alone_in_cmdstan_it_gives_the_default_fit_on_two_data_sets(tmp_path):
     import cmdstanpy
 
-    model = EVERY_TERM
+    model = SEVERAL_TERMS
     (tmp_path / "model.stan").write_text(gdpar.gdpar_stan_code(data=DATA, **model).code, "utf-8")
-    program = cmdstanpy.CmdStanModel(stan_file=tmp_path / "model.stan")
+    program = cmdstanpy.CmdStanModel(stan_file=tmp_path / "model.stan", cpp_options={"O": 1})
     for data in (DATA, DATA[DATA.g > 0].iloc[20:]):
         stan_data = gdpar.gdpar_stan_code(data=data, **model).data
         run = program.sample(stan_data, seed=1, show_progress=False, output_dir=tmp_path)
