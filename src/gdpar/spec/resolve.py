@@ -139,7 +139,9 @@ def declared_effects(
     terms = {slot: parsed.effects for slot, parsed in _formulas(formula).items()}
     for slot, spec in (amm if isinstance(amm, Mapping) else {next(iter(terms)): amm}).items():
         if isinstance(spec, AmmSpec) and spec.effects:
-            terms[slot] = (*terms.get(slot, ()), *parse_formula(spec.effects).effects)
+            written, held = terms.get(slot, ()), parse_formula(spec.effects).effects
+            if read_effects(held, latents) != read_effects(written, latents):  # not the fit's own
+                terms[slot] = (*written, *held)
     for slot, own in terms.items():
         for effect in read_effects(own, latents):
             bound, table = effect.bound(table)
