@@ -18,11 +18,13 @@ def test_the_force_is_the_gradient_of_the_log_weight(shape):
     assert slope == pytest.approx((above - below) / 2e-4, abs=1e-4, rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The prior has moved")
 def test_a_wide_logistic_model_needs_few_gradients(tmp_path):
     rng = np.random.default_rng(1)
     x, truth = rng.normal(size=(1500, 200)), rng.normal(0, 0.17, 200)
     data = pd.DataFrame(x).add_prefix("x").assign(y=rng.logistic(size=1500) < x @ truth)
-    fit = gdpar.gdpar("y ~ .", data, family="bernoulli", sampler="hmc", seed=1)
+    pooled = gdpar.gdpar_prior(shrink="ridge")  # as the truth was drawn, so intervals should cover
+    fit = gdpar.gdpar("y ~ .", data, family="bernoulli", prior=pooled, sampler="hmc", seed=1)
     assert fit.sampler["name"] == "hmc" and fit.sampler["gradients_per_step"] <= 3
     assert fit.diagnostics.converged
     slopes = fit.summary().loc[[f"a[x{j}]" for j in range(200)]]

@@ -22,6 +22,7 @@ def data():
     return pd.DataFrame(y.T).add_prefix("y").assign(x=x, z=z, site=site)
 
 
+@pytest.mark.filterwarnings("ignore:The slopes of")  # W has no mean slope, which these data do
 @pytest.mark.parametrize(
     ("terms", "model"),
     [

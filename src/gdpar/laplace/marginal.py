@@ -214,14 +214,14 @@ class Marginal:
         """Climb until the decrement is below ``tolerance``, or below what rounding allows."""
         likelihood, values = likelihood or self.likelihood, start.copy()
         active, before = np.arange(start.shape[1]), np.full(start.shape[1], np.inf)
+        height = -before
         for _ in range(steps):
             own = likelihood.select(active)
             local = self.expand(values[:, active], None, own)
             # At the level of rounding, the decrement can creep down for ever.
             left = local.decrement
-            going = (left >= tolerance) & (
-                (left > 1e-4) | (left < before - np.minimum(1e-12, left / 9))
-            )
+            gains = (left < before - np.minimum(1e-12, left / 9)) | (local.log_density > height)
+            going = (left >= tolerance) & ((left > 1e-4) | gains)
             if going.any():
                 moved, climbed = self.advance(local, None, own)
                 going &= climbed
@@ -230,7 +230,8 @@ class Marginal:
                 if len(active) == start.shape[1]:
                     return local
                 break
-            active, before = active[going], left[going]
+            active, before, height = active[going], left[going], local.log_density[going]
+            height = height + 1e-13 * (1 + np.abs(height))
         return self.expand(values, None, likelihood)
 
     def maximum(self, start: Array, tolerance: float = 1e-12) -> Local:

@@ -49,8 +49,14 @@ class Surface:
     def visit(self, x: Array) -> Density:
         """Expand around ``x``, and return the cheap density that holds near it."""
         if not np.array_equal(x, self.x):
-            local = self.marginal.maximum(self.predicted(x[:, None])[:, 0])
+            marginal, column = self.marginal, x[:, None]
             with np.errstate(all="ignore"):
+                # After a long move the prediction can be worse than staying.
+                starts = np.c_[
+                    self.predicted(column), marginal.outer.fill(self.local.values, column)[0]
+                ]
+                heights = marginal.likelihood(starts) + marginal.prior.log_density(starts)
+                local = marginal.maximum(starts[:, int(not heights[0] >= heights[1])])
                 self.quadratic = Quadratic(
                     self.marginal, local, None, self.quadratic.curvature.plan
                 )

@@ -139,7 +139,8 @@ class Independence(Kernel):
             return False
         self.proposal, self.lag = adapt(self.proposal, run.stats["lp"].size, self.generator, True)
         self.reruns += 1
-        return self.lag <= self.worst and (is_exact or self.stride <= 1.5 * self.worst)
+        pays = self.lag <= self.worst and (is_exact or self.stride <= 1.5 * self.worst)
+        return pays or self.settings.sampler == self.name
 
 
 class _Walk:
