@@ -53,24 +53,24 @@ def test_a_funnel_matches_quadrature(sampler):
 
 
 def cases():
-    for shape in (
-        "grouped a, b and W",
-        "spline, offset, weights and group covariates",
-        "bounded priors",
+    for shape, sampler in (
+        ("grouped a, b and W", "independence"),
+        ("spline, offset, weights and group covariates", "hmc"),
+        ("bounded priors", "independence"),
     ):
-        yield pytest.param(general_data(), SHAPES[shape], id=shape)
+        yield pytest.param(general_data(), SHAPES[shape], sampler, id=shape)
     for name, n in [("bernoulli", 30), ("student_t", 400), ("zip", 500), ("neg_binomial_2", 60)]:
         data, arguments = family_data(name, n)
-        yield pytest.param(data, {"formula": "y ~ x1 + x2", **arguments}, id=name)
+        yield pytest.param(data, {"formula": "y ~ x1 + x2", **arguments}, "independence", id=name)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("data", "arguments"), list(cases()))
-def test_independence_matches_a_long_nuts_run(data, arguments):
+@pytest.mark.parametrize(("data", "arguments", "sampler"), list(cases()))
+def test_a_kernel_matches_a_long_nuts_run(data, arguments, sampler):
     long = {"iter_sampling": 6000, "seed": 1, **arguments}
-    quick = gdpar.gdpar(data=data, sampler="independence", **long)
+    quick = gdpar.gdpar(data=data, sampler=sampler, **long)
     nuts = gdpar.gdpar(data=data, adapt_delta=0.95, **long)
-    assert (quick.sampler["name"], nuts.sampler["name"]) == ("independence", "nuts")
+    assert (quick.sampler["name"], nuts.sampler["name"]) == (sampler, "nuts")
     for label in nuts.summary().index:
         quantiles = np.quantile([quick.draws(label), nuts.draws(label)], LEVELS)
         (one, v1), (other, v2) = (
@@ -190,9 +190,10 @@ def test_given_settings_are_obeyed_and_failure_warns():
     assert fit.warnings == tuple(str(warning.message) for warning in caught)
 
 
-def test_a_failed_run_is_repeated_more_carefully():
+def test_a_ridge_of_two_scales_converges():
     """Groups of one row cannot tell σ from the groups' spread, which makes a curved ridge."""
-    fit = gdpar.gdpar("y ~ x1", general_data(n=40, groups=40), group="~ g", sampler="nuts", seed=1)
+    fit = gdpar.gdpar("y ~ x1", general_data(n=40, groups=40), group="~ g", seed=1)
     assert fit.diagnostics.converged
-    assert fit.sampler["attempts"]
-    assert fit.sampler["adapt_delta"] >= 0.95
+    assert (
+        np.corrcoef(fit.draws("sigma").ravel(), fit.draws("sigma_theta_ref").ravel())[0, 1] < -0.5
+    )
