@@ -21,12 +21,21 @@ from gdpar.model.model import Model
 from gdpar.spec.model import ModelSpec
 from gdpar.terms.blocks import Block, positions
 
+MOST_PLAIN = 3
+
 
 class Part(NamedTuple):
     """A factor of the posterior, and its draws."""
 
     posterior: Posterior
     draws: Draws
+
+
+def _splits(model: Model) -> bool:
+    """A few normal regressions leave only their σ to propose, which one run does best."""
+    count = len(model.families)
+    is_plain = all(map(model.noise, range(count))) and not any(p.hypers for p in model.precisions)
+    return count > (MOST_PLAIN if is_plain else 1) and not model.is_coupled
 
 
 def sample_outcomes(
@@ -39,7 +48,7 @@ def sample_outcomes(
 ) -> tuple[Draws, list[Part]]:
     """The draws of the whole model, and the parts that they were made in."""
     pieces, places = [(model, rows)], [np.arange(model.dim)]
-    if len(model.families) > 1 and not model.is_coupled and settings.sampler != "laplace":
+    if _splits(model) and settings.sampler != "laplace":
         places = _positions(model)
         pieces = [_alone(model, design, rows, k, model.start[at]) for k, at in enumerate(places)]
     own = replace(settings, verbose=settings.verbose and len(pieces) == 1, watched=bool(callback))
