@@ -1,4 +1,4 @@
-"""The figures of docs/latent-fields.md.
+"""Time and check latent fields.
 
     python benchmarks/latent_fields.py {lattice,crossed,coverage,periodic} [--size N]
 
