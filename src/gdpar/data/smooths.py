@@ -12,8 +12,9 @@ import numpy as np
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar.data.evaluate import Evaluator
+from gdpar.data.growth import MOST_FUNCTIONS, MOST_PER_ROW
 from gdpar.data.labels import recode
-from gdpar.data.splines import PSpline, is_crowded, quantile_breaks
+from gdpar.data.splines import PSpline, is_crowded, is_steep, quantile_breaks
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.spec.terms import Smooth
 from gdpar.spec.tree import Node
@@ -213,6 +214,11 @@ def _learn(smooth: Smooth, evaluator: Evaluator, weights: Array | None) -> dict[
             # The one inner knot of a `te` could not serve both the crowd and the tail.
             size = k if "k" in options else max(k, min(FUNCTIONS, len(distinct)))
             breaks = quantile_breaks(distinct, low, high, int(size) - margin.degree)
+            rows = len(codes) if weights is None else weights.sum()
+            most = min(MOST_FUNCTIONS, MOST_PER_ROW * rows, len(distinct))
+            may_grow = count == 1 and not {"k", "lam"} & options.keys()
+            while may_grow and is_steep(breaks) and 2 * (len(breaks) - 1) + degree <= most:
+                breaks = quantile_breaks(distinct, low, high, 2 * (len(breaks) - 1))
             margin = replace(margin, breaks=tuple(breaks.tolist()), adaptive=True)
         margins.append(margin)
     limits.check_design_size(len(evaluator.index), math.prod(m.size for m in margins), smooth.label)

@@ -20,6 +20,7 @@ LEAST_FILLED = 0.4  # a normal sample fills 0.6 of its range at 300 rows, and 0.
 # Values count as one if they are this close, beside the interquartile range or beside their size.
 TIED, ROUNDING = 1e-8, 1e-12
 GAP = 5.0  # times the span of the tenth of the values that lie next to it
+TAPER = 2.5  # the usual ratio of neighbouring intervals, up to which a spline can follow a logarithm
 
 
 def is_crowded(distinct: Array, counts: Array, low: float, high: float) -> bool:
@@ -54,6 +55,15 @@ def quantile_breaks(distinct: Array, low: float, high: float, intervals: int) ->
             pinned[knot] = scores[edge]
     steps = np.interp(range(1, intervals), [*pinned, intervals], [*pinned.values(), scores[-1]])
     return np.r_[low, np.interp(steps, scores, values), high]
+
+
+def is_steep(breaks: Array) -> bool:
+    """Whether the intervals widen so fast that a spline ripples about a curve as simple as log x.
+
+    The ripple is too small for the likelihood to ask for more knots, yet as large as a band.
+    """
+    ratios = np.abs(np.diff(np.log(np.diff(breaks))))
+    return bool(len(ratios) and np.median(ratios) > math.log(TAPER))
 
 
 def _gap_edges(values: Array) -> list[tuple[int, int]]:
