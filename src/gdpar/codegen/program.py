@@ -12,12 +12,12 @@ from gdpar._util.arrays import Array
 from gdpar.backends.base import Program
 from gdpar.codegen.coordinates import Coordinates
 from gdpar.data.rows import Rows
-from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.families import site
 from gdpar.families.base import Family
 from gdpar.laplace.centre import Centre, predictor_sds
 from gdpar.model.labels import parameters
 from gdpar.model.model import Model
+from gdpar.terms.base import Term
 from gdpar.terms.blocks import Slot
 from gdpar.terms.source import Product, Source, StanTuning
 
@@ -50,11 +50,10 @@ def standalone_program(centre: Centre, rows: Rows, forms: Mapping[str, str]) -> 
     assert rows.y is not None
     for k, family in enumerate(model.families):
         _write_outcome(source, model, k, family, rows, rows.y[k])
-    for term in model.terms:
-        term.stan_report(source)
-    names = {}
+    reports = (report for term in model.terms for report in term.reports())
+    saved, names = {(own.slot, own.name): own.saved(source) for own in reports}, {}
     for parameter in parameters(model, centre.point[:, None]):
-        name = source.reported[parameter.slot.index, parameter.name]
+        name = saved[parameter.slot, parameter.name]
         cells = product(*(map(str, range(1, len(axis) + 1)) for axis in parameter.axes.values()))
         for label, cell in zip(parameter.labels, cells, strict=True):
             names[label] = f"{name}[{','.join(cell)}]" if cell else name
@@ -81,8 +80,6 @@ def sampling_program(centre: Centre, forms: Mapping[str, str]) -> tuple[Program,
 def _source(centre: Centre, forms: Mapping[str, str]) -> Source:
     """A program with every parameter and its prior."""
     marginal, model = centre.marginal, centre.marginal.model
-    if reason := refusal(model):
-        raise GdparUnsupportedFeatureError(reason)
     at, cells = marginal.assembly.rows, centre.quadratic.local.cells[:, 0]
     information = np.bincount(at, cells * (at == marginal.assembly.columns), model.dim)
     predictors = (p for outcome in marginal.likelihood.outcomes for p in outcome.predictors)
@@ -134,7 +131,7 @@ def _predictor(
     source: Source, model: Model, slot: Slot, rows: Rows, is_fused: bool
 ) -> site.StanPredictor:
     """Unless it ``is_fused``, only the shortest of predictors goes inside a GLM function."""
-    parts = [part for term in model.terms for part in term.stan(source, rows, slot.index)]
+    parts = [part for term in model.of_kind(Term, slot) for part in term.stan(source, rows)]
     if (offset := rows.slots[slot.index].offset) is not None:
         kind = f"vector[{source.rows(slot.index)}]"
         parts.append(source.declare(kind, f"offsets{slot.suffix}", offset))

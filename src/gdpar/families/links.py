@@ -159,6 +159,14 @@ POWER = Link(
     _Map(lambda eta: 1.01 + 0.98 * special.expit(eta), "(1.01 + 0.98 * inv_logit({0}))"),
     _Map(lambda eta: math.log(0.98) + _logistic_log_slope(eta), f"(log(0.98) + {_LOGISTIC_SLOPE})"),
 )
+# Of a correlation in a prior; no family has it.
+ATANH = Link(
+    "atanh",
+    (-1, 1),
+    np.arctanh,
+    _Map(np.tanh, "tanh({0})"),
+    _Map(lambda eta: math.log(4) + _logistic_log_slope(2 * eta), "(-2 * log(cosh({0})))"),
+)
 
 LINKS = {link.name: link for link in (IDENTITY, LOG, SOFTPLUS, LOGIT, PROBIT, CLOGLOG, POWER)}
 _STAN_LINKS = {
@@ -168,9 +176,10 @@ _STAN_LINKS = {
     "logit": "logit({0})",
     "probit": "inv_Phi({0})",
     "cloglog": "log(-log1m({0}))",
+    "atanh": "atanh({0})",
     "bounded_logit": "logit(({0} - 1.01) / 0.98)",
 }
 
 
 def link_named(name: str) -> Link:
-    return LINKS[name]
+    return ATANH if name == ATANH.name else LINKS[name]

@@ -153,7 +153,7 @@ def _resistant(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> Itera
     least trimmed squares, and refined by reweighting.
     """
     first, sigma = outcome.predictors[0], outcome.predictors[1].slot
-    _, block, design, _ = first.columns[0]
+    block, design, _ = first.columns[0]
     assert design is not None
     own = np.concatenate([np.arange(b.size) + b.start for b in block.members if not b.penalty])
     design, size = design[:, own - block.start], len(own)

@@ -32,13 +32,13 @@ def build_model(
     If ``named``, labels start with the outcome's name even when there is only one.
     """
     layout = Layout(design, rows, PriorChooser(prior), learned)
-    slots = [_slot(layout, families, i, named) for i in range(len(design.spec.slots))]
+    slots = layout.slots = [_slot(layout, families, i, named) for i in range(len(design.slots))]
     if groups := len(design.group_levels):
         for slot in (slot for slot in slots if slot.spec.modelled):
             name, label = "r" + slot.suffix, slot.prefix + "theta_ref"
             block = layout.add(name, label, "effects", slot.index, [0.0] * groups)
             slots[slot.index] = replace(slot, deviations=block)
-    terms = [term for slot in slots for term in _terms(layout, slots, slot)]
+    terms = [term for slot in slots for term in _terms(layout, slot)]
     start = np.array(layout.start)
     for slot, entries in zip(slots, learned["precision"], strict=True):
         for entry in (entry for entry in entries if "start" in entry):
@@ -76,10 +76,10 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     return with_coefficients(layout, slot)
 
 
-def _terms(layout: Layout, slots: list[Slot], slot: Slot) -> list[Term]:
+def _terms(layout: Layout, slot: Slot) -> list[Term]:
     design, basis = layout.design, None
     if slot.W:
-        peers = tuple(slots[i] for i in defaults.peers(design.spec, slot.index))
+        peers = tuple(layout.slots[i] for i in defaults.peers(design.spec, slot.index))
         whitening = layout.learned["whitening"][slot.index]
         networks = design.slots[slot.index].networks.get("W", ())
         basis = Basis(slot, peers, None if whitening is None else np.array(whitening), networks)
@@ -90,5 +90,5 @@ def _terms(layout: Layout, slots: list[Slot], slot: Slot) -> list[Term]:
         terms.append(Modulation(slot, basis, len(design.group_levels)))
     for number, (owner, effect) in enumerate(design.spec.effects):
         if owner == slot.index:
-            terms.append(effect.term(layout, slots, number))
+            terms.append(effect.term(layout, slot, number))
     return terms

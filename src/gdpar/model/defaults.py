@@ -22,8 +22,8 @@ from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.prior import Prior
 from gdpar.terms import priors
-
-COMPONENTS = ("a", "b", "W")
+from gdpar.terms.coefficients import COMPONENTS
+from gdpar.terms.modulation import raw_gaps
 
 
 def calibrate(
@@ -294,14 +294,11 @@ def _plausible(centres: Sequence[float], widths: Sequence[float]) -> Array:
 
 def _basis_gaps(spec: ModelSpec, learned: dict[str, list], index: int, thetas: Array) -> Array:
     """B(θ) − B(anchor), as (points, functions)."""
-    slot, read = spec.slots[index], list(peers(spec, index))
-    assert slot.basis is not None
+    read = list(peers(spec, index))
     with np.errstate(all="ignore"):
-        at_theta, at_anchor = (
-            np.array(slot.basis.values(list(at[read]), slot.coordinate))
-            for at in (thetas, np.array(learned["anchor"])[:, None])
-        )
-        return (at_theta - at_anchor).T
+        return raw_gaps(
+            spec.slots[index], list(thetas[read]), [learned["anchor"][i] for i in read]
+        ).T
 
 
 def _line_and_bend(basis: WBasis) -> Array:

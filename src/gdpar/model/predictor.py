@@ -22,10 +22,9 @@ class Predictor:
     ) -> None:
         self.slot, self.rows = model.slots[index], rows
         self.offset = rows.slots[index].offset if terms is None else None
-        terms = list(model.terms if terms is None else terms)
-        self.columns = [own for term in terms for own in term.columns(rows, index)]
-        curved = (t for t in terms if isinstance(t, Modulation) and t.slot is self.slot)
-        self.modulation = next(curved, None)
+        terms = [t for t in (model.terms if terms is None else terms) if t.slot is self.slot]
+        self.columns = [own for term in terms for own in term.columns(rows)]
+        self.modulation = next((t for t in terms if isinstance(t, Modulation)), None)
         is_lone = [own.block.members for own in self.columns] == [(self.slot.reference,)]
         self.is_constant = is_lone and self.offset is None and self.modulation is None
 
@@ -62,7 +61,7 @@ class Predictor:
         rates[slot] = rate = 1 + rates[slot]
         dense = np.concatenate([linear.loadings[..., None].repeat(rate.shape[1], 2), *columns], 1)
         dense[:, : slot.mean_span.stop - slot.mean_span.start] *= rate[:, None]
-        found = [Columns(slot.index, replace(linear.block, size=dense.shape[1]), dense)]
+        found = [Columns(replace(linear.block, size=dense.shape[1]), dense)]
         for peer, rate in rates.items():
             found += self._through_reference(peer, rate[:, None])
         found += [own for own in others if own.block is not slot.deviations]
@@ -70,11 +69,11 @@ class Predictor:
 
     def _through_reference(self, peer: Slot, rate: Array) -> list[Columns]:
         assert peer.deviations is not None
-        found = [Columns(self.slot.index, peer.deviations, rate, self.rows.group)]
+        found = [Columns(peer.deviations, rate, self.rows.group)]
         if peer is not self.slot:
             means = mean_design(self.rows, peer.deviations.size)[self.rows.group, :, None]
             block = replace(peer.reference, size=means.shape[1])
-            found.append(Columns(self.slot.index, block, means * rate))
+            found.append(Columns(block, means * rate))
         return found
 
 
@@ -86,7 +85,7 @@ def _single(columns: Columns) -> Columns:
 def _bound(
     columns: Columns, values: Array, fresh: Mapping[Block, Array]
 ) -> Callable[[slice], Array]:
-    _, block, loadings, index = columns
+    block, loadings, index = columns
     if index is None:
         assert loadings is not None
         return lambda stretch: np.dot(loadings[stretch], values[block.span])

@@ -86,7 +86,7 @@ def _parts(predictive: Predictive, index: int) -> dict[str, Callable[[slice], Ar
     bare, parts = keeping(None), dict[str, Callable[[slice], Array]](theta_ref=reference)
     parts |= {block.role: less_reference(keeping(block)) for block in slot.coefficients}
     for term in model.terms:
-        if term not in own and term.columns(rows, index):
+        if term not in own and term.slot.index == index:
             alone = Predictor(model, index, rows, [term])
             parts[term.stem] = alone.bind(predictive.values, predictive.fresh)
     if offset is not None:

@@ -56,7 +56,7 @@ def free_slopes(model: Model, slot: Slot, rows: Rows, columns: Array) -> list[Fr
         if not term.has_slopes or term.grouping != model.design.group_name:
             continue
         design = np.c_[np.ones(len(rows)), columns / sizes]
-        for (joint, k), own in zip(term.parts, term.columns(rows, slot.index), strict=True):
+        for (joint, k), own in zip(term.parts, term.columns(rows), strict=True):
             if own.loadings is not None:
                 fitted = np.linalg.lstsq(design, own.loadings, rcond=None)[0]
                 is_spanned = np.abs(design @ fitted - own.loadings).max(axis=0) < 1e-6

@@ -125,7 +125,7 @@ class _Sources:
             return np.exp(2 * self.values[term.precisions[0].hypers[0].start])
         # The mean of z'Σz over the rows (Johnson, 2014).
         loadings: dict[object, list[tuple[Array, Array]]] = {}
-        columns = term.columns(self.rows, self.slot.index)
+        columns = term.columns(self.rows)
         for (joint, k), own in zip(term.parts, columns, strict=True):
             z = np.ones((len(self.rows), 1)) if own.loadings is None else own.loadings
             root = joint.covariance.root(self.values)[joint.spans[k]]

@@ -55,8 +55,8 @@ class Effect(ABC):
         """What it reads of any rows."""
 
     @abstractmethod
-    def term(self, layout: Layout, slots: Sequence[Slot], number: int) -> Term:
-        """Its part of the model. It is ``ModelSpec.effects[number]``."""
+    def term(self, layout: Layout, slot: Slot, number: int) -> Term:
+        """Its part of the predictor of ``slot``. It is ``ModelSpec.effects[number]``."""
 
     @property
     def text(self) -> str:
@@ -101,10 +101,12 @@ class Effect(ABC):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Effect:
         """The inverse of :meth:`to_state`."""
-        fields: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in state.items()
-        }
-        return cls(**fields)
+        return cls(**with_tuples(state))
+
+
+def with_tuples(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a frozen dataclass, whose tuples JSON has made into lists."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in state.items()}
 
 
 def kind(keyword: str) -> type[Effect]:

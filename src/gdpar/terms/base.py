@@ -14,18 +14,18 @@ from gdpar.data.rows import Rows
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
 from gdpar.terms.priors import BlockPrior, PriorChooser
+from gdpar.terms.reports import Report
 from gdpar.terms.source import Product, Source
 
 
 class Columns(NamedTuple):
-    """How rows of the slot number ``slot`` depend on a block.
+    """How the rows of a slot depend on a block.
 
     Without an ``index`` the ``loadings`` are a dense design (rows, values). With one, each row
     reads the effects of its own level, times its ``loadings`` (rows, effects), or once if there are
     none. A Jacobian's loadings may have a last axis of draws.
     """
 
-    slot: int
     block: Block
     loadings: Array | None
     index: Array | None = None  # type: ignore[assignment]
@@ -50,16 +50,16 @@ class Columns(NamedTuple):
         return sparse.csr_array((entries, places, starts), (len(self.index), self.block.size))
 
     def stan(self, source: Source) -> Sequence[str | Product]:
-        slot, block, loadings, index = self
+        block, loadings, index = self
         if index is None:
             assert loadings is not None
-            return source.product(slot, block, loadings)
-        name, size = block.name + f"_in{slot + 1}" * (slot != block.slot), source.rows(slot)
+            return source.product(block, loadings)
+        name, size = block.name, source.rows(block.slot)
         level, values = source.index(f"level_{name}", size, index), source.value(block)
         if loadings is None:
             return [f"{values}[{level}]"]
-        width = source.size(f"{block.name}_effects", self.width)
-        table = f"to_matrix({values}, {source.size(f'{block.name}_levels', self.levels)}, {width})"
+        width = source.size(f"{name}_effects", self.width)
+        table = f"to_matrix({values}, {source.size(f'{name}_levels', self.levels)}, {width})"
         design = source.declare(f"matrix[{size}, {width}]", f"Z_{name}", loadings)
         return [f"rows_dot_product({design}, {table}[{level}])"]
 
@@ -93,20 +93,20 @@ class Term(ABC):
     precisions: Sequence[Precision] = ()
 
     @abstractmethod
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
-        """Its design on ``rows`` in the slot number ``slot``, which need not be its own."""
+    def columns(self, rows: Rows) -> list[Columns]:
+        """Its design on ``rows``."""
 
     @abstractmethod
+    def reports(self) -> Iterator[Report]:
+        """What users see of it."""
+
     def parameters(self, values: Array) -> Iterator[Parameter]:
-        """What it reports of the draws ``values``."""
+        """Its `reports` of the draws ``values``."""
+        return (report.at(values) for report in self.reports())
 
-    def stan(self, source: Source, rows: Rows, slot: int) -> Sequence[str | Product]:
-        """What it adds to the predictor of the slot number ``slot``, in Stan."""
-        return [part for own in self.columns(rows, slot) for part in own.stan(source)]
-
-    def stan_report(self, source: Source) -> None:
-        """`Source.report` each of its `parameters`."""
-        raise NotImplementedError
+    def stan(self, source: Source, rows: Rows) -> Sequence[str | Product]:
+        """What it adds to its slot's predictor, in Stan."""
+        return [part for own in self.columns(rows) for part in own.stan(source)]
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator
@@ -137,6 +137,7 @@ class Layout:
     rows: Rows
     chooser: PriorChooser
     learned: dict[str, list]
+    slots: list[Slot] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     start: list[float] = field(default_factory=list)
     shared: dict[Any, Any] = field(default_factory=dict)  # what a term leaves for later ones
@@ -152,11 +153,11 @@ class Layout:
         return unit if self.chooser.prior.autoscale else 1.0
 
     def scale(
-        self, slot: Slot, name: str, label: str, unit: float, prior: BlockPrior, **links: Any
+        self, slot: Slot, name: str, label: str, start: float, prior: BlockPrior, **links: Any
     ) -> Block:
-        """A learned scale of ``slot`` that starts at ``unit``."""
-        name, label = name + slot.suffix, slot.prefix + label
-        return self.add(name, label, "scale", slot.index, [math.log(unit)], prior=prior, **links)
+        """A learned scale, with its ``label`` within ``slot``."""
+        label = slot.prefix + label
+        return self.add(name, label, "scale", slot.index, [math.log(start)], prior=prior, **links)
 
 
 def _inside(value: float, prior: BlockPrior) -> float:
@@ -165,8 +166,3 @@ def _inside(value: float, prior: BlockPrior) -> float:
         return value
     margin = min(1.0, (high - low) / 2)
     return low + margin if value <= low else high - margin
-
-
-def reported_scale(slot: Slot, block: Block, values: Array) -> Parameter:
-    name = block.label.removeprefix(slot.prefix)
-    return Parameter(slot, name, {}, np.exp(values[block.span]), hyper=True)

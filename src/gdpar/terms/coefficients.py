@@ -8,14 +8,14 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
-from gdpar.data.scaling import Terms
 from gdpar.data.smooths import Penalty
-from gdpar.terms.base import Columns, Layout, Term, reported_scale
-from gdpar.terms.blocks import Block, Parameter, Role, Slot, positions
+from gdpar.terms.base import Columns, Layout, Term
+from gdpar.terms.blocks import Block, Role, Slot, positions
 from gdpar.terms.modulation import Basis
 from gdpar.terms.precisions import Fixed, Precision, Scaled
 from gdpar.terms.priors import WIDTH
 from gdpar.terms.references import mean_design
+from gdpar.terms.reports import Report, as_held, hyper, in_units, natural, numbered
 from gdpar.terms.source import Product, Source
 
 COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
@@ -107,145 +107,105 @@ class CoefficientTerm(Term):
         if penalty:
             penalised = [part for part in getattr(slot, block.role).members if part.penalty]
             name, label = f"{name}_smooth{penalised.index(block) + 1}", f"{name}[{penalty.label}]"
-        return layout.scale(slot, name, label, unit, prior, penalty=penalty)
+        return layout.scale(slot, name + slot.suffix, label, unit, prior, penalty=penalty)
 
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
-        if slot != self.slot.index:
-            return []
-        own, parts = rows.slots[slot], [np.ones((len(rows), 1))]
+    def columns(self, rows: Rows) -> list[Columns]:
+        own, parts = rows.slots[self.slot.index], [np.ones((len(rows), 1))]
         if self.slot.gamma:
             parts = [mean_design(rows, len(self.design.group_levels))[rows.group]]
         parts += [own.a] if self.slot.deviations else [own.a, own.b, own.x]
-        return [Columns(slot, self.linear, np.hstack(parts))]
+        return [Columns(self.linear, np.hstack(parts))]
 
-    def parameters(self, values: Array) -> Iterator[Parameter]:
-        slot, terms = self.slot, self.terms
-        reference = values[slot.reference.span]
-        if not slot.spec.modelled:
-            natural = slot.family.links[slot.position].inverse(reference)
-            yield Parameter(slot, slot.spec.slot, {}, natural)
-            return
-        yield Parameter(slot, "mu_theta_ref" if slot.deviations else "theta_ref", {}, reference)
-        if slot.gamma and (covariates := self.design.group_covariates):
-            gamma = covariates.transform @ values[slot.gamma.span]
-            yield Parameter(slot, "gamma", {"term": list(covariates.names)}, gamma)
-        if slot.a and terms.a.plain:
-            yield Parameter(slot, "a", *_plain(terms.a, values[slot.a.span]))
-        if slot.b and terms.b.plain:
-            yield from self._b(*_plain(terms.b, values[slot.b.span]), values)
-        if slot.W:
-            yield from self._W(terms.x, values)
-        for whole, own in ((slot.a, terms.a), (slot.b, terms.b)):
-            if whole and own.curves:
-                name = f"{whole.label.removeprefix(slot.prefix)}_basis"
-                functions = own.transform[own.plain :] @ values[whole.span]
-                yield Parameter(slot, name, {"function": list(own.names[own.plain :])}, functions)
-        for whole in slot.coefficients:
-            if whole.role in terms.networks:
-                weights = values[whole.members[-1].span]
-                name = f"{whole.label.removeprefix(slot.prefix)}_network"
-                numbers = [str(j + 1) for j in range(len(weights))]
-                yield Parameter(slot, name, {"function": numbers}, weights)
-        for precision in self.precisions:
-            yield from (reported_scale(slot, scale, values) for scale in precision.hypers)
-
-    def _b(self, axes: dict[str, list[str]], b: Array, values: Array) -> Iterator[Parameter]:
-        slot, levels = self.slot, list(self.design.group_levels)
-        if not levels:
-            yield Parameter(slot, "c_b", axes, b)
-            yield Parameter(slot, "b", axes, b / values[slot.reference.span], derived=True)
-            return
-        covariates = [] if self.design.group_values is None else [self.design.group_values]
-        theta = slot.theta(values, np.hstack([np.ones((len(levels), 1)), *covariates]))
-        yield Parameter(slot, "b", axes, b)
-        slopes = (theta[:, None] * b).reshape(-1, b.shape[1])
-        yield Parameter(slot, "c_b", {"group": levels} | axes, slopes)
-
-    def _W(self, terms: Terms, values: Array) -> Iterator[Parameter]:
-        slot, basis, draws, names = self.slot, self.basis, values.shape[1], list(terms.names)
-        assert slot.W is not None and basis is not None
-        functions = slot.W.members[0] if basis.networks else slot.W
-        W = terms.transform @ values[functions.span].reshape(-1, terms.transform.shape[1], draws)
-        if slot.deviations is None:
-            yield Parameter(slot, "W_slope", {"term": names}, W[0])
-            gaps = basis.gaps({peer: values[peer.reference.span] for peer in basis.peers})
-            if len(gaps) > 1:
-                return
-            W = W / gaps
-        elif basis.whitening is not None:
-            W = np.tensordot(basis.whitening, W, axes=1)
-        axes = {"basis": [str(m + 1) for m in range(len(W))], "term": names}
-        yield Parameter(slot, "W", axes, W.reshape(-1, draws), derived=slot.deviations is None)
-
-    def stan(self, source: Source, rows: Rows, slot: int) -> list[str | Product]:
-        if slot != self.slot.index:
-            return []
-        own, columns = self.slot, rows.slots[slot]
-        found: list[str | Product] = [] if own.deviations else [source.value(own.reference)]
-        designs = [columns.a] if own.deviations else [columns.a, columns.b, columns.x]
-        for block, design in zip((own.a, own.b, own.W), designs, strict=False):
-            found += source.product(slot, block, design) if block else []
+    def stan(self, source: Source, rows: Rows) -> list[str | Product]:
+        slot, own = self.slot, rows.slots[self.slot.index]
+        found: list[str | Product] = [] if slot.deviations else [source.value(slot.reference)]
+        designs = [own.a] if slot.deviations else [own.a, own.b, own.x]
+        for block, design in zip((slot.a, slot.b, slot.W), designs, strict=False):
+            found += source.product(block, design) if block else []
         return found
 
-    def stan_report(self, source: Source) -> None:
-        slot, terms, reference = self.slot, self.terms, source.value(self.slot.reference)
+    def reports(self) -> Iterator[Report]:
+        slot, terms, reference = self.slot, self.terms, self.slot.reference
         if not slot.spec.modelled:
-            name, link = slot.reference.name, slot.family.links[slot.position]
-            value = reference if reference == name else link.stan_inverse(reference)
-            source.report(slot, slot.spec.slot, name, "real", value)
+            link = slot.family.links[slot.position]
+            yield natural(slot, slot.spec.slot, reference, link, reference.name)
             return
-        label = "mu_theta_ref" if slot.deviations else "theta_ref"
-        source.report(slot, label, slot.reference.name, "real", reference)
-        if slot.gamma and (covariates := self.design.group_covariates):
-            self._stan_in_units(source, "gamma", covariates.transform, slot.gamma)
-        for whole, own in ((slot.a, terms.a), (slot.b, terms.b)):
-            stem = whole.label.removeprefix(slot.prefix) if whole else ""
-            if whole and own.plain:
-                self._stan_in_units(source, stem, own.transform[: own.plain], whole)
-            if whole and own.curves:
-                self._stan_in_units(source, f"{stem}_basis", own.transform[own.plain :], whole)
-        b, c_b, size = (f"{name}{slot.suffix}" for name in ("b", "c_b", "n_terms_b"))
-        if slot.b and terms.b.plain and slot.deviations:
-            theta = source.value(slot.deviations)
-            source.report(slot, "c_b", c_b, f"matrix[n_groups, {size}]", f"{theta} * {b}'")
-        elif slot.b and terms.b.plain:
-            source.report(slot, "b", b, f"vector[n_terms_{c_b}]", f"{c_b} / {reference}")
-        if slot.W:
-            self._stan_W(source, slot.W)
+        yield as_held(slot, self._stem(reference), {}, reference)._replace(variable=reference.name)
+        if slot.gamma and (own := self.design.group_covariates):
+            yield in_units(slot, "gamma", "term", own.names, own.transform, slot.gamma)
+        pairs = [(whole, own) for whole, own in ((slot.a, terms.a), (slot.b, terms.b)) if whole]
+        for whole, own in (pair for pair in pairs if pair[1].plain):
+            plain = own.names[: own.plain], own.transform[: own.plain]
+            yield (report := in_units(slot, self._stem(whole), "term", *plain, whole))
+            if whole is slot.b:
+                yield self._with_reference(report)
+        if slot.W and self.basis:
+            yield from self._W(slot.W, self.basis)
+        for whole, own in (pair for pair in pairs if pair[1].curves):
+            functions = own.names[own.plain :], own.transform[own.plain :]
+            yield in_units(slot, f"{self._stem(whole)}_basis", "function", *functions, whole)
+        for whole in (whole for whole in slot.coefficients if whole.role in terms.networks):
+            axes = {"function": numbered((weights := whole.members[-1]).size)}
+            yield as_held(slot, f"{self._stem(whole)}_network", axes, weights)
         for precision in self.precisions:
-            for scale in precision.hypers:
-                source.report_scale(scale)
+            yield from (hyper(slot, scale) for scale in precision.hypers)
 
-    def _stan_in_units(self, source: Source, stem: str, transform: Array, block: Block) -> None:
-        name = stem + self.slot.suffix
-        size = source.size(f"terms_{name}", len(transform))
-        width = " + ".join(source.size(part.name, part.size) for part in block.members)
-        note = "from the scaled columns to the units of the data"
-        matrix = source.declare(f"matrix[{size}, {width}]", f"to_units_{name}", transform, note)
-        source.report(self.slot, stem, name, f"vector[{size}]", f"{matrix} * {source.value(block)}")
+    def _stem(self, block: Block) -> str:
+        return block.label.removeprefix(self.slot.prefix)
 
-    def _stan_W(self, source: Source, block: Block) -> None:
-        slot, basis, transform, name = (
-            self.slot,
-            self.basis,
-            self.terms.x.transform,
-            f"W{self.slot.suffix}",
+    def _with_reference(self, held: Report) -> Report:
+        """c_b = θ·b. The model holds b if there are groups, and otherwise c_b."""
+        slot, levels = self.slot, list(self.design.group_levels)
+        if not (deviations := slot.deviations):
+            return held._replace(
+                name="b",
+                numpy=lambda values: held.numpy(values) / values[slot.reference.span],
+                stan=lambda source: f"{held.variable} / {source.value(slot.reference)}",
+                variable=f"b{slot.suffix}",
+                derived=True,
+            )
+        covariates = [] if self.design.group_values is None else [self.design.group_values]
+        means = np.hstack([np.ones((len(levels), 1)), *covariates])
+        return Report(
+            slot,
+            "c_b",
+            {"group": levels} | held.axes,
+            lambda values: slot.theta(values, means)[:, None] * held.numpy(values),
+            lambda source: f"{source.value(deviations)} * {held.variable}'",
+            f"c_b{slot.suffix}",
         )
-        assert basis is not None
+
+    def _W(self, block: Block, basis: Basis) -> Iterator[Report]:
+        slot, terms, name = self.slot, self.terms.x, f"W{self.slot.suffix}"
         if slot.deviations:
+            yield self._grouped_W(block.members[0] if basis.networks else block, basis)
+            return
+        yield (slopes := in_units(slot, "W_slope", "term", terms.names, terms.transform, block))
+
+        def gaps(values: Array) -> Array:
+            return basis.gaps({peer: values[peer.reference.span] for peer in basis.peers})
+
+        def stan(source: Source) -> str:
+            thetas = [f"rep_vector({source.value(peer.reference)}, 1)" for peer in basis.peers]
+            return f"to_matrix({slopes.variable}') / {basis.stan(source, thetas)[0]}[1]"
+
+        # One slope for each covariate cannot give the weights of several functions.
+        if len(basis.gaps({peer: np.zeros(1) for peer in basis.peers})) == 1:
+            axes = {"basis": ["1"]} | slopes.axes
+            yield Report(slot, "W", axes, lambda v: slopes.numpy(v) / gaps(v), stan, name, True)
+
+    def _grouped_W(self, functions: Block, basis: Basis) -> Report:
+        slot, terms, name = self.slot, self.terms.x, f"W{self.slot.suffix}"
+        transform, count = terms.transform, functions.size // len(terms.names)
+
+        def numpy(values: Array) -> Array:
+            W = transform @ values[functions.span].reshape(count, len(transform), -1)
+            return W if basis.whitening is None else np.tensordot(basis.whitening, W, axes=1)
+
+        def stan(source: Source) -> str:
             weights, width = basis.stan_weights(source, len(transform)), f"n_x{slot.suffix}"
             units = source.declare(f"matrix[{width}, {width}]", f"to_units_{name}", transform)
-            kind = f"matrix[{block.size // len(transform)}, {width}]"
-            source.report(slot, "W", name, kind, f"({units} * {weights})'")
-            return
-        self._stan_in_units(source, "W_slope", transform, block)
-        if len(basis.gaps({peer: np.zeros(1) for peer in basis.peers})) == 1:
-            thetas = [f"rep_vector({source.value(peer.reference)}, 1)" for peer in basis.peers]
-            (gap,), slopes = basis.stan(source, thetas), f"W_slope{slot.suffix}"
-            value = f"to_matrix({slopes}') / {gap}[1]"
-            source.report(slot, "W", name, f"matrix[1, n_terms_{slopes}]", value)
+            return f"({units} * {weights})'"
 
-
-def _plain(terms: Terms, values: Array) -> tuple[dict[str, list[str]], Array]:
-    plain = terms.transform[: terms.plain] @ values[: len(terms.names)]
-    return {"term": list(terms.names[: terms.plain])}, plain
+        axes = {"basis": numbered(count), "term": list(terms.names)}
+        return Report(slot, "W", axes, numpy, stan, name)

@@ -25,10 +25,11 @@ from gdpar.spec.distributions import Distribution
 from gdpar.spec.effects import Effect, Learned
 from gdpar.spec.terms import parse_expression
 from gdpar.spec.tree import Node, refuse
-from gdpar.terms.base import Columns, Layout, Pilot, Start, Term, reported_scale
-from gdpar.terms.blocks import Block, Parameter, Slot, positions
+from gdpar.terms.base import Columns, Layout, Pilot, Start, Term
+from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.precisions import Diagonal
 from gdpar.terms.priors import FixedPrior
+from gdpar.terms.reports import Report, as_held, hyper, numbered, stacked
 from gdpar.terms.source import Source
 
 SMOOTHNESS = {"matern32": 1.5, "matern52": 2.5, "exp_quad": math.inf}  # ν
@@ -189,8 +190,8 @@ class ProcessEffect(Effect):
         index[is_far] = 1 + codes.ravel()
         return EffectRows(index, box.sines(points), tuple(map(tuple, far.tolist())))
 
-    def term(self, layout: Layout, slots: Sequence[Slot], number: int) -> Term:
-        return Process(layout, slots[layout.design.spec.effects[number][0]], number, self)
+    def term(self, layout: Layout, slot: Slot, number: int) -> Term:
+        return Process(layout, slot, number, self)
 
 
 def _options(term: Node, given: Mapping[str, Node], dim: int) -> dict[str, Any]:
@@ -252,10 +253,8 @@ class Process(Term):
         self.learned, self.adapts = layout.design.effects[number], effect.k is None
         name, label, ranges = f"gp{number + 1}", slot.prefix + self.stem, self.learned["ranges"]
         unit, inputs = layout.learned["tau"][slot.index], [n.label for n in effect.covariates]
-        prior, start = layout.chooser.scale("sd", unit), [math.log(slot.unit)]
-        sigma = layout.add(
-            f"{name}_sigma", f"{label}.sigma", "scale", slot.index, start, prior=prior
-        )
+        prior = layout.chooser.scale("sd", unit)
+        sigma = layout.scale(slot, f"{name}_sigma", f"{self.stem}.sigma", slot.unit, prior)
         self.axes = {} if effect.iso or len(inputs) == 1 else {"term": inputs}
         lengths = []
         for j, extent in enumerate(ranges if self.axes else [max(ranges)]):
@@ -270,27 +269,17 @@ class Process(Term):
         self.prior = Spectral(self.block, sigma, lengths, kernel, self.learned)
         self.precisions = [self.prior]
 
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
+    def columns(self, rows: Rows) -> list[Columns]:
         own = rows.effects[self.number]
-        found = [Columns(slot, self.block, own.loadings)]
-        found += [Columns(slot, self.rest, None, own.index)] * (own.index is not None)
-        return found if slot == self.slot.index else []
+        far = [] if own.index is None else [Columns(self.rest, None, own.index)]
+        return [Columns(self.block, own.loadings), *far]
 
-    def parameters(self, values: Array) -> Iterator[Parameter]:
-        sigma, *lengths = self.prior.hypers
-        yield reported_scale(self.slot, sigma, values)
-        draws = np.exp(values[positions(lengths)])
-        yield Parameter(self.slot, f"{self.stem}.length", self.axes, draws, hyper=True)
-        axes = {"function": [str(j + 1) for j in range(self.block.size)]}
-        yield Parameter(self.slot, self.stem, axes, values[self.block.span])
-
-    def stan_report(self, source: Source) -> None:
-        sigma, *lengths = self.prior.hypers
-        source.report_scale(sigma)
-        names, label = list(map(source.value, lengths)), f"{self.stem}.length"
-        both = f"{self.block.name}_lengths", "vector[2]", f"[{', '.join(names)}]'"
-        source.report(self.slot, label, *(both if self.axes else names))
-        source.report(self.slot, self.stem, source.value(self.block))
+    def reports(self) -> Iterator[Report]:
+        sigma, *lengths = (hyper(self.slot, block) for block in self.prior.hypers)
+        yield sigma
+        name, variable = f"{self.stem}.length", f"{self.block.name}_lengths"
+        yield stacked(name, self.axes, lengths, variable) if self.axes else lengths[0]
+        yield as_held(self.slot, self.stem, {"function": numbered(self.block.size)}, self.block)
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator

@@ -3,7 +3,6 @@
 All the terms of one grouping in one slot make one effect, since they share their labels.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -27,9 +26,10 @@ from gdpar.spec.terms import check_nothing_idle, parse_expression, parse_terms
 from gdpar.spec.tree import Node, refuse
 from gdpar.spec.wrappers import one_sided, summands
 from gdpar.terms.base import Columns, Layout, Term
-from gdpar.terms.blocks import Block, Parameter, Slot
+from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.precisions import Correlated, Scaled
 from gdpar.terms.priors import FixedPrior
+from gdpar.terms.reports import Report, stacked
 from gdpar.terms.source import Source
 
 INTERCEPT = "Intercept"
@@ -121,8 +121,8 @@ class GroupEffect(Effect):
         loadings = [_columns(bar, reading)[1] @ np.array(own) for bar, own in pairs]
         return EffectRows(index, np.hstack(loadings), unseen)
 
-    def term(self, layout: Layout, slots: Sequence[Slot], number: int) -> Term:
-        return GroupEffects(layout, slots, number, self)
+    def term(self, layout: Layout, slot: Slot, number: int) -> Term:
+        return GroupEffects(layout, slot, number, self)
 
 
 def _read(term: Node) -> Iterator[tuple[tuple[str, ...], Bar]]:
@@ -296,8 +296,8 @@ class Joint:
     def _add_scale(self, layout: Layout, grouping: str, e: int) -> Block:
         slot, effect = self.effects[e]
         prior = layout.chooser.scale("sd", layout.learned["tau"][slot.index])
-        label, start = f"{slot.prefix}sd_{grouping}[{effect}]", [math.log(slot.unit / 2)]
-        return layout.add(f"{self.name}_sd{e + 1}", label, "scale", slot.index, start, prior=prior)
+        name, label = f"{self.name}_sd{e + 1}", f"sd_{grouping}[{effect}]"
+        return layout.scale(slot, name, label, slot.unit / 2, prior)
 
     def _add_partial(self, layout: Layout, grouping: str, e: int, f: int) -> Block:
         """Independent betas on the partial correlations make up LKJ's distribution."""
@@ -312,22 +312,32 @@ class Joint:
         (own, first), (other, second) = self.effects[e], self.effects[f]
         return f"{first},{other.prefix * (other is not own)}{second}"
 
-    def moments(self, values: Array) -> tuple[Array, Array]:
-        """The standard deviations and correlations in the user's units, with draws last."""
-        root = np.einsum("ij,jkb->ikb", self.transform, self.covariance.root(values))
-        sds = np.linalg.norm(root, axis=1)
-        return sds, np.einsum("ikb,jkb->ijb", root, root) / (sds * sds[:, None])
+    def covariance_of(self, e: int, f: int) -> Report:
+        """The sd of the effect ``e`` in the user's units, or its correlation with another."""
+
+        def numpy(values: Array) -> Array:
+            rows = np.tensordot(self.transform[[e, f]], self.covariance.root(values), axes=1)
+            sds = np.linalg.norm(rows, axis=1)
+            return sds[0] if e == f else rows.prod(axis=0).sum(axis=0) / sds.prod(axis=0)
+
+        def stan(source: Source) -> str:
+            rows = [f"{self._stan_root(source)}[{k + 1}]" for k in (e, f)]
+            sds = [f"sqrt(dot_self({row}))" for row in rows]
+            return sds[0] if e == f else " / ".join([f"dot_product({', '.join(rows)})", *sds])
+
+        slot, name = self.effects[e]
+        return Report(slot, name if e == f else self.pair(e, f), {}, numpy, stan, hyper=True)
 
     def _stan_transform(self, source: Source) -> str:
         kind, note = "matrix[{0}, {0}]".format(len(self.effects)), "to the units of the data"
         return source.declare(kind, f"{self.name}_to_units", self.transform, note)
 
-    def stan_root(self, source: Source) -> str:
+    def _stan_root(self, source: Source) -> str:
         """A generated quantity R, for the covariance R·R' in the user's units."""
         sds = f"[{', '.join(map(source.value, self.covariance.scales))}]'"
         root = f"diag_matrix({sds})"
         if self.covariance.partials:
-            root = f"diag_pre_multiply({sds}, {self.covariance.stan_correlation_root(source)})"
+            root = f"diag_pre_multiply({sds}, {self.covariance.stan_correlation_root})"
         name, kind = f"{self.name}_root", "matrix[{0}, {0}]".format(len(self.effects))
         line = f"{kind} {name} = {self._stan_transform(source)} * {root};"
         if line not in source.generated_quantities:
@@ -349,10 +359,8 @@ class GroupEffects(Term):
 
     number: int
 
-    def __init__(
-        self, layout: Layout, slots: Sequence[Slot], number: int, effect: GroupEffect
-    ) -> None:
-        self.slot, self.number = slots[layout.design.spec.effects[number][0]], number
+    def __init__(self, layout: Layout, slot: Slot, number: int, effect: GroupEffect) -> None:
+        self.slot, self.number = slot, number
         self.grouping, self.levels = effect.grouping, layout.design.effects[number]["levels"]
         self.stem, self.has_slopes = f"r_{self.grouping}", bool(effect.covariates)
         self.owned: list[Joint] = []
@@ -360,7 +368,7 @@ class GroupEffects(Term):
         for k, bar in enumerate(effect.bars):
             members = _tied(layout, effect, bar.id) if bar.id else [(number, k)]
             if (key := (GroupEffects, members[0])) not in layout.shared:
-                pieces = [_piece(layout, slots, *member) for member in members]
+                pieces = [_piece(layout, *member) for member in members]
                 name = f"group{number + 1}" + f"_{k + 1}" * (len(effect.bars) > 1)
                 layout.shared[key] = Joint(layout, name, self.grouping, pieces, bar.correlated)
                 self.owned.append(layout.shared[key])
@@ -368,67 +376,45 @@ class GroupEffects(Term):
         self.precisions = [joint.precision for joint in self.owned]
         self.names = [name for joint, k in self.parts for name in joint.pieces[k].names]
 
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
+    def columns(self, rows: Rows) -> list[Columns]:
         own, found = rows.effects[self.number], []
-        for joint, k in self.parts if slot == self.slot.index else ():
+        for joint, k in self.parts:
             piece, loadings = joint.pieces[k], None
             if own.loadings is not None and piece.names != [INTERCEPT]:
                 loadings = own.loadings[:, piece.first : piece.first + len(piece.names)]
-            found.append(Columns(slot, joint.blocks[k], loadings, own.index))
+            found.append(Columns(joint.blocks[k], loadings, own.index))
         return found
 
-    def _pairs(self) -> list[tuple[Joint, int, int]]:
-        """The correlations that it reports: those of its effects with all later ones."""
-        return [
-            (joint, e, f)
+    def reports(self) -> Iterator[Report]:
+        """Each correlation is reported by the slot of the first of its two effects."""
+        name, grouping = f"group{self.number + 1}", self.grouping
+        own = [(j, e) for j, k in self.parts for e in range(len(j.effects))[j.spans[k]]]
+        sds = [joint.covariance_of(e, e) for joint, e in own]
+        yield stacked(f"sd_{grouping}", {"term": self.names}, sds, f"{name}_sds")
+        if cors := [
+            joint.covariance_of(e, f)
             for joint in dict.fromkeys(joint for joint, _ in self.parts)
             for e, f in combinations(range(len(joint.effects) * joint.correlated), 2)
             if joint.effects[e][0] is self.slot
-        ]
+        ]:
+            axes = {"pair": [cor.name for cor in cors]}
+            yield stacked(f"cor_{grouping}", axes, cors, f"{name}_cors")
+        axes = {"group": list(self.levels), "term": self.names}
+        yield Report(self.slot, self.stem, axes, self._table, self._stan_table, f"{name}_effects")
 
-    def parameters(self, values: Array) -> Iterator[Parameter]:
-        moments = {joint: joint.moments(values) for joint, _ in self.parts}
-        sds = np.concatenate([moments[joint][0][joint.spans[k]] for joint, k in self.parts])
-        yield Parameter(self.slot, f"sd_{self.grouping}", {"term": self.names}, sds, hyper=True)
-        if pairs := self._pairs():
-            axes = {"pair": [joint.pair(e, f) for joint, e, f in pairs]}
-            draws = np.array([moments[joint][1][e, f] for joint, e, f in pairs])
-            yield Parameter(self.slot, f"cor_{self.grouping}", axes, draws, hyper=True)
+    def _table(self, values: Array) -> Array:
+        """The effects in the user's units: (levels, effects, draws)."""
         table = np.empty((len(self.levels), len(self.names), values.shape[1]))
         for joint, k in self.parts:
             piece, width = joint.pieces[k], len(joint.pieces[k].names)
             own = values[joint.blocks[k].span].reshape(width, len(self.levels), -1).swapaxes(0, 1)
             np.matmul(piece.transform, own, out=table[:, piece.first : piece.first + width])
-        axes = {"group": list(self.levels), "term": self.names}
-        yield Parameter(self.slot, self.stem, axes, table.reshape(-1, values.shape[1]))
+        return table
 
-    def stan_report(self, source: Source) -> None:
-        name, count = f"group{self.number + 1}", len(self.names)
-        roots = {joint: joint.stan_root(source) for joint, _ in self.parts}
-        own = [(j, e) for j, k in self.parts for e in range(len(j.effects))[j.spans[k]]]
-
-        def sd(joint: Joint, e: int) -> str:
-            return f"sqrt(dot_self({roots[joint]}[{e + 1}]))"
-
-        def report(stem: str, entries: list[str]) -> None:
-            vector = "[" + ",\n  ".join(entries) + "]'"
-            kind = f"vector[{len(entries)}]"
-            source.report(self.slot, f"{stem}_{self.grouping}", f"{name}_{stem}s", kind, vector)
-
-        report("sd", [sd(*pair) for pair in own])
-        if pairs := self._pairs():
-            product = "dot_product({0}[{1}], {0}[{2}])".format
-            report(
-                "cor",
-                [
-                    f"{product(roots[j], e + 1, f + 1)} / {sd(j, e)} / {sd(j, f)}"
-                    for j, e, f in pairs
-                ],
-            )
-        levels = source.size(name, len(self.levels))
+    def _stan_table(self, source: Source) -> str:
+        levels = source.size(f"group{self.number + 1}", len(self.levels))
         tables = (joint.stan_table(source, k, levels) for joint, k in self.parts)
-        table = reduce("append_col({}, {})".format, tables)
-        source.report(self.slot, self.stem, f"{name}_effects", f"matrix[{levels}, {count}]", table)
+        return reduce("append_col({}, {})".format, tables)
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator
@@ -451,7 +437,9 @@ def _tied(layout: Layout, effect: GroupEffect, tie: str) -> list[tuple[int, int]
     ]
 
 
-def _piece(layout: Layout, slots: Sequence[Slot], number: int, k: int) -> BarColumns:
-    learned, slot = layout.design.effects[number], slots[layout.design.spec.effects[number][0]]
+def _piece(layout: Layout, number: int, k: int) -> BarColumns:
+    learned, (index, _) = layout.design.effects[number], layout.design.spec.effects[number]
     first = sum(map(len, learned["names"][:k]))
-    return BarColumns(number, slot, learned["names"][k], np.array(learned["maps"][k]), first)
+    return BarColumns(
+        number, layout.slots[index], learned["names"][k], np.array(learned["maps"][k]), first
+    )

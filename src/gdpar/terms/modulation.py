@@ -1,6 +1,6 @@
 """b and W with groups: θ[g]·b(x) + (W(θ[g]) − W(anchor))·x, the one nonlinear term."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +10,24 @@ from gdpar.data.networks import Network
 from gdpar.data.rows import Rows
 from gdpar.linalg.cells import Sums
 from gdpar.linalg.differences import differences
+from gdpar.spec.model import SlotSpec
 from gdpar.terms.base import Columns, Start, Term
-from gdpar.terms.blocks import Block, Parameter, Slot, positions
+from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.priors import WIDTH
 from gdpar.terms.references import mean_design, stan_groups
+from gdpar.terms.reports import Report
 from gdpar.terms.source import Source
 
 SCATTERED_STARTS, REGROUPED, MOST_FREE_SLOPES = 4, 3, 8
 REGROUPING = np.linspace(-3, 3, 97)  # moves of a reference, in about the spread of all
+
+
+def raw_gaps(spec: SlotSpec, thetas: Sequence[Array], anchors: Sequence[float]) -> Array:
+    """B(θ) − B(anchor) for each function of a slot's basis, from each outcome's θ and anchor."""
+    assert spec.basis is not None
+    origin = [np.full((1,) * thetas[0].ndim, anchor) for anchor in anchors]
+    here, there = (np.array(spec.basis.values(at, spec.coordinate)) for at in (thetas, origin))
+    return here - there
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +40,10 @@ class Basis:
     networks: tuple[Network, ...]  # of θ, whose features follow the functions of the basis
 
     def gaps(self, thetas: Mapping[Slot, Array]) -> Array:
-        """B(θ) − B(anchor) for each function, stacked on a new first axis."""
+        """`raw_gaps` as the model recombines them, stacked on a new first axis."""
         spec = self.slot.spec
-        assert spec.basis is not None
         read = np.broadcast_arrays(*(thetas[peer] for peer in self.peers))
-        anchors = [np.full((1,) * read[0].ndim, peer.anchor) for peer in self.peers]
-        here, there = (np.array(spec.basis.values(at, spec.coordinate)) for at in (read, anchors))
-        gaps = here - there
+        gaps = raw_gaps(spec, read, [peer.anchor for peer in self.peers])
         if self.whitening is not None:
             gaps = np.tensordot(self.whitening.T, gaps, axes=1)
         features = [n.gaps(read[spec.coordinate], self.slot.anchor, gaps) for n in self.networks]
@@ -88,20 +95,18 @@ class Modulation(Term):
         is_line = basis is not None and basis.type == "polynomial" and basis.size == 1
         return self.basis is None or (is_line and not self.basis.networks)
 
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
+    def columns(self, rows: Rows) -> list[Columns]:
         return []
 
-    def parameters(self, values: Array) -> Iterator[Parameter]:
+    def reports(self) -> Iterator[Report]:
         return iter(())
 
-    def stan(self, source: Source, rows: Rows, slot: int) -> list[str]:
-        own, found = self.slot, []
-        if slot != own.index:
-            return []
+    def stan(self, source: Source, rows: Rows) -> list[str]:
+        own, slot, found = self.slot, self.slot.index, []
         group, columns = stan_groups(source, rows, slot), rows.slots[slot]
         thetas = {peer: source.value(peer.deviations) for peer in self.peers if peer.deviations}
         if own.b:
-            b = " + ".join(map(" * ".join, source.product(slot, own.b, columns.b)))
+            b = " + ".join(map(" * ".join, source.product(own.b, columns.b)))
             found.append(f"{thetas[own]}[{group}] .* ({b})")
         if self.basis:
             gaps = self.basis.stan(source, [thetas[peer] for peer in self.basis.peers])
@@ -115,9 +120,6 @@ class Modulation(Term):
                 f"{gap}[{group}] .* ({x} * col({name}, {m}))" for m, gap in enumerate(gaps, 1)
             ]
         return found
-
-    def stan_report(self, source: Source) -> None:
-        pass
 
     def thetas(
         self,

@@ -68,9 +68,9 @@ class Precision(ABC):
     @abstractmethod
     def sample(self, generator: np.random.Generator, values: Array) -> Array: ...
 
+    @abstractmethod
     def stan(self, source: Source) -> None:
         """Declare its blocks, enter them in ``source.defined``, and add their log density."""
-        raise NotImplementedError
 
     def gap(self, values: Array) -> Array:
         """Its values less their prior mean."""
@@ -103,9 +103,9 @@ class Diagonal(Precision):
         noise = generator.standard_normal((self.rank, values.shape[1]))
         return noise * np.exp(self.log_sds(values))
 
+    @abstractmethod
     def stan_sds(self, source: Source) -> str:
         """The standard deviations, as a real or a vector. Stan's own functions only."""
-        raise NotImplementedError
 
     def sds(self, source: Source) -> Quantity:
         return Quantity(self.stan_sds(source), lambda values: np.exp(self.log_sds(values)))
@@ -259,7 +259,8 @@ class Correlated(Precision):
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         return self.draw(generator, values, self.levels).reshape(self.rank, -1)
 
-    def stan_correlation_root(self, source: Source) -> str:
+    @property
+    def stan_correlation_root(self) -> str:
         """The name of the Cholesky factor of the correlations, once `stan` has declared it."""
         return f"{self.blocks[0].name}_L"
 
@@ -285,7 +286,7 @@ class Correlated(Precision):
 
     def _stan_root(self, source: Source) -> str:
         """LKJ(η) gives the first partial correlation a symmetric beta of shape η + (k − 2)/2."""
-        name, count = self.stan_correlation_root(source), len(self.scales)
+        name, count = self.stan_correlation_root, len(self.scales)
         variable, prior = (
             CorrelationRoot(name, (count, count), positions(self.partials)),
             self.partials[0].prior,

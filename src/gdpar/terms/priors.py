@@ -40,6 +40,7 @@ class FixedPrior:
 
     distribution: Distribution
     link: Link | None = None
+    is_written: bool = False  # by the user
 
     def __post_init__(self) -> None:
         low, high = self.bounds
@@ -100,6 +101,20 @@ def _dispersion(family: Family, position: int, modelled: bool) -> str | None:
     """The argument of `gdpar_prior` for a constant σ or φ."""
     kind = family.param_specs[position].prior_canonical_kind
     return None if modelled else {"log_sigma": "sigma_y", "log_phi": "phi"}.get(kind)
+
+
+def written_reference(
+    prior: Prior, family: Family, position: int, modelled: bool
+) -> tuple[str, Link | None] | None:
+    """The name of the user's prior for a slot's θ or constant, and its link if it is natural."""
+    kind = family.param_specs[position].prior_canonical_kind
+    natural = kind if kind == "power_p" else _dispersion(family, position, modelled)
+    if natural and prior.written(natural):
+        return natural, family.links[position]
+    names = [kind]
+    if position == 0 or (modelled and not prior.autoscale and kind not in ("log_nu", "power_p")):
+        names.append("theta_ref")
+    return next(((name, None) for name in names if prior.written(name)), None)
 
 
 def literal_reference(family: Family, position: int, modelled: bool) -> Default:
@@ -185,20 +200,13 @@ class PriorChooser:
         self.prior = prior
         self.taken: set[str] = set()
 
-    def _first_written(self, *names: str) -> Distribution | None:
-        for name in names:
-            if self.prior.written(name):
-                self.taken.add(name)
-                return self.prior.distribution(name)
-        return None
-
-    def _in_units(self, name: str, unit: float) -> Distribution:
-        default = self.prior.distribution(name)
-        return Distribution(default.name, (*default.args[:-1], default.args[-1] * unit))
-
     def scale(self, name: str, unit: float) -> FixedPrior:
         """For the scale of a block of coefficients or of the group anchors."""
-        return FixedPrior(self._first_written(name) or self._in_units(name, unit), LINKS["log"])
+        self.taken.add(name)
+        law, is_written = self.prior.distribution(name), self.prior.written(name)
+        if not is_written:
+            law = Distribution(law.name, (*law.args[:-1], law.args[-1] * unit))
+        return FixedPrior(law, LINKS["log"], is_written)
 
     def lkj(self) -> float:
         """The shape of the prior of a correlation matrix."""
@@ -209,15 +217,9 @@ class PriorChooser:
         self, family: Family, position: int, modelled: bool, default: Default
     ) -> FixedPrior:
         """For a slot's θ or constant value: the prior that the user wrote, or the ``default``."""
-        kind = family.param_specs[position].prior_canonical_kind
         link = family.links[position]
-        natural = kind if kind == "power_p" else _dispersion(family, position, modelled)
-        if natural and (written := self._first_written(natural)):
-            return FixedPrior(written, link)
-        as_theta = position == 0 or (
-            modelled and not self.prior.autoscale and kind not in ("log_nu", "power_p")
-        )
-        if written := self._first_written(kind, *(["theta_ref"] if as_theta else [])):
-            return FixedPrior(written)
+        if written := written_reference(self.prior, family, position, modelled):
+            self.taken.add(written[0])
+            return FixedPrior(self.prior.distribution(written[0]), written[1], is_written=True)
         distribution = Distribution(default["name"], tuple(default["args"]))
         return FixedPrior(distribution, link if default["natural"] else None)

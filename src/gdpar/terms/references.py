@@ -6,9 +6,10 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
-from gdpar.terms.base import Columns, Layout, Term, reported_scale
-from gdpar.terms.blocks import Block, Parameter, Slot
+from gdpar.terms.base import Columns, Layout, Term
+from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.precisions import Scaled
+from gdpar.terms.reports import Report, as_held, hyper
 from gdpar.terms.source import Source
 from gdpar.terms.variables import Quantity
 
@@ -56,26 +57,20 @@ class GroupReferences(Term):
         self.slot, self.block, self.levels = slot, slot.deviations, layout.design.group_levels
         self.means, stem = mean_design(layout.rows, len(self.levels)), "sigma_theta_ref"
         prior = layout.chooser.scale(stem, layout.learned["tau"][slot.index])
-        self.scale = layout.scale(slot, stem, stem, slot.unit, prior)
+        self.scale = layout.scale(slot, stem + slot.suffix, stem, slot.unit, prior)
         precision = AroundMean(self.block, self.scale, (layout.design.group_name, self.levels))
         precision.means, self.precisions = self.means, [precision]
 
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
-        return [Columns(slot, self.block, None, rows.group)] * (slot == self.slot.index)
+    def columns(self, rows: Rows) -> list[Columns]:
+        return [Columns(self.block, None, rows.group)]
 
-    def parameters(self, values: Array) -> Iterator[Parameter]:
-        yield reported_scale(self.slot, self.scale, values)
-        theta = self.slot.theta(values, self.means)
-        yield Parameter(self.slot, "theta_ref", {"group": list(self.levels)}, theta)
+    def reports(self) -> Iterator[Report]:
+        yield hyper(self.slot, self.scale)
+        thetas = as_held(self.slot, "theta_ref", {"group": list(self.levels)}, self.block)
+        yield thetas._replace(numpy=lambda values: self.slot.theta(values, self.means))
 
-    def stan(self, source: Source, rows: Rows, slot: int) -> list[str]:
-        if slot != self.slot.index:
-            return []
-        return [f"{source.value(self.block)}[{stan_groups(source, rows, slot)}]"]
-
-    def stan_report(self, source: Source) -> None:
-        source.report_scale(self.scale)
-        source.report(self.slot, "theta_ref", source.value(self.block))
+    def stan(self, source: Source, rows: Rows) -> list[str]:
+        return [f"{source.value(self.block)}[{stan_groups(source, rows, self.slot.index)}]"]
 
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator

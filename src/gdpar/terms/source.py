@@ -65,7 +65,6 @@ class Source(Code):
     intercepts: Collection[int] = ()
     variables: list[Variable] = field(default_factory=list)
     defined: dict[Block, str] = field(default_factory=dict)
-    reported: dict[tuple[int, str], str] = field(default_factory=dict)
     _absorbed: set[int] = field(default_factory=set)
 
     def outcome_suffix(self, slot: int) -> str:
@@ -82,13 +81,13 @@ class Source(Code):
         """Data of positions, which Stan counts from 1."""
         return self.declare(f"array[{size}] int<lower=1>", name, np.asarray(index) + 1, comment)
 
-    def product(self, slot: int, block: Block, design: Array) -> list[Product]:
+    def product(self, block: Block, design: Array) -> list[Product]:
         """A dense ``design`` times a block; each of the block's members gets its own columns."""
-        found, other = [], f"_in{slot + 1}" * (slot != block.slot)
+        found = []
         for part in block.members:
-            kind = f"matrix[{self.rows(slot)}, {self.size(part.name, part.size)}]"
+            kind = f"matrix[{self.rows(block.slot)}, {self.size(part.name, part.size)}]"
             own = design[:, part.start - block.start :][:, : part.size]
-            name = self.declare(kind, f"X_{part.name}{other}", np.ascontiguousarray(own))
+            name = self.declare(kind, f"X_{part.name}", np.ascontiguousarray(own))
             found.append(Product(name, self.value(part)))
         return found
 
@@ -234,17 +233,3 @@ class Source(Code):
             Quantity(f"{mean.stan} + {text}" if mean else text, offset),
             Quantity(f"inv_sqrt({total})", lambda values: precision(values) ** -0.5),
         )
-
-    def report(self, slot: Slot, label: str, name: str, kind: str = "", value: str = "") -> None:
-        """Say that the variable ``name`` is the slot's `Parameter` of the name ``label``.
-
-        With a ``kind`` and a ``value`` it is a new generated quantity.
-        """
-        self.reported[slot.index, label] = name
-        if value and value != name:
-            self.generated_quantities.append(f"{kind} {name} = {value};")
-
-    def report_scale(self, block: Block) -> None:
-        """The twin of `reported_scale`."""
-        slot = self.slots[block.slot]
-        self.report(slot, block.label.removeprefix(slot.prefix), self.value(block))

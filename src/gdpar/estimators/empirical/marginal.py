@@ -12,23 +12,12 @@ from gdpar.laplace.surface import Surface
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block
-from gdpar.terms.priors import FixedPrior
 
 
 def flat_references(model: Model) -> list[Block]:
     """A reference has a prior only if the user wrote one."""
-    found, declared = [], model.declared
-    for slot in model.modelled:
-        kind, prior = (
-            slot.family.param_specs[slot.position].prior_canonical_kind,
-            slot.reference.prior,
-        )
-        assert isinstance(prior, FixedPrior)
-        names = filter(declared.written, (kind, "theta_ref"))
-        found += [slot.reference] * all(
-            declared.distribution(n) != prior.distribution for n in names
-        )
-    return found
+    references = (slot.reference for slot in model.modelled)
+    return [block for block in references if not getattr(block.prior, "is_written", False)]
 
 
 def empirical_marginal(likelihood: Likelihood) -> Marginal:

@@ -26,7 +26,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
-from gdpar.terms.base import Columns
+from gdpar.terms.base import Columns, Term
 from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.references import mean_design
 
@@ -125,8 +125,8 @@ class _Batch:
         for predictor in (own for outcome in self.outcomes for own in outcome.predictors):
             self.starts.append(_tensor(np.broadcast_to(predictor(point)[:, 0], len(rows))))
             self.jacobians.append(list(map(_Linear, predictor.jacobian(point))))
-            declared = (term for term in model.terms if term.number is not None)
-            columns = (own for term in declared for own in term.columns(rows, predictor.slot.index))
+            declared = (t for t in model.of_kind(Term, predictor.slot) if t.number is not None)
+            columns = (own for term in declared for own in term.columns(rows))
             self.effects.append(list(map(_Linear, columns)))
         self.inputs = {
             (i, role): _tensor(getattr(rows.slots[i], "x" if role == "W" else role))

@@ -10,14 +10,14 @@ from gdpar._util import checks
 from gdpar.data.effects import Reading, Training
 from gdpar.data.rows import EffectRows
 from gdpar.errors import GdparInputError
-from gdpar.spec.effects import Effect, Learned
+from gdpar.spec.effects import Effect, Learned, with_tuples
 from gdpar.spec.tree import Node, column
 from gdpar.spec.wrappers import sole_argument
 from gdpar.terms.base import Layout, Term
 from gdpar.terms.blocks import Slot
 from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.declare import field_from_state, resolve_term
-from gdpar.terms.fields.field import Field
+from gdpar.terms.fields.field import BuiltInField, WrittenField
 from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes, learn_nodes
 
@@ -71,12 +71,12 @@ class FieldEffect(Effect):
         return asdict(learn_nodes(self.name, self.field, training.reading.evaluator))
 
     def rows(self, learned: Learned, reading: Reading) -> EffectRows:
-        index, unseen = Nodes.from_state(learned).locate(self.field, reading.evaluator)
+        index, unseen = Nodes(**with_tuples(learned)).locate(self.field, reading.evaluator)
         return EffectRows(index, None, unseen)
 
-    def term(self, layout: Layout, slots: Sequence[Slot], number: int) -> Term:
-        slot = slots[layout.design.spec.effects[number][0]]
-        return Field(layout, slot, number, self.name, self.field)
+    def term(self, layout: Layout, slot: Slot, number: int) -> Term:
+        kind = WrittenField if isinstance(self.field, Tgmrf) else BuiltInField
+        return kind(layout, slot, number, self.name, self.field)
 
     def to_state(self) -> dict[str, Any]:
         return {"name": self.name, "field": self.field.to_state()}

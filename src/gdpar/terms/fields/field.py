@@ -1,128 +1,75 @@
 """A field as a term: its blocks, its labels, and its values at new nodes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
-from gdpar.families.links import LINKS
+from gdpar.families.links import ATANH, IDENTITY, LOG, LOGIT
 from gdpar.spec.distributions import Distribution, parse_distribution
+from gdpar.spec.effects import with_tuples
 from gdpar.terms.base import Columns, Layout, Term
-from gdpar.terms.blocks import Block, Parameter, Role, Slot
+from gdpar.terms.blocks import Block, Role, Slot
 from gdpar.terms.fields import structures
-from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes
-from gdpar.terms.fields.precisions import (
-    Autoregressive,
-    Structured,
-    Unshared,
-    Written,
-    WrittenPrior,
-)
+from gdpar.terms.fields.precisions import Autoregressive, Share, Structured, Written, WrittenPrior
 from gdpar.terms.precisions import Precision, Scaled
 from gdpar.terms.priors import FixedPrior
+from gdpar.terms.reports import Report, hyper, natural
 from gdpar.terms.source import Source
-
-# The second hyperparameter: its name, its prior, and the map from its unconstrained value.
-SECOND: dict[str, tuple[str, FixedPrior, Callable[[Array], Array]]] = {
-    "ar1": ("rho", FixedPrior(Distribution("normal", (0.0, 1.0))), np.tanh),
-    "bym2": ("phi", FixedPrior(Distribution("beta", (1.0, 1.0)), LINKS["logit"]), expit),
-}
 
 
 class Field(Term):
-    """The field ``number`` of the design, in the predictor of ``slot``: the sum of its parts."""
+    """The field ``number`` of the design, in the predictor of ``slot``: the sum of its parts.
+
+    ``hypers`` are its hyperparameters, in the order of its first precision.
+    """
 
     number: int
 
-    def __init__(
-        self, layout: Layout, slot: Slot, number: int, name: str, declared: Latent
-    ) -> None:
+    def __init__(self, layout: Layout, slot: Slot, number: int, name: str, declared: Any) -> None:
         self.slot, self.number, self.name, self.declared = slot, number, name, declared
-        self.nodes = Nodes.from_state(layout.design.effects[number])
-        self.stem = f"latent.{self.name}"
-        self.hypers = self._add_hypers(layout)
-        self.precisions = self._add_parts(layout)
+        self.nodes = Nodes(**with_tuples(layout.design.effects[number]))
+        self.stem, self.variable = f"latent.{name}", f"latent{number + 1}"
+        self.precisions = self._precisions(layout, np.zeros(self.nodes.size(declared)))
+        self.hypers = self.precisions[0].hypers
         self.parts = tuple(precision.blocks[0] for precision in self.precisions)
 
-    def _add(self, layout: Layout, part: str, role: Role, start: Any, **links: Any) -> Block:
-        words = part.replace("rho (atanh scale)", "atanh_rho").split()
-        words = words or ["shared"] * (getattr(self.declared, "kind", None) == "bym2")
-        name = "_".join([f"latent{self.number + 1}", *words])
-        label = self.slot.prefix + self.stem + (part and f".{part}")
+    @abstractmethod
+    def _precisions(self, layout: Layout, zeros: Array) -> list[Precision]:
+        """Add its hyperparameters and then its parts, which start at ``zeros``."""
+
+    @abstractmethod
+    def hyperparameters(self) -> Iterator[Report]: ...
+
+    def _add(
+        self, layout: Layout, word: str, label: str, role: Role, start: Any, **links: Any
+    ) -> Block:
+        """``word`` and ``label`` end its name in Stan and its label, unless they are empty."""
+        name = self.variable + (word and f"_{word}")
+        label = self.slot.prefix + self.stem + (label and f".{label}")
         return layout.add(name, label, role, self.slot.index, start, **links)
 
-    def _add_hypers(self, layout: Layout) -> tuple[Block, ...]:
-        declared, unit, add = self.declared, self.slot.unit, partial(self._add, layout)
-        if isinstance(declared, Tgmrf):
-            return (add("theta", "hyper", declared.init, prior=WrittenPrior(declared)),)
-        distribution = Distribution("student_t", (3.0, 0.0, layout.prior_unit(unit)))
-        if declared.sigma_prior is not None:
-            distribution = parse_distribution(declared.sigma_prior, "sigma_prior")
-        prior = FixedPrior(distribution, LINKS["log"])
-        sigma = add("sigma", "scale", [math.log(unit / 2)], prior=prior)
-        if declared.kind not in SECOND:
-            return (sigma,)
-        name, prior, _ = SECOND[declared.kind]
-        return sigma, add(
-            name if prior.link else f"{name} (atanh scale)", "hyper", [0.3], prior=prior
-        )
+    def columns(self, rows: Rows) -> list[Columns]:
+        return [Columns(part, None, rows.effects[self.number].index) for part in self.parts]
 
-    def _add_parts(self, layout: Layout) -> list[Precision]:
-        declared, hypers, size = self.declared, self.hypers, self.nodes.size(self.declared)
-        block = self._add(layout, "", "effects", np.zeros(size))
-        if isinstance(declared, Tgmrf):
-            return [Written(block, hypers[0], declared)]
-        if declared.kind == "iid":
-            return [Scaled(block, hypers[0], (declared.index, self.nodes.levels))]
-        if declared.kind == "ar1":
-            return [
-                Autoregressive(block, hypers, partial(structures.autoregression, self.nodes.starts))
-            ]
-        if declared.kind in ("rw1", "rw2"):
-            return [Structured(block, hypers, partial(structures.walk, declared, size))]
-        shared = Structured(block, hypers, partial(structures.neighbourhood, declared))
-        if declared.kind == "icar":
-            return [shared]
-        return [shared, Unshared(self._add(layout, "unshared", "effects", np.zeros(size)), hypers)]
+    def reports(self) -> Iterator[Report]:
+        yield from self.hyperparameters()
+        axes = {"node": self.labels}
+        yield Report(self.slot, self.stem, axes, self.at_nodes, self._stan_nodes, self.variable)
 
-    def columns(self, rows: Rows, slot: int) -> list[Columns]:
-        index = rows.effects[self.number].index
-        return [Columns(slot, part, None, index) for part in self.parts if part.slot == slot]
-
-    def parameters(self, values: Array) -> Iterator[Parameter]:
-        for name, draws in self.hyperparameters(values):
-            yield Parameter(self.slot, f"{self.stem}.{name}", {}, draws[None], hyper=True)
-        yield Parameter(self.slot, self.stem, {"node": self.labels}, self.at_nodes(values))
-
-    def stan(self, source: Source, rows: Rows, slot: int) -> list[str]:
-        if slot != self.slot.index or (index := rows.effects[self.number].index) is None:
-            return []
-        node = source.index(f"node{self.number + 1}", source.rows(slot), index)
-        total = " + ".join(map(source.value, self.parts))
+    def stan(self, source: Source, rows: Rows) -> list[str]:
+        index, total = rows.effects[self.number].index, self._stan_nodes(source)
+        assert index is not None
+        node = source.index(f"node{self.number + 1}", source.rows(self.slot.index), index)
         return [f"({total})[{node}]" if len(self.parts) > 1 else f"{total}[{node}]"]
-
-    def stan_report(self, source: Source) -> None:
-        name, total = f"latent{self.number + 1}", " + ".join(map(source.value, self.parts))
-        source.report(self.slot, self.stem, name, f"vector[n_{self.parts[0].name}]", total)
-        source.report_scale(self.hypers[0])
-        if self.declared.kind in SECOND:
-            (second, prior, _), value = SECOND[self.declared.kind], source.value(self.hypers[1])
-            value = value if prior.link else f"tanh({value})"
-            source.report(self.slot, f"{self.stem}.{second}", f"{name}_{second}", "real", value)
-
-    def unseen(
-        self, values: Array, rows: Rows, generator: np.random.Generator
-    ) -> dict[Block, Array]:
-        new = rows.effects[self.number].unseen
-        return {self.parts[0]: self._drawn(values, new, generator)[None]} if new else {}
 
     @cached_property
     def labels(self) -> list[str]:
@@ -132,21 +79,72 @@ class Field(Term):
         first, *others = (values[part.span] for part in self.parts)
         return sum(others, first)
 
-    def hyperparameters(self, values: Array) -> Iterator[tuple[str, Array]]:
-        """Each one's name and draws, on its natural scale."""
-        if isinstance(self.declared, Tgmrf):
-            yield from zip(self.declared.theta_names, values[self.hypers[0].span], strict=True)
-            return
-        yield "sigma", np.exp(values[self.hypers[0].start])
-        if self.declared.kind in SECOND:
-            name, _, natural = SECOND[self.declared.kind]
-            yield name, natural(values[self.hypers[1].start])
+    def _stan_nodes(self, source: Source) -> str:
+        return " + ".join(map(source.value, self.parts))
+
+
+class WrittenField(Field):
+    """A `tgmrf` field."""
+
+    def _precisions(self, layout: Layout, zeros: Array) -> list[Precision]:
+        declared, add = self.declared, partial(self._add, layout)
+        theta = add("theta", "theta", "hyper", declared.init, prior=WrittenPrior(declared))
+        return [Written(add("", "", "effects", zeros), theta, declared)]
+
+    def hyperparameters(self) -> Iterator[Report]:
+        for at, name in enumerate(self.declared.theta_names, self.hypers[0].start):
+            own = Block(name, f"{self.slot.prefix}{self.stem}.{name}", "hyper", 0, at, 1)
+            yield hyper(self.slot, own, IDENTITY)
+
+
+class BuiltInField(Field):
+    """A field with a scale σ; `ar1` also has a correlation ρ, and `bym2` a share φ."""
+
+    declared: Latent
+
+    def _precisions(self, layout: Layout, zeros: Array) -> list[Precision]:
+        declared, unit, add = self.declared, self.slot.unit, partial(self._add, layout)
+        law = Distribution("student_t", (3.0, 0.0, layout.prior_unit(unit)))
+        if declared.sigma_prior is not None:
+            law = parse_distribution(declared.sigma_prior, "sigma_prior")
+        sigma = add("sigma", "sigma", "scale", [math.log(unit / 2)], prior=FixedPrior(law, LOG))
+        if declared.kind == "ar1":
+            prior = FixedPrior(Distribution("normal", (0.0, 1.0)))
+            angle = add("atanh_rho", "rho (atanh scale)", "hyper", [0.3], prior=prior)
+            build = partial(structures.autoregression, self.nodes.starts)
+            return [Autoregressive(add("", "", "effects", zeros), sigma, angle, build)]
+        if declared.kind == "bym2":
+            prior = FixedPrior(Distribution("beta", (1.0, 1.0)), LOGIT)
+            phi = add("phi", "phi", "hyper", [0.3], prior=prior)
+            shared = Share(add("shared", "", "effects", zeros), sigma, phi, 1)
+            unshared = Share(add("unshared", "unshared", "effects", zeros), sigma, phi, -1)
+            return [Structured(shared, partial(structures.neighbourhood, declared)), unshared]
+        scaled = Scaled(add("", "", "effects", zeros), sigma, (declared.index, self.nodes.levels))
+        if declared.kind == "iid":
+            return [scaled]
+        if declared.kind == "icar":
+            return [Structured(scaled, partial(structures.neighbourhood, declared))]
+        return [Structured(scaled, partial(structures.walk, declared, len(zeros)))]
+
+    def hyperparameters(self) -> Iterator[Report]:
+        yield hyper(self.slot, self.hypers[0])
+        if self.declared.kind == "bym2":
+            yield hyper(self.slot, self.hypers[1], LOGIT)
+        if self.declared.kind == "ar1":
+            name, variable = f"{self.stem}.rho", f"{self.variable}_rho"
+            yield natural(self.slot, name, self.hypers[1], ATANH, variable)._replace(hyper=True)
+
+    def unseen(
+        self, values: Array, rows: Rows, generator: np.random.Generator
+    ) -> dict[Block, Array]:
+        new = rows.effects[self.number].unseen
+        return {self.parts[0]: self._drawn(values, new, generator)[None]} if new else {}
 
     def _drawn(self, values: Array, new: Sequence[Any], generator: np.random.Generator) -> Array:
         """The ``new`` nodes, given the known ones."""
-        known, hypers = self.at_nodes(values), dict(self.hyperparameters(values))
+        known, hypers = self.at_nodes(values), [h.numpy(values)[0] for h in self.hyperparameters()]
         if self.declared.kind == "iid":
-            return hypers["sigma"] * generator.standard_normal((len(new), known.shape[1]))
+            return hypers[0] * generator.standard_normal((len(new), known.shape[1]))
         nodes, found = self.nodes, {}
         for series, pairs in groupby(new, key=lambda pair: pair[0]):
             steps = [step for _, step in pairs]
@@ -155,7 +153,7 @@ class Field(Term):
                 path = known[nodes.starts[series] : nodes.starts[series + 1]]
             else:
                 first = steps[0]
-                path = hypers["sigma"] * generator.standard_normal((1, known.shape[1]))
+                path = hypers[0] * generator.standard_normal((1, known.shape[1]))
                 found[series, first] = path[0]
             last = first + len(path) - 1
             # Each of these processes looks the same backwards in time.
@@ -169,9 +167,9 @@ class Field(Term):
         return np.array([found[pair] for pair in new])
 
     def _forecast(
-        self, path: Array, gaps: Array, hypers: dict[str, Array], generator: np.random.Generator
+        self, path: Array, gaps: Array, hypers: list[Array], generator: np.random.Generator
     ) -> Iterator[Array]:
-        kind, level, sd = self.declared.kind, path[-1], hypers["sigma"]
+        kind, level, sd = self.declared.kind, path[-1], hypers[0]
         if kind != "ar1":
             cells = self.precisions[0].cells()  # the corner is the precision of one innovation
             sd = sd / math.sqrt(cells.values[cells.rows == 0].sum())
@@ -179,7 +177,7 @@ class Field(Term):
         for gap in gaps:
             one, other = sd * generator.standard_normal((2, len(level)))
             if kind == "ar1":
-                kept = hypers["rho"] ** gap
+                kept = hypers[1] ** gap
                 level = kept * level + np.sqrt(1 - kept**2) * one
             elif kind == "rw1":
                 level = level + math.sqrt(gap) * one

@@ -1,6 +1,5 @@
 """The nodes of a field, learned from the training rows, and the node of any other row."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,13 +38,6 @@ class Nodes:
     origin: float = 0.0
     step: float = 1.0
     unit: str = "number"
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Nodes":
-        fields: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in state.items()
-        }
-        return cls(**fields)
 
     @cached_property
     def starts(self) -> Array:

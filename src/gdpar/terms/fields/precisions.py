@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.errors import GdparInputError
+from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.linalg.cells import Cells, Sums
-from gdpar.terms.blocks import Block
+from gdpar.terms.blocks import Block, positions
 from gdpar.terms.fields.coordinates import declare_nodes
 from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.structures import Structure
@@ -20,39 +20,28 @@ from gdpar.terms.source import Source
 SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
 
 
-def log_sd(hypers: tuple[Block, ...], sign: int, values: Array) -> Array:
-    """log σ; for a `bym2` field, that of the part with the share φ (sign 1) or 1 − φ (sign −1)."""
-    log_sigma = values[hypers[0].span]
-    return log_sigma - np.logaddexp(0, -sign * values[hypers[1].span]) / 2 if sign else log_sigma
+class Share(Scaled):
+    """A part of a `bym2` field, with the share φ (``sign`` 1) or 1 − φ (−1) of the variance."""
 
-
-def stan_sd(hypers: tuple[Block, ...], sign: int, source: Source) -> str:
-    """The standard deviation whose logarithm is `log_sd`."""
-    sigma = source.value(hypers[0])
-    return f"{sigma} * sqrt({'1 - ' * (sign < 0)}{source.value(hypers[1])})" if sign else sigma
-
-
-class Unshared(Scaled):
-    """The independent part of a `bym2` field."""
-
-    def __init__(self, block: Block, hypers: tuple[Block, ...]) -> None:
-        super().__init__(block, hypers[0], grouping=block)
-        self.hypers = hypers
+    def __init__(self, block: Block, sigma: Block, phi: Block, sign: int) -> None:
+        super().__init__(block, sigma, grouping=block)
+        self.hypers, self.sign = (sigma, phi), sign
 
     def log_sds(self, values: Array) -> Array:
-        return log_sd(self.hypers, -1, values)
+        log_odds = self.sign * values[self.hypers[1].span]
+        return super().log_sds(values) - np.logaddexp(0, -log_odds) / 2
 
     def stan_sds(self, source: Source) -> str:
-        return stan_sd(self.hypers, -1, source)
+        sigma, phi = map(source.value, self.hypers)
+        return f"{sigma} * sqrt({'1 - ' * (self.sign < 0)}{phi})"
 
 
 class Structured(Precision):
-    """An intrinsic field: one matrix over its variance. Prediction never builds it."""
+    """An intrinsic field: one matrix, weighted like ``scaled``. Prediction never builds it."""
 
-    def __init__(
-        self, block: Block, hypers: tuple[Block, ...], build: Callable[[], Structure]
-    ) -> None:
-        self.blocks, self.hypers, self._build = (block,), hypers, build
+    def __init__(self, scaled: Scaled, build: Callable[[], Structure]) -> None:
+        self.blocks, self.hypers = scaled.blocks, scaled.hypers
+        self.scaled, self._build = scaled, build
 
     @cached_property
     def structure(self) -> Structure:
@@ -66,7 +55,7 @@ class Structured(Precision):
         return self.structure.cells
 
     def weights(self, values: Array) -> Array:
-        return np.exp(-2 * log_sd(self.hypers, len(self.hypers) - 1, values))
+        return self.scaled.weights(values)
 
     def log_det(self, values: Array) -> Array:
         return self.structure.unit.log_det + self.rank * np.log(self.weights(values)[0])
@@ -81,10 +70,11 @@ class Structured(Precision):
         return factor.colour(factor.noise(generator, values.shape[1]))
 
     def stan(self, source: Source) -> None:
-        name, sd = self.blocks[0].name, stan_sd(self.hypers, len(self.hypers) - 1, source)
+        name, sd = self.blocks[0].name, self.scaled.stan_sds(source)
         information = source.tuning.information[self.at]
         if len(self.hypers) > 1:  # the data see this part through the noise of the other
-            noise = np.exp(2 * log_sd(self.hypers, -1, source.tuning.point))
+            log_sigma, log_odds = source.tuning.point[positions(self.hypers)]
+            noise = np.exp(2 * log_sigma - np.logaddexp(0, log_odds))
             information = information / (1 + information * noise)
         rank = declare_nodes(source, self, self.structure, information, sd, [1.0])
         log_det = source.declare("real", f"{name}_log_det", float(self.structure.unit.log_det[0]))
@@ -114,7 +104,13 @@ class Structured(Precision):
 
 
 class Autoregressive(Structured):
-    """A stationary AR(1), whose ``hypers`` are log σ and atanh ρ."""
+    """A stationary AR(1), given log σ and the ``angle`` atanh ρ."""
+
+    def __init__(
+        self, block: Block, sigma: Block, angle: Block, build: Callable[[], Structure]
+    ) -> None:
+        super().__init__(Scaled(block, sigma), build)
+        self.hypers = sigma, angle
 
     def weights(self, values: Array) -> Array:
         log_sigma, angle = (values[block.start] for block in self.hypers)
@@ -156,7 +152,7 @@ class Written(Precision):
 
     has_fixed_mean = False
 
-    stan_refusal = (
+    stan_refusal: str = (
         "A tgmrf() field is written in Python, so its model has no Stan program. Use gdpar() with "
         "its default sampler, or a built-in field."
     )
@@ -212,6 +208,9 @@ class Written(Precision):
         weights, mean, _ = self._given(values)
         factor = self.declared.structure.factor(weights)
         return mean + factor.colour(factor.noise(generator, values.shape[1]))
+
+    def stan(self, source: Source) -> None:
+        raise GdparUnsupportedFeatureError(self.stan_refusal)
 
 
 @dataclass(frozen=True, eq=False)
