@@ -27,7 +27,7 @@ from gdpar.errors import (
 )
 from gdpar.families.base import Family
 from gdpar.families.resolve import gdpar_family, resolve_families
-from gdpar.laplace.resolution import finer_sizes
+from gdpar.laplace.resolution import PilotFit
 from gdpar.model.build import build_model
 from gdpar.model.defaults import calibrate
 from gdpar.model.labels import check_labels
@@ -66,13 +66,21 @@ def prepare(
     ``draws`` is how many a sampler is to keep of each parameter. Default priors and the sizes of
     smooths are learned from the rows as they are ``seen``, such as with an offset from outside.
     """
+    return piloted(options, data, draws, seen)[0]
+
+
+def piloted(
+    options: Options, data: Any, draws: int = 0, seen: Callable[[Rows], Rows] = lambda rows: rows
+) -> tuple[Problem, PilotFit]:
+    """`prepare`, and the fit that judged the sizes, from which an estimator may go on."""
     table, sizes = as_table(data), dict[Any, Any]()
     problem = _problem(options, table, draws, sizes, seen)
+    pilot = PilotFit(problem.model, seen(problem.rows))
     # A finer basis may pass a limit of size, and a failed search is the estimator's to report.
     with suppress(GdparError), withheld():
-        while finer := finer_sizes(problem.model, problem.design, seen(problem.rows)):
+        while finer := pilot.finer_sizes():
             problem = _problem(options, table, draws, sizes | finer, seen)
-            sizes |= finer
+            pilot, sizes = PilotFit(problem.model, seen(problem.rows)), sizes | finer
     for term in problem.model.terms:
         term.check_size()
     grown = {text: k for text, k in sizes.items() if isinstance(text, str)}
@@ -83,7 +91,7 @@ def prepare(
                 "as when neighbouring rows are dependent and the curve should not follow that."
             )
         )
-    return problem
+    return problem, pilot
 
 
 def _problem(

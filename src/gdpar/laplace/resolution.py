@@ -9,7 +9,7 @@ from gdpar.data.design import Design
 from gdpar.data.growth import needed_size, refinements
 from gdpar.data.rows import Rows
 from gdpar.data.smooths import SmoothBasis
-from gdpar.laplace.centre import find_centre
+from gdpar.laplace.centre import SETTLED, Centre, find_centre
 from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.starts import find_modes
@@ -55,16 +55,28 @@ def scores_along(
     return Scores(z, slope, curvature, weight, basis)
 
 
-def finer_sizes(model: Model, design: Design, rows: Rows) -> dict[Any, Any]:
-    """The ``sizes`` of `learn_design` that should change."""
-    return _resized_terms(model, rows) or _finer_smooths(model, design, rows)
+class PilotFit:
+    """The centre of a ``model`` on ``rows``, found when it is first needed and then kept."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model, self.rows = model, rows
+        self._centre: Centre | None = None
+
+    def centre(self, within: float = SETTLED) -> Centre:
+        if self._centre is None:
+            self._centre = find_centre(Marginal(Likelihood(self.model, self.rows)), within=within)
+        return self._centre
+
+    def finer_sizes(self) -> dict[Any, Any]:
+        """The ``sizes`` of `learn_design` that should change."""
+        return _resized_terms(self) or _finer_smooths(self)
 
 
-def _resized_terms(model: Model, rows: Rows) -> dict[int | None, Any]:
-    if not (terms := [term for term in model.terms if term.adapts]):
+def _resized_terms(pilot: PilotFit) -> dict[int | None, Any]:
+    if not (terms := [term for term in pilot.model.terms if term.adapts]):
         return {}
-    likelihood, sizes = Likelihood(model, rows), {}
-    centres = [mode.centre for mode in find_modes(find_centre(Marginal(likelihood)))]
+    likelihood, sizes = pilot.centre().marginal.likelihood, {}
+    centres = [mode.centre for mode in find_modes(pilot.centre())]
     centres = [own for own in centres if own.log_mass > centres[0].log_mass - SLIGHT]
     points, spreads = np.transpose([(own.point, own.spread) for own in centres], (1, 2, 0))
     for term in terms:
@@ -76,13 +88,14 @@ def _resized_terms(model: Model, rows: Rows) -> dict[int | None, Any]:
     return sizes
 
 
-def _finer_smooths(model: Model, design: Design, rows: Rows) -> dict[str, int]:
+def _finer_smooths(pilot: PilotFit) -> dict[str, int]:
     """By their text, a larger k for the smooths that clearly need one and may have it."""
+    model, design, rows = pilot.model, pilot.model.design, pilot.rows
     terms = [term for term in smooth_terms(model, design) if _is_adjustable(term)]
     # A field is there to take up what a smooth leaves.
     if not terms or not all(effect.grouping for _, effect in design.spec.effects):
         return {}
-    point, sizes = find_centre(Marginal(Likelihood(model, rows))).point, dict[str, int]()
+    point, sizes = pilot.centre().point, dict[str, int]()
     with np.errstate(all="ignore"):
         unmerged = Likelihood(model, rows, merge=False)
         for term in terms:

@@ -140,5 +140,5 @@ def at_typical_nodes(base: Predictive, design: Design, named: Collection[str]) -
         if (number := term.number) is None or not design.spec.effects[number][1].indices:
             continue
         if picking[number].isdisjoint(named):
-            blocks += [own.block for own in term.columns(base.rows, term.slot.index)]
+            blocks += [own.block for own in term.columns(base.rows)]
     return base.without(blocks)

@@ -14,7 +14,7 @@ from gdpar.data.rows import Rows
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
 from gdpar.terms.priors import BlockPrior, PriorChooser
-from gdpar.terms.reports import Report
+from gdpar.terms.reports import Reported
 from gdpar.terms.source import Product, Source
 
 
@@ -97,7 +97,7 @@ class Term(ABC):
         """Its design on ``rows``."""
 
     @abstractmethod
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         """What users see of it."""
 
     def parameters(self, values: Array) -> Iterator[Parameter]:

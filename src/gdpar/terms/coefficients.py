@@ -15,7 +15,7 @@ from gdpar.terms.modulation import Basis
 from gdpar.terms.precisions import Fixed, Precision, Scaled
 from gdpar.terms.priors import WIDTH
 from gdpar.terms.references import mean_design
-from gdpar.terms.reports import Report, as_held, hyper, in_units, natural, numbered
+from gdpar.terms.reports import Reported, as_held, hyper, in_units, natural, numbered
 from gdpar.terms.source import Product, Source
 
 COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
@@ -124,7 +124,7 @@ class CoefficientTerm(Term):
             found += source.product(block, design) if block else []
         return found
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         slot, terms, reference = self.slot, self.terms, self.slot.reference
         if not slot.spec.modelled:
             link = slot.family.links[slot.position]
@@ -153,7 +153,7 @@ class CoefficientTerm(Term):
     def _stem(self, block: Block) -> str:
         return block.label.removeprefix(self.slot.prefix)
 
-    def _with_reference(self, held: Report) -> Report:
+    def _with_reference(self, held: Reported) -> Reported:
         """c_b = θ·b. The model holds b if there are groups, and otherwise c_b."""
         slot, levels = self.slot, list(self.design.group_levels)
         if not (deviations := slot.deviations):
@@ -166,7 +166,7 @@ class CoefficientTerm(Term):
             )
         covariates = [] if self.design.group_values is None else [self.design.group_values]
         means = np.hstack([np.ones((len(levels), 1)), *covariates])
-        return Report(
+        return Reported(
             slot,
             "c_b",
             {"group": levels} | held.axes,
@@ -175,7 +175,7 @@ class CoefficientTerm(Term):
             f"c_b{slot.suffix}",
         )
 
-    def _W(self, block: Block, basis: Basis) -> Iterator[Report]:
+    def _W(self, block: Block, basis: Basis) -> Iterator[Reported]:
         slot, terms, name = self.slot, self.terms.x, f"W{self.slot.suffix}"
         if slot.deviations:
             yield self._grouped_W(block.members[0] if basis.networks else block, basis)
@@ -192,9 +192,9 @@ class CoefficientTerm(Term):
         # One slope for each covariate cannot give the weights of several functions.
         if len(basis.gaps({peer: np.zeros(1) for peer in basis.peers})) == 1:
             axes = {"basis": ["1"]} | slopes.axes
-            yield Report(slot, "W", axes, lambda v: slopes.numpy(v) / gaps(v), stan, name, True)
+            yield Reported(slot, "W", axes, lambda v: slopes.numpy(v) / gaps(v), stan, name, True)
 
-    def _grouped_W(self, functions: Block, basis: Basis) -> Report:
+    def _grouped_W(self, functions: Block, basis: Basis) -> Reported:
         slot, terms, name = self.slot, self.terms.x, f"W{self.slot.suffix}"
         transform, count = terms.transform, functions.size // len(terms.names)
 
@@ -208,4 +208,4 @@ class CoefficientTerm(Term):
             return f"({units} * {weights})'"
 
         axes = {"basis": numbered(count), "term": list(terms.names)}
-        return Report(slot, "W", axes, numpy, stan, name)
+        return Reported(slot, "W", axes, numpy, stan, name)

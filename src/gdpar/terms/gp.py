@@ -29,7 +29,7 @@ from gdpar.terms.base import Columns, Layout, Pilot, Start, Term
 from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.precisions import Diagonal
 from gdpar.terms.priors import FixedPrior
-from gdpar.terms.reports import Report, as_held, hyper, numbered, stacked
+from gdpar.terms.reports import Reported, as_held, hyper, numbered, stacked
 from gdpar.terms.source import Source
 
 SMOOTHNESS = {"matern32": 1.5, "matern52": 2.5, "exp_quad": math.inf}  # ν
@@ -274,7 +274,7 @@ class Process(Term):
         far = [] if own.index is None else [Columns(self.rest, None, own.index)]
         return [Columns(self.block, own.loadings), *far]
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         sigma, *lengths = (hyper(self.slot, block) for block in self.prior.hypers)
         yield sigma
         name, variable = f"{self.stem}.length", f"{self.block.name}_lengths"

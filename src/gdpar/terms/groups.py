@@ -29,7 +29,7 @@ from gdpar.terms.base import Columns, Layout, Term
 from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.precisions import Correlated, Scaled
 from gdpar.terms.priors import FixedPrior
-from gdpar.terms.reports import Report, stacked
+from gdpar.terms.reports import Reported, stacked
 from gdpar.terms.source import Source
 
 INTERCEPT = "Intercept"
@@ -312,7 +312,7 @@ class Joint:
         (own, first), (other, second) = self.effects[e], self.effects[f]
         return f"{first},{other.prefix * (other is not own)}{second}"
 
-    def covariance_of(self, e: int, f: int) -> Report:
+    def covariance_of(self, e: int, f: int) -> Reported:
         """The sd of the effect ``e`` in the user's units, or its correlation with another."""
 
         def numpy(values: Array) -> Array:
@@ -326,7 +326,7 @@ class Joint:
             return sds[0] if e == f else " / ".join([f"dot_product({', '.join(rows)})", *sds])
 
         slot, name = self.effects[e]
-        return Report(slot, name if e == f else self.pair(e, f), {}, numpy, stan, hyper=True)
+        return Reported(slot, name if e == f else self.pair(e, f), {}, numpy, stan, hyper=True)
 
     def _stan_transform(self, source: Source) -> str:
         kind, note = "matrix[{0}, {0}]".format(len(self.effects)), "to the units of the data"
@@ -385,7 +385,7 @@ class GroupEffects(Term):
             found.append(Columns(joint.blocks[k], loadings, own.index))
         return found
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         """Each correlation is reported by the slot of the first of its two effects."""
         name, grouping = f"group{self.number + 1}", self.grouping
         own = [(j, e) for j, k in self.parts for e in range(len(j.effects))[j.spans[k]]]
@@ -400,7 +400,7 @@ class GroupEffects(Term):
             axes = {"pair": [cor.name for cor in cors]}
             yield stacked(f"cor_{grouping}", axes, cors, f"{name}_cors")
         axes = {"group": list(self.levels), "term": self.names}
-        yield Report(self.slot, self.stem, axes, self._table, self._stan_table, f"{name}_effects")
+        yield Reported(self.slot, self.stem, axes, self._table, self._stan_table, f"{name}_effects")
 
     def _table(self, values: Array) -> Array:
         """The effects in the user's units: (levels, effects, draws)."""

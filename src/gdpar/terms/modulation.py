@@ -15,7 +15,7 @@ from gdpar.terms.base import Columns, Start, Term
 from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.priors import WIDTH
 from gdpar.terms.references import mean_design, stan_groups
-from gdpar.terms.reports import Report
+from gdpar.terms.reports import Reported
 from gdpar.terms.source import Source
 
 SCATTERED_STARTS, REGROUPED, MOST_FREE_SLOPES = 4, 3, 8
@@ -98,7 +98,7 @@ class Modulation(Term):
     def columns(self, rows: Rows) -> list[Columns]:
         return []
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         return iter(())
 
     def stan(self, source: Source, rows: Rows) -> list[str]:

@@ -9,7 +9,7 @@ from gdpar.data.rows import Rows
 from gdpar.terms.base import Columns, Layout, Term
 from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.precisions import Scaled
-from gdpar.terms.reports import Report, as_held, hyper
+from gdpar.terms.reports import Reported, as_held, hyper
 from gdpar.terms.source import Source
 from gdpar.terms.variables import Quantity
 
@@ -64,7 +64,7 @@ class GroupReferences(Term):
     def columns(self, rows: Rows) -> list[Columns]:
         return [Columns(self.block, None, rows.group)]
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         yield hyper(self.slot, self.scale)
         thetas = as_held(self.slot, "theta_ref", {"group": list(self.levels)}, self.block)
         yield thetas._replace(numpy=lambda values: self.slot.theta(values, self.means))

@@ -12,7 +12,7 @@ from gdpar.terms.source import Source
 from gdpar.terms.variables import Reader
 
 
-class Report(NamedTuple):
+class Reported(NamedTuple):
     """How to make a `Parameter`: from the values by ``numpy``, and in a program by ``stan``.
 
     A program saves it as the generated quantity ``variable``. Without one, the expression is the
@@ -46,29 +46,29 @@ def numbered(count: int) -> list[str]:
     return [str(j + 1) for j in range(count)]
 
 
-def as_held(slot: Slot, name: str, axes: dict[str, list[str]], block: Block) -> Report:
+def as_held(slot: Slot, name: str, axes: dict[str, list[str]], block: Block) -> Reported:
     """A block's own values."""
-    return Report(slot, name, axes, lambda values: values[block.span], lambda s: s.value(block))
+    return Reported(slot, name, axes, lambda values: values[block.span], lambda s: s.value(block))
 
 
-def natural(slot: Slot, name: str, block: Block, link: Link, variable: str = "") -> Report:
+def natural(slot: Slot, name: str, block: Block, link: Link, variable: str = "") -> Reported:
     """A single value that the model holds on the scale of a ``link``."""
 
     def stan(source: Source) -> str:
         value = source.value(block)
         return value if getattr(block.prior, "link", None) else link.stan_inverse(value)
 
-    return Report(slot, name, {}, lambda values: link.inverse(values[block.span]), stan, variable)
+    return Reported(slot, name, {}, lambda values: link.inverse(values[block.span]), stan, variable)
 
 
-def hyper(slot: Slot, block: Block, link: Link = LOG) -> Report:
+def hyper(slot: Slot, block: Block, link: Link = LOG) -> Reported:
     """A parameter of a precision under its own label; by default a scale."""
     return natural(slot, block.label.removeprefix(slot.prefix), block, link)._replace(hyper=True)
 
 
 def in_units(
     slot: Slot, name: str, axis: str, labels: Sequence[str], transform: Array, block: Block
-) -> Report:
+) -> Reported:
     """Coefficients in the units of the data: the ``transform`` of a block's first values."""
     variable, at = name + slot.suffix, slice(block.start, block.start + transform.shape[1])
 
@@ -80,12 +80,12 @@ def in_units(
         return f"{matrix} * {source.value(block)}"
 
     axes = {axis: list(labels)}
-    return Report(slot, name, axes, lambda values: transform @ values[at], stan, variable)
+    return Reported(slot, name, axes, lambda values: transform @ values[at], stan, variable)
 
 
 def stacked(
-    name: str, axes: dict[str, list[str]], cells: Sequence[Report], variable: str
-) -> Report:
+    name: str, axes: dict[str, list[str]], cells: Sequence[Reported], variable: str
+) -> Reported:
     """Single values as one vector."""
     return cells[0]._replace(
         name=name,

@@ -39,7 +39,7 @@ def _widen(maximum: Maximum, values: Array, noise: Array, moved: Array) -> None:
     if not chosen:
         return
     at, noise = positions(references)[chosen], noise[chosen]
-    joint = with_latent_references(marginal, list(marginal.flat))
+    joint = with_latent_references(marginal)
     with np.errstate(all="ignore"):
         local = joint.expand(point)
         quadratic, x = Quadratic(joint, local, None), joint.outer.free(values)

@@ -25,10 +25,10 @@ def empirical_marginal(likelihood: Likelihood) -> Marginal:
     return Marginal(likelihood, [b for b in model.blocks if b.prior], flat=flat_references(model))
 
 
-def with_latent_references(marginal: Marginal, flat: list[Block]) -> Marginal:
-    """The references are integrated too, if their priors are normal or among the ``flat`` ones."""
-    outer = {*outer_blocks(marginal.model)} - {*flat}
-    return Marginal(marginal.likelihood, outer, flat=flat, assembly=marginal.assembly)
+def with_latent_references(marginal: Marginal) -> Marginal:
+    """The references are integrated too, if their priors are normal or flat."""
+    outer = {*outer_blocks(marginal.model)} - {*marginal.flat}
+    return Marginal(marginal.likelihood, outer, flat=marginal.flat, assembly=marginal.assembly)
 
 
 def log_likelihood(surface: Surface) -> float:

@@ -81,7 +81,7 @@ class MultiStart:
 
     def run(self, generator: np.random.Generator) -> Maximum:
         marginal, outer = self.marginal, self.marginal.outer
-        integrated = with_latent_references(marginal, list(marginal.flat))
+        integrated = with_latent_references(marginal)
         centre = find_modes(find_centre(integrated))[0].centre
         first = Surface(marginal, marginal.usable(marginal.mode(centre.point[:, None])))
         nudged, middle = outer.free(

@@ -8,7 +8,7 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparDiagnosticWarning, GdparNumericalError, warn
 from gdpar.estimators.stepwise.inputs import Inputs
 from gdpar.estimators.stepwise.walker import Walker
-from gdpar.laplace.resolution import finer_sizes
+from gdpar.laplace.resolution import PilotFit
 
 LEGS, SHORTEST_LEG = 4, 10  # of an adaptation; each begins with an approximation for its inputs
 STUCK = 20  # divergent sweeps in a row
@@ -59,9 +59,9 @@ class SamplerState:
         inputs, old = self.inputs, self.walker
         if inputs is old.tuned_inputs:
             return
-        model, design = inputs.problem.model, inputs.problem.design
+        model = inputs.problem.model
         if not self.pinned and (
-            inputs.mismatch() > PLACEHOLDER or finer_sizes(model, design, inputs.installed())
+            inputs.mismatch() > PLACEHOLDER or PilotFit(model, inputs.installed()).finer_sizes()
         ):
             inputs = inputs.relearned()
         elif not self.adapting:

@@ -11,6 +11,7 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.estimators.vcm.reml import FALL, Restricted, maximise_restricted
 from gdpar.laplace.centre import predictor_sds, shrinkage
+from gdpar.laplace.resolution import PilotFit
 from gdpar.laplace.surface import Surface
 from gdpar.linalg.cells import matrix
 from gdpar.mcmc.draws import Draws
@@ -35,7 +36,11 @@ class Estimate:
 
 
 def estimate(
-    problem: Problem, draws: int, unconditional: bool, generator: np.random.Generator
+    problem: Problem,
+    draws: int,
+    unconditional: bool,
+    generator: np.random.Generator,
+    pilot: PilotFit | None = None,
 ) -> Estimate:
     """``unconditional`` adds the uncertainty of the scales and constants to the coefficients'."""
     if any(getattr(getattr(t, "declared", None), "sigma_prior", None) for t in problem.model.terms):
@@ -43,7 +48,8 @@ def estimate(
             'REML takes no prior. Remove `sigma_prior`, or use path="bayes".',
             argument="sigma_prior",
         )
-    model, found = problem.model, maximise_restricted(problem)
+    model = problem.model
+    found = maximise_restricted(problem, pilot or PilotFit(model, problem.rows))
     marginal, local, peak = found.surface.marginal, found.surface.local, found.peak
     values, root = _sample(found, unconditional, draws, generator)
     stalled = f"REML stalled {peak.decrement / 2:.3g} below its maximum. Simplify the model."

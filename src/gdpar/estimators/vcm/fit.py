@@ -24,7 +24,7 @@ from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.smooths import smooth_terms
-from gdpar.problem import prepare
+from gdpar.problem import piloted
 from gdpar.results.curves import Normal
 from gdpar.results.fit import Fit
 from gdpar.results.leftover_slopes import slope_warnings
@@ -159,9 +159,9 @@ def fit_vcm(options: Options, data: Any) -> VcmFit:
     draws = checks.count("draws", options.draws, low=2)
     generator = checks.generator(options.seed)
     with single_blas_thread():
-        problem = prepare(options, data)
+        problem, pilot = piloted(options, data)
         limits.check_result_size(problem.model.dim * draws, "The draws", "Lower `draws`.")
-        found = estimate(problem, draws, options.unconditional, generator)
+        found = estimate(problem, draws, options.unconditional, generator, pilot)
     fit = VcmFit(options, problem, warnings=(), **vars(found))
     conditions = list(_conditions(fit, options.verbose))
     for condition in conditions:

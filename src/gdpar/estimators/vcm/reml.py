@@ -13,10 +13,11 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
-from gdpar.laplace.centre import Centre, find_centre
+from gdpar.laplace.centre import Centre
 from gdpar.laplace.curvature import Assembly
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
+from gdpar.laplace.resolution import PilotFit
 from gdpar.laplace.starts import find_modes
 from gdpar.laplace.surface import STALLED, Surface
 from gdpar.linalg.factor import Factor
@@ -116,13 +117,10 @@ class Restricted:
             return self.surface.quadratic.at(np.where(chosen, theirs, x)[:, None], False).factor
 
 
-def maximise_restricted(problem: Problem) -> Restricted:
+def maximise_restricted(problem: Problem, pilot: PilotFit) -> Restricted:
     """The highest maximum that is reached from a mode of the posterior under default priors."""
-    likelihood = Likelihood(problem.model, problem.rows)
-    first, *others = (
-        mode.centre for mode in find_modes(find_centre(Marginal(likelihood), within=1.0))
-    )
-    marginal = restricted_marginal(likelihood, first.marginal.assembly)
+    first, *others = (mode.centre for mode in find_modes(pilot.centre(within=1.0)))
+    marginal = restricted_marginal(first.marginal.likelihood, first.marginal.assembly)
     try:
         found = [climb(problem, marginal, first, first.point)]
     except GdparNumericalError as error:

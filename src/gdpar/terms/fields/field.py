@@ -19,10 +19,16 @@ from gdpar.terms.blocks import Block, Role, Slot
 from gdpar.terms.fields import structures
 from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes
-from gdpar.terms.fields.precisions import Autoregressive, Share, Structured, Written, WrittenPrior
+from gdpar.terms.fields.precisions import (
+    Autoregressive,
+    Structured,
+    VarianceShare,
+    Written,
+    WrittenPrior,
+)
 from gdpar.terms.precisions import Precision, Scaled
 from gdpar.terms.priors import FixedPrior
-from gdpar.terms.reports import Report, hyper, natural
+from gdpar.terms.reports import Reported, hyper, natural
 from gdpar.terms.source import Source
 
 
@@ -47,7 +53,7 @@ class Field(Term):
         """Add its hyperparameters and then its parts, which start at ``zeros``."""
 
     @abstractmethod
-    def hyperparameters(self) -> Iterator[Report]: ...
+    def hyperparameters(self) -> Iterator[Reported]: ...
 
     def _add(
         self, layout: Layout, word: str, label: str, role: Role, start: Any, **links: Any
@@ -60,10 +66,10 @@ class Field(Term):
     def columns(self, rows: Rows) -> list[Columns]:
         return [Columns(part, None, rows.effects[self.number].index) for part in self.parts]
 
-    def reports(self) -> Iterator[Report]:
+    def reports(self) -> Iterator[Reported]:
         yield from self.hyperparameters()
         axes = {"node": self.labels}
-        yield Report(self.slot, self.stem, axes, self.at_nodes, self._stan_nodes, self.variable)
+        yield Reported(self.slot, self.stem, axes, self.at_nodes, self._stan_nodes, self.variable)
 
     def stan(self, source: Source, rows: Rows) -> list[str]:
         index, total = rows.effects[self.number].index, self._stan_nodes(source)
@@ -91,7 +97,7 @@ class WrittenField(Field):
         theta = add("theta", "theta", "hyper", declared.init, prior=WrittenPrior(declared))
         return [Written(add("", "", "effects", zeros), theta, declared)]
 
-    def hyperparameters(self) -> Iterator[Report]:
+    def hyperparameters(self) -> Iterator[Reported]:
         for at, name in enumerate(self.declared.theta_names, self.hypers[0].start):
             own = Block(name, f"{self.slot.prefix}{self.stem}.{name}", "hyper", 0, at, 1)
             yield hyper(self.slot, own, IDENTITY)
@@ -116,8 +122,8 @@ class BuiltInField(Field):
         if declared.kind == "bym2":
             prior = FixedPrior(Distribution("beta", (1.0, 1.0)), LOGIT)
             phi = add("phi", "phi", "hyper", [0.3], prior=prior)
-            shared = Share(add("shared", "", "effects", zeros), sigma, phi, 1)
-            unshared = Share(add("unshared", "unshared", "effects", zeros), sigma, phi, -1)
+            shared = VarianceShare(add("shared", "", "effects", zeros), sigma, phi, 1)
+            unshared = VarianceShare(add("unshared", "unshared", "effects", zeros), sigma, phi, -1)
             return [Structured(shared, partial(structures.neighbourhood, declared)), unshared]
         scaled = Scaled(add("", "", "effects", zeros), sigma, (declared.index, self.nodes.levels))
         if declared.kind == "iid":
@@ -126,7 +132,7 @@ class BuiltInField(Field):
             return [Structured(scaled, partial(structures.neighbourhood, declared))]
         return [Structured(scaled, partial(structures.walk, declared, len(zeros)))]
 
-    def hyperparameters(self) -> Iterator[Report]:
+    def hyperparameters(self) -> Iterator[Reported]:
         yield hyper(self.slot, self.hypers[0])
         if self.declared.kind == "bym2":
             yield hyper(self.slot, self.hypers[1], LOGIT)

@@ -20,7 +20,7 @@ from gdpar.terms.source import Source
 SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
 
 
-class Share(Scaled):
+class VarianceShare(Scaled):
     """A part of a `bym2` field, with the share φ (``sign`` 1) or 1 − φ (−1) of the variance."""
 
     def __init__(self, block: Block, sigma: Block, phi: Block, sign: int) -> None:
@@ -66,8 +66,7 @@ class Structured(Precision):
         return sum(others, first)
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
-        factor = self.structure.factor(self.weights(values))
-        return factor.colour(factor.noise(generator, values.shape[1]))
+        return self.structure.sample(generator, self.weights(values))
 
     def stan(self, source: Source) -> None:
         name, sd = self.blocks[0].name, self.scaled.stan_sds(source)
@@ -206,8 +205,7 @@ class Written(Precision):
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         weights, mean, _ = self._given(values)
-        factor = self.declared.structure.factor(weights)
-        return mean + factor.colour(factor.noise(generator, values.shape[1]))
+        return mean + self.declared.structure.sample(generator, weights)
 
     def stan(self, source: Source) -> None:
         raise GdparUnsupportedFeatureError(self.stan_refusal)

@@ -49,6 +49,11 @@ class Structure:
     def factor(self, weights: Array) -> Factor:
         return self._curvature.factor(weights)
 
+    def sample(self, generator: np.random.Generator, weights: Array) -> Array:
+        """One draw of mean 0 for each column of ``weights``."""
+        factor = self.factor(weights)
+        return factor.colour(factor.noise(generator, weights.shape[1]))
+
     @cached_property
     def unit(self) -> Factor:
         """The factor of a lone piece."""
