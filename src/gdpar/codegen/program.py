@@ -17,7 +17,6 @@ from gdpar.families.base import Family
 from gdpar.laplace.centre import Centre, predictor_sds
 from gdpar.model.labels import parameters
 from gdpar.model.model import Model
-from gdpar.terms.base import Term
 from gdpar.terms.blocks import Slot
 from gdpar.terms.source import Product, Source, StanTuning
 
@@ -131,7 +130,7 @@ def _predictor(
     source: Source, model: Model, slot: Slot, rows: Rows, is_fused: bool
 ) -> site.StanPredictor:
     """Unless it ``is_fused``, only the shortest of predictors goes inside a GLM function."""
-    parts = [part for term in model.of_kind(Term, slot) for part in term.stan(source, rows)]
+    parts = [part for term in model.terms if term.slot is slot for part in term.stan(source, rows)]
     if (offset := rows.slots[slot.index].offset) is not None:
         kind = f"vector[{source.rows(slot.index)}]"
         parts.append(source.declare(kind, f"offsets{slot.suffix}", offset))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def named_fields(fit: Fit, name: str | None) -> dict[str, Field]:
     """The field ``name``, or every field. Names carry the prefix of their slot."""
     model = fit.problem.model
-    found = {field.slot.prefix + field.name: field for field in model.of_kind(Field)}
+    found = {t.slot.prefix + t.name: t for t in model.terms if isinstance(t, Field)}
     if not found:
         raise GdparInputError("The fit has no latent field. Add a term such as latent(iid(site)).")
     return found if name is None else {name: found[checks.choice("name", name, found)]}

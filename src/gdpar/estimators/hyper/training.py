@@ -26,7 +26,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.predictive import row_weights
-from gdpar.terms.base import Columns, Term
+from gdpar.terms.base import Columns
 from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.references import mean_design
 
@@ -101,7 +101,7 @@ class _Linear:
     """One part of a Jacobian, as a map from the moves of all values to those of eta."""
 
     def __init__(self, columns: Columns) -> None:
-        _, block, loadings, index = columns
+        block, loadings, index = columns
         self.span, self.width = block.span, columns.width
         self.index = None if index is None else _tensor(index).long()
         self.loadings = _tensor(np.ones((1, 1)) if loadings is None else loadings)
@@ -125,7 +125,7 @@ class _Batch:
         for predictor in (own for outcome in self.outcomes for own in outcome.predictors):
             self.starts.append(_tensor(np.broadcast_to(predictor(point)[:, 0], len(rows))))
             self.jacobians.append(list(map(_Linear, predictor.jacobian(point))))
-            declared = (t for t in model.of_kind(Term, predictor.slot) if t.number is not None)
+            declared = (t for t in model.terms if t.slot is predictor.slot and t.number is not None)
             columns = (own for term in declared for own in term.columns(rows))
             self.effects.append(list(map(_Linear, columns)))
         self.inputs = {
