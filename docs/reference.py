@@ -22,7 +22,8 @@ PLUMBING = {
     "DimsSpec": "resolve rows",
     "Draw": "at",
     "Euclidean": "matrix_root pull whiten",
-    "Family": "default definitions in_outcome_units stan start",
+    "Family": """default definitions fitted_to has_stan_tails in_outcome_units on_default_scales
+        stan stan_tail start""",
     "Gate": "against score",
     "GramTest": "culprits",
     "Latent": "columns",

@@ -98,9 +98,8 @@ class Case:
                 else StanPredictor(f"{eta} + q[{k + 1}]", True)
             )
         etas = tuple(typical(self.family))
-        site = Site(
-            suffix, size, self.y, self.weights, self.trials, tuple(predictors), etas, self.reach
-        )
+        known = {} if self.trials is None else {"trials": self.trials}
+        site = Site(suffix, size, self.y, self.weights, known, tuple(predictors), etas, self.reach)
         code.extend(self.family.stan(site))
 
 

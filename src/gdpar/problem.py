@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from gdpar.errors import (
     withheld,
 )
 from gdpar.families.base import Family
-from gdpar.families.resolve import gdpar_family, resolve_families
+from gdpar.families.resolve import gdpar_family, observed_as, resolve_families
 from gdpar.laplace.resolution import PilotFit
 from gdpar.model.build import build_model
 from gdpar.model.defaults import calibrate
@@ -35,6 +35,7 @@ from gdpar.model.model import Model
 from gdpar.spec.options import FORMS, Options
 from gdpar.spec.prior import gdpar_prior
 from gdpar.spec.resolve import declared_effects, left_side, resolve_model
+from gdpar.spec.response import Left, addition
 from gdpar.spec.terms import variables
 from gdpar.spec.tree import Node
 
@@ -102,23 +103,25 @@ def _problem(
     seen: Callable[[Rows], Rows],
 ) -> Problem:
     prior = gdpar_prior() if options.prior is None else options.prior
-    left, family, trials = _binomial_forms(options.formula, options.family, options.trials)
+    left, weights, trials = _amounts(options)
+    listed, family, trials = _binomial_forms(left.outcomes, options.family, trials)
+    left = replace(left, outcomes=listed)
     by_row: dict[str, Any] = {"group": options.group, "group_covariates": options.group_covariates}
-    by_row |= {"weights": options.weights, "trials": trials}
+    by_row |= {"weights": weights, "trials": trials}
     taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
     effects, table = declared_effects(options.formula, options.amm, options.latents, table)
     spec = resolve_model(
         options.formula,
         options.amm,
         options.W,
-        slots_of=lambda p: [member.slots for member in resolve_families(family, p)],
+        slots_of=lambda p: [member.slots for member in _families(family, p, left)],
         columns=table.columns,
         exclude=taken_columns,
         width=lambda name: _width(table, name),
         left=left,
         effects=effects,
     )
-    families = resolve_families(family, len(spec.outcomes))
+    families = _families(family, len(spec.outcomes), left)
     design, rows = learn_design(
         spec,
         table,
@@ -129,6 +132,7 @@ def _problem(
         sizes=sizes,
         **by_row,
     )
+    families = tuple(own.fitted_to(rows.response(k)) for k, own in enumerate(families))
     flat = options.path != "bayes"
     learned = calibrate(design, families, seen(rows), prior, options.anchor, flat)
     model, taken = build_model(design, families, rows, prior, learned)
@@ -163,12 +167,33 @@ def _warn_of_unused_forms(options: Options, model: Model) -> None:
             warn(GdparWarning(f"`parametrization_{name}` has no effect: the model has no {lack}."))
 
 
-def _binomial_forms(formula: Any, family: Any, trials: Any) -> tuple[list[Node], Any, Any]:
+def _amounts(options: Options) -> tuple[Left, Any, Any]:
+    """The left side without its weights and trials, and those, from there or from the arguments."""
+    left, found = left_side(options.formula), []
+    additions = dict(left.additions)
+    for name in ("weights", "trials"):
+        given = getattr(options, name)
+        if (text := additions.pop(name, None)) is not None:
+            if given is not None:
+                raise GdparInputError(
+                    f"The formula has {name}({text}), and `{name}` is given too. Keep one.",
+                    argument=name,
+                )
+            node = addition(text)
+            given = node.value if node.kind in ("column", "literal") else text
+        found.append(given)
+    return replace(left, additions=additions), found[0], found[1]
+
+
+def _families(family: Any, p: int, left: Left) -> tuple[Family, ...]:
+    return observed_as(resolve_families(family, p), left.additions, left.sigma)
+
+
+def _binomial_forms(left: list[Node], family: Any, trials: Any) -> tuple[list[Node], Any, Any]:
     """The outcomes, family and trials, with R's two ways of leaving out the trials read.
 
     ``cbind(successes, failures)`` is one outcome, and a lone outcome has one trial in each row.
     """
-    left = left_side(formula)
     if trials is not None or len(left) > 2 or not isinstance(family, str | Family):
         return left, family, trials
     (chosen,) = resolve_families(family, 1)

@@ -130,7 +130,7 @@ def test_state_round_trip():
         (["y ~ a(x1 + (x1 | g))"], "outside a"),
         (["y ~ -1 + x1"], "cannot be removed"),
         (["y ~ 0 + a(x1)"], "cannot be removed"),
-        (["y | trials(t) ~ x1"], "trials="),
+        (["y | trails(t) ~ x1"], "after the bar"),
         (["mvbind(y, y2) ~ x1"], "cbind"),
         (["cbind(y, y) ~ x1"], "twice"),
         (["log(Y) ~ x1"], "matrix"),

@@ -153,10 +153,11 @@ def _outcome(problem: Problem, k: int) -> Array:
 def _atoms(problem: Problem, k: int) -> Array:
     """Where the likelihood is a probability, not a density."""
     family, y = problem.model.families[k], _outcome(problem, k)
+    response = problem.rows.response(k)
     if family.discrete or y.all():
-        return np.full(len(y), family.discrete)
+        return response.censored | family.discrete
     etas = [np.zeros(1)] * len(family.slots)
-    return (y == 0) & (mass_at_zero(Piece(family, etas, y, None)) > 0)
+    return response.censored | (y == 0) & (mass_at_zero(Piece(family, etas, response)) > 0)
 
 
 def _shared_column(problems: list[Problem], k: int) -> str:

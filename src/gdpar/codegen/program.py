@@ -14,6 +14,8 @@ from gdpar.codegen.coordinates import Coordinates
 from gdpar.data.rows import Rows
 from gdpar.families import site
 from gdpar.families.base import Family
+from gdpar.families.response import Response
+from gdpar.families.stan_response import likelihood
 from gdpar.laplace.centre import Centre, predictor_sds
 from gdpar.model.labels import parameters
 from gdpar.model.model import Model
@@ -40,6 +42,9 @@ class StanProgram:
 
 def refusal(model: Model) -> str | None:
     """Why the model has no Stan program, if it has none."""
+    for family in model.families:
+        if family.is_partial and not family.has_stan_tails:
+            return f"Stan has no distribution function for the {family.name} family."
     return next((p.stan_refusal for p in model.precisions if p.stan_refusal), None)
 
 
@@ -120,10 +125,10 @@ def _write_outcome(
     size = source.rows(slots[0].index)
     source.values[size] = len(rows)
     predictors = tuple(_predictor(source, model, slot, rows, bool(typical)) for slot in slots)
-    place = site.Site(
-        slots[0].suffix, size, y, rows.weights, rows.trials, predictors, typical, reach
-    )
-    source.extend(family.stan(place))
+    response = Response(y, rows.weights, rows.known)
+    known = response.read_by(family)
+    place = site.Site(slots[0].suffix, size, y, rows.weights, known, predictors, typical, reach)
+    source.extend(likelihood(family, response, place))
 
 
 def _predictor(

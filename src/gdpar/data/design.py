@@ -17,12 +17,14 @@ from gdpar.data.intake import as_table, available, refuse_gaps
 from gdpar.data.labels import Labels, recode
 from gdpar.data.networks import Network, with_features
 from gdpar.data.request import Request, amount, covariates, formulas, offset_of, predictors
+from gdpar.data.response import OF_THE_STUDY
 from gdpar.data.rows import Rows, SlotRows
 from gdpar.data.scaling import Terms
 from gdpar.data.smooths import Curve
 from gdpar.errors import GdparInputError
 from gdpar.spec.effects import Learned
 from gdpar.spec.model import ModelSpec
+from gdpar.spec.response import addition
 from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node
 
@@ -111,12 +113,20 @@ class Design:
         return tuple(dict.fromkeys(name for names in found for name in names))
 
     def rows(
-        self, newdata: Any, *, outcome: bool = False, weights: Any = None, trials: Any = None
+        self,
+        newdata: Any,
+        *,
+        outcome: bool = False,
+        weights: Any = None,
+        trials: Any = None,
+        bounded: bool = False,
     ) -> Rows:
         """Apply the design to ``newdata``, reading the outcomes too if ``outcome`` is set.
 
         ``weights`` and ``trials`` default to the fit's columns where ``newdata`` has them.
-        Weights matter only with an outcome, so they are not looked for without one.
+        Weights matter only with an outcome, so they are not looked for without one. Nor is
+        censoring. The formula's other additions are read where ``newdata`` has their columns, which
+        for truncation it must if the rows are to be ``bounded``.
         """
         table = as_table(newdata, "newdata")
         for _, effect in self.spec.effects:
@@ -130,7 +140,14 @@ class Design:
         outcomes = list(map(parse_expression, self.spec.outcomes)) if outcome else []
         group = self._group
         nodes = [*predictors(self.spec), *filter(None, [group])]
-        request = Request(nodes, outcomes, per_row, {*table.columns, *self.data.columns})
+        additions = [
+            (name, text)
+            for name, text in self.spec.additions
+            if outcome
+            or (bounded and name in ("lb", "ub"))
+            or (name not in OF_THE_STUDY and self._has(table, addition(text)))
+        ]
+        request = Request(nodes, outcomes, per_row, {*table.columns, *self.data.columns}, additions)
         evaluator = self._evaluate(request, table)
         codes, unseen = groups.assign(group, evaluator, self.group_levels) if group else (None, ())
         y = zip(outcomes, self.outcome_levels, strict=False)
@@ -139,7 +156,7 @@ class Design:
             slots=self._slot_rows(evaluator),
             y=tuple(outcome_values(*pair, evaluator) for pair in y) if outcome else None,
             weights=request.amounts("weights", evaluator),
-            trials=request.amounts("trials", evaluator),
+            known=request.known(evaluator),
             group=codes,
             group_covariates=self._group_rows(table, evaluator.sample.positions, codes),
             unseen_levels=unseen,
@@ -159,8 +176,13 @@ class Design:
     def inherited(self, argument: str, table: pd.DataFrame) -> Any:
         """The fit's weights or trials, unless they read a column that ``table`` lacks."""
         given = self.arguments[argument]
-        names = amount(given, self.data.columns).columns() if isinstance(given, str) else []
-        return given if all(available(table, name) for name in names) else None
+        is_lacking = isinstance(given, str) and not self._has(
+            table, amount(given, self.data.columns)
+        )
+        return None if is_lacking else given
+
+    def _has(self, table: pd.DataFrame, node: Node) -> bool:
+        return all(available(table, name) for name in names_in([node], self.data.columns))
 
     def _evaluate(self, request: Request, table: pd.DataFrame) -> Evaluator:
         sample, gaps = request.read(table, self.data.columns)

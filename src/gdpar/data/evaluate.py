@@ -104,6 +104,14 @@ class Evaluator:
         """A new array with one number for each row."""
         return np.full(len(self.index), self.number(node))
 
+    def with_gaps(self, node: Node) -> Array:
+        """As `per_row`, for an expression that may be infinite or missing in some rows."""
+        try:
+            with np.errstate(all="ignore"):
+                return self.per_row(node)
+        except _Undefined:
+            refuse(node.text, "it is undefined in some rows. Compute it as a column of the data.")
+
     def number(self, node: Node) -> Array:
         return self._as_number(self.value(node), node)
 

@@ -25,10 +25,12 @@ from gdpar.data.request import (
     predictors,
     slot_terms,
 )
+from gdpar.data.response import check_informative, check_response
 from gdpar.data.rows import Rows, SlotRows
 from gdpar.data.scaling import Scaling, Terms, learn_terms
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
+from gdpar.families.response import Response
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import check_nothing_idle, names_in, parse_expression
 from gdpar.spec.tree import Node
@@ -68,13 +70,14 @@ def learn_design(
     described = _group_terms(group_covariates, grouping)
     outcomes = _outcomes(spec, families, trials)
     nodes = [*predictors(spec), *described, *filter(None, [grouping])]
-    request = Request(nodes, outcomes, {"weights": weights, "trials": trials}, table.columns)
+    amounts = {"weights": weights, "trials": trials}
+    request = Request(nodes, outcomes, amounts, table.columns, spec.additions)
     evaluator, dropped = complete_rows(request, table, na_action)
     evaluator.sizes = sizes or {}
-    w, m = request.amounts("weights", evaluator), request.amounts("trials", evaluator)
+    w, known = request.amounts("weights", evaluator), request.known(evaluator)
     if w is not None:
         _check_weights(w)
-    coding, y = _learn_outcomes(outcomes, families, evaluator, w, m)
+    coding, y = _learn_outcomes(outcomes, families, evaluator, w, known)
     codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
     levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
     layouts = lay_out(spec, levels, evaluator, w)
@@ -98,7 +101,7 @@ def learn_design(
             spec, families, Reading(evaluator, levels), w, grouping.label if grouping else None
         ),
     )
-    rows = design.located(Rows(design.data.index, slot_rows, y, w, m, codes, z), evaluator)
+    rows = design.located(Rows(design.data.index, slot_rows, y, w, known, codes, z), evaluator)
     check_distinct(spec, rows, design.group_name)
     return design, rows
 
@@ -185,21 +188,24 @@ def _learn_outcomes(
     families: Sequence[Family],
     evaluator: Evaluator,
     weights: Array | None,
-    trials: Array | None,
+    known: dict[str, Array],
 ) -> tuple[tuple[tuple[str, ...] | None, ...], tuple[Array, ...]]:
     pairs = list(zip(nodes, families, strict=True))
     coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
     y = tuple(outcome_values(*pair, evaluator) for pair in zip(nodes, coding, strict=True))
     counts = [values for values, family in zip(y, families, strict=True) if family.needs_trials]
-    if len(counts) == len(y) == 2 and (counts[0] + counts[1] == trials).all():
+    if len(counts) == len(y) == 2 and (counts[0] + counts[1] == known["trials"]).all():
         raise GdparInputError(
             "The two outcomes add up to `trials`. Write cbind(successes, failures) without "
             "`trials`, or the successes alone with it.",
             argument="trials",
         )
-    check_outcomes([node.label for node in nodes], families, y, trials)
     for (node, family), values in zip(pairs, y, strict=True):
-        _check_varies(node.label, values, weights, trials if family.needs_trials else None)
+        response = Response(values, weights, known)
+        check_response(node.label, family, response, evaluator.index)
+        check_informative(node.label, response)
+        if not response.censored.any():
+            _check_varies(node.label, values, weights, response.read_by(family).get("trials"))
     return coding, y
 
 
@@ -223,15 +229,6 @@ def _outcome_levels(node: Node, family: Family, evaluator: Evaluator) -> tuple[s
             column=node.label,
         )
     return tuple(sorted(levels)) if set(levels) in ({"0", "1"}, {"False", "True"}) else levels
-
-
-def check_outcomes(
-    names: Sequence[str], families: Sequence[Family], y: Sequence[Array], trials: Array | None
-) -> None:
-    """Refuse outcomes, of training or new rows, that their families cannot produce."""
-    for name, family, values in zip(names, families, y, strict=True):
-        if problem := family.support_problem(values, trials):
-            raise GdparInputError(f"The outcome {name!r} cannot be used. {problem}", column=name)
 
 
 def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | None) -> None:

@@ -1,6 +1,6 @@
 """What a model reads from a table, in the same way for fitting and for prediction."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +11,17 @@ import pandas as pd
 from gdpar._util.arrays import Array
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.intake import UsedRows, read_sample, read_vector
-from gdpar.data.labels import rows_phrase
+from gdpar.data.labels import Labels, rows_phrase
+from gdpar.data.response import read_known
 from gdpar.errors import GdparInputError
 from gdpar.spec.model import ModelSpec, SlotSpec
+from gdpar.spec.response import addition
 from gdpar.spec.terms import names_in, parse_expression, parse_terms
 from gdpar.spec.tree import Node, column, refuse
 
 NO_TERMS = "~1"
+# These may be infinite, and an interval's upper end may be missing where a row has no interval.
+_LIMITS = ("lb", "ub", "upper")
 
 
 def formulas(slot: SlotSpec) -> tuple[str, str, str]:
@@ -61,19 +65,23 @@ def amount(text: str, columns: Container[str]) -> Node:
 class Request:
     """Expressions to evaluate, and ``weights`` and ``trials`` as the user gave them.
 
-    ``columns`` are the names that mean a column, whatever else they could spell.
+    ``columns`` are the names that mean a column, whatever else they could spell. ``additions``
+    are those of the `ModelSpec` that are wanted.
     """
 
     expressions: list[Node]
     outcomes: list[Node]
     per_row: Mapping[str, Any]
     columns: Container[str] = ()
+    additions: Sequence[tuple[str, str]] = ()
 
     @property
     def nodes(self) -> list[Node]:
         """Everything that must be defined in every row."""
         texts = (given for given in self.per_row.values() if isinstance(given, str))
-        return [*self.outcomes, *self.expressions, *(amount(t, self.columns) for t in texts)]
+        amounts = [amount(text, self.columns) for text in texts]
+        amounts += [addition(text) for name, text in self.additions if name not in _LIMITS]
+        return [*self.outcomes, *self.expressions, *amounts]
 
     def column_of(self, argument: str) -> str | None:
         """Like R, a vector is kept as a column named "(weights)" or "(trials)"."""
@@ -93,7 +101,23 @@ class Request:
                     )
                 vectors[f"({argument})"] = read_vector(argument, given, table.index)
         widths = {node.label: len(self.outcomes) for node in self.outcomes}
-        return read_sample(table, names, vectors, widths)
+        limits = {n: names_in([addition(t)], columns) for n, t in self.additions if n in _LIMITS}
+        others = [name for own in limits.values() for name in own if name not in names]
+        sample, gaps = read_sample(table, [*names, *others], vectors, widths)
+        for name in {*others} & {*gaps}:
+            if not isinstance(values := sample.columns[name], Labels):
+                is_missing = gaps.pop(name) & ~np.isinf(values)
+                sample.columns[name] = np.where(is_missing, np.nan, values)
+                if is_missing.any() and name not in limits.get("upper", ()):
+                    gaps[name] = is_missing
+        return sample, gaps
+
+    def known(self, evaluator: Evaluator) -> dict[str, Array]:
+        """The checked trials and additions."""
+        trials = self.amounts("trials", evaluator)
+        return ({} if trials is None else {"trials": trials}) | read_known(
+            self.additions, evaluator
+        )
 
     def amounts(self, argument: str, evaluator: Evaluator) -> Array | None:
         """The checked weights or trials."""

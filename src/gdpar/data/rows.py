@@ -1,10 +1,12 @@
 """Data as the model sees them: checked, finite and numeric."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from gdpar._util.arrays import Array
+from gdpar.families.response import Response
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Rows:
     slots: tuple[SlotRows, ...]
     y: tuple[Array, ...] | None = None
     weights: Array | None = None
-    trials: Array | None = None
+    known: Mapping[str, Array] = field(default_factory=dict)
     group: Array | None = None
     group_covariates: Array | None = None
     unseen_levels: tuple[str, ...] = ()
@@ -49,6 +51,14 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @property
+    def trials(self) -> Array | None:
+        return self.known.get("trials")
+
+    def response(self, coordinate: int) -> Response:
+        """One outcome. The weights and what is ``known`` are the same for all."""
+        return Response(None if self.y is None else self.y[coordinate], self.weights, self.known)
 
     def take(self, positions: Array | slice) -> "Rows":
         """The rows at ``positions`` (integers, a mask or a slice). Groups keep their numbers."""
@@ -65,7 +75,7 @@ class Rows:
             ),
             y=None if self.y is None else tuple(y[positions] for y in self.y),
             weights=pick(self.weights),
-            trials=pick(self.trials),
+            known={name: values[positions] for name, values in self.known.items()},
             group=pick(self.group),
             effects=tuple(
                 EffectRows(pick(e.index), pick(e.loadings), e.unseen) for e in self.effects

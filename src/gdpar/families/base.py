@@ -1,11 +1,13 @@
 """What every family offers. A subclass supplies the mathematics on its slots' default scales."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from html import escape
 from string import Template
-from typing import Any, ClassVar, Self, TypeAlias
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -16,9 +18,12 @@ from gdpar.families.site import Site
 from gdpar.families.slots import FamilySlot, Identifiability, ParamSpec
 from gdpar.families.special import limited
 
+if TYPE_CHECKING:
+    from gdpar.families.response import Response
+
 STATE_VERSION = 1
 Etas: TypeAlias = Sequence[Array | float]
-# What a subclass computes from: each slot on its default scale, then the trials if it needs them.
+# What a subclass computes from: each slot on its default scale, then the values that it `reads`.
 Given: TypeAlias = Sequence[Array]
 
 
@@ -27,25 +32,28 @@ class Family(ABC):
     """A distribution for the outcome, with a link for each of its parameters (slots).
 
     The numerical methods take ``etas``, one array per slot on the link scale, and broadcast them
-    against ``y`` and ``trials``. Rows are the first axis. ``rng`` draws with the NumPy
-    ``generator``.
+    against ``y``, ``trials`` and any other ``known`` values that the family ``reads``. Rows are
+    the first axis. ``rng`` draws with the NumPy ``generator``.
 
     ``name`` is the family's name. ``slots`` names its parameters, and ``param_specs`` describes
     them. ``link``, ``linkfun`` and ``inv_link`` are the first slot's link, by name, as a function
     and as its inverse; ``did_status``, ``did_condition`` and ``did_reference`` say when that slot
     is identifiable. ``discrete`` marks whole-number outcomes, ``has_dispersion`` a scale or shape
-    parameter, and ``is_custom`` a user's family.
+    parameter, and ``is_custom`` a user's family. A fit's family ``is_partial`` if its outcome is
+    censored or truncated. ``atoms`` are the values to which a continuous family gives mass.
     """
 
     name: str
     links: tuple[Link, ...]
     identifiability: tuple[Identifiability, ...]
+    is_partial: bool = field(default=False, kw_only=True)
 
     key: ClassVar[str]
     parameters: ClassVar[tuple[FamilySlot, ...]]
     stan_id: ClassVar[int | None] = None
     binary: ClassVar[bool] = False
     needs_trials: ClassVar[bool] = False
+    has_cdf: ClassVar[bool] = True
     native: ClassVar[bool] = True
     resists_outliers: ClassVar[bool] = False
     # Stan's own density (see `Site.arguments`), and its function for a linear predictor. NUTS on
@@ -53,6 +61,9 @@ class Family(ABC):
     stan_density: ClassVar[str] = ""
     stan_glm: ClassVar[str] = ""
     stan_is_quick: ClassVar[bool] = False
+    # Stan's log CDF and log survival function for one row; see `stan_tail`.
+    stan_lcdf: ClassVar[str] = ""
+    stan_lccdf: ClassVar[str] = ""
     remedy: ClassVar[str] = "Correct them or choose another family."
 
     @classmethod
@@ -82,8 +93,33 @@ class Family(ABC):
         return False
 
     @property
+    def reads(self) -> tuple[str, ...]:
+        """The names of the values that must be known for each row."""
+        return ("trials",) * self.needs_trials
+
+    @cached_property
+    def _possible(self) -> dict[float, bool]:
+        probes = np.array([-1e6, 0.0, 1.0, 1e6])
+        return dict(zip(probes.tolist(), self._support(probes, None)[0].tolist(), strict=True))
+
+    def span(self, trials: Array | None = None) -> tuple[float, Array | float]:
+        """The ends of the support, by default the line, [0, ∞), [0, 1] or [0, trials]."""
+        high = np.inf if self._possible[1e6] else 1.0
+        is_counted = self.needs_trials and trials is not None
+        return -np.inf if self._possible[-1e6] else 0.0, np.asarray(trials) if is_counted else high
+
+    @cached_property
+    def atoms(self) -> tuple[float, ...]:
+        ends = () if self.discrete or not self.native else self.span()
+        return tuple(end for end in (0.0, 1.0) if end in ends and self._possible[end])
+
+    def fitted_to(self, response: "Response") -> "Family":
+        """The family, with the same slots, once it has learned from the training ``response``."""
+        return self
+
+    @property
     def normal(self) -> bool:
-        """Whether ``transform(y)`` is exactly Normal(eta_0, exp(eta_1))."""
+        """Whether ``transform(y)`` is exactly Normal(eta_0, exp(eta_1)), and is seen in full."""
         return False
 
     @property
@@ -137,47 +173,83 @@ class Family(ABC):
             "name": self.name,
             "links": [link.name for link in self.links],
             "identifiability": [dict(vars(did)) for did in self.identifiability],
+            **({"is_partial": True} if self.is_partial else {}),
         }
 
     def transform(self, y: Array) -> Array:
         """The outcome on the scale that the first slot locates."""
         return y
 
-    def logpdf(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def logpdf(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """The log density or mass, constants included."""
-        return self._evaluate(self._logpdf, y, etas, trials, limit_first=False)
+        return self._evaluate(self._logpdf, y, etas, trials, known, limit_first=False)
 
-    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
         """The sum of `logpdf` over the rows."""
-        return self.logpdf(y, etas, trials).sum(axis=0)
+        return self.logpdf(y, etas, trials, **known).sum(axis=0)
 
-    def cdf(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def cdf(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """P(Y <= y)."""
-        return np.clip(self._evaluate(self._cdf, y, etas, trials), 0, 1)
+        return np.clip(self._evaluate(self._cdf, y, etas, trials, known), 0, 1)
 
-    def cdf_below(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def cdf_below(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """P(Y < y)."""
-        return np.clip(self._evaluate(self._cdf_below, y, etas, trials), 0, 1)
+        return np.clip(self._evaluate(self._cdf_below, y, etas, trials, known), 0, 1)
 
-    def deviance(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def logcdf(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
+        """log P(Y <= y)."""
+        return self._tail(self._logcdf, (-np.inf, 0.0), y, etas, trials, known)
+
+    def logsf(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
+        """log P(Y > y)."""
+        return self._tail(self._logsf, (0.0, -np.inf), y, etas, trials, known)
+
+    def _tail(
+        self,
+        kernel: Callable[[Array, Given], Array],
+        beyond: tuple[float, float],
+        y: Array,
+        etas: Etas,
+        trials: Array | None,
+        known: Mapping[str, Array],
+    ) -> Array:
+        """``kernel`` within the `span`, and the values ``beyond`` it on either side."""
+        y, (low, high) = np.floor(y) if self.discrete else np.asarray(y), self.span(trials)
+        below, above = (y < low) | (y == -np.inf), y >= high
+        if not (outside := below | above).any():
+            return self._evaluate(kernel, y, etas, trials, known)
+        inner = np.where(outside, 0.0 if self.discrete else 0.5, y)
+        with np.errstate(invalid="ignore"):
+            found = self._evaluate(kernel, inner, etas, trials, known)
+        return np.where(below, beyond[0], np.where(above, beyond[1], found))
+
+    def deviance(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """Twice the log density lost against the best mean for y, at the given dispersion."""
-        return np.maximum(self._evaluate(self._deviance, y, etas, trials), 0)
+        return np.maximum(self._evaluate(self._deviance, y, etas, trials, known), 0)
 
-    def mean(self, etas: Etas, trials: Array | None = None) -> Array:
+    def mean(self, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """E[y]."""
-        return self._evaluate(lambda _, given: self._mean(given), 0.0, etas, trials)
+        return self._evaluate(lambda _, given: self._mean(given), 0.0, etas, trials, known)
 
-    def variance(self, etas: Etas, trials: Array | None = None) -> Array:
+    def variance(self, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """Var[y]."""
-        return self._evaluate(lambda _, given: self._variance(given), 0.0, etas, trials)
+        return self._evaluate(lambda _, given: self._variance(given), 0.0, etas, trials, known)
 
-    def rng(self, etas: Etas, generator: np.random.Generator, trials: Array | None = None) -> Array:
+    def rng(
+        self,
+        etas: Etas,
+        generator: np.random.Generator,
+        trials: Array | None = None,
+        **known: Array,
+    ) -> Array:
         """One outcome for each cell, as floats."""
 
         def draw(_: Array, given: Given) -> Array:
             return np.asarray(self._rng(given, generator, np.broadcast(*given).shape), float)
 
-        return self._evaluate(draw, 0.0, etas, trials)
+        return self._evaluate(draw, 0.0, etas, trials, known)
 
     def _evaluate(
         self,
@@ -185,9 +257,10 @@ class Family(ABC):
         y: Array | float,
         etas: Etas,
         trials: Array | None,
+        known: Mapping[str, Array] = MappingProxyType({}),
         limit_first: bool = True,
     ) -> Array:
-        extra = [np.asarray(trials, float)] if self.needs_trials else []
+        extra = [np.asarray(trials if n == "trials" else known[n], float) for n in self.reads]
         arrays = [np.asarray(y, float), *(np.asarray(eta, float) for eta in etas), *extra]
         shape = np.broadcast(*arrays).shape
         if 0 in shape:
@@ -241,17 +314,22 @@ class Family(ABC):
         pairs = zip(self.links[1:], others, strict=True)
         return float(first), *(_linked(link, value, margin) for link, value in pairs)
 
-    def stan(self, site: Site) -> Code:
-        """The data and statements that add this family's weighted log likelihood to the target."""
-        predictors, typical, code = list(site.predictors), list(site.typical), Code()
+    def on_default_scales(self, site: Site) -> Site:
+        """``site`` with each predictor on the scale on which the densities are written."""
+        predictors, typical = list(site.predictors), list(site.typical)
         for k, (slot, link) in enumerate(zip(self.definitions, self.links, strict=True)):
             if link is not slot.scale:
                 expr = link.stan_rescale(predictors[k].expr, slot.scale)
                 predictors[k] = replace(predictors[k], expr=expr, linear=None)
                 if typical:
                     typical[k] = link.rescale(np.asarray(typical[k], float), slot.scale)
-        y, (first, *later) = np.asarray(site.y, float), predictors
-        site = replace(site, y=y, predictors=tuple(predictors), typical=tuple(typical))
+        y = np.asarray(site.y, float)
+        return replace(site, y=y, predictors=tuple(predictors), typical=tuple(typical))
+
+    def stan(self, site: Site, code: Code | None = None) -> Code:
+        """The data and statements, after any ``code``, that add the weighted log density."""
+        site, code = self.on_default_scales(site), code or Code()
+        y, (first, *later) = site.y, site.predictors
         is_own = site.weights is None and (site.is_standalone or self.stan_is_quick)
         counts = [y, *([] if site.trials is None else [site.trials])] * self.discrete
         if not (self.stan_density and is_own and np.max(counts, initial=0) < 2**31):
@@ -266,6 +344,30 @@ class Family(ABC):
         density = Template(self.stan_glm if is_glm else self.stan_density).substitute(names)
         code.model.append(f"target += {density};")
         return code
+
+    @property
+    def has_stan_tails(self) -> bool:
+        return bool(self.stan_lcdf) or type(self).stan_tail is not Family.stan_tail
+
+    def stan_tail(self, code: Code, names: Mapping[str, str], upper: bool) -> str:
+        """Stan's log P(Y <= y) for one row, or log P(Y > y) if ``upper``.
+
+        ``names`` has "y", what the family `reads`, and "eta1", its natural "value1", and so on.
+        """
+        return Template(self.stan_lccdf if upper else self.stan_lcdf).substitute(names)
+
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        """For y within the `span`. A family overrides this and `_logsf` to reach far tails."""
+        return np.log(np.clip(self._cdf(y, given), 0, 1))
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return np.log1p(-np.clip(self._cdf(y, given), 0, 1))
+
+    def _tail_derivatives(
+        self, y: Array, given: Given, upper: bool
+    ) -> tuple[list[Array], list[list[Array]]] | None:
+        """The scores and information of `_logcdf`, or of `_logsf` if ``upper``, if cheap."""
+        return None
 
     def _cdf_below(self, y: Array, given: Given) -> Array:
         return self._cdf(np.ceil(y) - 1 if self.discrete else y, given)

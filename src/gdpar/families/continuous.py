@@ -42,7 +42,7 @@ class Gaussian(Family):
 
     @property
     def normal(self) -> bool:
-        return self.links == (IDENTITY, LOG)
+        return self.links == (IDENTITY, LOG) and not self.is_partial
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return np.isfinite(y), "finite numbers"

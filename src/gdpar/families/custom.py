@@ -36,7 +36,7 @@ class CustomFamily(Family):
     snippets: Snippets
 
     key = "custom"
-    native = False
+    native = has_cdf = False
 
     @property
     def definitions(self) -> tuple[FamilySlot, ...]:

@@ -1,6 +1,6 @@
 """Derivatives of each row's log density in its predictors: closed forms, or else differences.
 
-``y`` and ``trials`` are columns, and each of ``etas`` is (rows, draws), or a single row.
+The response is in columns, and each of ``etas`` is (rows, draws), or a single row.
 """
 
 from collections.abc import Sequence
@@ -9,47 +9,92 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.families.base import Family
+from gdpar.families.response import Portion, Response
 from gdpar.families.special import limited
+from gdpar.families.windows import pick_rows
 from gdpar.linalg.differences import stencil
 
 STEP = 2e-3  # on a link scale; with five points, the errors of truncation and rounding balance
 
 
 def scores(
-    family: Family, y: Array, etas: list[Array], trials: Array | None, unit: float, slots: list[int]
+    family: Family, response: Response, etas: list[Array], unit: float, slots: list[int]
 ) -> list[Array]:
     """The first derivative in each of ``slots``. ``unit`` is a typical spread of the first eta."""
-    given = _given(family, etas, trials)
-    found = [family._score(y, given, k) if given else None for k in slots]
+    if response.is_complete:
+        return _scores(family, response.parts(family)[0], etas, unit, slots)
+    total = np.zeros((len(slots), *np.broadcast(response.y, *etas).shape))
+    for part in response.parts(family):
+        found = _scores(family, part, pick_rows(etas, part.rows, response.y), unit, slots)
+        for score, own in zip(total, found, strict=True):
+            score[part.rows] += own if part.sign > 0 else -own
+    return list(total)
+
+
+def derivatives(
+    family: Family, response: Response, etas: list[Array], unit: float, slots: list[int]
+) -> tuple[Array, Array]:
+    """The scores (slots, rows, draws), and the observed information (slots, slots, rows, draws)."""
+    if response.is_complete:
+        return _derivatives(family, response.parts(family)[0], etas, unit, slots)
+    score = np.zeros((len(slots), *np.broadcast(response.y, *etas).shape))
+    curvature = np.zeros((len(slots), *score.shape))
+    for part in response.parts(family):
+        own = pick_rows(etas, part.rows, response.y)
+        first, second = _derivatives(family, part, own, unit, slots)
+        score[:, part.rows] += first if part.sign > 0 else -first
+        curvature[:, :, part.rows] += second if part.sign > 0 else -second
+    return score, curvature
+
+
+def _scores(
+    family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
+) -> list[Array]:
+    given, found = _given(family, etas, part), list[Array | None]([None] * len(slots))
+    if given and part.y is not None:
+        found = [family._score(part.y, given, k) for k in slots]
+    elif given and (tail := _tail(family, part, given)):
+        found = [tail[0][k] for k in slots]
     return [
-        _differences(family, y, etas, trials, unit, [k], 2)[0][0] if own is None else own
+        _differences(family, part, etas, unit, [k], 2)[0][0] if own is None else own
         for k, own in zip(slots, found, strict=True)
     ]
 
 
-def derivatives(
-    family: Family, y: Array, etas: list[Array], trials: Array | None, unit: float, slots: list[int]
+def _derivatives(
+    family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
 ) -> tuple[Array, Array]:
-    """The scores (slots, rows, draws), and the observed information (slots, slots, rows, draws)."""
-    given = _given(family, etas, trials)
-    if not given or (information := family._information(y, given)) is None:
-        return _differences(family, y, etas, trials, unit, slots, 4)
-    score = np.empty((len(slots), *np.broadcast(y, *etas).shape))
+    given, tail, information = _given(family, etas, part), None, None
+    if given and part.y is not None:
+        information = family._information(part.y, given)
+    elif given and (tail := _tail(family, part, given)):
+        information = tail[1]
+    if information is None:
+        return _differences(family, part, etas, unit, slots, 4)
+    score = np.empty((len(slots), *np.broadcast(part.column, *etas).shape))
     curvature = np.empty((len(slots), *score.shape))
     for at, k in enumerate(slots):
-        score[at] = family._score(y, given, k)
+        score[at] = tail[0][k] if tail else family._score(part.column, given, k)
         for other, m in enumerate(slots):
             curvature[at, other] = information[k][m]
     return score, curvature
 
 
-def _given(family: Family, etas: list[Array], trials: Array | None) -> list[Array]:
+def _tail(
+    family: Family, part: Portion, given: list[Array]
+) -> tuple[list[Array], list[list[Array]]] | None:
+    if part.low is not None and part.high is not None:
+        return None
+    return family._tail_derivatives(part.column, given, part.high is None)
+
+
+def _given(family: Family, etas: list[Array], part: Portion) -> list[Array]:
     """What a closed form takes; nothing unless every slot has its default link."""
     scales = tuple(slot.scale for slot in family.definitions)
     if family.links != scales:
         return []
     given = [e if s.name == "identity" else limited(e) for e, s in zip(etas, scales, strict=True)]
-    return given + ([np.asarray(trials)] if family.needs_trials else [])
+    return [*given, *part.known.values()]
 
 
 def _steps(family: Family, etas: list[Array], unit: float, slots: Sequence[int]) -> list[Array]:
@@ -63,19 +108,18 @@ def _steps(family: Family, etas: list[Array], unit: float, slots: Sequence[int])
 
 def _differences(
     family: Family,
-    y: Array,
+    part: Portion,
     etas: list[Array],
-    trials: Array | None,
     unit: float,
     slots: list[int],
     order: int,
 ) -> tuple[Array, Array]:
     plan, steps = stencil(len(slots), order), _steps(family, etas, unit, slots)
-    points, shape = plan.offsets.shape[1], np.broadcast(y, *etas).shape
+    points, shape = plan.offsets.shape[1], np.broadcast(part.column, *etas).shape
     moved = [np.broadcast_to(eta[:, None], (len(eta), points, shape[1])) for eta in etas]
     for k, step, offsets in zip(slots, steps, plan.offsets, strict=True):
         moved[k] = moved[k] + step[:, None] * offsets[:, None]
-    values = family.logpdf(y, [eta.reshape(len(eta), -1) for eta in moved], trials)
+    values = part.logpdf(family, [eta.reshape(len(eta), -1) for eta in moved])
     values = values.reshape(shape[0], points, shape[1]).swapaxes(0, 1)
     score, hessian = plan.apply(values, np.array(np.broadcast_arrays(*steps)))
     return score, np.negative(hessian, out=hessian)

@@ -1,8 +1,9 @@
 """The ways of naming a family, and their reduction to one family per outcome coordinate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from html import escape
+from string import digits
 from typing import Any
 
 from gdpar._util import checks
@@ -12,6 +13,7 @@ from gdpar.families.base import STATE_VERSION, Family
 from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.links import LINKS, Link
 from gdpar.families.registry import FAMILIES
+from gdpar.families.response import INCOMPLETE
 from gdpar.families.slots import DID_STATUSES, FamilySlot, Identifiability
 
 _DID_FIELDS = [field.name for field in fields(Identifiability)]
@@ -180,6 +182,37 @@ def resolve_families(family: Any, p: int) -> tuple[Family, ...]:
     return tuple(map(_single, family))
 
 
+def observed_as(
+    families: Sequence[Family], additions: Collection[str], sigma: bool
+) -> tuple[Family, ...]:
+    """The families for a left side with these ``additions``, all of which must be of use."""
+    partial = not {*INCOMPLETE, "event"}.isdisjoint(additions)
+    found = []
+    for family in families:
+        if partial and not family.has_cdf:
+            raise GdparInputError(
+                f"Censoring and truncation need a distribution function, which the {family.name} "
+                "family lacks. Choose another family, or write the row's whole likelihood as a "
+                "custom family that reads vreal() and vint().",
+                argument="family",
+            )
+        if lacking := [n for n in family.reads if n != "trials" and n not in additions]:
+            raise GdparInputError(
+                f"The {family.name} family reads {lacking[0]}, which the formula does not give. "
+                f"Name the columns after the outcome, as in y | {lacking[0].rstrip(digits)}(z)."
+            )
+        found.append(
+            family if family.is_partial == partial else replace(family, is_partial=partial)
+        )
+    read = {*INCOMPLETE, "event", "upper", *(name for own in found for name in own.reads)}
+    if idle := [name for name in additions if name not in read]:
+        raise GdparInputError(
+            f"The formula gives {idle[0]}, which the {found[0].name} family does not read. Remove "
+            "it, or choose a family that does."
+        )
+    return tuple(found)
+
+
 def _single(family: Any) -> Family:
     if isinstance(family, Family):
         return family
@@ -216,6 +249,7 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
             )
         else:
             family = FAMILIES[state["key"]]
+        family = replace(family, is_partial=bool(state.get("is_partial")))
         slots = family.definitions
         links = [_link("the family", *pair) for pair in zip(slots, state["links"], strict=True)]
         declared = dict(zip(family.slots, state["identifiability"], strict=True))

@@ -1,7 +1,7 @@
 """Where a family's likelihood goes in a Stan program, and the means of writing it there."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,16 +31,16 @@ class Site:
     """The rows of one outcome coordinate.
 
     ``size`` names the Stan int that holds their number, and every name that a family declares
-    ends in ``suffix``. ``typical`` is each slot's predictor at the posterior mode, and ``reach``
-    is how far from it, in link units, the sampler may plausibly go. The reach of a program
-    that `is_standalone` is infinite.
+    ends in ``suffix``. ``known`` is what the family reads. ``typical`` is each slot's predictor
+    at the posterior mode, and ``reach`` is how far from it, in link units, the sampler may
+    plausibly go. The reach of a program that `is_standalone` is infinite.
     """
 
     suffix: str
     size: str
     y: Array
     weights: Array | None
-    trials: Array | None
+    known: Mapping[str, Array]
     predictors: tuple[StanPredictor, ...]
     typical: tuple[float | Array, ...]
     reach: float
@@ -50,6 +50,10 @@ class Site:
     def is_standalone(self) -> bool:
         """Whether the program is for users to read, and to run on any data."""
         return bool(np.isinf(self.reach))
+
+    @property
+    def trials(self) -> Array | None:
+        return self.known.get("trials")
 
     @property
     def row_weights(self) -> Array:
@@ -62,6 +66,9 @@ class Site:
 
     def outcome(self, code: Code) -> str:
         return self.vector(code, "y", self.y)
+
+    def read(self, code: Code, name: str) -> str:
+        return self.vector(code, name, self.known[name])
 
     def integers(self, code: Code, name: str, values: Array) -> str:
         kind = f"array[{self.size}] int"
@@ -93,10 +100,12 @@ class Site:
         )
 
     def subset(self, code: Code, tag: str, chosen: Array) -> "Site":
-        """The chosen rows as a site of their own, which reads this one's outcome and weights."""
+        """The chosen rows as a site of their own, which reads this one's data."""
         suffix = f"_{tag}{self.suffix}"
         self.outcome(code)
         self.total(code, "")
+        for name in self.known:
+            self.read(code, name)
         size = code.declare("int<lower=0>", f"n{suffix}", int(chosen.sum()))
         note = f"where y is {tag}"
         rows = code.declare(f"array[{size}] int", f"rows{suffix}", np.flatnonzero(chosen) + 1, note)
@@ -112,6 +121,7 @@ class Site:
             size=size,
             y=self.y[chosen],
             weights=None if self.weights is None else self.weights[chosen],
+            known={name: values[chosen] for name, values in self.known.items()},
             predictors=predictors,
             typical=tuple(np.broadcast_to(eta, chosen.shape)[chosen] for eta in self.typical),
             part_of=self,
@@ -122,11 +132,11 @@ class Site:
         predictors = list(self.predictors)
         for k in range(but_first, len(slots)):
             (expr, constant, _, natural), scale = vars(predictors[k]).values(), slots[k].scale
-            if not constant:
+            if not constant and not (self.part_of is None and natural):  # else it has its name
                 name = f"{scale.name}_" * (scale is not IDENTITY) + slots[k].name + self.suffix
                 code.model.append(f"vector[{self.size}] {name} = {expr};")
-                expr = name
-            elif not re.fullmatch(r"\w+(\(\w+\))?", expr):
+                expr, natural = name, ""
+            elif constant and not re.fullmatch(r"\w+(\(\w+\))?", expr):
                 expr = f"({expr})"
             natural = natural or (expr if scale is IDENTITY else scale.stan_inverse(expr))
             predictors[k] = StanPredictor(expr, constant, None, natural)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.families.response import Response
 from gdpar.geometry.coordinates import Whitened
 from gdpar.geometry.learning import CostlyFisher
 from gdpar.geometry.masses import compose, soft_abs
@@ -36,14 +37,15 @@ class ModelFisher(CostlyFisher):
         return [np.broadcast_to(predictor(values), shape) for predictor in outcome.predictors]
 
     @cached_property
-    def _simulated(self) -> list[tuple[Array, Array]]:
+    def _simulated(self) -> list[tuple[Response, Array]]:
         generator, found = np.random.default_rng(self.seed), []
         for outcome in self.space.posterior.likelihood.outcomes:
             shape = (len(outcome.y), max(PER_ROW, OUTCOMES // len(outcome.y)))
             centre = self._etas(outcome, np.zeros((1, self.space.dim)))
             etas = [np.broadcast_to(eta, shape) for eta in centre]
-            y = outcome.family.rng(etas, generator, _trials(outcome))
-            found.append((y, outcome.family.logpdf(y, centre, _trials(outcome))))
+            response = outcome.rows.response(0).column()
+            response = response.replicated(response.rng(outcome.family, etas, generator))
+            found.append((response, response.logpdf(outcome.family, centre)))
         return found
 
     def __call__(self, theta: Array) -> Array:
@@ -56,7 +58,7 @@ class ModelFisher(CostlyFisher):
                 total += self._expected(outcome, z, *simulated)
         return symmetric(total)
 
-    def _expected(self, outcome: Outcome, z: Array, y: Array, proposal: Array) -> Array:
+    def _expected(self, outcome: Outcome, z: Array, response: Response, proposal: Array) -> Array:
         def predictors(points: Array) -> Array:
             found = np.array(self._etas(outcome, points.reshape(-1, len(z))))
             return np.moveaxis(found, 2, 0).reshape(*points.shape[:-1], *found.shape[:2])
@@ -68,8 +70,8 @@ class ModelFisher(CostlyFisher):
 
         def density(moves: Array) -> Array:
             moved = (etas + move[:, None, None] * spreads for move in moves.reshape(-1, len(etas)))
-            found = [outcome.family.logpdf(y, list(own), _trials(outcome)) for own in moved]
-            return np.reshape(found, (*moves.shape[:-1], *y.shape))
+            found = [response.logpdf(outcome.family, list(own)) for own in moved]
+            return np.reshape(found, (*moves.shape[:-1], *response.y.shape))
 
         scores = slopes(density, np.zeros(len(etas)), STEP) / spreads
         ratio = density(np.zeros(len(etas))) - proposal
@@ -101,7 +103,3 @@ class ModelFisher(CostlyFisher):
             return curvature
         values, vectors = np.linalg.eigh(curvature)
         return compose(soft_abs(values, PRIOR_ALPHA), vectors)
-
-
-def _trials(outcome: Outcome) -> Array | None:
-    return None if outcome.rows.trials is None else outcome.rows.trials[:, None]

@@ -258,9 +258,10 @@ class Marginal:
         for outcome in self.likelihood.outcomes:
             if outcome.family.discrete or outcome.family.normal or (outcome.y % 1).any():
                 continue
-            y, etas, trials = outcome.given(*next(outcome.stretches(values[:, :1])))
+            response, etas = outcome.given(*next(outcome.stretches(values[:, :1])))
+            y, known = response.y + np.array([0.5, 1]), response.read_by(outcome.family)
             with np.errstate(all="ignore"):
-                half, whole = outcome.family.logpdf(y + [0.5, 1], etas, trials).T  # noqa: RUF005
+                half, whole = outcome.family.logpdf(y, etas, **known).T
             if np.median(whole - half) > 1:
                 raise GdparNumericalError(
                     "The outcome has only whole numbers, on which the density of a continuous "

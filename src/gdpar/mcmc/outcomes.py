@@ -18,7 +18,6 @@ from gdpar.mcmc.settings import Settings
 from gdpar.model.build import build_model
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
-from gdpar.spec.model import ModelSpec
 from gdpar.terms.blocks import Block, positions
 
 MOST_PLAIN = 3
@@ -116,7 +115,7 @@ def _alone(model: Model, design: Design, rows: Rows, k: int, start: Array) -> tu
     numbers = [number for number, (i, _) in enumerate(design.spec.effects) if i in indices]
     design = replace(
         design,
-        spec=ModelSpec(design.spec.outcomes[one], slots),
+        spec=replace(design.spec, outcomes=design.spec.outcomes[one], slots=slots),
         slots=design.slots[own],
         outcome_levels=design.outcome_levels[one],
         effects=tuple(design.effects[number] for number in numbers),

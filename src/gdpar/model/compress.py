@@ -23,7 +23,7 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     if summable and own[0].offset is not None:
         y, own[0] = y - own[0].offset, SlotRows(own[0].a, own[0].b, own[0].x)
     parts = [part for slot in own for part in (slot.a, slot.b, slot.x, slot.offset)]
-    parts += [*(effect.loadings for effect in rows.effects), rows.trials, y]
+    parts += [*(effect.loadings for effect in rows.effects), *rows.known.values(), y]
     table = np.column_stack([part for part in parts if part is not None])
     if not weights.all():
         table, group, weights = (values[weights > 0] for values in (table, group, weights))
@@ -35,6 +35,10 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     # from reading the groups in order.
     by_outcome = not model.families[coordinate].normal
     table, group, weights = _merged(table, group, weights, by_outcome)
+    if "cens" in rows.known:  # rows that are censored alike are then one slice
+        place = list(rows.known).index("cens") - len(rows.known) - 1
+        order = np.argsort(table[:, place], kind="stable")
+        table, group, weights = table[order], group[order], weights[order]
 
     group, *levels = [group] if cells is None else cells[:, group]
     columns = iter(_split(table, parts))
@@ -54,7 +58,7 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
         tuple(slots),
         y=(np.ascontiguousarray(table[:, -1]),),
         weights=None if (weights == 1).all() else weights,
-        trials=next(columns),
+        known={name: np.asarray(next(columns)) for name in rows.known},
         group=None if rows.group is None else group,
         group_covariates=rows.group_covariates,
         effects=tuple(effects),

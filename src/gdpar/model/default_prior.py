@@ -21,6 +21,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.data.scaling import gram
 from gdpar.families.base import Family
+from gdpar.families.response import Response
 from gdpar.terms.priors import WIDTH
 
 PILOT_ROWS = 10_000
@@ -61,12 +62,18 @@ class Observed(NamedTuple):
     """An outcome with its family. Weights count rows, and none is 0."""
 
     family: Family
-    y: Array
-    weights: Array | None
-    trials: Array | None
+    response: Response
+
+    @property
+    def y(self) -> Array:
+        return self.response.rough(self.family)
+
+    @property
+    def weights(self) -> Array | None:
+        return self.response.weights
 
     def logpdf(self, etas: Sequence[Array]) -> Array:
-        density = self.family.logpdf(self.y, etas, self.trials)
+        density = self.response.logpdf(self.family, etas)
         return density if self.weights is None else density * self.weights
 
     def is_location(self, position: int) -> bool:
@@ -231,8 +238,7 @@ def _thinned(outcome: Observed, regressions: list[Regression]) -> tuple[Observed
         )
         for r in regressions
     ]
-    family, y, weights, trials = outcome
-    return Observed(family, y[rows], take(weights), take(trials)), thinned
+    return outcome._replace(response=outcome.response.take(rows)), thinned
 
 
 def _eta(regression: Regression, coefficients: Array) -> Array:
@@ -287,7 +293,7 @@ def _fit(outcome: Observed, regressions: list[Regression]) -> list[Array]:
     trust = [_bounded_influence(r.columns, outcome.weights) for r in regressions]
     if outcome.is_location(0) and not outcome.family.normal:
         counts = 1.0 if outcome.weights is None else outcome.weights
-        outcome = outcome._replace(weights=counts * trust[0])
+        outcome = outcome._replace(response=replace(outcome.response, weights=counts * trust[0]))
         trust[0] = np.ones(len(outcome.y))
     density = outcome.logpdf(etas)
     for done in range(PILOT_PASSES):

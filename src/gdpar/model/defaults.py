@@ -45,13 +45,12 @@ def calibrate(
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
     - "tau": the scale of the default prior of the references' spread.
     """
-    assert rows.y is not None
     spec = design.spec
     centres: list[float] = []
     spreads: list[float] = []
-    for family, y in zip(families, rows.y, strict=True):
-        offset = rows.slots[len(centres)].offset
-        start = family.start(y, rows.weights, rows.trials, offset)
+    for k, family in enumerate(families):
+        response, offset = rows.response(k), rows.slots[len(centres)].offset
+        y, start = response.rough(family), response.start(family, offset)
         for position, centre in enumerate(start):
             other = rows.slots[len(centres)].offset if position else None
             shift = 0.0 if other is None else np.average(other, weights=rows.weights)
@@ -78,11 +77,10 @@ def calibrate(
         learned["reference"].append(priors.literal_reference(family, position, slot.modelled))
         learned["precision"].append([])
         learned["tau"].append(1.0)
-    assert rows.y is not None
-    for k, (family, y) in enumerate(zip(families, rows.y, strict=True) if prior.autoscale else ()):
+    for k, family in enumerate(families if prior.autoscale else ()):
         indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
         weak = {i: {} if flat else _weak(design, rows, learned, i) for i in indices}
-        _add_priors(design, Observed(family, y, rows.weights, rows.trials), rows, learned, weak)
+        _add_priors(design, Observed(family, rows.response(k)), rows, learned, weak)
     return learned
 
 
@@ -122,7 +120,7 @@ def _add_priors(
         pilots = default_prior.pilot(outcome, regressions)
     adjusted = [r.intercept for r in regressions]
     if len(indices) > 1 and pilots[0].eta is not None:
-        adjusted = list(family.start(outcome.y, rows.weights, rows.trials, pilots[0].eta))
+        adjusted = list(outcome.response.start(family, pilots[0].eta))
     for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
         moved = 0.0
         if own := weak[i]:
@@ -170,7 +168,7 @@ def _regression(
     position = family.slots.index(spec.slots[index].slot)
     size = unit(family, position, learned["spread"][index])
     if position == 0 and not outcome.is_location(0):
-        size = priors.linked_spread(*outcome, offset)
+        size = priors.linked_spread(family, outcome.y, rows.weights, rows.trials, offset)
     elif family.links[position].name == "softplus":  # nearly the identity, for large values
         size = max(size, centre)
     groupings = [] if rows.group is None else [rows.group]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.families.resolve import resolve_families
+from gdpar.families.response import Response
 from gdpar.model.compress import compress
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 
 CELLS = 1 << 15  # rows × draws evaluated at a time, so that temporaries stay in cache
 DRAWS = 128
+MOST_STRETCHES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class Outcome:
     predictors: tuple[Predictor, ...]
     weights: Array | None
     constant: float
+    _columns: dict[tuple[int, int], Response] = field(default_factory=dict, repr=False)
 
     @property
     def y(self) -> Array:
@@ -43,21 +46,27 @@ class Outcome:
         for at in range(0, len(self.y), step):
             yield slice(at, at + step), [eta(slice(at, at + step)) for eta in bound]
 
-    def given(self, rows: slice, etas: list[Array]) -> tuple[Array, list[Array], Array | None]:
-        """What a family's methods take."""
-        trials = None if self.rows.trials is None else self.rows.trials[rows, None]
-        return self.y[rows, None], etas, trials
+    def given(self, rows: slice, etas: list[Array]) -> tuple[Response, list[Array]]:
+        """Those rows in columns, which are kept since censored ones learn how they are split."""
+        if (key := (rows.start, rows.stop)) not in self._columns:
+            if len(self._columns) > MOST_STRETCHES:
+                self._columns.clear()
+            self._columns[key] = Response(self.y, None, self.rows.known).column(rows)
+        return self._columns[key], etas
+
+    def _logpdf(self, rows: slice, etas: list[Array]) -> Array:
+        return self.given(rows, etas)[0].logpdf(self.family, etas)
 
     def by_row(self, values: Array) -> Array:
         """Each row's weighted log density: (rows, draws)."""
-        found = np.vstack([self.family.logpdf(*self.given(*own)) for own in self.stretches(values)])
+        found = np.vstack([self._logpdf(*own) for own in self.stretches(values)])
         return found if self.weights is None else found * self.weights
 
     def total(self, rows: slice, etas: list[Array]) -> Array:
         """The weighted log likelihood of ``rows``."""
         if self.weights is None:
-            return self.family.log_likelihood(*self.given(rows, etas))
-        terms, weights = self.family.logpdf(*self.given(rows, etas)), self.weights[rows]
+            return self.given(rows, etas)[0].log_likelihood(self.family, etas)
+        terms, weights = self._logpdf(rows, etas), self.weights[rows]
         return weights[:, 0] @ terms if weights.shape[1] == 1 else (weights * terms).sum(axis=0)
 
 

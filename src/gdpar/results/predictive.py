@@ -14,10 +14,11 @@ from gdpar._util.text import listing
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.design import Design
 from gdpar.data.intake import as_table
-from gdpar.data.learn import check_outcomes
+from gdpar.data.response import check_bounds, check_response
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
+from gdpar.families.response import Response
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
 from gdpar.terms.blocks import Block, positions
@@ -29,27 +30,30 @@ CELLS = 1 << 16  # rows × draws in a block, so that temporaries stay in cache
 
 
 class Piece(NamedTuple):
-    """One outcome on a block of rows. ``y`` and ``trials`` are columns, ``etas`` (rows, draws).
+    """One outcome on a block of rows. The ``response`` is in columns, ``etas`` (rows, draws).
 
     After the first, the eta of a slot that is the same for all rows has a single row.
     """
 
     family: Family
     etas: list[Array]
-    y: Any
-    trials: Array | None
+    response: Response
+
+    @property
+    def y(self) -> Any:
+        return self.response.y
 
     def mean(self) -> Array:
-        return self.family.mean(self.etas, self.trials)
+        return self.response.mean(self.family, self.etas)
 
     def variance(self) -> Array:
-        return self.family.variance(self.etas, self.trials)
+        return self.response.variance(self.family, self.etas)
 
     def logpdf(self) -> Array:
-        return self.family.logpdf(self.y, self.etas, self.trials)
+        return self.response.logpdf(self.family, self.etas)
 
     def rng(self, generator: np.random.Generator) -> Array:
-        return self.family.rng(self.etas, generator, self.trials)
+        return self.response.rng(self.family, self.etas, generator)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +139,11 @@ class Predictive:
         with single_blas_thread():
             for stretch in self.stretches(cells):
                 every, pieces = at(stretch), []
-                trials = None if rows.trials is None else rows.trials[stretch, None]
                 for k, family in enumerate(model.families):
-                    y = None if rows.y is None else rows.y[k][stretch, None]
                     own = [every[i] for i in indices[k]]
                     if len(own[0]) < (count := stretch.stop - stretch.start):
                         own[0] = own[0].repeat(count, axis=0)
-                    pieces.append(Piece(family, own, y, trials))
+                    pieces.append(Piece(family, own, rows.response(k).column(stretch)))
                 yield stretch, pieces
 
     def collect(
@@ -183,7 +185,8 @@ def read_rows(
         trials = 1  # so that a column of trials is not read
     if weighted and isinstance(design.arguments["weights"], str):
         weights = design.inherited("weights", as_table(newdata, "newdata"))
-    rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials)
+    rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials, bounded=counted)
+    check_bounds(rows.response(0), rows.index)
     if training.trials is not None and rows.trials is None:
         raise GdparInputError(
             f"The binomial outcome needs its trials, but `newdata` lacks "
@@ -197,10 +200,10 @@ def observed_rows(fit: Fit, newdata: Any, weights: Any = None, trials: Any = Non
     """Rows with outcomes that the model's families can have produced."""
     training = fit.problem.rows
     rows = read_rows(fit.design, training, newdata, outcome=True, weights=weights, trials=trials)
-    assert rows.y is not None
     counts = row_weights(rows) > 0
-    y, limit = [own[counts] for own in rows.y], None if rows.trials is None else rows.trials[counts]
-    check_outcomes(fit.design.outcome_names, fit.problem.model.families, y, limit)
+    for k, family in enumerate(fit.problem.model.families):
+        name = fit.design.outcome_names[k]
+        check_response(name, family, rows.response(k).take(counts), rows.index[counts])
     return rows
 
 

@@ -80,19 +80,37 @@ def normal_scores(shares: Array) -> Array:
 
 def scaled(piece: Piece, uniforms: Array) -> Array:
     """In each draw, a point between P(Y < y) and P(Y <= y) that ``uniforms`` choose."""
-    family, etas, y, trials = piece
-    upper = family.cdf(y, etas, trials)
+    (family, etas, response), y = piece, piece.y
+    if not response.is_complete:
+        return _scaled_in_window(piece, uniforms)
+    upper = family.cdf(y, etas, **response.read_by(family))
     if family.discrete:
         # The mass costs far less than a second distribution function.
         return np.clip(upper - uniforms * np.exp(piece.logpdf()), 0, 1)
-    if (y == 0).any():  # the only place where a continuous family may have an atom
-        upper -= uniforms * (y == 0) * mass_at_zero(piece)
+    if (is_atom := np.isin(y, family.atoms if family.native else 0)).any():
+        upper -= (
+            uniforms * is_atom * (upper - family.cdf_below(y, etas, **response.read_by(family)))
+        )
     return upper
 
 
+def _scaled_in_window(piece: Piece, uniforms: Array) -> Array:
+    """Within the bounds. A censored row spreads over all the shares that it may have had."""
+    (family, etas, response), y = piece, piece.y
+    low, high = np.where(np.isin(y, family.atoms) | family.discrete, np.nextafter(y, -np.inf), y), y
+    if (censored := response.censored).any():
+        low, high = np.where(censored, response.limits(family), (low, high))
+    window = response.window(family, etas)
+    upper = window.cdf(high)
+    return upper - uniforms * (upper - window.cdf(low))
+
+
 def mass_at_zero(piece: Piece) -> Array:
-    family, etas, _, trials = piece
-    return family.cdf(np.zeros(1), etas, trials) - family.cdf_below(np.zeros(1), etas, trials)
+    family, etas, response = piece
+    zero, known = np.zeros(1), response.read_by(family)
+    if window := response.truncated(family, etas, entry=True):
+        return window.cdf(zero) - window.cdf(np.nextafter(zero, -1))
+    return family.cdf(zero, etas, **known) - family.cdf_below(zero, etas, **known)
 
 
 def finite_mean(draws: Array) -> Array:
@@ -117,10 +135,11 @@ def pearson(y: Array, means: Array, variances: Array) -> Array:
 
 def _deviance(piece: Piece, unit: float) -> Array:
     """The sign is the way in which y pulls the location, so it turns where the deviance is 0."""
-    family, etas, y, trials = piece
+    (family, etas, response), y = piece, piece.y
+    known = response.read_by(family)
     first, *others = (eta.mean(axis=1, keepdims=True) for eta in etas)
     around = first + unit * np.array([-1e-5, 1e-5])
-    pull = np.diff(family.logpdf(y, [around, *others], trials)) * np.diff(family.inv_link(around))
+    pull = np.diff(family.logpdf(y, [around, *others], **known)) * np.diff(family.inv_link(around))
     # A hurdle's zero says nothing about the location.
-    pull = np.where(pull == 0, y - family.mean([first, *others], trials), pull)
-    return (np.sign(pull) * np.sqrt(family.deviance(y, [first, *others], trials)))[:, 0]
+    pull = np.where(pull == 0, y - family.mean([first, *others], **known), pull)
+    return (np.sign(pull) * np.sqrt(family.deviance(y, [first, *others], **known)))[:, 0]

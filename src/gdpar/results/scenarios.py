@@ -105,7 +105,7 @@ def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str) -> Predi
         if rows.unseen_levels:
             checks.reject("values", list(rows.unseen_levels), f"levels of {name!r} in the fit")
         return replace(base, rows=rows)
-    rows = replace(base.rows, slots=rows.slots, trials=rows.trials, effects=rows.effects)
+    rows = replace(base.rows, slots=rows.slots, known=rows.known, effects=rows.effects)
     return with_group_covariates(replace(base, rows=rows), design, table)
 
 

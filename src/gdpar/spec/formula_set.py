@@ -6,7 +6,8 @@ from typing import Any
 
 from gdpar._util import checks
 from gdpar.errors import GdparInputError
-from gdpar.spec.wrappers import outcomes, parse_formula
+from gdpar.spec.response import read_left
+from gdpar.spec.wrappers import parse_formula
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +72,7 @@ def gdpar_formula_set(*unnamed: Any, **formulas: str) -> FormulaSet:
         if not texts:
             if not formula.left:
                 checks.reject(slot, text, 'a formula that names the outcome, such as "y ~ a(x)"')
-            outcomes(formula.left)
+            read_left(formula.left)
         texts[slot] = formula.text
     return FormulaSet(texts)
 

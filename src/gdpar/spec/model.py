@@ -37,10 +37,14 @@ class SlotSpec:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Outcome expressions, and every slot of each outcome's family in the family's order."""
+    """Outcome expressions, and every slot of each outcome's family in the family's order.
+
+    ``additions`` are those of the formula's `Left`, but for weights and trials.
+    """
 
     outcomes: tuple[str, ...]
     slots: tuple[SlotSpec, ...]
+    additions: tuple[tuple[str, str], ...] = ()
 
     @property
     def level(self) -> int:
@@ -71,7 +75,8 @@ class ModelSpec:
         for state in slots:
             if effects := state.pop("effects"):
                 state["effects"] = [[effect.keyword, effect.to_state()] for effect in effects]
-        return {"outcomes": list(self.outcomes), "slots": slots}
+        additions = {"additions": dict(self.additions)} if self.additions else {}
+        return {"outcomes": list(self.outcomes), "slots": slots, **additions}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "ModelSpec":
@@ -84,4 +89,6 @@ class ModelSpec:
             basis = s["basis"] and WBasis.from_state(s["basis"])
             parts = {"basis": basis, "offsets": tuple(s["offsets"]), "effects": effects}
             slots.append(SlotSpec(**{**s, **parts}))
-        return cls(tuple(state["outcomes"]), tuple(slots))
+        return cls(
+            tuple(state["outcomes"]), tuple(slots), tuple(state.get("additions", {}).items())
+        )

@@ -16,9 +16,10 @@ from gdpar.spec.basis import MAX_COORDINATES, WBasis, check_basis
 from gdpar.spec.effects import Effect, read_effects
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.model import ModelSpec, SlotSpec
+from gdpar.spec.response import Left, read_left
 from gdpar.spec.terms import names_in, variables
 from gdpar.spec.tree import Node, read
-from gdpar.spec.wrappers import SlotFormula, expand, outcomes, parse_formula, sum_of
+from gdpar.spec.wrappers import SlotFormula, expand, parse_formula, sum_of
 
 # The key of a formula or specification that names no slot: it is for each family's first.
 _FIRST = None
@@ -72,7 +73,7 @@ def resolve_model(
     columns: Collection[str],
     exclude: Collection[str] = (),
     width: Callable[[str], int],
-    left: Sequence[Node] = (),
+    left: Left | None = None,
     effects: Effects | None = None,
 ) -> ModelSpec:
     """Check the arguments of ``gdpar()`` that declare the model, and bring them to one form.
@@ -88,20 +89,21 @@ def resolve_model(
     width
         How many values each cell of a column holds.
     left
-        Outcomes to use in place of those that the formula lists.
+        To use in place of the formula's own left side.
     effects
         What `declared_effects` found.
     """
     formulas, data = _formulas(formula), _Columns(dict.fromkeys(columns), width)
     head = next(iter(formulas.values()))
-    left = left or outcomes(head.left)
-    fixed = [*(node.text for node in left), *(t for f in formulas.values() for t in f.offsets)]
+    left = left or read_left(head.left)
+    fixed = [*(node.text for node in left.outcomes), *left.additions.values()]
+    fixed += [text for own in formulas.values() for text in own.offsets]
     effects = effects or {}
     every = [effect for own in effects.values() for effect in own]
     fixed += [node.text for effect in every for node in effect.indices]
     taken = {*exclude, *(name for text in fixed for name in data.sources(text))}
     written_out = cache(partial(expand, rest=[name for name in columns if name not in taken]))
-    names = [text for node in left for text in data.coordinates(node)]
+    names = [text for node in left.outcomes for text in data.coordinates(node)]
     p = checks.count("the number of outcomes", len(names), high=MAX_COORDINATES)
     if len(set(names)) < p:
         raise GdparInputError(f"{head.left!r} lists an outcome twice.")
@@ -120,12 +122,12 @@ def resolve_model(
     _check_variables(terms, written_out(head.plain), names, data)
     read_too = (node for effect in every for node in (*effect.covariates, *effect.indices))
     _check_variables([f"~I({node.text})" for node in read_too], None, names, data)
-    return ModelSpec(tuple(names), _with_effects(slots, effects))
+    return ModelSpec(tuple(names), _with_effects(slots, effects), tuple(left.additions.items()))
 
 
-def left_side(formula: Any) -> list[Node]:
-    """The outcomes that a formula, or a set of them, lists."""
-    return outcomes(next(iter(_formulas(formula).values())).left)
+def left_side(formula: Any) -> Left:
+    """The left side of a formula, or of a set of them."""
+    return read_left(next(iter(_formulas(formula).values())).left)
 
 
 def declared_effects(

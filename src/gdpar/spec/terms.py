@@ -163,14 +163,19 @@ def is_range(node: Node) -> bool:
     return (node.kind, node.value) == ("chain", (":",)) and not node.columns()
 
 
-def _checked(expression: Node) -> Node:
+def check_calls(expression: Node) -> Node:
+    """Refuse the functions and operators that an arithmetic expression may not hold."""
     for node in expression.walk():
         if node.kind == "call" and (node.value != "c" or any(node.keywords)):
             _check_function(node)
         is_product = node.kind == "chain" and ":" in node.value and not is_range(node)
         if is_product or (node.kind == "chain" and "||" in node.value):
             refuse(node.text, "inside a function, multiply with * and write 'or' as |.")
-    if not expression.columns():
+    return expression
+
+
+def _checked(expression: Node) -> Node:
+    if not check_calls(expression).columns():
         refuse(expression.text, "it names no column. Write column names without quotation marks.")
     return expression
 

@@ -106,18 +106,6 @@ def effect_terms(name: str, text: Any) -> str | None:
     return _formula(right.text)
 
 
-def outcomes(left: str) -> list[Node]:
-    """The expressions on a left-hand side, which ``cbind`` may list."""
-    tree = read(left)
-    if tree.kind == "chain" and "|" in tree.value:
-        refuse(left, 'write the outcome alone, and pass trials="n" or weights="w" to gdpar().')
-    if tree.kind != "call" or tree.value not in ("cbind", "mvbind", "c"):
-        return [parse_expression(left)]
-    if tree.value != "cbind" or set(tree.keywords) != {""}:
-        refuse(left, "several outcomes are written cbind(y1, y2), without names.")
-    return [parse_expression(node.text) for node in tree.args]
-
-
 def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
     """Split a formula, with or without a left-hand side, into its components."""
     left, right = _sides(name, text, "y ~ x1 + x2")

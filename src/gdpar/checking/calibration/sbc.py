@@ -195,7 +195,7 @@ def _generator(given: Any, kwargs: Any) -> UserGenerator | None:
 
 def _template(options: ModelOptions, data: Any) -> Any:
     """``data``, with any values in place of absent outcomes if the model learns nothing of them."""
-    table, left = as_table(data), left_side(options.formula)
+    table, left = as_table(data), left_side(options.formula).outcomes
     names = [node.label for node in left if node.kind == "column"]
     if len(names) < len(left) or any(available(table, name) for name in names):
         return table

@@ -11,6 +11,7 @@ from gdpar._util import limits
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.families.derivatives import scores
+from gdpar.families.response import Response
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece
@@ -178,7 +179,7 @@ class Evidence:
         blocks += [own.block for own in effects] + [slot.reference] * (not slot.deviations)
         return cls(
             _residuals(outcome, etas, jitter),
-            _score(outcome, outcome.y, etas),
+            _score(outcome, outcome.rows.response(0), etas),
             information,
             deviation,
             jacobian.projection(_fitted_columns(fit, slot, jacobian, root), information),
@@ -187,10 +188,9 @@ class Evidence:
         )
 
 
-def _score(outcome: Outcome, y: Array, etas: list[Array]) -> Array:
-    _, etas, trials = outcome.given(slice(None), [eta[:, None] for eta in etas])
-    unit = outcome.predictors[0].slot.unit
-    return scores(outcome.family, y[:, None], etas, trials, unit, [0])[0][:, 0]
+def _score(outcome: Outcome, response: Response, etas: list[Array]) -> Array:
+    unit, columns = outcome.predictors[0].slot.unit, [eta[:, None] for eta in etas]
+    return scores(outcome.family, response.column(), columns, unit, [0])[0][:, 0]
 
 
 def _edf(fit: Fit, blocks: list[Block]) -> float:
@@ -198,8 +198,7 @@ def _edf(fit: Fit, blocks: list[Block]) -> float:
 
 
 def _residuals(outcome: Outcome, etas: list[Array], jitter: Array) -> Array:
-    trials = None if outcome.rows.trials is None else outcome.rows.trials[:, None]
-    piece = Piece(outcome.family, [eta[:, None] for eta in etas], outcome.y[:, None], trials)
+    piece = Piece(outcome.family, [eta[:, None] for eta in etas], outcome.rows.response(0).column())
     return normal_scores(scaled(piece, jitter)[:, 0])
 
 
@@ -224,18 +223,20 @@ def _information(outcome: Outcome, etas: list[Array], generator: np.random.Gener
 
     In an exponential family there is no rest.
     """
-    family, trials = outcome.family, outcome.rows.trials
+    family, response = outcome.family, outcome.rows.response(0)
     step = 1e-4 * outcome.predictors[0].slot.unit
     with np.errstate(all="ignore"):
-        low, mean, high = (family.mean([etas[0] + h, *etas[1:]], trials) for h in (-step, 0, step))
+        low, mean, high = (
+            response.mean(family, [etas[0] + h, *etas[1:]]) for h in (-step, 0, step)
+        )
         rate = (high - low) / (2 * step)
-        slope = rate / family.variance(etas, trials)
+        slope = rate / response.variance(family, etas)
     # Without moments the whole score is simulated.
     slope, rate, mean = np.where(np.isfinite(slope), [slope, rate, mean], 0.0)
     total = slope * rate
     for _ in range(REPLICATES):
-        y = family.rng(etas, generator, trials)
-        score = _score(outcome, y, etas)
+        y = response.rng(family, etas, generator)
+        score = _score(outcome, response.replicated(y), etas)
         rest = np.nan_to_num(score - slope * (y - mean), posinf=0, neginf=0) ** 2
         if rest.sum() < NEGLIGIBLE * total.sum():
             break
