@@ -24,9 +24,8 @@ from gdpar.errors import (
     warn,
     withheld,
 )
-from gdpar.results.effects import units
 from gdpar.results.fit import Fit, require_fit
-from gdpar.results.prediction import TYPES
+from gdpar.results.prediction import TYPES, units
 from gdpar.results.tables import Statistics, noted
 
 MOST_FLAGGED = 0.1  # even a randomised trial has a few rows beyond the other arm's extremes

@@ -1,5 +1,6 @@
 """Outcomes simulated from the prior and from the posterior."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ def gdpar_posterior_predict(
     ndraws: int | None = None,
     *,
     newdata: Any = None,
+    groups: str | Mapping[str, str] = "own",
     trials: Any = None,
     seed: Seed = None,
 ) -> Array:
@@ -74,10 +76,12 @@ def gdpar_posterior_predict(
         Use at most this many draws, spread evenly over the chains; all by default.
     newdata
         The rows to simulate; the training rows by default.
+    groups
+        As for `Fit.predict`. With ``"average"``, each row is in a new group of its own.
     trials
         For the binomial family: a column name, vector or number; the fit's by default.
     seed
         A whole number or NumPy generator, to repeat the simulation.
     """
     require_fit("object", object)
-    return posterior_replicates(object, ndraws, newdata, trials, seed)
+    return posterior_replicates(object, ndraws, newdata, trials, seed, groups)

@@ -30,6 +30,8 @@ from gdpar.results import (
     preflight,
     refit,
 )
+from gdpar.results.averages import average_predictions
+from gdpar.results.conditional import conditional_effects
 from gdpar.results.curves import Normal, curve, smooths
 from gdpar.results.explained import bayes_r2
 from gdpar.results.fields import latent
@@ -179,7 +181,8 @@ class Fit(Displayed):
     bayes_r2 = bayes_r2
     slopes = effects.slopes
     contrasts = effects.contrasts
-    conditional_effects = effects.conditional_effects
+    average_predictions = average_predictions
+    conditional_effects = conditional_effects
     curve = curve
     latent = latent
     ranef = ranef
@@ -220,6 +223,11 @@ class Fit(Displayed):
     plot_W = parameter_plots.plot_W
     plot_trace = parameter_plots.plot_trace
     plot_rank = parameter_plots.plot_rank
+
+    @property
+    def _parts(self) -> tuple["Fit", ...]:
+        """The fits whose draws, one after the other, are its own, each with its training rows."""
+        return (self,)
 
     @property
     def _normal(self) -> Normal | None:

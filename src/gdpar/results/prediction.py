@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdpar._util import checks
+from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
-from gdpar.results.predictive import Piece, Predictive, observed_rows, read_rows
+from gdpar._util.threads import single_blas_thread
+from gdpar.data.intake import as_table
+from gdpar.results.population import Groups, Prediction
+from gdpar.results.predictive import Piece, Predictive, observed_rows
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.blocks import Slot
 
@@ -40,6 +44,14 @@ def predicted_slots(fit: Fit, type: str) -> list[Slot]:
     return list(model.slots if type == "parameters" else model.modelled)
 
 
+def units(fit: Fit, type: str, counted: str = "per trial") -> list[str]:
+    """What each of `prediction_names` measures; ``counted`` is how a binomial outcome is."""
+    pairs = zip(prediction_names(fit, type), predicted_slots(fit, type), strict=True)
+    if type == "response":
+        return [f"E[{name}]" + f" {counted}" * slot.family.needs_trials for name, slot in pairs]
+    return [name if type == "parameters" else f"{name} (link scale)" for name, _ in pairs]
+
+
 def slot_named(fit: Fit, slot: str | None) -> tuple[str, Slot]:
     """One of `prediction_names`, by default the first, and its slot."""
     named = dict(zip(prediction_names(fit), fit.problem.model.modelled, strict=True))
@@ -67,6 +79,7 @@ def predict(
     type: str = "theta_i",
     summary: str = "draws",
     *,
+    groups: str | Mapping[str, str] = "own",
     level: float | None = None,
     ndraws: int | None = None,
     trials: Any = None,
@@ -85,6 +98,10 @@ def predict(
         ``"draws"`` for an array (draws, rows); ``"mean_se"`` or ``"quantiles"`` for a data frame
         with the rows' index. Several slots or outcomes add a last axis, or an outer level of
         columns, named by `prediction_names`.
+    groups
+        ``"own"`` uses the effects of each row's groups. ``"zero"`` predicts for a typical group,
+        whose effects are 0, and ``"average"`` gives the mean over the population of groups; neither
+        needs a group column. A dict such as ``{"site": "average"}`` chooses for single groupings.
     level
         The probability between the outer quantiles, 0.9 unless given. With ``"mean_se"`` it adds
         the quantiles.
@@ -102,14 +119,47 @@ def predict(
     statistics = Statistics(level, "se")
     if summary == "quantiles":
         statistics = Statistics(LEVEL if level is None else level, None)
-    counted = type == "response"
-    rows = read_rows(fit.design, fit.problem.rows, newdata, counted=counted, trials=trials)
-    predictive = Predictive.of(fit, rows, seed, ndraws)
+    chosen, generator = Groups.read(fit, groups), checks.generator(seed)
+    reading = {"counted": type == "response", "trials": trials}
+    parts = [
+        Prediction.of(own, chosen, compute, newdata, generator, count, **reading)
+        for own, count in _shares(fit, newdata, ndraws)
+    ]
+    blocks, index = _side_by_side(parts), parts[0].predictive.rows.index
     if summary == "draws":
-        return predictive.collect(compute, len(names))
-    blocks = ((stretch, compute(pieces)) for stretch, pieces in predictive.blocks())
-    table = statistics.by_row(blocks, names, rows.index)
+        return _collected(blocks, len(names), len(index), sum(p.predictive.draws for p in parts))
+    table = statistics.by_row(blocks, names, index)
     return table if len(names) > 1 else table.droplevel(0, axis=1)
+
+
+def _shares(fit: Fit, newdata: Any, ndraws: int | None) -> list[tuple[Fit, int | None]]:
+    """The fit and its number of draws; on imputed rows, each imputation's fit and its share."""
+    if newdata is not None or len(fit._parts) == 1:
+        return [(fit, ndraws)]
+    if ndraws is None:
+        return [(own, None) for own in fit._parts]
+    parts = fit._parts[: checks.count("ndraws", ndraws)]
+    return [(own, ndraws // len(parts)) for own in parts]
+
+
+def _side_by_side(parts: list[Prediction]) -> Iterator[tuple[slice, list[Array]]]:
+    if len(parts) == 1:
+        yield from parts[0].blocks()
+        return
+    with single_blas_thread():
+        for blocks in zip(*(part.blocks() for part in parts), strict=True):
+            yield blocks[0][0], list(map(np.hstack, zip(*(own for _, own in blocks), strict=True)))
+
+
+def _collected(blocks: Iterable[tuple[slice, list[Array]]], *shape: int) -> Array:
+    """From blocks of (outputs, rows, draws) to (draws, rows), or (draws, rows, outputs)."""
+    remedy = "Ask for a summary, fewer rows or fewer draws."
+    limits.check_result_size(math.prod(shape), "The array of draws", remedy)
+    result = np.empty(shape)
+    for stretch, outputs in blocks:
+        for target, block in zip(result, outputs, strict=True):
+            target[stretch] = block
+    return result[0].T if len(result) == 1 else result.T
 
 
 def log_lik(
@@ -157,8 +207,24 @@ def replicates(
 
 
 def posterior_replicates(
-    fit: Fit, ndraws: int | None = None, newdata: Any = None, trials: Any = None, seed: Seed = None
+    fit: Fit,
+    ndraws: int | None = None,
+    newdata: Any = None,
+    trials: Any = None,
+    seed: Seed = None,
+    groups: Any = "own",
 ) -> Array:
-    generator = checks.generator(seed)
-    rows = read_rows(fit.design, fit.problem.rows, newdata, trials=trials)
-    return replicates(Predictive.of(fit, rows, generator, ndraws), generator)
+    """Averaged groupings give each row a new group of its own, in each draw."""
+    generator, chosen, found = checks.generator(seed), Groups.read(fit, groups), []
+    table = None if newdata is None else chosen.completed(as_table(newdata, "newdata"))
+    for own, count in _shares(fit, newdata, ndraws):
+        predictive = chosen.predictive(own, table, generator, count, trials=trials)
+        if (new := chosen.new_group(predictive)) is None:
+            found.append(replicates(predictive, generator))
+            continue
+        blocks = (
+            (stretch, [piece.rng(generator) for piece in pieces])
+            for stretch, pieces in new.drawn(generator)
+        )
+        found.append(_collected(blocks, fit.p, len(predictive.rows), predictive.draws))
+    return found[0] if len(found) == 1 else np.concatenate(found)

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from gdpar._util import checks
+from gdpar._util import checks, limits
 from gdpar.data.columns import ColumnLayout
 from gdpar.data.design import Design
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.groups import group_expression
 from gdpar.data.request import Request, covariates, slot_terms
 from gdpar.errors import GdparInputError
+from gdpar.results import increments
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.spec.terms import names_in, parse_expression
 from gdpar.terms.blocks import by_level
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
+
+GRID = 50
+MAX_VALUES = 1_000
 
 
 def group_columns(design: Design) -> list[str]:
@@ -42,6 +46,13 @@ def _picking_columns(design: Design) -> list[set[str]]:
         set(effect.index_columns).difference(terms if effect.grouping else ())
         for _, effect in design.spec.effects
     ]
+
+
+def picking_columns_of(design: Design, grouping: str) -> set[str]:
+    """The columns whose change moves a row to another level of a grouping."""
+    pairs = zip(design.spec.effects, _picking_columns(design), strict=True)
+    own = group_columns(design) if grouping == design.group_name else []
+    return set(own).union(*(columns for (_, e), columns in pairs if e.grouping == grouping))
 
 
 def field_columns(design: Design) -> list[str]:
@@ -75,8 +86,35 @@ def listed(argument: str, values: Any) -> list[Any]:
     return found
 
 
-def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str) -> Predictive:
-    """``base`` on ``table``, which holds its rows with another value in the column ``name``.
+def chosen_values(
+    design: Design, name: str, given: Any, quantiles: list[float] | None
+) -> list[Any]:
+    """The ``given`` values, else the levels, else the ``quantiles``, else an even grid."""
+    column = design.data[name]
+    if given is not None:
+        found = listed("values", given)
+    elif is_categorical(design, name) or column.nunique() <= 2:
+        found = seen_values(design, name)
+    elif quantiles is None and column.nunique() <= GRID and increments.has_steps(design, name):
+        found = seen_values(design, name)  # an even grid would miss I(x == 3)
+    elif quantiles is None:
+        found = np.linspace(column.min(), column.max(), GRID).tolist()
+    else:
+        found = column.quantile(quantiles, interpolation="nearest").drop_duplicates().tolist()
+        found = found if len(found) > 1 else column.quantile([0, 1]).tolist()
+    limits.check_limit(len(found), MAX_VALUES, repr(name), "values", "Choose some of them.")
+    return found
+
+
+def settings(design: Design, at: Any) -> dict[str, Any]:
+    """The argument ``at``, whose keys are columns of the model."""
+    if not isinstance(at := {} if at is None else at, Mapping):
+        checks.reject("at", at, "a dict from columns to values")
+    return {checks.choice("at", name, design.variables): value for name, value in at.items()}
+
+
+def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str | None) -> Predictive:
+    """``base`` on ``table``, which holds its rows with other values in any column ``name``.
 
     Each row has one trial, and each group keeps its own deviation from the mean of the references.
     """

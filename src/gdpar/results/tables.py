@@ -1,15 +1,19 @@
 """Summaries of draws, as data frames."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gdpar._util import checks
+from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar._util.display import View
+from gdpar._util.text import listing
+from gdpar.errors import GdparInputError
 
 LEVEL = 0.9
+MOST_CELLS = 10_000
 
 
 class Statistics:
@@ -49,6 +53,26 @@ class Statistics:
                 table[stretch, j] = self(draws)
         columns = pd.MultiIndex.from_product([names, self.columns])
         return pd.DataFrame(table.reshape(len(index), len(columns)), index=index, columns=columns)
+
+
+def cells_of(tables: Sequence[pd.DataFrame], by: Any, hint: str = "") -> tuple[Array, pd.DataFrame]:
+    """Each row's cell (tables, rows) under the argument ``by``, and the cells' sorted labels."""
+    if by is None:
+        return np.zeros((len(tables), len(tables[0])), dtype=int), pd.DataFrame(index=range(1))
+    names, known = list(by) if isinstance(by, list | tuple) else [by], list(tables[0].columns)
+    if not (names and all(isinstance(name, str) for name in names)):
+        checks.reject("by", by, "the name of a column, or a list of them")
+    for name in (name for name in names if known.count(name) != 1):
+        raise GdparInputError(
+            f"`by` must be one of the columns {listing(known, len(known), 20)}; got {name!r}."
+            f"{checks.suggestion(name, known) or hint}",
+            argument="by",
+        )
+    joined = pd.concat([table[list(dict.fromkeys(names))] for table in tables], ignore_index=True)
+    codes = joined.groupby([*joined], dropna=False, observed=True).ngroup().to_numpy()
+    heads = np.unique(codes, return_index=True)[1]
+    limits.check_limit(len(heads), MOST_CELLS, "`by`", "values", "Use columns with fewer values.")
+    return codes.reshape(len(tables), -1), joined.iloc[heads]
 
 
 class NotedFrame(pd.DataFrame):

@@ -143,6 +143,11 @@ class Modulation(Term):
             found += [(gap, own.x, slope) for gap, slope in zip(gaps, slopes, strict=True)]
         return found
 
+    def given(self, thetas: Mapping[Slot, Array], values: Array, rows: Rows) -> Array:
+        """The term (rows, draws) where each row has the references ``thetas``."""
+        products = self._products(thetas, values, rows)
+        return np.sum([factor * (columns @ slopes) for factor, columns, slopes in products], axis=0)
+
     def bind(
         self, values: Array, rows: Rows, fresh: Mapping[Block, Array] = {}
     ) -> Callable[[slice], Array]:

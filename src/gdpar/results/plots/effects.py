@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util.arrays import Array
-from gdpar.results.effects import conditional_effects, units
+from gdpar.results.conditional import conditional_effects
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, COLOURS, plain
+from gdpar.results.prediction import units
 from gdpar.results.scenarios import is_categorical
 from gdpar.results.tables import LEVEL
 
@@ -27,6 +28,7 @@ def plot_conditional_effects(
     by: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    groups: str | Mapping[str, str] = "zero",
     type: str = "response",
     level: float = LEVEL,
     ax: Any = None,
@@ -41,6 +43,8 @@ def plot_conditional_effects(
         A column whose values get a colour each. Of more than eight, only medians are drawn.
     at
         Other values: a list for ``variable`` or ``by``, one value for any other column.
+    groups
+        ``"zero"`` or ``"average"``, as for `conditional_effects`.
     type
         What to predict, as in `predict`.
     level
@@ -48,7 +52,7 @@ def plot_conditional_effects(
     ax
         Axes to draw on, one for each of ``fit.prediction_names(type)``.
     """
-    table = conditional_effects(fit, variable, by, at=at, type=type, level=level)
+    table = conditional_effects(fit, variable, by, at=at, groups=groups, type=type, level=level)
     names = units(fit, type)
     axes = canvas.panels(ax, len(names), (4.5, 4.0))
     # Columns go by position, since a user's column may be called "mean" or "output".
