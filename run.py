@@ -17,23 +17,22 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 OLDEST_PYTHON = (3, 11)
 # The tests already fill every core, so BLAS threads would only compete with them.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-NO_MUSL_WHEELS = ("stanli", "torch", "gdpar[")
+NO_MUSL_WHEELS = ("torch", "gdpar[")
 COMMANDS = {
     "example": ("examples", ["examples/first_fit.py"], {}),
     "test": ("test", ["-m", "pytest", "-n", "auto", "--maxprocesses", "8"], ONE_THREAD),
 }
 
 
-def installations(extra, musl):
-    """The arguments of each call of ``pip install``."""
+def requirements(extra, musl):
+    """The arguments of ``pip install``."""
     if not musl:
-        return [["--editable", f".[{extra}]"]]
+        return ["--editable", f".[{extra}]"]
     import tomllib  # not in the old Pythons that `main` turns away
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    wanted = project["dependencies"] + project["optional-dependencies"][extra]
-    available = [line for line in wanted if not line.startswith(NO_MUSL_WHEELS)]
-    return [available, ["--no-deps", "--editable", "."]]
+    wanted = project["optional-dependencies"][extra]
+    return ["--editable", ".", *(line for line in wanted if not line.startswith(NO_MUSL_WHEELS))]
 
 
 def install(extra):
@@ -46,9 +45,8 @@ def install(extra):
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     musl = sys.platform == "linux" and platform.libc_ver()[0] != "glibc"
-    for arguments in installations(extra, musl):
-        if subprocess.call([*pip, *arguments], cwd=ROOT):
-            sys.exit("The installation failed; pip gives the reason above.")
+    if subprocess.call([*pip, *requirements(extra, musl)], cwd=ROOT):
+        sys.exit("The installation failed; pip gives the reason above.")
     stamp.write_bytes(wanted)
 
 

@@ -1,8 +1,11 @@
 """No platform is asked for a package that has no wheel there."""
 
+import platform
 import runpy
+import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from packaging.requirements import Requirement
@@ -11,6 +14,16 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 HEAVY = {"torch", "econml", "stochtree"}
 UNPORTABLE = HEAVY | {"stanli", "arch", "statsmodels", "polyagamma"}
+
+
+def dependencies(monkeypatch, libc):
+    """What setup.py asks for on a Linux with this C library."""
+    given = {}
+    monkeypatch.setitem(sys.modules, "setuptools", SimpleNamespace(setup=given.update))
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(platform, "libc_ver", lambda: (libc, ""))
+    runpy.run_path(str(ROOT / "setup.py"))
+    return given["install_requires"]
 
 
 def installed(lines, environment):
@@ -32,14 +45,14 @@ def installed(lines, environment):
         ("win32", "ARM64", UNPORTABLE),
     ],
 )
-def test_markers_leave_out_what_has_no_wheel(system, machine, left_out):
+def test_markers_leave_out_what_has_no_wheel(system, machine, left_out, monkeypatch):
     environment = {"sys_platform": system, "platform_machine": machine}
-    found = installed([*PROJECT["dependencies"], "gdpar[test]"], environment)
+    found = installed([*dependencies(monkeypatch, "glibc"), "gdpar[test]"], environment)
     assert UNPORTABLE - set(found) == left_out
 
 
-def test_run_py_leaves_them_out_on_alpine():
-    needs, own = runpy.run_path(str(ROOT / "run.py"))["installations"]("test", musl=True)
-    found = set(installed(needs, {"sys_platform": "linux"}))
+@pytest.mark.parametrize("libc", ["", "musl"])  # Python names musl from 3.14
+def test_they_are_left_out_on_alpine(libc, monkeypatch):
+    _, _, *extras = runpy.run_path(str(ROOT / "run.py"))["requirements"]("test", musl=True)
+    found = set(installed(dependencies(monkeypatch, libc) + extras, {"sys_platform": "linux"}))
     assert {"numpy", "pytest"} <= found and not found & {"stanli", *HEAVY}
-    assert "--no-deps" in own
