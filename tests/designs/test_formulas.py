@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -244,7 +245,11 @@ def test_identifiers_that_were_already_rounded(learn, data):
 
 @pytest.mark.parametrize("rows", [120, 700])
 @pytest.mark.parametrize(
-    "form", ["{}-Feb-2020", "Feb {}, 2020", "20{:02}-12", "7:{:02}", "0 days 00:{}:00", "{} kg"]
+    "form",
+    [
+        *("{}-Feb-2020", "Feb {}, 2020", "20{:02}-12", "7:{:02}", "0 days 00:{}:00", "{} kg"),
+        *("Feb-{:02}", "USD {}", "USD{}", "week {}", "第{}週"),
+    ],
 )
 def test_text_that_is_no_factor(learn, make_data, form, rows):
     table = make_data(rows).assign(t=[form.format(i % 70) for i in range(rows)])
@@ -255,11 +260,18 @@ def test_text_that_is_no_factor(learn, make_data, form, rows):
 
 def test_names_that_repeat_and_short_scales_are_factors(learn, make_data):
     table = make_data(119)
-    for form, count in ("S{:02}", 60), ("plot {}", 30), ("B{0}P{0}", 30), ("{} mg", 18):
-        table["t"] = [form.format(i % count) for i in range(119)]
-        assert len(learn(table, "~t")[0].slots[0].a.names) == count - 1
+    words = ["".join(pair) for pair in product("ABCDEFGH", "aeiouxyz")]
+    for names in words[:59], [f"site {i}" for i in range(20)], [f"{i} mg" for i in range(18)]:
+        table["t"] = np.resize(names, 119)
+        assert len(learn(table, "~t")[0].slots[0].a.names) == len(names) - 1
     with pytest.raises(GdparInputError, match="free text"):
-        learn(table.assign(t=[f"USD {i % 70}" for i in range(119)]), "~t")
+        learn(table.assign(t=np.resize(words + [w * 2 for w in words[:6]], 119)), "~t")
+
+
+def test_many_numbered_names_serve_as_groups_or_when_declared(learn, make_data):
+    table = make_data(120).assign(t=[f"site {i % 30}" for i in range(120)])
+    assert len(learn(table, group="t")[0].group_levels) == 30
+    assert len(learn(table.astype({"t": "category"}), "~t")[0].slots[0].a.names) == 29
 
 
 @pytest.mark.parametrize("name", ["design_1_booleans.json", "design_2.json"])

@@ -17,8 +17,6 @@ _NUMBER = re.compile(r"[-+−($€£¥\s]{0,4}[.,]?\d[\d.,'\s]{0,40}([eE][-+]?\d
 _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ].*)?")
 _OPEN_BAND = re.compile(r"\d+ ?(\+|or more)")
 _MOST_BANDS = 12
-# Unlike a name with a serial number, a measurement starts with a figure or has several.
-_FIGURES = re.compile(r"\W*\d|\D*\d+[^\s/:.,]*[\s/:.,]\D*\d")
 # How many values text may have with none, one or both of the signs that it is no factor.
 _MOST_VALUES = (np.inf, 20, 8)
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
@@ -124,22 +122,26 @@ def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
 
 
 def check_is_factor(name: str, values: Labels) -> None:
-    """Refuse text with many values, unless they are names that repeat."""
+    """Refuse text with many values, unless they are words that repeat.
+
+    No spelling tells "week 12" or "USD47" from "site 12", so any figure is a sign of a quantity.
+    """
     if values.origin != "text":
         return
     counts = np.bincount(values.codes, minlength=len(values.levels))
     used, rows = values.used(), len(values.codes)
     # Good and Turing: the share of values seen once is the chance that the next row's is new.
     rare = np.count_nonzero(counts == 1) > rows / 10
-    figures = np.mean([bool(_FIGURES.match(level[:200])) for level in used]) > 0.5
+    figures = np.mean([any(map(str.isdigit, level)) for level in used]) > 0.5
     limit = min(_MOST_VALUES[int(rare) + int(figures)], rows - 1)
     if len(used) > limit:
-        like = "a measurement or a date" if figures else "an identifier or free text"
+        like = "a measurement, a date or an identifier" if figures else "an identifier or free text"
         raise GdparInputError(
             f"Column {name!r} is text with {len(used):,} different values in {rows:,} rows "
             f"({listing(used, len(used), 3)}), like {like}; the limit for such text is {limit:,}. "
-            "Convert it to a number (pd.to_numeric, pd.to_datetime, pd.to_timedelta), pass it as "
-            "group=, or wrap it in C() if it is meant as a factor.",
+            "If each value is a level with its own coefficient, wrap the column in C() or use "
+            '.astype("category"). Otherwise pass it as group=, or convert it to a number '
+            "(.str.extract, pd.to_numeric, pd.to_datetime, pd.to_timedelta).",
             column=name,
         )
 
