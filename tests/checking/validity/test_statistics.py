@@ -9,6 +9,7 @@ from shapes import family_data
 
 import gdpar
 from gdpar.checking.validity import mixture
+from gdpar.checking.validity.conditions import Conditions
 from gdpar.checking.validity.evidence import Evidence, Projection
 
 
@@ -34,6 +35,18 @@ def test_straightening_smooths_gives_the_plain_fit():
     assert plain.straightened is None and bent.straightened.edf > 3
     assert_allclose(bent.straightened.deviation, plain.deviation, atol=1e-6)
     assert np.corrcoef(bent.straightened.residual, plain.residual)[0, 1] > 1 - 1e-6
+
+
+def test_a_gentle_curve_in_one_covariate_is_no_sign_of_a_step():
+    data = family_data("gaussian", 400)[0]
+    fit = gdpar.gdpar("y ~ s(x1) + s(x2)", data, path="vcm", seed=1, verbose=False)
+    evidence = Evidence.of(fit, fit.problem.rows, 0, np.random.default_rng(1))
+    straight = evidence.straightened
+    order = straight.deviation.argsort().argsort()
+    sides = np.c_[order < 10, order >= 390] * 1.0
+    shift = Conditions(evidence, 199)._beyond_a_curve(straight, sides)
+    shapes = straight.projection(np.array([data.x1**2, data.x2**2, sides.sum(axis=1)]))
+    assert list(shift(shapes) > 0) == [False, False, True]
 
 
 def test_the_mixture_is_the_maximum_of_the_unbinned_likelihood():

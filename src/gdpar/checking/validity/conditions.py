@@ -142,7 +142,7 @@ class Conditions:
         if project.free.sum() < FEWEST:
             return _SATURATED
         sides = np.column_stack([deviation > 0, deviation < 0]) * extreme[:, None]
-        shift = _summed(sides) if fit is self.evidence else self._beyond_a_curve(fit, sides)
+        shift = _summed(sides) if isinstance(fit, Evidence) else self._beyond_a_curve(fit, sides)
 
         def statistic(vectors: Array) -> Array:
             rest = project(vectors)
@@ -155,14 +155,14 @@ class Conditions:
         observed = statistic(fit.residual[None])[0]
         return Finding(observed, self._p(observed, simulate, self.n), Extremes(extreme, fit))
 
-    def _beyond_a_curve(self, fit: Evidence | Straightened, sides: Array) -> Shift:
-        """How much better a step on each side fits than a cubic in the deviation does.
+    def _beyond_a_curve(self, fit: Straightened, sides: Array) -> Shift:
+        """How much better a step on each side fits than gentle curves do.
 
-        The model allows a gentle curve, which the other rows alone may be too few to show.
+        The model allows such curves, which the other rows alone may be too few to show.
         """
         root = np.sqrt(fit.information)[:, None]
-        powers = (fit.deviation / fit.deviation.std())[:, None] ** [2, 3]
-        curved, stepped = (fit.projection.extended(root * own) for own in (powers, sides))
+        curves = np.c_[(fit.deviation / fit.deviation.std())[:, None] ** [2, 3], fit.gentle]
+        curved, stepped = (fit.projection.extended(root * own) for own in (curves, sides))
         return lambda rest: (np.square(curved(rest)) - np.square(stepped(rest))).sum(axis=1)
 
 

@@ -119,7 +119,8 @@ class Straightened:
     """The fit of the plain terms alone, found by one least-squares step from the whole fit.
 
     ``bend`` is √w times what the smooths and networks add to it, on ``edf`` degrees of freedom.
-    It and ``step``, the projection of that step, use the w of the whole fit.
+    It and ``step``, the projection of that step, use the w of the whole fit. ``gentle`` has a
+    column for the simplest curve of each smooth, and of each input of a network.
     """
 
     residual: Array
@@ -129,6 +130,7 @@ class Straightened:
     step: Projection
     bend: Array
     edf: float
+    gentle: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +177,8 @@ class Evidence:
             w = _information(outcome, straight, generator)
             shown = (_residuals(outcome, straight, jitter), deviation - bend / root, w)
             project = jacobian.projection(plain, w)
-            straightened = Straightened(*shown, project, step, bend, _edf(fit, bent))
+            gentle = _gentle_curves(fit, rows, slot, jacobian, curves, project, np.sqrt(w))
+            straightened = Straightened(*shown, project, step, bend, _edf(fit, bent), gentle)
         blocks += [own.block for own in effects] + [slot.reference] * (not slot.deviations)
         return cls(
             _residuals(outcome, etas, jitter),
@@ -200,6 +203,37 @@ def _edf(fit: Fit, blocks: list[Block]) -> float:
 def _residuals(outcome: Outcome, etas: list[Array], jitter: Array) -> Array:
     piece = Piece(outcome.family, [eta[:, None] for eta in etas], outcome.rows.response(0).column())
     return normal_scores(scaled(piece, jitter)[:, 0])
+
+
+def _gentle_curves(
+    fit: Fit,
+    rows: Rows,
+    slot: Slot,
+    jacobian: Jacobian,
+    curves: list[Block],
+    project: Projection,
+    root: Array,
+) -> Array:
+    """The shape to which each smooth's prior gives most variance, and the networks' inputs squared.
+
+    Unlike the fitted curves, these cannot have followed a shift of the extreme rows.
+    """
+    design, own, found = fit.design.slots[slot.index], rows.slots[slot.index], []
+    for role, terms, inputs in (("a", design.a, own.a), ("b", design.b, own.b)):
+        if role in design.networks:
+            plain = slice(terms.plain)
+            found.append(np.square(inputs[:, plain] @ np.linalg.inv(terms.transform[plain, plain])))
+    smooths = [
+        block
+        for whole in slot.coefficients
+        for block in whole.members[: -1 if whole.role in design.networks else None]
+        if block.penalty
+    ]
+    for block in smooths + curves:
+        columns = jacobian.columns[:, jacobian.within([block])]
+        rest = project(columns.T * root)
+        found.append(columns @ np.linalg.eigh(rest @ rest.T)[1][:, -1:])
+    return np.hstack([own.a[:, :0], *found])
 
 
 def _fitted_columns(fit: Fit, slot: Slot, jacobian: Jacobian, root: Array) -> Array:
