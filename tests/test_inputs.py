@@ -358,6 +358,7 @@ def test_hurdles_on_sparse_data_without_terms(engine):
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "neg_binomial_2", "hurdle_poisson"])
 @pytest.mark.parametrize("case", SPARSE)
+@pytest.mark.filterwarnings("ignore:`group` .g. has a level for each")
 def test_sparse_data(case, family):
     fit = fit_of("y ~ 1", SPARSE[case], family=family, group="g")
     assert fit.diagnostics.converged

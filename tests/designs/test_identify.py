@@ -132,7 +132,7 @@ def test_the_grouped_test_equals_one_with_indicators(check, data):
 
 def test_valid_models_pass(check, data):
     assert check(data.assign(year=1980 + np.arange(40)), "~year + I(year^2) + I(year^3)").passed
-    assert check(data.assign(g=range(40)), group="g").passed
+    assert check(data.assign(g=range(40)), y="k", family="poisson", group="g").passed
     assert check(data, None, group="g").passed
     slots = (SlotSpec(0, "mu", True, "~x"), SlotSpec(0, "sigma", True, "~x"))
     learned = learn_design(ModelSpec(("y",), slots), data, resolve_families("gaussian", 1))

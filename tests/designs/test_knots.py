@@ -80,3 +80,13 @@ def test_knots_increase_from_end_to_end(powers, intervals):
     breaks = quantile_breaks(x, x[0], x[-1], intervals)
     assert (len(breaks), breaks[0], breaks[-1]) == (intervals + 1, x[0], x[-1])
     assert (np.diff(breaks) > 0).all()
+
+
+@pytest.mark.parametrize("sd", [1.5, 2, 3])
+def test_the_basis_can_follow_a_logarithm_more_closely_than_its_bands(sd):
+    """Without noise the error is the ripple. With noise of sd 0.3, a band's sd is about 0.05."""
+    x = np.exp(sd * NORMAL)
+    design = gdpar.gdpar("y ~ s(x)", {"x": x, "y": NOISE}, path="vcm", verbose=False).design
+    columns = np.c_[np.ones(N), design.rows(design.data).slots[0].a]
+    ripple = columns @ np.linalg.lstsq(columns, np.log(x))[0] - np.log(x)
+    assert ripple.std() < 0.02

@@ -13,7 +13,13 @@ from gdpar._util.text import listing
 from gdpar.data import groups
 from gdpar.data.columns import ColumnLayout, Levels, learn_levels
 from gdpar.data.design import Design, SlotDesign, outcome_values
-from gdpar.data.effects import Reading, check_distinct, learn_effects
+from gdpar.data.effects import (
+    Reading,
+    check_distinct,
+    check_group,
+    check_not_absorbed,
+    learn_effects,
+)
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.intake import as_table, refuse_gaps
 from gdpar.data.labels import Labels, parse_levels
@@ -97,12 +103,13 @@ def learn_design(
         kept=evaluator.sample.positions,
         dropped=dropped,
         arguments={**arguments, "na_action": na_action, "autoscale": autoscale},
-        effects=learn_effects(
-            spec, families, Reading(evaluator, levels), w, grouping.label if grouping else None
-        ),
+        effects=learn_effects(spec, families, Reading(evaluator, levels), w, codes),
     )
     rows = design.located(Rows(design.data.index, slot_rows, y, w, known, codes, z), evaluator)
+    if grouping:
+        check_group(spec, families, rows, grouping.label)
     check_distinct(spec, rows, design.group_name)
+    check_not_absorbed(spec, rows, [slot.a.free for slot in slots])
     return design, rows
 
 

@@ -20,9 +20,7 @@ LEAST_FILLED = 0.4  # a normal sample fills 0.6 of its range at 300 rows, and 0.
 # Values count as one if they are this close, beside the interquartile range or beside their size.
 TIED, ROUNDING = 1e-8, 1e-12
 GAP = 5.0  # times the span of the tenth of the values that lie next to it
-TAPER = (
-    2.5  # the usual ratio of neighbouring intervals, up to which a spline can follow a logarithm
-)
+TAPER = 2.5  # the ratio of neighbouring intervals up to which a spline can follow a logarithm
 
 
 def is_crowded(distinct: Array, counts: Array, low: float, high: float) -> bool:

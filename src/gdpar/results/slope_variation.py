@@ -10,6 +10,7 @@ import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array
+from gdpar.data.effects import splits_alike
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.laplace.curvature import row_terms
@@ -30,12 +31,16 @@ MOST_GROUPS = 200  # whose covariates stand for the population's
 
 
 class FreeSlopes(NamedTuple):
-    """A level's effects in ``block`` move its slopes by ``loadings`` (columns, effects)."""
+    """A level's effects in ``block`` move its slopes by ``loadings`` (columns, effects).
+
+    ``levels`` has the term's level for each level of `group=`.
+    """
 
     joint: Joint
     span: slice
     block: Block
     loadings: Array
+    levels: Array
 
 
 def slope_columns(model: Model, slot: Slot, rows: Rows) -> dict[str, Array]:
@@ -53,15 +58,18 @@ def free_slopes(model: Model, slot: Slot, rows: Rows, columns: Array) -> list[Fr
     """The effects of `group=`'s levels that are slopes in ``columns``, however they are written."""
     found, sizes = [], np.sqrt(np.mean(columns**2, axis=0))
     for term in model.of_kind(GroupEffects, slot):
-        if not term.has_slopes or term.grouping != model.design.group_name:
+        index = rows.effects[term.number].index
+        if not (term.has_slopes and splits_alike(index, rows.group)):
             continue
+        levels = np.zeros(len(model.design.group_levels), np.intp)
+        levels[rows.group] = index
         design = np.c_[np.ones(len(rows)), columns / sizes]
         for (joint, k), own in zip(term.parts, term.columns(rows), strict=True):
             if own.loadings is not None:
                 fitted = np.linalg.lstsq(design, own.loadings, rcond=None)[0]
                 is_spanned = np.abs(design @ fitted - own.loadings).max(axis=0) < 1e-6
                 loadings = fitted[1:] * (is_spanned & (np.abs(fitted[1:]) > 1e-6)) / sizes[:, None]
-                found.append(FreeSlopes(joint, joint.spans[k], own.block, loadings))
+                found.append(FreeSlopes(joint, joint.spans[k], own.block, loadings, levels))
     return found
 
 
@@ -164,7 +172,7 @@ def own_slopes(fit: Fit, slot: Slot) -> tuple[Array, Array]:
     gaps = term.basis.gaps(term.thetas(point, rows))[..., 0]
     fitted = gaps.T @ point[slot.W.span].reshape(len(gaps), -1) @ terms.transform.T
     for own in free_slopes(model, slot, rows, x):
-        fitted += (own.loadings @ point[own.block.span].reshape(-1, term.groups)).T
+        fitted += (own.loadings @ point[own.block.span].reshape(-1, term.groups)).T[own.levels]
     score, information = (a.ravel() for a in row_terms(outcome, point, None, [slot.position]))
     sizes, by_group = np.sqrt(np.mean(x**2, axis=0)), Sums(rows.group, term.groups)
     design = np.c_[np.ones(len(x)), x / sizes]

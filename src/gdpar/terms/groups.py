@@ -15,7 +15,7 @@ import pandas as pd
 from gdpar._util import limits
 from gdpar._util.arrays import Array
 from gdpar.data import columns, groups
-from gdpar.data.effects import Reading, Training, is_independent
+from gdpar.data.effects import Reading, Training, is_independent, noise_like_levels, splits_alike
 from gdpar.data.request import covariates
 from gdpar.data.rows import EffectRows, Rows
 from gdpar.errors import GdparInputError
@@ -93,7 +93,7 @@ class GroupEffect(Effect):
         index, levels = groups.assign_crossed(self.indices, evaluator, known, ())
         names, raw = zip(*(_columns(bar, training.reading) for bar in self.bars), strict=True)
         used = counts > 0
-        level, has_reference = pd.factorize(index[used])[0], training.group == self.grouping
+        level, has_reference = pd.factorize(index[used])[0], splits_alike(training.group, index)
         sample = _Sample(level, counts[used], ":".join(self.factors), has_reference)
         sample.check_levels(self.name)
         for bar, own, matrix in zip(self.bars, names, raw, strict=True):
@@ -222,7 +222,7 @@ class _Sample(NamedTuple):
                 f"(1 | {self.grouping}) + (0 + x | {self.grouping})."
             )
         family, sizes = training.family, np.bincount(self.level, self.counts)
-        if training.position or not (family.binary or "sigma" in family.slots):
+        if training.position or not (noise := noise_like_levels(family)):
             return
         # A binary row has no scale of its own, so only a lone row says nothing of its level.
         if max(sizes.max(), np.bincount(self.level).max()) > (1 if family.binary else raw.shape[1]):
@@ -231,7 +231,6 @@ class _Sample(NamedTuple):
             return
         if is_diagonal and sizes.max() > 1 and not self._mimics_noise(raw):
             return
-        noise = "chance" if family.binary else "sigma"
         fewer = "Keep fewer" + f", as in (1 | {self.grouping})" * (not self.has_reference)
         remedy = fewer if sizes.max() > 1 else "Remove it"
         raise GdparInputError(

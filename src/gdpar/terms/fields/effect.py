@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from gdpar._util import checks
-from gdpar.data.effects import Reading, Training
+from gdpar.data.effects import Reading, Training, lone_rows_problem
 from gdpar.data.rows import EffectRows
 from gdpar.errors import GdparInputError
 from gdpar.spec.effects import Effect, Learned, with_tuples
@@ -68,7 +68,13 @@ class FieldEffect(Effect):
             self.field.require_nodes(table)
 
     def learn(self, training: Training) -> Learned:
-        return asdict(learn_nodes(self.name, self.field, training.reading.evaluator))
+        evaluator = training.reading.evaluator
+        nodes = learn_nodes(self.name, self.field, evaluator)
+        if self.grouping and not training.position:
+            level, text = nodes.locate(self.field, evaluator)[0], f"The term {self.text}"
+            if problem := lone_rows_problem(text, level, training.counts, training.family):
+                raise GdparInputError(problem, column=self.grouping)
+        return asdict(nodes)
 
     def rows(self, learned: Learned, reading: Reading) -> EffectRows:
         index, unseen = Nodes(**with_tuples(learned)).locate(self.field, reading.evaluator)
