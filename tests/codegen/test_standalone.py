@@ -40,7 +40,8 @@ def assert_the_fits_posterior(fit, saved):
         error = np.hypot(found[0]["mcse"], found[1]["mcse"])
         assert (abs(found[0]["mean"] - found[1]["mean"]) < 4.5 * error).all(), label
         assert found[1]["rhat"][0] < 1.02, label
-    assert set(fit.stan_names) >= set(fit.summary().index)
+    parameters = [p for p in fit.posterior.parameters if not p.is_basis]
+    assert set(fit.stan_names) >= {label for p in parameters for label in p.labels}
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -165,6 +165,16 @@ class Family(ABC):
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
+    def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
+        """The ratios that exp(factor · coefficient) is in the slot at this position: their factors.
+
+        ``constants`` has the draws of the slots that are not modelled.
+        """
+        link, is_event = self.links[slot].name, not slot and (self.binary or self.needs_trials)
+        logged = "risk" if is_event else "rate" if self.discrete and not slot else "mean"
+        name = {"logit": "odds", "cloglog": "hazard", "log": self.slots[slot] if slot else logged}
+        return {f"{name[link]} ratio": 1.0} if link in name else {}
+
     def to_state(self) -> dict[str, Any]:
         """The family as JSON, for ``family_from_state``."""
         return {

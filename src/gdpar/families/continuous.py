@@ -1,5 +1,7 @@
 """Families for continuous outcomes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import special
 
@@ -99,6 +101,11 @@ class Lognormal(Gaussian):
     def transform(self, y: Array) -> Array:
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(y, 0))
+
+    def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
+        if slot:
+            return super().ratios(slot, constants)
+        return {"median ratio": 1.0} if self.link == "identity" else {}
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"

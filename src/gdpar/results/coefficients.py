@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.display import Displayed, View
+from gdpar.results.reported import LEADING, SLOPE
+from gdpar.results.tables import LEVEL, Statistics, with_level
 from gdpar.terms.blocks import Parameter
+from gdpar.terms.groups import INTERCEPT
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
-STATISTICS = ("mean", "q05", "q50", "q95")
 REFERENCES = ("theta_ref", "mu_theta_ref", "sigma_theta_ref")
 TERMS = ("gamma", "a", "b", "c_b", "W", "W_slope")
+ORDER = (*LEADING, *REFERENCES, *TERMS)
 _KEYS = ["component", "g", "k", "identifier", "x_name"]
 
 
@@ -28,14 +31,16 @@ class Coefficients(Displayed):
     ``a``, ``b``, ``c_b`` (θ·b), ``W``, ``W_slope`` and ``gamma`` are lists with a table, or None,
     for each coordinate. ``k`` counts coordinates from 1, and ``g`` is a group's level.
     ``theta_ref`` has the references or the groups' anchors, and ``mu_theta_ref`` and
-    ``sigma_theta_ref`` the anchors' mean and spread. ``table`` has every row, with the statistics
-    ``summary_stats``. ``p`` counts the coordinates, and ``J_groups`` the ``group_levels``.
+    ``sigma_theta_ref`` the anchors' mean and spread. ``intercept`` is the predictor where every
+    column is 0, and ``slope`` a list with the whole slopes at the mean reference. ``table`` has
+    every row, with the statistics ``summary_stats``. ``p`` counts the coordinates, and
+    ``J_groups`` the ``group_levels``.
     """
 
     table: pd.DataFrame
     p: int
     group_levels: tuple[str, ...] | None
-    summary_stats: ClassVar[tuple[str, ...]] = STATISTICS
+    summary_stats: tuple[str, ...]
 
     @property
     def J_groups(self) -> int:
@@ -63,6 +68,8 @@ class Coefficients(Displayed):
     theta_ref = property(lambda self: self._reference("theta_ref"))
     mu_theta_ref = property(lambda self: self._reference("mu_theta_ref"))
     sigma_theta_ref = property(lambda self: self._reference("sigma_theta_ref"))
+    intercept = property(lambda self: self._reference(INTERCEPT))
+    slope = property(lambda self: self._terms(SLOPE))
     gamma = property(lambda self: self._terms("gamma"))
     a = property(lambda self: self._terms("a"))
     b = property(lambda self: self._terms("b"))
@@ -73,7 +80,7 @@ class Coefficients(Displayed):
     @property
     def scales(self) -> pd.DataFrame:
         """The learned scales, the groupings' correlations, and the family's constants."""
-        return self._rows(*set(self.table["component"]) - {*REFERENCES, *TERMS})
+        return self._rows(*set(self.table["component"]) - {*ORDER})
 
     def to_frame(self) -> pd.DataFrame:
         """One long table: component, g, k, identifier, x_name and the statistics."""
@@ -90,7 +97,7 @@ class Coefficients(Displayed):
             "p": self.p,
             "n_active": active,
             "theta_ref_mean": float(self.theta_ref["mean"].mean()),
-            "summary_stats": STATISTICS,
+            "summary_stats": self.summary_stats,
         }
 
     def format(self, level: str = "global", digits: int = 4) -> str:
@@ -110,13 +117,15 @@ class Coefficients(Displayed):
         checks.choice("level", level, ("global", "coord", "full"))
         pattern = f"{{:.{checks.count('digits', digits, high=17)}g}}"
         tables = {}
-        for component in REFERENCES if level == "global" else (*REFERENCES, *TERMS, "scales"):
+        for component in REFERENCES if level == "global" else (*ORDER, "scales"):
             rows = self.scales if component == "scales" else self._rows(component)
             if len(rows):
                 hidden = [] if component == "scales" else ["component"]
                 keys = [key for key in _KEYS if key in rows and key not in hidden]
-                shown = STATISTICS if level == "full" or component in REFERENCES else ["mean"]
-                tables[component] = rows.set_index(keys)[list(shown)].map(pattern.format)
+                is_whole = level == "full" or component in REFERENCES
+                shown = list(self.summary_stats if is_whole else ["mean"])
+                labelled = rows.fillna(dict.fromkeys(keys, "")).set_index(keys)
+                tables[component] = labelled[shown].map(pattern.format)
         return View("Coefficients", {"p": self.p, "groups": self.J_groups}, tables)
 
 
@@ -125,10 +134,16 @@ def _is_left_out(parameter: Parameter) -> bool:
     return parameter.is_basis or (parameter.is_local and parameter.name not in REFERENCES + TERMS)
 
 
-def coef(fit: Fit) -> Any:
-    """The `Coefficients`; if several slots are modelled, a dict with those of each slot."""
-    keys, owners = [], []
-    parameters = [p for p in fit.posterior.parameters if not _is_left_out(p)]
+def coef(fit: Fit, level: float = LEVEL) -> Any:
+    """The `Coefficients`; if several slots are modelled, a dict with those of each slot.
+
+    Parameters
+    ----------
+    level
+        The probability between the outer quantiles.
+    """
+    keys, owners, statistics = [], [], ("mean", *Statistics(checks.level(level), None).columns)
+    parameters = [p for p in fit._reported if not _is_left_out(p)]
     for parameter in parameters:
         spec = parameter.slot.spec
         for cell in product(*parameter.axes.values()):
@@ -138,9 +153,9 @@ def coef(fit: Fit) -> Any:
             keys.append((parameter.name, at.get("group"), spec.coordinate + 1, *names))
             owners.append(spec.slot if spec.modelled else parameter.slot.family.slots[0])
     table = pd.DataFrame(keys, columns=_KEYS)
-    found = fit.posterior.mixing_of(parameters)
-    table = table.assign(**{name: found[name] for name in STATISTICS})
-    rank = {name: i for i, name in enumerate((*REFERENCES, *TERMS))}
+    found = with_level(fit.posterior.mixing_of(parameters), (p.draws for p in parameters), level)
+    table = table.assign(**{name: found[name] for name in statistics})
+    rank = {name: i for i, name in enumerate(ORDER)}
     order = {
         "component": table["component"].map(rank).fillna(len(rank)),
         "g": pd.factorize(table["g"])[0],
@@ -150,9 +165,9 @@ def coef(fit: Fit) -> Any:
     table = table.loc[pd.DataFrame(order).sort_values(list(order), kind="stable").index]
     levels = fit.design.group_levels or None
     if fit.K == 1:
-        return Coefficients(table.reset_index(drop=True), fit.p, levels)
+        return Coefficients(table.reset_index(drop=True), fit.p, levels, statistics)
     parts = dict(list(table.groupby(pd.Series(owners))))
     return {
-        name: Coefficients(parts[name].reset_index(drop=True), fit.p, levels)
+        name: Coefficients(parts[name].reset_index(drop=True), fit.p, levels, statistics)
         for name in fit.slot_names
     }

@@ -19,6 +19,11 @@ from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.nuts import program_of
 from gdpar.mcmc.settings import Settings
+from gdpar.model.labels import by_label
+from gdpar.results.hypothesis import hypothesis
+from gdpar.results.ratios import ratios
+from gdpar.results.reported import leading_rows
+from gdpar.terms.blocks import Parameter
 from gdpar.problem import Problem
 from gdpar.results import (
     coefficients,
@@ -173,6 +178,8 @@ class Fit(Displayed):
 
     summary = overview.summary
     coef = coefficients.coef
+    ratios = ratios
+    hypothesis = hypothesis
     predict = prediction.predict
     prediction_names = prediction.prediction_names
     log_lik = prediction.log_lik
@@ -194,16 +201,21 @@ class Fit(Displayed):
 
     def draws(self, label: str) -> Array:
         """The draws of the summary's row ``label``, as an array (chain, draw)."""
-        labels = self.posterior.labels
-        if not isinstance(label, str) or label not in labels:
-            hint = checks.suggestion(str(label), labels)
+        found = by_label(p for p in self._reported if str(label).startswith(p.stem))
+        if not isinstance(label, str) or label not in found:
+            hint = checks.suggestion(str(label), by_label(self._reported))
             raise GdparInputError(f"The fit has no parameter {label!r}.{hint}", argument="label")
-        row = int(np.flatnonzero(labels == label)[0])
-        for parameter in self.posterior.parameters:
-            if row < len(parameter.draws):
-                break
-            row -= len(parameter.draws)
-        return parameter.draws[row].reshape(self.posterior.run.values.shape[1:]).copy()
+        return found[label].reshape(self.posterior.run.values.shape[1:]).copy()
+
+    @cached_property
+    def _leading(self) -> list[Parameter]:
+        return list(leading_rows(self.problem.model, self.problem.rows, self.posterior.values))
+
+    @property
+    def _reported(self) -> list[Parameter]:
+        """Slot by slot, the leading rows and the parameters; those of single groups come last."""
+        every = [*self._leading, *self.posterior.parameters]
+        return sorted(every, key=lambda p: (p.is_local, p.slot.index))
 
     @property
     def parametrization(self) -> preflight.Parametrization:

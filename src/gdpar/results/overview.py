@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
+from gdpar._util import checks
+from gdpar.results.reported import SLOPE
 from gdpar._util.display import View
 from gdpar._util.text import listing
 from gdpar.data.request import covariates
@@ -15,7 +18,7 @@ from gdpar.model.smooths import smooth_terms
 from gdpar.results.groupings import spreads
 from gdpar.results.prediction import prediction_names
 from gdpar.results.slope_variation import slope_table
-from gdpar.results.tables import LEVEL, NotedFrame
+from gdpar.results.tables import LEVEL, NotedFrame, with_level
 from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
 from gdpar.spec.terms import names_in
@@ -24,17 +27,52 @@ from gdpar.terms.blocks import Parameter
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
+MOST_LOCAL = 12  # rows of groups and nodes that a summary prints
 
-def summary(fit: Fit) -> pd.DataFrame:
-    """One row for each parameter, in the units of the data.
 
-    ``attrs["notes"]``, printed under the table, holds what is needed to read it.
+class Summary(NotedFrame):
+    """Prints every column, and counts the rows of groups in place of listing many."""
+
+    _folded: pd.Index | None = None
+
+    def _view(self) -> View:
+        shown, lines = pd.DataFrame(self), list(self.attrs.get("notes", ()))
+        if self._folded is not None and (hidden := shown.index.isin(self._folded)).any():
+            first, last = shown.index[hidden][[0, -1]]
+            lines.insert(0, f"Not shown: {hidden.sum():,} rows, from {first} to {last}.")
+            shown = shown[~hidden]
+        return View("", tables={"": shown}, notes=lines)
+
+    def __repr__(self) -> str:
+        return self._view().text().lstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return self._view().html()
+
+
+def summary(fit: Fit, level: float = LEVEL) -> pd.DataFrame:
+    """One row for each parameter, in the units of the data. Those of single groups come last.
+
+    Each slot starts with its ``Intercept``, where every column is 0, and with b or W and groups
+    the ``slope`` of their columns at the mean reference. ``attrs["notes"]``, printed under the
+    table, holds what is needed to read it.
+
+    Parameters
+    ----------
+    level
+        The probability between the outer quantiles.
     """
-    columns = {name: fit.posterior.mixing[name] for name in COLUMNS}
-    table = NotedFrame(columns, index=fit.posterior.labels)
-    if any(parameter.is_basis for parameter in fit.posterior.parameters):
-        shown = [not p.is_basis for p in fit.posterior.parameters for _ in p.draws]
-        table = NotedFrame(table[shown])
+    checks.level(level)
+    every = [*fit.posterior.parameters, *fit._leading]
+    tables = [fit.posterior.mixing, *([fit.posterior.mixing_of(fit._leading)] if fit._leading else [])]
+    starts = dict(zip(map(id, every), np.cumsum([0, *(len(p.draws) for p in every)]), strict=False))
+    shown = [p for p in fit._reported if not p.is_basis]
+    order = np.concatenate([starts[id(p)] + np.arange(len(p.draws)) for p in shown])
+    columns = {name: np.concatenate([own[name] for own in tables])[order] for name in COLUMNS}
+    labels = pd.Index([label for p in shown for label in p.labels], name="variable")
+    table = Summary(with_level(columns, (p.draws for p in shown), level), index=labels)
+    if (local := sum(len(p.draws) for p in shown if p.is_local)) > MOST_LOCAL:
+        table._folded = labels[-local:]
     if found := notes(fit):
         table.attrs["notes"] = found
     return table
@@ -75,6 +113,8 @@ def notes(fit: Fit) -> tuple[str, ...]:
     smooths = smooth_terms(fit.problem.model, fit.design)
     if degrees := [f"{term.name} {term.edf(fit.shrinkage):.1f}" for term in smooths]:
         found.append(f"Effective degrees of freedom: {'; '.join(degrees)}. See curve().")
+    if any(p.name == SLOPE for p in fit._leading):
+        found.append("slope is a column's whole slope at mu_theta_ref; a, b and W are its parts.")
     if not design.group_levels and any(slot.b for slot in design.spec.slots):
         found.append("Without groups the data see only c_b = theta_ref·b; b is derived from it.")
     if not design.group_levels and any(slot.x for slot in design.spec.slots):
@@ -98,7 +138,7 @@ def _cautions(fit: Fit) -> Iterator[str]:
 
 def view(fit: Fit) -> View:
     """The population's parameters, and then each grouping's sds and correlations."""
-    parameters = [p for p in fit.posterior.parameters if not p.is_basis]
+    parameters = [p for p in fit._reported if not p.is_basis]
     shared = {p.stem: p for p in parameters if not p.is_local}
     sections = {
         f"Groups: {name} ({count:,} levels)": [shared.pop(stem) for stem in stems]

@@ -1,6 +1,6 @@
 """Summaries of draws, as data frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,19 @@ def cells_of(tables: Sequence[pd.DataFrame], by: Any, hint: str = "") -> tuple[A
     heads = np.unique(codes, return_index=True)[1]
     limits.check_limit(len(heads), MOST_CELLS, "`by`", "values", "Use columns with fewer values.")
     return codes.reshape(len(tables), -1), joined.iloc[heads]
+
+
+def with_level(
+    columns: Mapping[str, Array], pieces: Iterable[Array], level: float
+) -> dict[str, Array]:
+    """The ``columns`` of `mixing` for the draws ``pieces``, with the quantiles of ``level``."""
+    if checks.level(level) == LEVEL:
+        return dict(columns)
+    statistics = Statistics(level, None)
+    blocks = (own for piece in pieces for own in np.array_split(piece, 1 + len(piece) // 256))
+    low, _, high = np.vstack(list(map(statistics, blocks))).T
+    ends = {"q05": (statistics.columns[0], low), "q95": (statistics.columns[2], high)}
+    return dict(ends.get(name, (name, column)) for name, column in columns.items())
 
 
 class NotedFrame(pd.DataFrame):

@@ -22,6 +22,7 @@ from gdpar.mcmc.settings import Settings
 from gdpar.results.coefficients import Coefficients
 from gdpar.results.fit import Fit
 from gdpar.results.refit import Refitter
+from gdpar.results.tables import LEVEL
 from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
 from gdpar.terms.blocks import positions
@@ -159,8 +160,11 @@ class EBFit(Fit):
         control = read_control(self.options.laplace_control)
         return partial(reestimate, settings, control, self.correction_applied)
 
-    def coef(self) -> Any:
-        """As for any fit; the rows of θ also have ``method`` and ``eb_correction_applied``."""
+    def coef(self, level: float = LEVEL) -> Any:
+        """As for any fit; the rows of θ also have ``method`` and ``eb_correction_applied``.
+
+        ``level`` is the probability between the outer quantiles.
+        """
 
         def marked(found: Coefficients) -> Coefficients:
             table = found.table
@@ -168,7 +172,7 @@ class EBFit(Fit):
             rows = table.index[table["component"].isin(["theta_ref", "mu_theta_ref"])]
             return replace(found, table=table.join(pd.DataFrame(notes, index=rows)))
 
-        found = super().coef()
+        found = super().coef(level)
         return {k: marked(c) for k, c in found.items()} if self.K > 1 else marked(found)
 
     def _view(self) -> View:

@@ -10,6 +10,7 @@ import pandas as pd
 from gdpar._util.arrays import Array, Seed
 from gdpar.data.intake import as_table
 from gdpar.errors import GdparUnseenGroupWarning, withheld
+from gdpar.results.decomposition import is_around_mean
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import COLOURS, GREY, INK, plain
 from gdpar.results.plots.parameters import link_note
@@ -30,6 +31,11 @@ PARTS = {
     "offset": ("offset", COLOURS[3]),
     "theta_i": (r"$\theta_i$", INK),
 }
+AROUND_MEAN = {
+    "a": r"$x$ at $\mu$",
+    "b": r"$b(x)\,(\theta_\mathrm{ref} - \mu)$",
+    "W": r"$(W(\theta_\mathrm{ref}) - W(\mu))\,x$",
+}
 
 
 def plot_decomposition(
@@ -37,6 +43,7 @@ def plot_decomposition(
     newdata: Any = None,
     *,
     slot: str | None = None,
+    around: str | None = None,
     level: float = LEVEL,
     seed: Seed = None,
     ax: Any = None,
@@ -52,6 +59,8 @@ def plot_decomposition(
         evenly over the ranks of θ_i.
     slot
         One of ``fit.prediction_names()``; the first by default.
+    around
+        ``"mean"`` or ``"zero"``, as for `decompose`.
     level
         The probability of the intervals.
     seed
@@ -61,7 +70,8 @@ def plot_decomposition(
     """
     name, own = slot_named(fit, slot)
     data = fit.design.data if newdata is None else as_table(newdata, "newdata")
-    table, label = _some_rows(fit, data, name, level, seed)
+    table, label = _some_rows(fit, data, name, seed, around=around, level=level)
+    titles = AROUND_MEAN if is_around_mean(fit, own, around) else {}
     parts = list(table.columns.unique(0))
     if ax is None:
         size = (3.6 + 1.7 * len(parts), 1.5 + 0.24 * len(table))
@@ -83,7 +93,7 @@ def plot_decomposition(
             panel.update_datalim([(end + shift, 0) for end in reach])
             panel.autoscale_view()
         if len(axes) > 1:
-            panel.set_title({"theta_ref": "", "theta_i": "=  "}.get(part, "+  ") + title)
+            panel.set_title({"theta_ref": "", "theta_i": "=  "}.get(part, "+  ") + titles.get(part, title))
         _rows(panel, table.index if panel is axes[0] else [""] * len(y))
     _stack(axes[-1], y, table, deviations, with_legend=len(axes) == 1)
     axes[0].set_ylabel(label)
@@ -97,16 +107,16 @@ def _look(part: str) -> tuple[str, str]:
 
 
 def _some_rows(
-    fit: Fit, data: pd.DataFrame, name: str, level: float, seed: Seed
+    fit: Fit, data: pd.DataFrame, name: str, seed: Seed, **options: Any
 ) -> tuple[pd.DataFrame, str]:
     if len(data) <= MAX_ROWS:
-        return fit.decompose(data, slot=name, level=level, seed=seed), "Row"
+        return fit.decompose(data, slot=name, seed=seed, **options), "Row"
     with withheld(GdparUnseenGroupWarning):  # `decompose` warns below
         rough = fit.predict(data, summary="mean_se", ndraws=50, seed=seed)
     means = rough[name]["mean"] if rough.columns.nlevels > 1 else rough["mean"]
     order = np.argsort(means.to_numpy(), kind="stable")
     chosen = data.iloc[order[canvas.spaced(len(order), MAX_ROWS)]]
-    table = fit.decompose(chosen, slot=name, level=level, seed=seed)
+    table = fit.decompose(chosen, slot=name, seed=seed, **options)
     label = f"Row ({MAX_ROWS} of {len(order):,}, from highest to lowest)"
     return table.sort_values(("theta_i", "mean"), ascending=False, kind="stable"), label
 

@@ -19,6 +19,7 @@ from gdpar.results.slope_variation import own_slopes
 from gdpar.results.tables import LEVEL
 from gdpar.terms.blocks import Slot
 from gdpar.terms.coefficients import CoefficientTerm
+from gdpar.terms.groups import INTERCEPT
 from gdpar.terms.references import mean_design
 
 if TYPE_CHECKING:
@@ -47,8 +48,8 @@ def plot_coefficients(
         Axes to draw on.
     """
     if labels is None:
-        shared = [p for p in fit.posterior.parameters if not p.is_local and not p.derived]
-        shared = [p for p in shared if not p.is_basis]
+        shared = [p for p in fit._reported if not (p.is_local or p.derived or p.is_basis)]
+        shared = [p for p in shared if p.name != INTERCEPT]
         labels = [x for p in [p for p in shared if p.axes] or shared for x in p.labels]
     names, draws = _chosen(fit, labels)
     ax = canvas.forest(ax, names, ends := canvas.intervals(draws, level))
@@ -245,8 +246,8 @@ def listed(name: str, given: Any, default: Sequence[str] = ()) -> list[str]:
 
 def _chosen(fit: Fit, labels: Labels) -> tuple[list[str], Array]:
     """The names and draws (parameters, draws) of some labels or stems."""
-    rows = by_label(fit.posterior.parameters)
-    stems = {parameter.stem: parameter.labels for parameter in fit.posterior.parameters}
+    rows = by_label(fit._reported)
+    stems = {parameter.stem: parameter.labels for parameter in fit._reported}
     names = [name for label in listed("labels", labels) for name in stems.get(label, [label])]
     if unknown := [name for name in names if name not in rows]:
         hint = checks.suggestion(unknown[0], [*stems, *rows])
