@@ -17,7 +17,13 @@ from gdpar import GdparInputError
 REAL = {
     "birthwt": ("MASS", "low ~ age + lwt + smoke + C(race)", "bernoulli", smf.logit, "race"),
     "warpbreaks": ("datasets", "breaks ~ wool * tension", "poisson", smf.poisson, "tension"),
-    "CPS1985": ("AER", "wage ~ education + gender * experience + sector", "gaussian", smf.glm, "sector"),
+    "CPS1985": (
+        "AER",
+        "wage ~ education + gender * experience + sector",
+        "gaussian",
+        smf.glm,
+        "sector",
+    ),
 }
 
 

@@ -66,7 +66,9 @@ def decompose(
     with single_blas_thread():
         parts = _parts(predictive, own.index)
         parts = _around_mean(predictive, own, parts) if centred else parts
-        blocks = ((at, _summed([part(at) for part in parts.values()])) for at in predictive.stretches())
+        blocks = (
+            (at, _summed([part(at) for part in parts.values()])) for at in predictive.stretches()
+        )
         table = statistics.by_row(blocks, [*parts, "theta_i"], rows.index)
     return noted(table, [_AROUND_MEAN]) if centred else table
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
 from gdpar._util import checks
@@ -20,10 +19,6 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.nuts import program_of
 from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import by_label
-from gdpar.results.hypothesis import hypothesis
-from gdpar.results.ratios import ratios
-from gdpar.results.reported import leading_rows
-from gdpar.terms.blocks import Parameter
 from gdpar.problem import Problem
 from gdpar.results import (
     coefficients,
@@ -41,6 +36,7 @@ from gdpar.results.curves import Normal, curve, smooths
 from gdpar.results.explained import bayes_r2
 from gdpar.results.fields import latent
 from gdpar.results.groupings import ranef
+from gdpar.results.hypothesis import hypothesis
 from gdpar.results.information import contraction
 from gdpar.results.plots import parameters as parameter_plots
 from gdpar.results.plots import predictive as predictive_plots
@@ -49,12 +45,15 @@ from gdpar.results.plots.effects import plot_conditional_effects
 from gdpar.results.plots.fields import plot_latent
 from gdpar.results.plots.groupings import plot_ranef
 from gdpar.results.plots.smooths import plot_smooths
+from gdpar.results.ratios import ratios
+from gdpar.results.reported import leading_rows
 from gdpar.results.residuals import residuals
 from gdpar.results.slope_variation import slope_shares
 from gdpar.results.storage.fits import save_fit
 from gdpar.results.variance import variance_shares
 from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
+from gdpar.terms.blocks import Parameter
 
 
 @dataclass(frozen=True, eq=False)

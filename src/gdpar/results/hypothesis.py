@@ -48,7 +48,9 @@ def hypothesis(fit: Fit, statements: Any, *, level: float = LEVEL) -> pd.DataFra
     texts = [statements] if isinstance(statements, str) else statements
     texts = list(texts.values()) if isinstance(texts, Mapping) else texts
     if not (isinstance(texts, list | tuple) and texts and all(isinstance(t, str) for t in texts)):
-        checks.reject("statements", statements, 'text such as "a[x] > 0", or a list or dict of such')
+        checks.reject(
+            "statements", statements, 'text such as "a[x] > 0", or a list or dict of such'
+        )
     names, rows, notes = list(statements if isinstance(statements, Mapping) else texts), [], []
     for name, text in zip(names, texts, strict=True):
         statement = _Statement(text, draws)
@@ -65,7 +67,9 @@ class _Statement:
     """A parsed statement, whose labels are columns with a row for each draw."""
 
     def __init__(self, text: str, draws: Mapping[str, Array]) -> None:
-        limits.check_limit(len(text), limits.FORMULA_LENGTH, "A statement", "characters", "Split it.")
+        limits.check_limit(
+            len(text), limits.FORMULA_LENGTH, "A statement", "characters", "Split it."
+        )
         self.text, size = text, len(next(iter(draws.values())))
         quoted, labels = _quoted(text, draws)
         self.root = parse_expression(quoted)
@@ -105,7 +109,9 @@ class _Statement:
         found = [self._truth(_bare(own)) for own in node.args]
         if len(parts := [own for own in found if own is not None]) < len(found):
             refuse(self.text, "&, | and ! join inequalities, as in a[x] > 0 & a[z] > 0.")
-        return np.all(parts, 0) if "&" in operators else np.any(parts, 0) if operators else ~parts[0]
+        return (
+            np.all(parts, 0) if "&" in operators else np.any(parts, 0) if operators else ~parts[0]
+        )
 
     def divides_by_zero(self) -> bool:
         chains = (node for node in self.root.walk() if node.kind == "chain")

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util import checks
-from gdpar.results.reported import SLOPE
 from gdpar._util.display import View
 from gdpar._util.text import listing
 from gdpar.data.request import covariates
@@ -17,6 +16,7 @@ from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.groupings import spreads
 from gdpar.results.prediction import prediction_names
+from gdpar.results.reported import SLOPE
 from gdpar.results.slope_variation import slope_table
 from gdpar.results.tables import LEVEL, NotedFrame, with_level
 from gdpar.spec.amm import AmmSpec, Components
@@ -64,7 +64,10 @@ def summary(fit: Fit, level: float = LEVEL) -> pd.DataFrame:
     """
     checks.level(level)
     every = [*fit.posterior.parameters, *fit._leading]
-    tables = [fit.posterior.mixing, *([fit.posterior.mixing_of(fit._leading)] if fit._leading else [])]
+    tables = [
+        fit.posterior.mixing,
+        *([fit.posterior.mixing_of(fit._leading)] if fit._leading else []),
+    ]
     starts = dict(zip(map(id, every), np.cumsum([0, *(len(p.draws) for p in every)]), strict=False))
     shown = [p for p in fit._reported if not p.is_basis]
     order = np.concatenate([starts[id(p)] + np.arange(len(p.draws)) for p in shown])

@@ -43,7 +43,9 @@ def ratios(fit: Fit, *, level: float = LEVEL) -> pd.DataFrame:
         for name, factor in slot.family.ratios(slot.position, constants).items() if slopes else ():
             index = pd.MultiIndex.from_product([[name], slopes], names=["ratio", "variable"])
             with np.errstate(over="ignore"):
-                tables.append(statistics.frame(np.exp(factor * np.array([*slopes.values()])), index))
+                tables.append(
+                    statistics.frame(np.exp(factor * np.array([*slopes.values()])), index)
+                )
     if not tables:
         raise GdparInputError(
             "No coefficient of this fit is the logarithm of a ratio: that needs a plain term and a "

@@ -64,7 +64,9 @@ def _slopes(model: Model, slot: Slot, rows: Rows, values: Array) -> dict[str, Ar
     parts = [(design.b, own.b, thetas[slot] * values[slot.b.span])] if slot.b else []
     if slot.W and term.basis:
         gaps = term.basis.gaps(thetas)
-        parts.append((design.x, own.x, (gaps * values[slot.W.span].reshape(len(gaps), -1, count)).sum(0)))
+        parts.append(
+            (design.x, own.x, (gaps * values[slot.W.span].reshape(len(gaps), -1, count)).sum(0))
+        )
     names, found = design.a.names[: design.a.plain], dict[str, Array]()
     additive = design.a.transform[: len(names)] @ values[slot.a.span] if slot.a else values[:0]
     starts = dict(zip(names, additive, strict=True))

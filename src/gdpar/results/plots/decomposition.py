@@ -93,7 +93,9 @@ def plot_decomposition(
             panel.update_datalim([(end + shift, 0) for end in reach])
             panel.autoscale_view()
         if len(axes) > 1:
-            panel.set_title({"theta_ref": "", "theta_i": "=  "}.get(part, "+  ") + titles.get(part, title))
+            panel.set_title(
+                {"theta_ref": "", "theta_i": "=  "}.get(part, "+  ") + titles.get(part, title)
+            )
         _rows(panel, table.index if panel is axes[0] else [""] * len(y))
     _stack(axes[-1], y, table, deviations, with_legend=len(axes) == 1)
     axes[0].set_ylabel(label)
