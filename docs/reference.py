@@ -22,7 +22,7 @@ PLUMBING = {
     "DimsSpec": "resolve rows",
     "Draw": "at",
     "Euclidean": "matrix_root pull whiten",
-    "Family": """default definitions fitted_to has_stan_tails in_outcome_units on_default_scales
+    "Family": """default definitions ratios fitted_to has_stan_tails in_outcome_units on_default_scales
         stan stan_tail start""",
     "Gate": "against score",
     "GramTest": "culprits",

@@ -61,9 +61,17 @@ def test_intercept_marginal_means_and_contrasts_match_statsmodels(name):
         return peer.model.predict(params.to_numpy(), X).reshape(len(levels), -1).mean(axis=1)
 
     assert_like(fit.average_predictions(at={factor: levels}), *delta(peer, means))
-    for comparison, operation in (("difference", np.subtract), ("ratio", np.divide)):
-        expected = delta(peer, lambda b, f=operation: f(means(b)[[1, 2, 2]], means(b)[[0, 0, 1]]))
-        assert_like(fit.contrasts(factor, levels, pairwise=True, comparison=comparison), *expected)
+
+    def pairs(values):
+        return values[[1, 2, 2]] - values[[0, 0, 1]]
+
+    assert_like(
+        fit.contrasts(factor, levels, pairwise=True), *delta(peer, lambda b: pairs(means(b)))
+    )
+    # The delta method suits the logarithm of a ratio, which is skewed itself.
+    logs = np.log(fit.contrasts(factor, levels, pairwise=True, comparison="ratio", level=0.6827))
+    found = {"mean": logs["q50"], "sd": (logs.iloc[:, -1] - logs.iloc[:, -3]) / 2}
+    assert_like(found, *delta(peer, lambda b: pairs(np.log(means(b)))))
 
 
 def test_slopes_and_odds_ratios_match_statsmodels():

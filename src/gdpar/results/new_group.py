@@ -63,7 +63,7 @@ class NewGroup:
         precisions = [p for term in self.terms for p in term.precisions]
         roots = {p.blocks: effect_root(p, self.base.values) for p in precisions}
         sds = {slot: roots.pop((slot.deviations,))[0] for slot in bent if slot.deviations}
-        columns = [own for t in self.terms for own in t.columns(rows, t.slot.index)]
+        columns = [own for t in self.terms for own in t.columns(rows)]
         loadings = {own.block: own.loadings for own in columns}
         means = mean_design(rows, len(model.design.group_levels))
         for stretch, pieces in self.base.blocks():
