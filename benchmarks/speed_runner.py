@@ -22,6 +22,7 @@ HERE = Path(__file__).resolve().parent
 CACHE = user_cache_path("gdpar") / "benchmarks"
 BAMBI = ("nutpie", "numpyro")
 PEER_PACKAGES = ("bambi", "nutpie", "numpyro")
+AXES = {"chain_axis": 1, "draw_axis": 2}
 ENVIRONMENT = {
     **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")},
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
@@ -30,15 +31,19 @@ ENVIRONMENT = {
 }
 
 
+def effective_sizes(values: np.ndarray) -> np.ndarray:
+    """The smaller of the bulk's and the tails', for draws (parameters, chains, draws)."""
+    return np.minimum(
+        array_stats.ess(values, method="bulk", **AXES),
+        array_stats.ess(values, method="tail", prob=(0.05, 0.95), **AXES),
+    )
+
+
 def judge(path: Path) -> Result:
     """Mixing and moments of saved draws, by the same outside code for every tool."""
     with np.load(path) as saved:
         labels, values = saved["labels"].tolist(), saved["values"]
-    axes = {"chain_axis": 1, "draw_axis": 2}
-    ess = np.minimum(
-        array_stats.ess(values, method="bulk", **axes),
-        array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes),
-    )
+    ess = effective_sizes(values)
     moments = np.column_stack([values.mean(axis=(1, 2)), values.std(axis=(1, 2))])
     # ArviZ gives no R-hat for a single chain, so its halves stand for two.
     half = values.shape[2] // 2
@@ -46,7 +51,7 @@ def judge(path: Path) -> Result:
     return {
         "ess": float(ess.min()),
         "slowest": labels[ess.argmin()],
-        "rhat": float(array_stats.rhat(chains, **axes).max()),
+        "rhat": float(array_stats.rhat(chains, **AXES).max()),
         "moments": dict(zip(labels, moments.tolist(), strict=True)),
     }
 

@@ -1,0 +1,136 @@
+"""Effective draws per CPU second for each kind of outcome, beside bambi or the plain Stan program.
+
+    python benchmarks/outcomes.py [--only CASE ...] [--rows 200 20000] [--bambi PYTHON] [--stan]
+        [--draws 300] [--cap SECONDS]
+
+Prints the table of docs/speed.md. PYTHON needs bambi and nutpie, and --stan needs CmdStan. A peer
+runs one chain of `--draws`, and its time and effective draws are scaled to four chains of 1,000.
+Its set-up counts once, and compiling Stan not at all.
+"""
+
+import argparse
+import tempfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from multilevel import HERE, peers
+from speed_job import timed
+from speed_runner import CACHE, effective_sizes
+
+import gdpar
+
+TERMS = "x1 + x2 + x3"
+
+
+@dataclass(frozen=True)
+class Case:
+    """``outcome(rng, eta)`` gives the columns that the formula's ``left`` side reads.
+
+    ``bambi`` is its left side and family there, if it has such a model. ``right`` adds terms.
+    """
+
+    family: str
+    outcome: Callable[[np.random.Generator, np.ndarray], dict]
+    left: str = "y"
+    bambi: tuple[str, str] | None = None
+    right: str = ""
+
+    def data(self, rows):
+        rng = np.random.default_rng(1)
+        data = pd.DataFrame(rng.standard_normal((rows, 3)), columns=["x1", "x2", "x3"])
+        return data.assign(**self.outcome(rng, 0.3 + data.to_numpy() @ [0.4, -0.3, 0]))
+
+    @property
+    def model(self):
+        return {"formula": f"{self.left} ~ {TERMS}{self.right}", "family": self.family}
+
+
+def drawn(name, later, bambi=None):
+    """A family's own draws, with its ``later`` slots at these natural values."""
+    family = gdpar.gdpar_family(name)
+    constants = [link.link(value) for link, value in zip(family.links[1:], later, strict=True)]
+
+    def outcome(rng, eta):
+        n = rng.integers(5, 40, len(eta))
+        return {"y": family.rng([eta, *constants], rng, n), "n": n}
+
+    ours, theirs = ("y | trials(n)", "p(y, n)") if family.needs_trials else ("y", "y")
+    return Case(name, outcome, ours, bambi and (theirs, bambi))
+
+
+CASES = {
+    "gamma": drawn("gamma", [2], "gamma"),
+}
+
+
+def fitted(case, data, seed):
+    """The kernel, and the effective draws per second of a whole default call."""
+    fit, seconds = timed(lambda: gdpar.gdpar(data=data, parallel_chains=1, seed=seed, **case.model))
+    verdict, kernel = fit.diagnostics, fit.sampler["name"] + " (warns)" * bool(fit.warnings)
+    return min(verdict.ess_bulk_min, verdict.ess_tail_min) / seconds, seconds, kernel
+
+
+def by_bambi(case, data, options):
+    """Effective draws per second, or None at the cap."""
+    (left, family), command = case.bambi, [options.bambi, HERE / "multilevel_bambi.py"]
+    formula = f"{left} ~ {TERMS}{case.right}"
+    text = peers(command, data, formula, family, options.cap, options.draws)["bambi"]
+    return None if text.startswith("no draws") else 1000 / float(text)
+
+
+def by_stan(case, data, options):
+    import cmdstanpy
+
+    stan = gdpar.gdpar_stan_code(data=data, **case.model)
+    path = CACHE / f"outcome_{zlib.crc32(stan.code.encode()):x}.stan"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():  # else it is compiled already
+        path.write_text(stan.code, "utf-8")
+    program = cmdstanpy.CmdStanModel(stan_file=path)
+    lengths = {"iter_warmup": options.draws, "iter_sampling": options.draws, "timeout": options.cap}
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"chains": 1, "seed": 1, "show_progress": False, "output_dir": Path(folder)}
+        try:
+            chain, seconds = timed(lambda: program.sample(stan.data, **settings, **lengths))
+        except TimeoutError:
+            return None
+        columns = dict(zip(chain.column_names, chain.draws().T, strict=True))
+    draws = np.stack([columns[name] for name in stan.names.values()])
+    return effective_sizes(draws[draws.std(axis=(1, 2)) > 0]).min() / seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
+    parser.add_argument("--rows", nargs="+", type=int, default=[200, 20_000])
+    parser.add_argument("--bambi")
+    parser.add_argument("--stan", action="store_true")
+    parser.add_argument("--draws", type=int, default=300)
+    parser.add_argument("--cap", type=float, default=60)
+    options = parser.parse_args()
+    print("| Outcome | Rows | Kernel | Seconds | Draws a second | Peer | Its draws | Ratio |")
+    print("|---|---|---|---|---|---|---|---|")
+    for name in options.only:
+        case = CASES[name]
+        fitted(case, case.data(200), 0)  # loads what a fit loads
+        peer, measure = ("bambi", by_bambi) if case.bambi else ("Stan", by_stan)
+        for rows in options.rows:
+            data = case.data(rows)
+            runs = [fitted(case, data, 1)]
+            runs += [fitted(case, data, seed) for seed in (2, 3) if runs[0][1] < 1]
+            (rate, seconds, kernel), cells = sorted(runs)[len(runs) // 2], "| | "
+            if options.bambi if case.bambi else options.stan:
+                theirs = measure(case, data, options)
+                cells = f"{peer} | no draws in {options.cap:g} s | "
+                if theirs:
+                    cells = f"{peer} | {theirs:,.1f} | {rate / theirs:,.0f}"
+            ours = f"{rows:,} | {kernel} | {seconds:.2g} | {rate:,.0f}"
+            print(f"| {name} | {ours} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
