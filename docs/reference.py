@@ -23,7 +23,7 @@ PLUMBING = {
     "Draw": "at",
     "Euclidean": "matrix_root pull whiten",
     "Family": """default definitions ratios fitted_to has_stan_tails in_outcome_units on_default_scales
-        stan stan_tail start""",
+        is_quadratic stan stan_limits stan_tail start""",
     "Gate": "against score",
     "GramTest": "culprits",
     "Latent": "columns",

@@ -3,7 +3,7 @@ $function
 }
 data {
   int n;
-  array[n] $y_type y;
+  array[n] $y_type y;$known
 }
 parameters {
   // The gradient in a row's weight is that row's value.

@@ -144,7 +144,7 @@ def test_density_is_smooth_enough_for_differences(family):
         etas = typical(family)
         etas[k] = centre + 1e-4 * np.arange(30)[None]
         values = family.logpdf(y, etas, trials)
-        assert np.abs(np.diff(values, n=4)).max() < 5e-12 * max(np.abs(values).max(), 1)
+        assert np.abs(np.diff(values, n=5) / 2).max() < 5e-12 * max(np.abs(values).max(), 1)
 
 
 @given(value=st.sampled_from([0, 1, 0.5, 7, 1e9]), offset=st.floats(-30, 30))

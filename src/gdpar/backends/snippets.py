@@ -21,8 +21,10 @@ from gdpar.errors import GdparInputError, GdparNumericalError
 _ROWS = 256  # per density program, which is built once for its values of y
 _CELLS = 500  # outcomes drawn in one iteration
 _REPLICATES = 10_000
+COLUMN = r"v(?:real|int)[1-9][0-9]?"
 _DRAWS = "stan_y_pred_block"
 _LOCK = Lock()  # a stanli model has one working space
+_Table = tuple[tuple[float, ...], ...]  # each row's outcome and further columns
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,19 @@ class Snippets:
         text = self.code("stan_loglik_block") + self.code("stan_log_lik_block")
         return tuple(name for name in ("sigma_y", "phi") if re.search(rf"\b{name}\s*\[\s*1", text))
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The further columns of the data that any block reads."""
+        text = " ".join(map(self.code, ("stan_loglik_block", "stan_log_lik_block", _DRAWS)))
+        return tuple(sorted({*re.findall(rf"\b({COLUMN})\s*\[", text)}))
+
+    def _passed(self, cell: str, first: int) -> list[str]:
+        """The `columns` as arguments, from reals that ``cell`` numbers from ``first``."""
+        cells = ((name, cell.format(k)) for k, name in enumerate(self.columns, first))
+        return [f"to_int({own})" if name.startswith("vint") else own for name, own in cells]
+
     def function(self, block: str, suffix: str = "") -> tuple[str, str]:
-        """The name and text of a Stan function of y (unless it draws y) and the slots."""
+        """The name and text of a Stan function of y (unless drawn), the slots and columns."""
         returns, name, result = {
             "stan_loglik_block": ("void", f"custom{suffix}_lp", ""),
             "stan_log_lik_block": ("real", f"custom_log_lik{suffix}", "log_lik"),
@@ -54,6 +67,10 @@ class Snippets:
         arguments = ["real row_eta", *(f"real log_{each}" for each in self.dispersions)]
         lines = ["array[1] real eta = {row_eta};"]
         lines += [f"array[1] real {each} = {{exp(log_{each})}};" for each in self.dispersions]
+        for name in self.columns:
+            kind = "int" if name.startswith("vint") else "real"
+            arguments.append(f"{kind} row_{name}")
+            lines.append(f"array[1] {kind} {name} = {{row_{name}}};")
         if result != "y_pred":
             arguments.insert(0, f"{self.y_type} row_y")
             lines.append("array[1] real y_real = {1.0 * row_y};")
@@ -71,13 +88,18 @@ class Snippets:
     def _program(self, block: str, template: str, row: str = "i") -> str:
         name, function = self.function(block)
         slots = range(1, 2 + len(self.dispersions))
-        etas = ", ".join(f"eta[{row}, {k}]" for k in slots)
+        # Where nothing is differentiated, the columns travel beside the slots.
+        is_data, after = template == "custom_density", len(slots) + 1
+        known = self._passed(*(("known[i, {}]", 1) if is_data else (f"eta[{row}, {{}}]", after)))
+        etas = ", ".join([*(f"eta[{row}, {k}]" for k in slots), *known])
         cell = ["to_int(y)" if self.y_type == "int" else "y", *(f"eta[{k}]" for k in slots)]
+        cell += self._passed("eta[{}]", after)
         prefix = "target += row_weight[i] * " if block == "stan_log_lik_block" else ""
         return snippet(
             f"families/{template}",
             function=function,
-            slots=str(len(slots)),
+            slots=str(len(slots) + len(known) * (not is_data)),
+            known=f"\n  array[n, {len(known)}] real known;" * bool(known),
             y_type=self.y_type,
             statement=f"{prefix}{name}(y[i], {etas});",
             call=f"{name}({etas})",
@@ -90,24 +112,27 @@ class Snippets:
         """Raise an input error unless every block is valid Stan that an engine here can run."""
         # stanli meets a function inside a branch only when it takes that branch.
         etas = np.tile([0.5, -3.0, 3.0], (1 + len(self.dispersions), 1))
+        known = np.ones((len(self.columns), 3))
         for block in ("stan_loglik_block", "stan_log_lik_block", _DRAWS):
             try:
                 with suppress(GdparNumericalError):  # these need not be values that it accepts
                     if block == _DRAWS:
-                        self._outcomes(etas.T.repeat(_CELLS, axis=0), np.random.default_rng(0))
+                        cells = np.vstack([etas, known]).T.repeat(_CELLS, axis=0)
+                        self._outcomes(cells, np.random.default_rng(0))
                     else:
-                        self.scores(block, np.arange(3), etas)
+                        self.scores(block, np.arange(3), etas, *known)
             except GdparInputError as error:
                 if "argument" in vars(error):
                     raise
                 message = f"`{block}` is not valid Stan. {error}"
                 raise GdparInputError(message, argument=block) from None
 
-    def _typed(self, y: Array) -> tuple[float, ...]:
-        return tuple(y.astype(self.y_type.replace("real", "float")).tolist())
+    def _typed(self, y: Array, known: Sequence[Array]) -> _Table:
+        y = y.astype(self.y_type.replace("real", "float"))
+        return tuple(zip(y.tolist(), *(column.tolist() for column in known), strict=True))
 
-    def log_lik(self, y: Array, etas: Sequence[Array]) -> Array:
-        """Each cell's value, for y of shape (n,) and slots (n, S); -inf where Stan refuses."""
+    def log_lik(self, y: Array, etas: Sequence[Array], *known: Array) -> Array:
+        """Each cell's value, for y and columns (n,) and slots (n, S); -inf where Stan refuses."""
         block = "stan_log_lik_block"
 
         def interpreted() -> Array:
@@ -115,31 +140,32 @@ class Snippets:
             for first in range(0, len(y), _ROWS):
                 rows = slice(first, first + _ROWS)
                 points = np.stack([eta[rows].T for eta in etas], axis=1)
-                out[rows] = _row_values(program, self._typed(y[rows]), points).T
+                table = self._typed(y[rows], [column[rows] for column in known])
+                out[rows] = _row_values(program, table, points).T
             return out
 
         def compiled() -> Array:
-            cells = np.stack(np.broadcast_arrays(y[:, None], *etas), axis=2)
-            engine = _built(self._program(block, "custom_value"), {}, y=(), eta=(len(etas),))
-            return engine.generate(cells.reshape(-1, 1 + len(etas)), 1).reshape(etas[0].shape)
+            arguments = [*etas, *(column[:, None] for column in known)]
+            cells = np.stack(np.broadcast_arrays(y[:, None], *arguments), axis=2)
+            engine = _built(self._program(block, "custom_value"), {}, y=(), eta=(len(arguments),))
+            return engine.generate(cells.reshape(-1, cells.shape[2]), 1).reshape(etas[0].shape)
 
         out = on_either(block, interpreted, compiled)
         return np.where(np.isnan(out), -np.inf, out)
 
-    def scores(self, block: str, y: Array, etas: Array) -> Array:
+    def scores(self, block: str, y: Array, etas: Array, *known: Array) -> Array:
         """A density block's gradient in ``etas``, which has a row per slot; NaN if Stan refuses."""
-        program, values = self._program(block, "custom_density"), self._typed(y)
+        program, values = self._program(block, "custom_density"), self._typed(y, known)
 
         def compiled() -> Array:
-            data = {"n": len(y), "y": list(values)}
-            engine = _built(program, data, row_weight=y.shape, eta=etas.T.shape)
+            engine = _built(program, _data(values), row_weight=y.shape, eta=etas.T.shape)
             return engine.log_density(np.append(np.ones(len(y)), etas))[1]
 
         gradient = on_either(block, lambda: _gradient(_model(program, values), etas), compiled)
         return np.full(etas.size, np.nan) if gradient is None else gradient[len(y) :]
 
     def draws(self, etas: Array, rng: np.random.Generator) -> Array:
-        """One outcome for each row of ``etas``, which has a column per slot."""
+        """One outcome for each row of ``etas``, which has the slots and the `columns`."""
         return _checked(self._outcomes(etas, rng))
 
     def _outcomes(self, etas: Array, rng: np.random.Generator) -> Array:
@@ -156,7 +182,7 @@ class Snippets:
         return on_either(_DRAWS, interpreted, lambda: self._compiled(points, seeds[0]))[: len(etas)]
 
     def _compiled(self, points: Array, seed: int) -> Array:
-        shape = (_CELLS, 1 + len(self.dispersions))
+        shape = (_CELLS, 1 + len(self.dispersions) + len(self.columns))
         return (
             _built(self._program(_DRAWS, "custom_draws"), {}, eta=shape)
             .generate(points, seed)
@@ -179,10 +205,15 @@ def _built(program: str, data: dict[str, Any], **parameters: tuple[int, ...]) ->
     return build("cmdstan", Program(program, data, parameters))
 
 
+def _data(table: _Table) -> dict[str, Any]:
+    known = {"known": [list(row[1:]) for row in table]} if table and table[0][1:] else {}
+    return {"n": len(table), "y": [row[0] for row in table], **known}
+
+
 @lru_cache(maxsize=1024)
-def _model(program: str, y: tuple[float, ...]) -> Any:
+def _model(program: str, y: _Table) -> Any:
     try:
-        return interpreter.load(program, {"n": len(y), "y": list(y)}, outputs=True)
+        return interpreter.load(program, _data(y), outputs=True)
     except RuntimeError as error:
         raise interpreter.CannotInterpret.because(str(error)) from None
 
@@ -198,7 +229,7 @@ def _gradient(model: Any, etas: Array) -> Array | None:
         return None
 
 
-def _row_values(program: str, y: tuple[float, ...], points: Array) -> Array:
+def _row_values(program: str, y: _Table, points: Array) -> Array:
     """Values (draw, row) at points (draw, slot, row). Halving finds the rows that Stan refuses."""
     model, out, refused = _model(program, y), np.full((len(points), len(y)), -np.inf), []
     for draw, point in enumerate(points):

@@ -211,7 +211,7 @@ def _learn_outcomes(
         response = Response(values, weights, known)
         check_response(node.label, family, response, evaluator.index)
         check_informative(node.label, response)
-        if not response.censored.any():
+        if not response.censored.any() and "se" not in known:
             _check_varies(node.label, values, weights, response.read_by(family).get("trials"))
     return coding, y
 

@@ -25,6 +25,8 @@ STATE_VERSION = 1
 Etas: TypeAlias = Sequence[Array | float]
 # What a subclass computes from: each slot on its default scale, then the values that it `reads`.
 Given: TypeAlias = Sequence[Array]
+# The score in each slot, and the information in each pair of slots.
+Derivatives: TypeAlias = tuple[list[Array], list[list[Array]]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,6 +122,11 @@ class Family(ABC):
     @property
     def normal(self) -> bool:
         """Whether ``transform(y)`` is exactly Normal(eta_0, exp(eta_1)), and is seen in full."""
+        return False
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the log density is a parabola in its only slot."""
         return False
 
     @property
@@ -288,10 +295,12 @@ class Family(ABC):
             return result.reshape(shape)
         return np.broadcast_to(result, shape).copy()
 
-    def support_problem(self, y: Array, trials: Array | None = None) -> str | None:
+    def support_problem(self, y: Array, trials: Array | None = None, **known: Array) -> str | None:
         """A sentence on the values of y that the family cannot have produced, if there are any."""
         y = np.asarray(y, float)
-        inside, expected = self._support(y, trials)
+        return self._described(y, *self._support(y, trials))
+
+    def _described(self, y: Array, inside: Array, expected: str) -> str | None:
         outside = y[~(inside & np.isfinite(y))]
         if not outside.size:
             return None
@@ -359,10 +368,17 @@ class Family(ABC):
     def has_stan_tails(self) -> bool:
         return bool(self.stan_lcdf) or type(self).stan_tail is not Family.stan_tail
 
+    def stan_limits(self, code: Code, name: str, size: str, values: Array) -> str:
+        """Declare the values at which `stan_tail` is wanted, one for each of ``size`` rows."""
+        if self.discrete:
+            return code.declare(f"array[{size}] int", name, values.astype(np.int64))
+        return code.declare(f"vector[{size}]", name, np.array(values, float))
+
     def stan_tail(self, code: Code, names: Mapping[str, str], upper: bool) -> str:
         """Stan's log P(Y <= y) for one row, or log P(Y > y) if ``upper``.
 
-        ``names`` has "y", what the family `reads`, and "eta1", its natural "value1", and so on.
+        ``names`` has "y", the suffix "s", what the family `reads`,
+        and "eta1", its natural "value1", and so on.
         """
         return Template(self.stan_lccdf if upper else self.stan_lcdf).substitute(names)
 
@@ -373,11 +389,23 @@ class Family(ABC):
     def _logsf(self, y: Array, given: Given) -> Array:
         return np.log1p(-np.clip(self._cdf(y, given), 0, 1))
 
-    def _tail_derivatives(
-        self, y: Array, given: Given, upper: bool
-    ) -> tuple[list[Array], list[list[Array]]] | None:
-        """The scores and information of `_logcdf`, or of `_logsf` if ``upper``, if cheap."""
+    def _tail_derivatives(self, y: Array, given: Given, upper: bool) -> Derivatives | None:
+        """Those of `_logcdf`, or of `_logsf` if ``upper``, where a closed form is cheap."""
         return None
+
+    def _derivatives(
+        self, y: Array, given: Given, upper: bool | None, order: int
+    ) -> Derivatives | None:
+        """Those of a tail, or of the density if ``upper`` is None, for all slots at once.
+
+        A family whose slots share most of the work overrides this, and for ``order`` 1 may leave
+        out the information.
+        """
+        if upper is not None:
+            return self._tail_derivatives(y, given, upper)
+        if (information := self._information(y, given)) is None:
+            return None
+        return [np.asarray(self._score(y, given, k)) for k in range(len(self.slots))], information
 
     def _cdf_below(self, y: Array, given: Given) -> Array:
         return self._cdf(np.ceil(y) - 1 if self.discrete else y, given)

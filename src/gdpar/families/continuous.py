@@ -8,8 +8,9 @@ from scipy import special
 from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.families import slots
-from gdpar.families.base import Etas, Family, Given
+from gdpar.families.base import Derivatives, Etas, Family, Given
 from gdpar.families.links import IDENTITY, LOG
+from gdpar.families.location_scale import chained, log_ndtr, normal_tail
 from gdpar.families.site import Site
 from gdpar.families.special import (
     LOG_ROOT_2PI,
@@ -41,6 +42,9 @@ class Gaussian(Family):
     parameters = (slots.LOCATION, slots.SIGMA)
     stan_density = "normal_lpdf($y | $eta1, $value2)"
     stan_glm, stan_is_quick = "normal_id_glm_lpdf($y | $linear, $value2)", True
+    # Stan's normal_lccdf underflows at 8 standard deviations, and its lcdf does not.
+    stan_lcdf = "std_normal_lcdf(($y - $eta1) / $value2 | )"
+    stan_lccdf = "std_normal_lcdf(($eta1 - $y) / $value2 | )"
 
     @property
     def normal(self) -> bool:
@@ -71,6 +75,16 @@ class Gaussian(Family):
     def _cdf(self, y: Array, given: Given) -> Array:
         return special.ndtr((self.transform(y) - given[0]) * np.exp(-given[1]))
 
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        return log_ndtr((self.transform(y) - given[0]) * np.exp(-given[1]))
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return log_ndtr((given[0] - self.transform(y)) * np.exp(-given[1]))
+
+    def _tail_derivatives(self, y: Array, given: Given, upper: bool) -> Derivatives:
+        z = (self.transform(y) - given[0]) * (rate := np.exp(-given[1]))
+        return chained(z, rate, -1, *normal_tail(z, upper))
+
     def _deviance(self, y: Array, given: Given) -> Array:
         return _scaled_square(self.transform(y), given[0], np.exp(-2 * given[1]))
 
@@ -97,6 +111,8 @@ class Lognormal(Gaussian):
     key = "lognormal"
     stan_id = 7
     stan_density, stan_glm = "lognormal_lpdf($y | $eta1, $value2)", ""
+    stan_lcdf = "std_normal_lcdf((log($y) - $eta1) / $value2 | )"
+    stan_lccdf = "std_normal_lcdf(($eta1 - log($y)) / $value2 | )"
 
     def transform(self, y: Array) -> Array:
         with np.errstate(divide="ignore"):

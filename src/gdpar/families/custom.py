@@ -9,7 +9,7 @@ import numpy as np
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
-from gdpar.backends.snippets import Snippets
+from gdpar.backends.snippets import COLUMN, Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families import slots
 from gdpar.families.base import Family, Given
@@ -22,6 +22,8 @@ from gdpar.families.slots import FamilySlot, Identifiability
 _MEANS = {"identity": slots.LOCATION, "log": slots.MEAN, "logit": slots.PROBABILITY}
 _DISPERSIONS = {"sigma_y": slots.SIGMA, "phi": slots.PHI}
 _PATTERNS = {"lognormal_loc_scale": "lognormal"}
+# Other built-in names stay free, so that a family that gdpar gains cannot outlaw a user's own.
+_RESERVED = {name for name, family in FAMILIES.items() if family.stan_id}
 _EFFECTS = {
     "stan_loglik_block": (r"\btarget\s*\+=|~", "add to the target"),
     "stan_log_lik_block": (r"\blog_lik\s*\[\s*i\s*\]\s*=", "set log_lik[i]"),
@@ -52,14 +54,20 @@ class CustomFamily(Family):
         return self.snippets.y_type == "int"
 
     @property
+    def reads(self) -> tuple[str, ...]:
+        return self.snippets.columns
+
+    @property
     def _lattice(self) -> Lattice:
         return Lattice(self.snippets, self.links[0] is IDENTITY)
 
     def to_state(self) -> dict[str, Any]:
         return super().to_state() | {"snippets": dict(vars(self.snippets))}
 
-    def support_problem(self, y: Array, trials: Array | None = None) -> str | None:
-        return super().support_problem(y, trials) or self._disagreement(np.asarray(y, float))
+    def support_problem(self, y: Array, trials: Array | None = None, **known: Array) -> str | None:
+        y = np.asarray(y, float)
+        problem = self._described(y, *self._support(y, trials, **known))
+        return problem or self._disagreement(y, [known[name] for name in self.reads])
 
     def _trial_etas(self, y: Array) -> Array:
         """A few plausible values of the slots, one per column."""
@@ -67,22 +75,23 @@ class CustomFamily(Family):
         etas[0, 1:] = -1, 0.5, 3, 2 * etas[0, 0]
         return etas
 
-    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+    def _support(self, y: Array, trials: Array | None, **known: Array) -> tuple[Array, str]:
         if self.discrete and not (inside := (y == np.floor(y)) & (np.abs(y) < 2**31)).all():
             return inside, "whole numbers smaller in size than 2^31"
         if not (y.size and np.isfinite(y).all()):
             return np.isfinite(y), "finite numbers"
-        densities = self.logpdf(y[:, None], list(self._trial_etas(y)))
+        columns = {name: known[name][:, None] for name in self.reads}
+        densities = self.logpdf(y[:, None], list(self._trial_etas(y)), **columns)
         possible = np.asarray(np.isfinite(densities).any(axis=1))
         return possible, "values to which its Stan code gives a density"
 
-    def _disagreement(self, y: Array) -> str | None:
+    def _disagreement(self, y: Array, known: list[Array]) -> str | None:
         """Sampling uses one density block and LOO the other, so only constants may differ."""
-        sample = y[:: len(y) // 32 + 1]
+        sample, *known = (own[:: len(y) // 32 + 1] for own in (y, *known))
         for point in self._trial_etas(y).T if y.size else ():
             etas = np.repeat(point[:, None], len(sample), axis=1)
-            target = self.snippets.scores("stan_loglik_block", sample, etas)
-            log_lik = self.snippets.scores("stan_log_lik_block", sample, etas)
+            target = self.snippets.scores("stan_loglik_block", sample, etas, *known)
+            log_lik = self.snippets.scores("stan_log_lik_block", sample, etas, *known)
             both = np.isfinite(target) & np.isfinite(log_lik)
             if not np.allclose(target[both], log_lik[both], rtol=1e-6, atol=1e-9):
                 return (
@@ -96,11 +105,14 @@ class CustomFamily(Family):
         return tuple(spread if slot.in_outcome_units else 1.0 for slot in self.definitions[1:])
 
     def _logpdf(self, y: Array, given: Given) -> Array:
-        by_row = y.size == len(y)
-        y, *etas = np.broadcast_arrays(y, *given)
-        rows = len(y) if by_row else y.size
-        table = [eta.reshape(rows, -1) for eta in etas]
-        return self.snippets.log_lik(y.reshape(rows, -1)[:, 0], table).reshape(y.shape)
+        etas, data = given[: len(self.slots)], [y, *given[len(self.slots) :]]
+        shape = np.broadcast(y, *given).shape
+        rows = shape[0] if all(own.size == len(own) for own in data) else int(np.prod(shape))
+        table, data = (
+            [np.broadcast_to(a, shape).reshape(rows, -1) for a in own] for own in (etas, data)
+        )
+        y, *known = (own[:, 0] for own in data)
+        return self.snippets.log_lik(y, table, *known).reshape(shape)
 
     def _cdf(self, y: Array, given: Given) -> Array:
         return self._lattice.cdf(y, given, strict=False)
@@ -132,7 +144,11 @@ class CustomFamily(Family):
     def _stan(self, site: Site, code: Code) -> None:
         i = f"row{site.suffix}"
         y = (site.integers if self.discrete else site.vector)(code, "y", site.y)
-        etas = ", ".join(p.expr if p.constant else f"{p.expr}[{i}]" for p in site.predictors)
+        arguments = [p.expr if p.constant else f"{p.expr}[{i}]" for p in site.predictors]
+        for column, values in site.known.items():
+            declare = site.integers if column.startswith("vint") else site.vector
+            arguments.append(f"{declare(code, column, values)}[{i}]")
+        etas = ", ".join(arguments)
         # A weight multiplies a value, and only the log_lik block has one.
         block, prefix = "stan_loglik_block", ""
         if site.weights is not None:
@@ -144,7 +160,7 @@ class CustomFamily(Family):
 
 
 def _own_name(name: Any) -> str:
-    if not isinstance(name, str) or not name.strip() or name in FAMILIES:
+    if not isinstance(name, str) or not name.strip() or name in _RESERVED:
         checks.reject("name", name, "text that is not the name of a built-in family")
     return name
 
@@ -167,7 +183,7 @@ def _check_block(snippets: Snippets, block: str) -> None:
         f"must {action}": not re.search(effect, code),
         "must call the outcome y_real[i] or y_int[i], not y[...]": re.search(r"\by\s*\[", code),
         "may read only its own row, as eta[i], y_real[i] or y_int[i]": re.search(
-            r"\b(eta|y_real|y_int)\b(?!\s*\[\s*i\s*\])", code
+            rf"\b(eta|y_real|y_int|{COLUMN})\b(?!\s*\[\s*i\s*\])", code
         ),
         "cannot include files": "#include" in getattr(snippets, block),
         "has braces that do not match": depth.min() < 0 or depth[-1] != 0,
@@ -204,7 +220,8 @@ def gdpar_family_custom(
 
     The blocks are statements for row ``i``. They read the linear predictor as ``eta[i]`` and the
     outcome as ``y_real[i]`` or ``y_int[i]``. A density that reads ``sigma_y[1]`` or ``phi[1]`` gets
-    a positive slot ``sigma`` or ``phi``.
+    a positive slot ``sigma`` or ``phi``. With ``y | vreal(a, b) + vint(n)`` as the formula's left
+    side, they may also read those columns, as ``vreal1[i]``, ``vreal2[i]`` and ``vint1[i]``.
 
     Parameters
     ----------

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.families.base import Family
+from gdpar.families.base import Derivatives, Family
 from gdpar.families.response import Portion, Response
 from gdpar.families.special import limited
 from gdpar.families.windows import pick_rows
@@ -53,8 +53,8 @@ def _scores(
     given, found = _given(family, etas, part), list[Array | None]([None] * len(slots))
     if given and part.y is not None:
         found = [family._score(part.y, given, k) for k in slots]
-    elif given and (tail := _tail(family, part, given)):
-        found = [tail[0][k] for k in slots]
+    if any(own is None for own in found) and (closed := _closed(family, part, given, 1)):
+        found = [closed[0][k] for k in slots]
     return [
         _differences(family, part, etas, unit, [k], 2)[0][0] if own is None else own
         for k, own in zip(slots, found, strict=True)
@@ -64,28 +64,22 @@ def _scores(
 def _derivatives(
     family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
 ) -> tuple[Array, Array]:
-    given, tail, information = _given(family, etas, part), None, None
-    if given and part.y is not None:
-        information = family._information(part.y, given)
-    elif given and (tail := _tail(family, part, given)):
-        information = tail[1]
-    if information is None:
+    if not (closed := _closed(family, part, _given(family, etas, part), 2)):
         return _differences(family, part, etas, unit, slots, 4)
     score = np.empty((len(slots), *np.broadcast(part.column, *etas).shape))
     curvature = np.empty((len(slots), *score.shape))
     for at, k in enumerate(slots):
-        score[at] = tail[0][k] if tail else family._score(part.column, given, k)
+        score[at] = closed[0][k]
         for other, m in enumerate(slots):
-            curvature[at, other] = information[k][m]
+            curvature[at, other] = closed[1][k][m]
     return score, curvature
 
 
-def _tail(
-    family: Family, part: Portion, given: list[Array]
-) -> tuple[list[Array], list[list[Array]]] | None:
-    if part.low is not None and part.high is not None:
+def _closed(family: Family, part: Portion, given: list[Array], order: int) -> Derivatives | None:
+    if not given or (part.low is not None and part.high is not None):
         return None
-    return family._tail_derivatives(part.column, given, part.high is None)
+    upper = None if part.y is not None else part.high is None
+    return family._derivatives(part.column, given, upper, order)
 
 
 def _given(family: Family, etas: list[Array], part: Portion) -> list[Array]:

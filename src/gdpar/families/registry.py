@@ -4,6 +4,8 @@ from gdpar.families.base import Family
 from gdpar.families.binomial import Bernoulli, Binomial
 from gdpar.families.continuous import Beta, Gamma, Gaussian, Lognormal, StudentT
 from gdpar.families.counts import NegativeBinomial, Poisson
+from gdpar.families.cox import Cox
+from gdpar.families.lifetimes import Exponential, Loglogistic, Weibull
 from gdpar.families.tweedie import Tweedie
 from gdpar.families.zeros import HurdleNegativeBinomial, HurdlePoisson, Zinb, Zip
 
@@ -24,5 +26,9 @@ FAMILIES: dict[str, Family] = {
         HurdleNegativeBinomial,
         Lognormal,
         Binomial,
+        Weibull,
+        Exponential,
+        Loglogistic,
     )
 }
+BUILT_IN: dict[str, Family] = {**FAMILIES, Cox.key: Cox.sized()}

@@ -10,9 +10,11 @@ from gdpar._util import checks
 from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families.base import STATE_VERSION, Family
+from gdpar.families.cox import Cox
 from gdpar.families.custom import CustomFamily, assemble
+from gdpar.families.known_error import KnownError
 from gdpar.families.links import LINKS, Link
-from gdpar.families.registry import FAMILIES
+from gdpar.families.registry import BUILT_IN
 from gdpar.families.response import INCOMPLETE
 from gdpar.families.slots import DID_STATUSES, FamilySlot, Identifiability
 
@@ -32,6 +34,8 @@ def gdpar_family(
     name: str = "gaussian",
     link: str | None = None,
     did_override: Mapping[str, Mapping[str, str | None]] | None = None,
+    *,
+    df: int | None = None,
 ) -> Family:
     """A built-in family.
 
@@ -39,6 +43,7 @@ def gdpar_family(
     ----------
     name
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"beta"``, ``"tweedie"``,
+        ``"weibull"``, ``"exponential"``, ``"loglogistic"``, ``"cox"``,
         ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``, ``"zip"``, ``"zinb"``,
         ``"hurdle_poisson"`` or ``"hurdle_neg_binomial_2"``.
     link
@@ -47,8 +52,14 @@ def gdpar_family(
     did_override
         ``{slot: {field: value}}`` for the fields ``did_status``, ``did_condition`` and
         ``did_reference``. It changes what is reported on identifiability, not the model.
+    df
+        For ``"cox"``: the degrees of freedom of the baseline hazard, 6 by default.
     """
     family = _built_in("name", name)
+    if df is not None:
+        if not isinstance(family, Cox):
+            checks.reject("df", df, f"None, since the {family.name} family has no baseline hazard")
+        family = Cox.sized(df)
     if link is not None:
         first = _link(f"the {name} family", family.definitions[0], link)
         family = replace(family, links=(first, *family.links[1:]))
@@ -57,14 +68,14 @@ def gdpar_family(
 
 def _built_in(argument: str, name: Any) -> Family:
     key = name.strip().lower() if isinstance(name, str) else name
-    if isinstance(key, str) and key not in FAMILIES:
-        hint = checks.suggestion(_KNOWN_ELSEWHERE.get(key, key.partition("(")[0]), FAMILIES)
+    if isinstance(key, str) and key not in BUILT_IN:
+        hint = checks.suggestion(_KNOWN_ELSEWHERE.get(key, key.partition("(")[0]), BUILT_IN)
         hint += " Choose a link with gdpar_family(name, link=...)." * ("link" in key)
         raise GdparInputError(
-            f"There is no family {name!r}.{hint} The built-in families are {', '.join(FAMILIES)}.",
+            f"There is no family {name!r}.{hint} The built-in families are {', '.join(BUILT_IN)}.",
             argument=argument,
         )
-    return FAMILIES[checks.choice(argument, key, FAMILIES)]
+    return BUILT_IN[checks.choice(argument, key, BUILT_IN)]
 
 
 def _link(owner: str, slot: FamilySlot, name: Any) -> Link:
@@ -189,6 +200,8 @@ def observed_as(
     partial = not {*INCOMPLETE, "event"}.isdisjoint(additions)
     found = []
     for family in families:
+        if "se" in additions:
+            family = KnownError.of(family, sigma)
         if partial and not family.has_cdf:
             raise GdparInputError(
                 f"Censoring and truncation need a distribution function, which the {family.name} "
@@ -247,13 +260,16 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
             family: Family = assemble(
                 state["name"], state["links"][0], Snippets(**state["snippets"])
             )
+        elif state["key"] == Cox.key:
+            family = Cox.with_baseline(state["baseline"])
         else:
-            family = FAMILIES[state["key"]]
-        family = replace(family, is_partial=bool(state.get("is_partial")))
+            family = BUILT_IN[state["key"]]
         slots = family.definitions
         links = [_link("the family", *pair) for pair in zip(slots, state["links"], strict=True)]
         declared = dict(zip(family.slots, state["identifiability"], strict=True))
-        return _overridden(replace(family, name=str(state["name"]), links=tuple(links)), declared)
+        family = _overridden(replace(family, name=str(state["name"]), links=tuple(links)), declared)
+        family = KnownError.of(family, bool(state["se"]["sigma"])) if "se" in state else family
+        return replace(family, is_partial=bool(state.get("is_partial")))
     except (LookupError, TypeError, ValueError) as error:
         raise GdparInputError(
             f"The saved family cannot be read ({error}). It is damaged, or from a newer gdpar."

@@ -207,13 +207,9 @@ class Response:
         middle = np.ceil(middle) if family.discrete else middle
         return np.where(self.known["cens"] == INTERVAL, middle, self.y)
 
-    def start(self, family: Family, offset: Array | None = None) -> tuple[float, ...]:
-        """An estimate of each slot on its link scale; ``offset`` is the first's."""
-        return family.start(self.rough(family), self.weights, self.trials, offset)
-
     def problem(self, family: Family) -> str | None:
         """A sentence on the outcomes that the family cannot have produced, if there are any."""
-        return family.support_problem(self.rough(family), self.trials)
+        return family.support_problem(self.rough(family), **self.read_by(family))
 
 
 def _taken_off(log_mass: Array) -> Array:

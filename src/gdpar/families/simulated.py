@@ -18,6 +18,7 @@ from gdpar.backends.snippets import Snippets
 # Both are shares of the range between the 10% and 90% points.
 _APART = 0.1  # two nodes whose centres differ by more are too far apart to be mixed as they are
 _NEGLIGIBLE = 0.002
+_MOST_CODE = 20
 
 
 @lru_cache(maxsize=1024)
@@ -89,11 +90,23 @@ class Lattice:
     unbounded: bool
 
     def _bracket(self, slot: int, eta: Array) -> tuple[Array, Array]:
+        if slot > len(self.snippets.dispersions):
+            return self._bracket_column(
+                self.snippets.columns[slot - len(self.snippets.dispersions) - 1], eta
+            )
         density = 8 if slot else 64 if self.snippets.y_type == "int" else 32
         stretch = self.unbounded and slot == 0
         cell = np.floor(density * (np.arcsinh(eta) if stretch else eta))
         low, high = cell / density, (cell + 1) / density
         return (np.sinh(low), np.sinh(high)) if stretch else (low, high)
+
+    @staticmethod
+    def _bracket_column(name: str, values: Array) -> tuple[Array, Array]:
+        """Counts and codes are nodes themselves. Other values have nodes in constant ratio."""
+        is_node = (values % 1 == 0) & ((np.abs(values) <= _MOST_CODE) | name.startswith("vint"))
+        cell = np.floor(8 * np.log(np.where(is_node, 1, np.abs(values))))
+        low, high = (np.sign(values) * np.exp(end / 8) for end in (cell, cell + 1))
+        return np.where(is_node, values, low), np.where(is_node, values + 1, high)
 
     def _edges(self, etas: Sequence[Array]) -> Iterator[tuple[_Edge, Array, Array, Array]]:
         """Each edge, the flat cells that it borders, their places along it, and its weight."""
@@ -106,7 +119,8 @@ class Lattice:
             for eta, low, high in zip(etas, lows, highs, strict=True):
                 below, above = float(low[cells[0]]), float(high[cells[0]])
                 share = (eta[cells] - below) / (above - below)
-                sides.append([(below, 1 - share), (above, share)])
+                is_needed = not sides or share.any()
+                sides.append([(below, 1 - share), (above, share)][: 1 + is_needed])
             (below, _), (above, along) = sides[0]
             for corner in product(*sides[1:]):
                 edge = _Edge(self.snippets, (below, above), [node for node, _ in corner])

@@ -45,6 +45,7 @@ class Site:
     typical: tuple[float | Array, ...]
     reach: float
     part_of: "Site | None" = None
+    is_named: bool = False
 
     @property
     def is_standalone(self) -> bool:
@@ -125,22 +126,25 @@ class Site:
             predictors=predictors,
             typical=tuple(np.broadcast_to(eta, chosen.shape)[chosen] for eta in self.typical),
             part_of=self,
+            is_named=False,
         )
 
     def named(self, code: Code, slots: Sequence[FamilySlot], but_first: bool = False) -> "Site":
         """This site with each predictor of rows held in a variable, such as ``log_mu``."""
+        if self.is_named:
+            return self
         predictors = list(self.predictors)
         for k in range(but_first, len(slots)):
             (expr, constant, _, natural), scale = vars(predictors[k]).values(), slots[k].scale
-            if not constant and not (self.part_of is None and natural):  # else it has its name
+            if not constant:
                 name = f"{scale.name}_" * (scale is not IDENTITY) + slots[k].name + self.suffix
                 code.model.append(f"vector[{self.size}] {name} = {expr};")
                 expr, natural = name, ""
-            elif constant and not re.fullmatch(r"\w+(\(\w+\))?", expr):
+            elif not re.fullmatch(r"\w+(\(\w+\))?", expr):
                 expr = f"({expr})"
             natural = natural or (expr if scale is IDENTITY else scale.stan_inverse(expr))
             predictors[k] = StanPredictor(expr, constant, None, natural)
-        return replace(self, predictors=tuple(predictors))
+        return replace(self, predictors=tuple(predictors), is_named=True)
 
     @property
     def arguments(self) -> dict[str, str]:

@@ -44,26 +44,17 @@ def _add_tails(family: Family, part: Portion, whole: Site, chosen: Array, code: 
     size = code.declare("int<lower=0>", f"n{suffix}", int(chosen.sum()))
     rows = np.flatnonzero(chosen) + 1
     at = code.declare(f"array[{size}] int", f"rows{suffix}", rows, f"where y is {meaning}") + "[i]"
-    names = {}
+    names = {"s": whole.suffix}
     for k, (slot, own) in enumerate(zip(family.definitions, whole.predictors, strict=True), 1):
         eta = own.expr if own.constant else f"{own.expr}[{at}]"
         names[f"eta{k}"] = eta
         names[f"value{k}"] = own.natural if own.constant else slot.scale.stan_inverse(eta)
 
-    def declared(name: str, values: Array, is_whole: bool) -> str:
-        kind, values = (
-            (f"array[{size}] int", values.astype(np.int64))
-            if is_whole
-            else (
-                f"vector[{size}]",
-                np.array(values, float),
-            )
-        )
-        return code.declare(kind, name + suffix, values) + "[i]"
-
-    names |= {name: declared(name, own, name == "trials") for name, own in part.known.items()}
+    for name, values in part.known.items():
+        kind, cast = (f"array[{size}] int", int) if name == "trials" else (f"vector[{size}]", float)
+        names[name] = code.declare(kind, name + suffix, values.astype(cast)) + "[i]"
     ends = [
-        None if values is None else declared(name, values, family.discrete)
+        None if values is None else family.stan_limits(code, name + suffix, size, values) + "[i]"
         for name, values in (("low", part.low), ("high", part.high))
     ]
 

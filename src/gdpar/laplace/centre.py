@@ -201,7 +201,7 @@ def averaging_sds(
     for k, outcome in enumerate(marginal.likelihood.outcomes):
         first, sds = outcome.predictors[0], np.zeros(len(outcome.y))
         # Under a constant σ the average would change only σ, which ψ's marginal already does.
-        if not marginal.model.noise(k):
+        if not (marginal.model.noise(k) or outcome.family.is_quadratic):
             sds += predictor_sds(first, point, factor.rough_root)
         if not outcome.family.normal:
             sds = np.minimum(sds, WIDEST_SD * first.slot.unit)

@@ -139,7 +139,7 @@ class Marginal:
     def is_normal(self) -> bool:
         """Whether u given ψ is exactly normal, so that the marginal is exact."""
         model, latent = self.model, set(self.latent)
-        noises = [model.noise(k) for k in range(len(model.families))]
+        noises = [model.noise(k) for k, own in enumerate(model.families) if not own.is_quadratic]
         curved = (t for t in model.of_kind(Modulation) if latent & {*t.blocks} or not t.is_bilinear)
         return all(noise and noise not in latent for noise in noises) and not any(curved)
 

@@ -187,9 +187,8 @@ class Quadratic:
         if not (self.marginal.is_quadratic and self._is_noise.all()):
             return likelihood(values) if len(self.read) else likelihood(self.point)
         assert len(self.read) in (0, len(expansion.terms))
-        squares = np.array([own.information[1, 1].sum() / 2 for own in expansion.terms])[
-            : len(moves)
-        ]
+        noisy = expansion.terms[: len(moves)]
+        squares = np.array([own.information[1, 1].sum() / 2 for own in noisy])
         counts = squares - expansion.gradient[self.read, 0]
         return expansion.value - counts @ moves - squares @ np.expm1(-2 * moves) / 2
 

@@ -16,6 +16,7 @@ from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
+from gdpar.families.start import start_of
 from gdpar.model import default_prior
 from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
@@ -50,12 +51,17 @@ def calibrate(
     spreads: list[float] = []
     for k, family in enumerate(families):
         response, offset = rows.response(k), rows.slots[len(centres)].offset
-        y, start = response.rough(family), response.start(family, offset)
+        y, start = response.rough(family), start_of(family, response, offset)
         for position, centre in enumerate(start):
             other = rows.slots[len(centres)].offset if position else None
             shift = 0.0 if other is None else np.average(other, weights=rows.weights)
             centres.append(float(centre - shift))
-        spreads += [_spread(family, y, rows.weights, offset)] * len(start)
+        spread = _spread(family, y, rows.weights, offset)
+        if family.is_partial and any(family.in_outcome_units[1:]):  # y shows a part of its spread
+            spread = max(spread, float(family.links[1].inverse(start[1])))
+        if "se" in family.reads:  # a few studies may agree far better than their errors
+            spread = max(spread, float(np.median(response.known["se"])))
+        spreads += [spread] * len(start)
     anchors = _anchors(anchor, spec, families, centres, prior)
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
     learned |= {key: [] for key in ("ridge", "whitening", "bend", "precision", "reference", "tau")}
@@ -120,7 +126,7 @@ def _add_priors(
         pilots = default_prior.pilot(outcome, regressions)
     adjusted = [r.intercept for r in regressions]
     if len(indices) > 1 and pilots[0].eta is not None:
-        adjusted = list(outcome.response.start(family, pilots[0].eta))
+        adjusted = list(start_of(family, outcome.response, pilots[0].eta))
     for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
         moved = 0.0
         if own := weak[i]:

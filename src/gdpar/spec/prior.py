@@ -28,6 +28,7 @@ _BY_KIND = {
     "log_shape": "normal(0, 1)",
     "log_nu": "normal(log(10), 1)",
     "logit_pi": "normal(0, 2.5)",
+    "baseline": "normal(0, 1)",
     "power_p": "uniform(1.01, 1.99)",
 }
 _RANGES = {name: (0.0, math.inf) for name in _BY_NAME if name != "theta_ref"}
@@ -173,7 +174,8 @@ def gdpar_prior(
         the counts' own dispersion to a Poisson's; without ``autoscale``, ``gamma(2, 0.1)``.
     priors_by_kind
         Priors for the reference of each kind of family parameter, on the scale that the kind names:
-        ``mu``, ``logit_p``, ``log_sigma``, ``log_phi``, ``log_shape``, ``log_nu``, ``logit_pi`` or
+        ``mu``, ``baseline``, ``logit_p``,
+        ``log_sigma``, ``log_phi``, ``log_shape``, ``log_nu``, ``logit_pi`` or
         ``power_p``.
     autoscale
         Centre and scale the defaults from the data, so that the answer does not depend on their

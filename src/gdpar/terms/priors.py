@@ -149,7 +149,7 @@ def scaled_reference(
         return literal_reference(family, position, modelled)
     if _dispersion(family, position, modelled) == "sigma_y":
         return Default(name="student_t", args=[3.0, 0.0, WIDTH * spread], natural=True)
-    if kind in ("log_nu", "logit_pi"):
+    if kind in ("log_nu", "logit_pi", "baseline"):
         mean, sd = _R_DEFAULTS.distribution(kind).args
     else:
         low, high = min(estimates), max(estimates)

@@ -1,0 +1,272 @@
+"""Proportional hazards with a smooth baseline.
+
+The cumulative hazard is exp(eta) Σ wᵢ Iᵢ(u), where u = (t / scale)^power is that of a Weibull
+fitted without covariates, and the Iᵢ are integrals of cubic B-splines. So equal weights give that
+Weibull, and so do times beyond the knots. The log weights are a sum of cosines, with a slot for
+each. The j-th is scaled by 1 / j, so that a prior of one width makes them a random walk.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from gdpar._util import checks
+from gdpar._util.arrays import Array
+from gdpar._util.stantext import Code
+from gdpar.families.base import Derivatives, Family, Given
+from gdpar.families.lifetimes import TIME_REMEDY, TIMES, Weibull, extreme_tail, log1mexp_exp
+from gdpar.families.links import IDENTITY, LOG
+from gdpar.families.response import RIGHT, Response
+from gdpar.families.site import Site
+from gdpar.families.slots import FamilySlot
+from gdpar.families.start import start_of
+
+DF, MOST_DF = 6, 20
+DEGREE = 3
+# B-splines for each slot. With several, the log hazard is nearly linear in the slots, and so their
+# posterior nearly normal.
+FINER = 2
+HAZARD = FamilySlot("mu", LOG, "location", "mu")
+_STEP = 0.2  # of log u, in the integral for a moment
+
+
+@dataclass(frozen=True, repr=False)
+class Cox(Family):
+    """``knots`` are values of u, from one end of the spline to the other."""
+
+    knots: tuple[float, ...] = ()
+    scale: float = 1.0
+    power: float = 1.0
+
+    key = "cox"
+    remedy = TIME_REMEDY
+
+    @classmethod
+    def sized(cls, df: int = DF) -> Self:
+        """With ``df`` slots, on knots that `fitted_to` will move."""
+        df = checks.count("df", df, low=2, high=MOST_DF)
+        bare = cls(cls.key, (), (), tuple(np.linspace(0, 2, FINER * df - DEGREE + 1).tolist()))
+        links = tuple(slot.scale for slot in bare.definitions)
+        return replace(bare, links=links, identifiability=(HAZARD.identifiability,) * df)
+
+    @property
+    def _count(self) -> int:
+        return len(self.knots) + DEGREE - 1
+
+    @cached_property
+    def definitions(self) -> tuple[FamilySlot, ...]:  # type: ignore[override]
+        numbers = range(1, self._count // FINER)
+        return HAZARD, *(
+            FamilySlot(f"baseline{j}", IDENTITY, "baseline", "baseline") for j in numbers
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        return super().to_state() | {"baseline": [self.scale, self.power, *self.knots]}
+
+    @classmethod
+    def with_baseline(cls, stored: list[float]) -> Self:
+        scale, power, *knots = map(float, stored)
+        if not min(scale, power, *np.diff(knots)) > 0:
+            raise ValueError("its baseline hazard has no ordered knots")
+        return replace(
+            cls.sized((len(knots) + DEGREE - 1) // FINER), knots=(*knots,), scale=scale, power=power
+        )
+
+    def fitted_to(self, response: Response) -> Self:
+        """The knots lie at quantiles of the distinct times of events."""
+        if response.weights is not None:
+            response = response.take(response.weights > 0)
+        log_scale, log_power = start_of(Weibull.default(), response)
+        found = replace(self, scale=float(np.exp(log_scale)), power=float(np.exp(log_power)))
+        events = response.rough(self)[response.known.get("cens", 0 * response.y) != RIGHT]
+        first = max(response.known["entry"].min(), 0) if "entry" in response.known else 0.0
+        times = np.unique(np.r_[min(first, events.min() / 2), events])
+        knots = np.quantile(found._u(times), np.linspace(0, 1, len(self.knots)))
+        if not np.diff(knots).min() > 0:  # the clock has underflowed
+            knots = np.linspace(0, max(knots[-1], 1), len(knots))
+        return replace(found, knots=tuple(knots.tolist()))
+
+    def _u(self, y: Array) -> Array:
+        return np.minimum((np.maximum(y, 0) / self.scale) ** self.power, 1e200)
+
+    def _log_rate(self, y: Array) -> Array:
+        """log du/dy."""
+        return np.log(self.power / self.scale) + (self.power - 1) * np.log(y / self.scale)
+
+    @cached_property
+    def _splines(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        from scipy.interpolate import BSpline
+
+        padded = np.pad(self.knots, DEGREE, mode="edge")
+        splines = BSpline(padded, np.eye(self._count), DEGREE)
+        return splines, splines.antiderivative()
+
+    def _hazards(self, u: Array) -> Array:
+        """Each B-spline at ``u``, on a last axis."""
+        return self._splines[0](np.clip(u, self.knots[0], self.knots[-1]))
+
+    def _integrals(self, u: Array) -> Array:
+        found = self._splines[1](np.clip(u, self.knots[0], self.knots[-1]))
+        found[..., 0] += np.minimum(u, self.knots[0])
+        found[..., -1] += np.maximum(u - self.knots[-1], 0)
+        return found
+
+    @cached_property
+    def _cosines(self) -> Array:
+        """(splines, later slots)."""
+        count, waves = self._count, np.arange(1, len(self.slots))
+        return 2**0.5 * np.cos(np.outer(np.arange(count) + 0.5, waves) * np.pi / count) / waves
+
+    def _weights(self, given: Given) -> Array:
+        """On a last axis."""
+        later = np.stack(np.broadcast_arrays(*given[1:]), axis=-1)
+        return np.exp(np.clip(later @ self._cosines.T, -100, 100))
+
+    def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
+        return y > 0, "positive numbers"
+
+    def _cumulative(self, u: Array, eta: Array, weights: Array) -> Array:
+        return np.exp(eta) * _mixed(self._integrals(u), weights)
+
+    def _logpdf(self, y: Array, given: Given) -> Array:
+        u, weights = self._u(y), self._weights(given)
+        out = np.log(_mixed(self._hazards(u), weights)) + given[0]
+        out -= self._cumulative(u, np.minimum(given[0], 700), weights)
+        out += self._log_rate(y)
+        return out
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return -self._cumulative(self._u(y), given[0], self._weights(given))
+
+    def _log_cumulative(self, y: Array, given: Given) -> Array:
+        return given[0] + np.log(_mixed(self._integrals(self._u(y)), self._weights(given)))
+
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        return log1mexp_exp(self._log_cumulative(y, given))
+
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return -np.expm1(self._logsf(y, given))
+
+    def _log_slopes(self, basis: Array, given: Given, order: int) -> tuple[Array, Array, Array]:
+        """eta + log Σ wᵢ basisᵢ, with its first and, for ``order`` 2, second derivatives."""
+        weights, loadings = self._weights(given), np.c_[np.ones(self._count), self._cosines]
+        terms = basis * weights
+        total = terms.sum(axis=-1)
+        shares = np.moveaxis(terms / total[..., None], -1, 0)
+        first = second = np.tensordot(loadings.T, shares, 1)
+        if order > 1:
+            products = loadings.T[:, None] * loadings.T
+            second = np.tensordot(products, shares, 1) - first[:, None] * first
+        return given[0] + np.log(total), first, second
+
+    def _through_hazard(
+        self, y: Array, given: Given, upper: bool, order: int
+    ) -> tuple[Array, Array]:
+        z, first, second = self._log_slopes(self._integrals(self._u(y)), given, order)
+        slope, curvature = extreme_tail(z, upper)
+        if order == 1:
+            return slope * first, second
+        return slope * first, -(slope * second + (curvature * first)[:, None] * first)
+
+    def _derivatives(self, y: Array, given: Given, upper: bool | None, order: int) -> Derivatives:
+        score, information = self._through_hazard(y, given, upper is not False, order)
+        if upper is None:
+            _, first, second = self._log_slopes(self._hazards(self._u(y)), given, order)
+            score, information = score + first, information - second
+        return list(score), list(map(list, information)) if order > 1 else []
+
+    def _deviance(self, y: Array, given: Given) -> Array:
+        z = self._log_cumulative(y, given)
+        return 2 * (np.expm1(z) - z)
+
+    def _moment(self, given: Given, power: int) -> Array:
+        """The trapezoid rule in log u, on nodes that cover every cell."""
+        weights, rate = self._weights(given), np.exp(given[0])
+        low, high = np.clip([-given[0].max() - 12, 8 - given[0].min()], -60, 60)
+        high += np.log1p(power / self.power)
+        total = mass = np.zeros(1)
+        for u in np.exp(_STEP * np.arange(np.floor(low / _STEP), high / _STEP)):
+            share = np.exp(-rate * (weights @ self._integrals(u)))
+            share *= u * (weights @ self._hazards(u))
+            total, mass = total + share * u ** (power / self.power), mass + share
+        return self.scale**power * total / np.maximum(mass, 1e-300)
+
+    def _mean(self, given: Given) -> Array:
+        return self._moment(given, 1)
+
+    def _variance(self, given: Given) -> Array:
+        return np.maximum(self._moment(given, 2) - self._moment(given, 1) ** 2, 0)
+
+    def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        """Newton's method for the u at which the cumulative hazard is an exponential draw."""
+        weights, target = self._weights(given), rng.standard_exponential(shape) * np.exp(-given[0])
+        low, high = target / weights.max(axis=-1), target / weights.min(axis=-1)
+        u = np.sqrt(low) * np.sqrt(high)
+        for _ in range(100):
+            gap = np.vecdot(self._integrals(u), weights) - target
+            if (is_found := np.abs(gap) <= 1e-9 * target).all():
+                break
+            low, high = np.where(gap < 0, u, low), np.where(gap > 0, u, high)
+            moved = u - gap / np.vecdot(self._hazards(u), weights)
+            moved = np.where((moved > low) & (moved < high), moved, np.sqrt(low) * np.sqrt(high))
+            u = np.where(is_found, u, moved)
+        return np.clip(self.scale * u ** (1 / self.power), *TIMES)
+
+    def start(
+        self,
+        y: Array,
+        weights: Array | None = None,
+        trials: Array | None = None,
+        offset: Array | float | None = None,
+    ) -> tuple[float, ...]:
+        exposure = self._u(y) * np.exp(0.0 if offset is None else offset)
+        rate = np.clip(1 / np.average(exposure, weights=weights), 1e-100, 1e100)
+        first = np.clip(rate, 0, self.links[0].bounds[1] * 0.99)
+        return float(self.links[0].link(first)), *[0.0] * (len(self.slots) - 1)
+
+    def _stan_basis(self, code: Code, name: str, size: str, basis: Array) -> str:
+        count = code.declare("int<lower=1>", f"splines{self._count}", self._count)
+        return code.declare(f"matrix[{size}, {count}]", name, basis)
+
+    def _stan_weights(self, code: Code, etas: list[str], suffix: str, by_row: bool) -> str:
+        count = self._count
+        cosines = code.declare(f"matrix[{count}, {len(etas)}]", f"cosines{suffix}", self._cosines)
+        weights = f"exp({cosines} * [{', '.join(etas)}]')"
+        if by_row:
+            return weights
+        if (line := f"vector[{count}] spline_weights{suffix} = {weights};") not in code.model:
+            code.model.append(line)
+        return f"spline_weights{suffix}"
+
+    def _stan(self, site: Site, code: Code) -> None:
+        u, s, n, later = self._u(site.y), site.suffix, site.size, site.predictors[1:]
+        hazards = self._stan_basis(code, f"hazard_basis{s}", n, self._hazards(u))
+        integrals = self._stan_basis(code, f"cumulative_basis{s}", n, self._integrals(u))
+        rate = code.declare(f"vector[{n}]", f"log_clock_rate{s}", self._log_rate(site.y))
+        by_row = not all(p.constant for p in later)
+        etas = [p.expr if p.constant else f"{p.expr}[i]" for p in later]
+        weights, eta = self._stan_weights(code, etas, s, by_row), site.by_row(0)
+        for name, basis in (("hazard", hazards), ("cumulative", integrals)):
+            value = f";\nfor (i in 1:{n}) {name}{s}[i] = {basis}[i]" if by_row else f" = {basis}"
+            code.model.append(f"vector[{n}] {name}{s}{value} * {weights};")
+        density = f"{eta} + log(hazard{s}) + {rate} - exp({eta}) .* cumulative{s}"
+        code.model.append(f"target += {site.total(code, density)};")
+
+    def stan_limits(self, code: Code, name: str, size: str, values: Array) -> str:
+        return self._stan_basis(code, f"{name}_basis", size, self._integrals(self._u(values)))
+
+    def stan_tail(self, code: Code, names: Mapping[str, str], upper: bool) -> str:
+        etas = [names[f"eta{k + 1}"] for k in range(1, len(self.slots))]
+        weights = self._stan_weights(code, etas, names["s"], any("[i]" in eta for eta in etas))
+        log_survival = f"-exp({names['eta1']}) * ({names['y']} * {weights})"
+        return log_survival if upper else f"log1m_exp({log_survival})"
+
+
+def _mixed(basis: Array, weights: Array) -> Array:
+    """Σ basisᵢ weightsᵢ: one matrix product, if rows share the weights and draws the basis."""
+    if basis.ndim == 3 and basis.shape[1] == 1 and weights.ndim == 3 and len(weights) == 1:
+        return basis[:, 0] @ weights[0].T
+    return np.vecdot(basis, weights)
