@@ -22,8 +22,8 @@ PLUMBING = {
     "DimsSpec": "resolve rows",
     "Draw": "at",
     "Euclidean": "matrix_root pull whiten",
-    "Family": """default definitions ratios fitted_to has_stan_tails in_outcome_units on_default_scales
-        is_quadratic stan stan_limits stan_tail start""",
+    "Family": """default definitions ratios fitted_to has_stan_tails in_outcome_units
+        is_quadratic on_default_scales stan stan_limits stan_tail start""",
     "Gate": "against score",
     "GramTest": "culprits",
     "Latent": "columns",
