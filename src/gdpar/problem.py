@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from gdpar._util import limits
+from gdpar.data.binding import check_levels_used, counted_levels, total_of, with_levels
 from gdpar.data.design import Design
 from gdpar.data.identify import check_design
 from gdpar.data.intake import as_table
@@ -26,6 +28,7 @@ from gdpar.errors import (
     withheld,
 )
 from gdpar.families.base import Family
+from gdpar.families.categorical import Categorical, Multinomial
 from gdpar.families.resolve import gdpar_family, observed_as, resolve_families
 from gdpar.laplace.resolution import PilotFit
 from gdpar.model.build import build_model
@@ -34,7 +37,7 @@ from gdpar.model.labels import check_labels
 from gdpar.model.model import Model
 from gdpar.spec.options import FORMS, Options
 from gdpar.spec.prior import gdpar_prior
-from gdpar.spec.resolve import declared_effects, left_side, resolve_model
+from gdpar.spec.resolve import declared_effects, left_side, named_slots, resolve_model
 from gdpar.spec.response import Left, addition
 from gdpar.spec.terms import variables
 from gdpar.spec.tree import Node
@@ -104,34 +107,43 @@ def _problem(
 ) -> Problem:
     prior = gdpar_prior() if options.prior is None else options.prior
     left, weights, trials = _amounts(options)
-    listed, family, trials = _binomial_forms(left.outcomes, options.family, trials)
-    left = replace(left, outcomes=listed)
+    left, family, trials = _counted_forms(left, options.family, trials)
     by_row: dict[str, Any] = {"group": options.group, "group_covariates": options.group_covariates}
     by_row |= {"weights": weights, "trials": trials}
     taken_columns = [name for given in by_row.values() for name in _columns_named(given, table)]
     effects, table = declared_effects(options.formula, options.amm, options.latents, table)
-    spec = resolve_model(
-        options.formula,
-        options.amm,
-        options.W,
-        slots_of=lambda p: [member.slots for member in _families(family, p, left)],
-        columns=table.columns,
-        exclude=taken_columns,
-        width=lambda name: _width(table, name),
-        left=left,
-        effects=effects,
-    )
-    families = _families(family, len(spec.outcomes), left)
-    design, rows = learn_design(
-        spec,
-        table,
-        families,
-        autoscale=prior.autoscale,
-        na_action=options.na_action,
-        draws=draws,
-        sizes=sizes,
-        **by_row,
-    )
+    modelled = named_slots(options.formula, options.amm)
+
+    def learned_on(kept: pd.DataFrame) -> tuple[Design, Rows, tuple[Family, ...], dict[str, Any]]:
+        """The outcomes' levels come from the ``kept`` rows."""
+
+        @cache
+        def bound(p: int) -> tuple[tuple[Family, ...], dict[str, list[str]]]:
+            families, unused = with_levels(resolve_families(family, p), left, kept, modelled)
+            return observed_as(families, left.additions, left.sigma), unused
+
+        spec = resolve_model(
+            options.formula,
+            options.amm,
+            options.W,
+            slots_of=lambda p: [member.slots for member in bound(p)[0]],
+            by_level=lambda p: [isinstance(member, Categorical) for member in bound(p)[0]],
+            columns=table.columns,
+            exclude=taken_columns,
+            width=lambda name: _width(table, name),
+            left=left,
+            effects=effects,
+        )
+        families, unused = bound(len(spec.outcomes))
+        settings: dict[str, Any] = {"na_action": options.na_action, "draws": draws, "sizes": sizes}
+        found = learn_design(spec, table, families, autoscale=prior.autoscale, **settings, **by_row)
+        return *found, families, unused
+
+    design, rows, families, unused = learned_on(table)
+    if unused and len(design.dropped):  # they may have been the only rows of a level
+        with withheld():
+            design, rows, families, unused = learned_on(table.iloc[design.kept])
+    check_levels_used(design.outcome_names, families, rows, unused)
     families = tuple(own.fitted_to(rows.response(k)) for k, own in enumerate(families))
     flat = options.path != "bayes"
     learned = calibrate(design, families, seen(rows), prior, options.anchor, flat)
@@ -142,10 +154,10 @@ def _problem(
     check_labels(model)
     rigor, skip = options.id_check_rigor, options.skip_id_check
     report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
-    if unused := [name for name in prior.given if name not in taken]:
+    if idle := [name for name in prior.given if name not in taken]:
         warn(
             GdparWarning(
-                f"No parameter of this model takes the prior for {', '.join(unused)}. "
+                f"No parameter of this model takes the prior for {', '.join(idle)}. "
                 "`fit.prior` shows the priors that were used."
             )
         )
@@ -185,30 +197,33 @@ def _amounts(options: Options) -> tuple[Left, Any, Any]:
     return replace(left, additions=additions), found[0], found[1]
 
 
-def _families(family: Any, p: int, left: Left) -> tuple[Family, ...]:
-    return observed_as(resolve_families(family, p), left.additions, left.sigma)
+def _counted_forms(left: Left, family: Any, trials: Any) -> tuple[Left, Any, Any]:
+    """The left side, family and trials, where several columns of counts are one outcome."""
+    if not isinstance(family, str | Family):
+        return left, family, trials
+    (chosen,) = resolve_families(family, 1)
+    if isinstance(chosen, Multinomial):
+        return counted_levels(left, chosen, trials)
+    listed, family, trials = _binomial_forms(left.outcomes, chosen, trials)
+    return replace(left, outcomes=listed), family, trials
 
 
-def _binomial_forms(left: list[Node], family: Any, trials: Any) -> tuple[list[Node], Any, Any]:
+def _binomial_forms(left: list[Node], family: Family, trials: Any) -> tuple[list[Node], Any, Any]:
     """The outcomes, family and trials, with R's two ways of leaving out the trials read.
 
     ``cbind(successes, failures)`` is one outcome, and a lone outcome has one trial in each row.
     """
-    if trials is not None or len(left) > 2 or not isinstance(family, str | Family):
-        return left, family, trials
-    (chosen,) = resolve_families(family, 1)
-    if not chosen.needs_trials:
+    if trials is not None or len(left) > 2 or not family.needs_trials:
         return left, family, trials
     if len(left) == 1:
-        return left, gdpar_family("bernoulli", chosen.link), None
+        return left, gdpar_family("bernoulli", family.link), None
     successes, failures = left
     if failures.kind == "chain" and failures.value == ("-",):
         total, taken = failures.args
         # New rows then need only their totals.
         if taken.text == successes.text and total.kind in ("column", "literal"):
             return [successes], family, total.value
-    sides = (node.text if node.kind == "column" else f"({node.text})" for node in left)
-    return [successes], family, " + ".join(sides)
+    return [successes], family, total_of(left)
 
 
 def _columns_named(argument: Any, table: pd.DataFrame) -> list[str]:

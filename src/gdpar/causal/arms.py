@@ -12,7 +12,7 @@ from gdpar._util.arrays import Array
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.results.fit import Fit
-from gdpar.results.prediction import quantity
+from gdpar.results.prediction import quantity, reads_trials
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.scenarios import group_columns, is_categorical
 
@@ -110,7 +110,7 @@ class Arms:
         generator = np.random.default_rng(self.seed)
         available = [fit.posterior.values.shape[1] for fit in self]
         orders = [generator.permutation(count)[: min(available)] for count in available]
-        sides, counted = [], type == "response"
+        sides, counted = [], reads_trials(self.treat, type)
         for name, fit, order in zip(NAMES, self, orders, strict=True):
             try:
                 rows = read_rows(
@@ -129,14 +129,18 @@ class Arms:
                 "predicted. Pass `newdata`.",
                 argument="newdata",
             )
-        return self.contrast(self.training, type, self.trials if type == "response" else None)
+        return self.contrast(
+            self.training, type, self.trials if reads_trials(self.treat, type) else None
+        )
 
 
 def _meaning(fit: Fit, type: str) -> dict[str, Any]:
     """What must agree between the arms. None agrees with anything."""
     found: dict[str, Any] = {"outcomes": list(fit.design.outcome_names)}
     for k, levels in enumerate(fit.design.outcome_levels):
-        found[f"levels of outcome {k + 1}"] = levels
+        found[f"levels of outcome {k + 1}"] = getattr(
+            fit.problem.model.families[k], "levels", levels
+        )
     if type != "response":
         found["parameters"] = [
             f"{slot.family.key} {slot.spec.slot}"

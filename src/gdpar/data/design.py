@@ -67,7 +67,7 @@ class Design:
     ``data`` holds the used columns of the kept rows, text as categoricals; ``kept`` has those rows'
     positions in the user's table, and ``dropped`` the labels of those that ``na_action`` removed.
     ``learn_design(spec, data, families, **arguments)`` learns this design again. ``outcome_levels``
-    has, for each outcome, the labels coded 0 and 1, or None. ``group_values`` are the internal
+    has, for each outcome, the labels coded from 0, or None. ``group_values`` are the internal
     group covariates of the training groups. ``outcome_names`` and ``group_levels`` label the
     outcomes and the groups. ``effects`` is what each of `ModelSpec.effects` has learned.
     """
@@ -313,9 +313,10 @@ class Design:
 
 
 def outcome_values(node: Node, levels: tuple[str, ...] | None, evaluator: Evaluator) -> Array:
-    """An outcome as numbers. One with ``levels`` may be given by label, or as 0 and 1."""
+    """An outcome as numbers. One with two ``levels`` may be given as 0 and 1 instead."""
     if levels is not None:
         values = evaluator.labels(node)
-        if isinstance(evaluator.value(node), Labels) or set(values.used()) <= set(levels):
+        is_labelled = len(levels) > 2 or isinstance(evaluator.value(node), Labels)
+        if is_labelled or set(values.used()) <= set(levels):
             return recode(node.label, values, levels, evaluator.index).astype(float)
     return evaluator.per_row(node)

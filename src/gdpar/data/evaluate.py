@@ -330,8 +330,8 @@ class Evaluator:
             if self.learning and not (len(named) == 1 and named[0] in factor.used()):
                 refuse(node.text, f"ref must be one of {listing(order, len(order), 30)}.")
             order = tuple(dict.fromkeys([*named, *order]))
-            factor = Labels(factor.codes_in(order), order)
-        return factor
+            return Labels(factor.codes_in(order), order)
+        return replace(factor, ordered="levels" in given or values.ordered)
 
     def _labelled(self, codes: Array, levels: Sequence[str], call: Node) -> Labels:
         """A factor with the call's ``labels``, if it has any. Levels with one label are merged."""
@@ -357,7 +357,7 @@ class Evaluator:
         levels = cuts.interval_names(node.text, breaks, right, closed)
         x, breaks = self._comparable([given["x"]], x, breaks)
         codes = cuts.interval_codes(x, breaks, right, closed)
-        return self._labelled(_defined(codes, codes < 0), levels, node)
+        return replace(self._labelled(_defined(codes, codes < 0), levels, node), ordered=True)
 
     def _stateful(self, node: Node, x: Array, given: dict[str, Node]) -> Array:
         name = node.value

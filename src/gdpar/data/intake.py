@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -68,7 +68,7 @@ def _from_polars(series: Any) -> Any:
     kind = type(series.dtype).__name__
     if kind in ("Enum", "Categorical"):
         order = series.dtype.categories.to_list() if kind == "Enum" else None
-        return pd.Categorical(series.to_list(), categories=order)
+        return pd.Categorical(series.to_list(), categories=order, ordered=kind == "Enum")
     if kind in ("Int128", "UInt128"):
         return np.array(series.to_list(), dtype=object)
     if series.dtype.is_integer() and series.null_count():  # `to_numpy` would round them to floats
@@ -119,7 +119,8 @@ def _read_column(name: str, series: pd.Series) -> tuple[Column, Array]:
         values = series.to_numpy(copy=True)
         return values, ~np.isfinite(values)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _labels(series.array.codes, list(map(label, dtype.categories)), "declared")
+        labels, gaps = _labels(series.array.codes, list(map(label, dtype.categories)), "declared")
+        return replace(labels, ordered=bool(dtype.ordered)), gaps
     kind = infer_dtype(series, skipna=True)
     if kind == "mixed" or kind.startswith("mixed-"):
         kind = infer_dtype(series.dropna())
@@ -199,7 +200,9 @@ class UsedRows:
 
     def to_frame(self) -> pd.DataFrame:
         columns = {
-            name: pd.Categorical.from_codes(v.codes, v.levels) if isinstance(v, Labels) else v
+            name: pd.Categorical.from_codes(v.codes, v.levels, v.ordered)
+            if isinstance(v, Labels)
+            else v
             for name, v in self.columns.items()
         }
         return pd.DataFrame(columns, index=self.index.copy(), copy=False)

@@ -30,6 +30,7 @@ class Labels:
     codes: Array
     levels: tuple[str, ...]
     origin: Literal["declared", "text", "date"] = "declared"
+    ordered: bool = False  # whether the order of the levels was stated
 
     def __getitem__(self, positions: Array) -> "Labels":
         return replace(self, codes=self.codes[positions])

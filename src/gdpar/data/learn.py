@@ -22,7 +22,7 @@ from gdpar.data.effects import (
 )
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.intake import as_table, refuse_gaps
-from gdpar.data.labels import Labels, parse_levels
+from gdpar.data.outcomes import coding_of
 from gdpar.data.request import (
     Request,
     covariates,
@@ -36,6 +36,7 @@ from gdpar.data.rows import Rows, SlotRows
 from gdpar.data.scaling import Scaling, Terms, learn_terms
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
+from gdpar.families.categorical import Multinomial
 from gdpar.families.response import Response
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import check_nothing_idle, names_in, parse_expression
@@ -198,7 +199,7 @@ def _learn_outcomes(
     known: dict[str, Array],
 ) -> tuple[tuple[tuple[str, ...] | None, ...], tuple[Array, ...]]:
     pairs = list(zip(nodes, families, strict=True))
-    coding = tuple(_outcome_levels(node, family, evaluator) for node, family in pairs)
+    coding = tuple(coding_of(node, family, evaluator) for node, family in pairs)
     y = tuple(outcome_values(*pair, evaluator) for pair in zip(nodes, coding, strict=True))
     counts = [values for values, family in zip(y, families, strict=True) if family.needs_trials]
     if len(counts) == len(y) == 2 and (counts[0] + counts[1] == known["trials"]).all():
@@ -211,31 +212,9 @@ def _learn_outcomes(
         response = Response(values, weights, known)
         check_response(node.label, family, response, evaluator.index)
         check_informative(node.label, response)
-        if not response.censored.any() and "se" not in known:
+        if not (response.censored.any() or "se" in known or isinstance(family, Multinomial)):
             _check_varies(node.label, values, weights, response.read_by(family).get("trials"))
     return coding, y
-
-
-def _outcome_levels(node: Node, family: Family, evaluator: Evaluator) -> tuple[str, ...] | None:
-    value = evaluator.value(node)
-    if isinstance(value, Labels) and not family.binary:
-        used = value.used()
-        if len(used) == 2 and np.isnan(parse_levels(Labels(value.codes, used))).all():
-            raise GdparInputError(
-                f"The outcome {node.label!r} has the two levels {listing(used, 2)}, but the "
-                f'{family.name} family needs numbers. Pass family="bernoulli".',
-                column=node.label,
-            )
-    if not (family.binary and (isinstance(value, Labels) or value.dtype == bool)):
-        return None
-    levels = evaluator.labels(node).used()
-    if len(levels) != 2:
-        raise GdparInputError(
-            f"The outcome {node.label!r} must have two levels for the {family.name} family; it has "
-            f"{len(levels):,}: {listing(levels, len(levels))}. Recode it.",
-            column=node.label,
-        )
-    return tuple(sorted(levels)) if set(levels) in ({"0", "1"}, {"False", "True"}) else levels
 
 
 def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | None) -> None:

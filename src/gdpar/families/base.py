@@ -309,6 +309,10 @@ class Family(ABC):
             f"are not (such as {outside[0]:.15g}). {self.remedy}"
         )
 
+    def start_from(self, response: "Response", offset: Array | None) -> tuple[float, ...]:
+        """`start`, for a family that may need more of the ``response`` than y."""
+        return self.start(response.rough(self), response.weights, response.trials, offset)
+
     def start(
         self,
         y: Array,
@@ -416,6 +420,16 @@ class Family(ABC):
 
     def _information(self, y: Array, given: Given) -> list[list[Array]] | None:
         """Minus its second derivatives in every pair of slots, if every `_score` is given too."""
+        return None
+
+    def _scores(self, y: Array, given: Given, slots: Sequence[int]) -> Sequence[Array | None]:
+        """`_score` in several slots. A family with many, which share their work, overrides this."""
+        return [self._score(y, given, k) for k in slots]
+
+    def _derivatives(
+        self, y: Array, given: Given, slots: Sequence[int]
+    ) -> tuple[Array, Array] | None:
+        """Likewise, `_scores` and `_information` at once, with the slots on the first axes."""
         return None
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:

@@ -52,7 +52,7 @@ def _scores(
 ) -> list[Array]:
     given, found = _given(family, etas, part), list[Array | None]([None] * len(slots))
     if given and part.y is not None:
-        found = [family._score(part.y, given, k) for k in slots]
+        found = list(family._scores(part.y, given, slots))
     if any(own is None for own in found) and (closed := _closed(family, part, given, 1)):
         found = [closed[0][k] for k in slots]
     return [
@@ -64,7 +64,10 @@ def _scores(
 def _derivatives(
     family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
 ) -> tuple[Array, Array]:
-    if not (closed := _closed(family, part, _given(family, etas, part), 2)):
+    given = _given(family, etas, part)
+    if given and part.y is not None and (found := family._derivatives(part.y, given, slots)):
+        return found
+    if not (closed := _closed(family, part, given, 2)):
         return _differences(family, part, etas, unit, slots, 4)
     score = np.empty((len(slots), *np.broadcast(part.column, *etas).shape))
     curvature = np.empty((len(slots), *score.shape))

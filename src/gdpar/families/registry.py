@@ -2,10 +2,12 @@
 
 from gdpar.families.base import Family
 from gdpar.families.binomial import Bernoulli, Binomial
+from gdpar.families.categorical import Categorical, Multinomial
 from gdpar.families.continuous import Beta, Gamma, Gaussian, Lognormal, StudentT
 from gdpar.families.counts import NegativeBinomial, Poisson
 from gdpar.families.cox import Cox
 from gdpar.families.lifetimes import Exponential, Loglogistic, Weibull
+from gdpar.families.ordinal import Cumulative, StoppingRatio
 from gdpar.families.tweedie import Tweedie
 from gdpar.families.zeros import HurdleNegativeBinomial, HurdlePoisson, Zinb, Zip
 
@@ -31,4 +33,6 @@ FAMILIES: dict[str, Family] = {
         Loglogistic,
     )
 }
-BUILT_IN: dict[str, Family] = {**FAMILIES, Cox.key: Cox.sized()}
+# These have their slots only once they know the outcome's levels.
+LEVELLED = {own.key: own.default() for own in (Cumulative, StoppingRatio, Categorical, Multinomial)}
+BUILT_IN: dict[str, Family] = {**FAMILIES, **LEVELLED, Cox.key: Cox.sized()}

@@ -1,18 +1,21 @@
 """The ways of naming a family, and their reduction to one family per outcome coordinate."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, fields, replace
 from html import escape
+from itertools import islice
 from string import digits
 from typing import Any
 
 from gdpar._util import checks
+from gdpar._util.text import label
 from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families.base import STATE_VERSION, Family
 from gdpar.families.cox import Cox
 from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.known_error import KnownError
+from gdpar.families.levels import MOST_LEVELS, Levelled
 from gdpar.families.links import LINKS, Link
 from gdpar.families.registry import BUILT_IN
 from gdpar.families.response import INCOMPLETE
@@ -24,6 +27,9 @@ _KNOWN_ELSEWHERE = {
     **dict.fromkeys(("normal", "linear"), "gaussian"),
     **dict.fromkeys(("logistic", "logit", "probit", "binary"), "bernoulli"),
     **dict.fromkeys(("nb", "quasipoisson"), "neg_binomial_2"),
+    **dict.fromkeys(("ordinal", "ordered", "ologit", "oprobit", "polr", "clm"), "cumulative"),
+    **dict.fromkeys(("nominal", "softmax", "mlogit"), "categorical"),
+    **dict.fromkeys(("cratio", "sequential"), "sratio"),
     "t": "student_t",
     "zero_inflated_poisson": "zip",
     "zero_inflated_negbinomial": "zinb",
@@ -36,6 +42,7 @@ def gdpar_family(
     did_override: Mapping[str, Mapping[str, str | None]] | None = None,
     *,
     df: int | None = None,
+    levels: Any = None,
 ) -> Family:
     """A built-in family.
 
@@ -54,6 +61,10 @@ def gdpar_family(
         ``did_reference``. It changes what is reported on identifiability, not the model.
     df
         For ``"cox"``: the degrees of freedom of the baseline hazard, 6 by default.
+    levels
+        For ``"cumulative"``, ``"sratio"`` and ``"categorical"``: the outcome's levels in order,
+        which are then kept even if no row has them. For ``"multinomial"``, a name for each column
+        of counts. By default they are learned from the outcome.
     """
     family = _built_in("name", name)
     if df is not None:
@@ -63,7 +74,19 @@ def gdpar_family(
     if link is not None:
         first = _link(f"the {name} family", family.definitions[0], link)
         family = replace(family, links=(first, *family.links[1:]))
+    if levels is not None:
+        family = _with_levels(family, levels, family.slots)
     return family if did_override is None else _overridden(family, did_override)
+
+
+def _with_levels(family: Family, levels: Any, modelled: Collection[str]) -> Family:
+    if not isinstance(family, Levelled):
+        checks.reject("levels", levels, f"None, since the {family.name} family has no levels")
+    is_listed = isinstance(levels, Iterable) and not isinstance(levels, str | Mapping | Set)
+    labels = list(map(label, islice(levels, MOST_LEVELS + 1))) if is_listed else []
+    if not 2 <= len(set(filter(str.strip, labels))) == len(labels) <= MOST_LEVELS:
+        checks.reject("levels", levels, f"a list of 2 to {MOST_LEVELS} different levels")
+    return family.with_levels(labels, modelled)
 
 
 def _built_in(argument: str, name: Any) -> Family:
@@ -264,6 +287,11 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
             family = Cox.with_baseline(state["baseline"])
         else:
             family = BUILT_IN[state["key"]]
+        if isinstance(family, Levelled):
+            first = _link("the family", family.definitions[0], state["links"][0])
+            family = replace(family, links=(first, *family.links[1:]))
+            if state["levels"]:
+                family = _with_levels(family, state["levels"], state["slots"])
         slots = family.definitions
         links = [_link("the family", *pair) for pair in zip(slots, state["links"], strict=True)]
         declared = dict(zip(family.slots, state["identifiability"], strict=True))

@@ -137,7 +137,7 @@ class Site:
         for k in range(but_first, len(slots)):
             (expr, constant, _, natural), scale = vars(predictors[k]).values(), slots[k].scale
             if not constant:
-                name = f"{scale.name}_" * (scale is not IDENTITY) + slots[k].name + self.suffix
+                name = f"{scale.name}_" * (scale is not IDENTITY) + slots[k].stan_name + self.suffix
                 code.model.append(f"vector[{self.size}] {name} = {expr};")
                 expr, natural = name, ""
             elif not re.fullmatch(r"\w+(\(\w+\))?", expr):

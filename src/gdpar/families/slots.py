@@ -10,7 +10,7 @@ DID_STATUSES = ("holds", "holds_under_condition", "user_responsible")
 _SUPPORTS = {
     "identity": "real_line",
     "log": "positive_real",
-    "logit": "unit_interval",
+    **dict.fromkeys(("logit", "probit", "cloglog"), "unit_interval"),
     "bounded_logit": "bounded_open",
 }
 
@@ -49,7 +49,10 @@ class ParamSpec:
 
 @dataclass(frozen=True)
 class FamilySlot:
-    """A parameter. ``scale`` is its default link, on which the densities are written."""
+    """A parameter. ``scale`` is its default link, on which the densities are written.
+
+    A slot that is named for one of the outcome's levels has a ``symbol`` for Stan source.
+    """
 
     name: str
     scale: Link
@@ -57,12 +60,19 @@ class FamilySlot:
     prior_kind: str
     condition: str | None = None
     in_outcome_units: bool = False
+    symbol: str = ""
+    has_one_link: bool = False
+    has_intercept: bool = True
+
+    @property
+    def stan_name(self) -> str:
+        return self.symbol or self.name
 
     @property
     def link_names(self) -> list[str]:
         """The links that keep this parameter inside its support."""
-        if self.scale is POWER:
-            return [POWER.name]
+        if self.scale is POWER or self.has_one_link:
+            return [self.scale.name]
         return [n for n, link in LINKS.items() if link.fits_in(self.scale) and link is not POWER]
 
     @property
@@ -95,6 +105,10 @@ PHI = FamilySlot("phi", LOG, "scale", "log_phi", "the data show the dispersion")
 SHAPE = FamilySlot("shape", LOG, "shape", "log_shape", _SPREAD)
 NU = FamilySlot("nu", LOG, "df", "log_nu", "the data show the thickness of the tails")
 PI = FamilySlot("pi", LOGIT, "mixture_pi", "logit_pi", "the data hold zeros and positive counts")
+LOG_ODDS = FamilySlot("mu", LOGIT, "location", "logit_p", symbol="level", has_one_link=True)
+DISC = FamilySlot("disc", LOG, "discrimination", "mu", has_one_link=True, has_intercept=False)
+LOG_GAP = FamilySlot("gap", LOG, "gap", "log_gap", has_one_link=True)
+GAP = FamilySlot("gap", IDENTITY, "gap", "gap", has_one_link=True)
 TWEEDIE_POWER = FamilySlot(
     "p", POWER, "power", "power_p", "the data show how variance follows the mean"
 )

@@ -19,7 +19,7 @@ def start_of(family: Family, response: Response, offset: Array | None = None) ->
     Moments mislead if rows are censored or truncated, so Newton's method goes on from them.
     """
     rough = response.rough(family)
-    moments = family.start(rough, response.weights, response.trials, offset)
+    moments = family.start_from(response, offset)
     if response.is_complete:
         return moments
     weights = np.ones(len(rough)) if response.weights is None else response.weights

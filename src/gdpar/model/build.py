@@ -8,6 +8,7 @@ import numpy as np
 from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
+from gdpar.families.ordinal import Ordinal
 from gdpar.model import defaults
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior
@@ -17,6 +18,7 @@ from gdpar.terms.coefficients import CoefficientTerm, with_coefficients
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import PriorChooser
 from gdpar.terms.references import GroupReferences
+from gdpar.terms.thresholds import Thresholds
 
 
 def build_model(
@@ -63,8 +65,9 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     family = families[spec.coordinate]
     position = family.slots.index(spec.slot)
     prefix = f"{design.outcome_names[spec.coordinate]}." * (named or several)
-    prefix += f"{spec.slot}." * bool(position)
-    suffix = f"_{spec.slot}" * bool(position) + f"_{spec.coordinate + 1}" * several
+    own = family.definitions[position]
+    prefix += f"{spec.slot}." * bool(position or own.symbol)
+    suffix = f"_{own.stan_name}" * bool(position) + f"_{spec.coordinate + 1}" * several
     stem = "mu_theta_ref" if design.group_levels else "theta_ref"
     constant = spec.slot + f"_{spec.coordinate + 1}" * several
     names = (stem + suffix, prefix + stem) if spec.modelled else (constant, prefix[:-1])
@@ -84,6 +87,8 @@ def _terms(layout: Layout, slot: Slot) -> list[Term]:
         networks = design.slots[slot.index].networks.get("W", ())
         basis = Basis(slot, peers, None if whitening is None else np.array(whitening), networks)
     terms: list[Term] = [CoefficientTerm(layout, slot, basis)]
+    if isinstance(slot.family, Ordinal) and not slot.position:
+        terms.append(Thresholds(layout, slot, slot.family))
     if slot.deviations:
         terms.append(GroupReferences(layout, slot))
     if not slot.is_linear:

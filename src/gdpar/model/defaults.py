@@ -5,6 +5,7 @@ not depend on these rules.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -13,10 +14,13 @@ import numpy as np
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.data.design import Design
+from gdpar.data.request import formulas
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.start import start_of
+from gdpar.families.categorical import Categorical
+from gdpar.families.response import Response
 from gdpar.model import default_prior
 from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
@@ -43,6 +47,7 @@ def calibrate(
     - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
       pseudo-observation. The matrix is over the roles' plain internal columns, in that order.
       A "start", if there is one, is the reference and those coefficients at the pilot fit.
+      For the slot of a level, "first" is the first level's matrix; see `_add_level_priors`.
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
     - "tau": the scale of the default prior of the references' spread.
     """
@@ -86,7 +91,10 @@ def calibrate(
     for k, family in enumerate(families if prior.autoscale else ()):
         indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
         weak = {i: {} if flat else _weak(design, rows, learned, i) for i in indices}
-        _add_priors(design, Observed(family, rows.response(k)), rows, learned, weak)
+        if isinstance(family, Categorical):
+            _add_level_priors(design, family, rows.response(k), rows, learned, weak)
+        else:
+            _add_priors(design, Observed(family, rows.response(k)), rows, learned, weak)
     return learned
 
 
@@ -160,6 +168,39 @@ def _add_priors(
             family, position, spec.slots[i].modelled, estimates, r.unit, learned["spread"][i], moved
         )
         learned["tau"][i] = priors.tau_scale(family, position, r.unit)
+
+
+def _add_level_priors(
+    design: Design,
+    family: Categorical,
+    response: Response,
+    rows: Rows,
+    learned: dict[str, list],
+    weak: dict[int, dict[str, Array]],
+) -> None:
+    """Priors that do not depend on which level is first.
+
+    Every level, the first too, has coefficients with half the prior variance of its logistic
+    regression against the rest. A slot holds its level's less the first's. The references are
+    independent, so their priors are too wide to matter.
+    """
+    alone = replace(design.spec, slots=tuple(replace(s, slot="mu") for s in design.spec.slots))
+    regressions = family.against_rest(response)
+
+    def entries(level: int, i: int) -> list[dict[str, Any]]:
+        outcome, own = Observed(*regressions[level]), {k: list(v) for k, v in learned.items()}
+        (own["centre"][i],) = start_of(*outcome)
+        _add_priors(replace(design, spec=alone), outcome, rows, own, {i: weak[i]})
+        return [{k: v for k, v in entry.items() if k != "start"} for entry in own["precision"][i]]
+
+    firsts: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    for level, i in enumerate(weak, start=1):
+        if (key := formulas(design.spec.slots[i])) not in firsts:
+            firsts[key] = entries(0, i)
+        pairs = zip(entries(level, i), firsts[key], strict=True)
+        learned["precision"][i] = [own | {"first": first["matrix"]} for own, first in pairs]
+        learned["reference"][i] = priors.normal(learned["centre"][i], 4 * priors.WIDTH)
+        learned["tau"][i] = priors.tau_scale(family, level - 1, 1.0)
 
 
 def _regression(

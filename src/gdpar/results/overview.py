@@ -12,6 +12,7 @@ from gdpar._util import checks
 from gdpar._util.display import View
 from gdpar._util.text import listing
 from gdpar.data.request import covariates
+from gdpar.families.levels import Levelled
 from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.groupings import spreads
@@ -99,12 +100,15 @@ def amm(fit: Fit) -> AmmSpec | dict[str, AmmSpec]:
 
 
 def notes(fit: Fit) -> tuple[str, ...]:
-    design = fit.design
+    design, families = fit.design, fit.problem.model.families
     found = [
         f"Outcome {name}: {levels[1]!r} is 1 and {levels[0]!r} is 0."
-        for name, levels in zip(design.outcome_names, design.outcome_levels, strict=True)
-        if levels
+        for name, levels, family in zip(
+            design.outcome_names, design.outcome_levels, families, strict=True
+        )
+        if levels and family.binary
     ]
+    found += dict.fromkeys(own.reading for own in families if isinstance(own, Levelled))
     found += _cautions(fit)
     if fit.sampler.get("approximate"):
         found.append("The posterior is approximate (Laplace), so R-hat does not apply.")

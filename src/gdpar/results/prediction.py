@@ -12,6 +12,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
+from gdpar.families.levels import Levelled
 from gdpar.results.population import Groups, Prediction
 from gdpar.results.predictive import Piece, Predictive, observed_rows
 from gdpar.results.tables import LEVEL, Statistics
@@ -27,7 +28,10 @@ def prediction_names(fit: Fit, type: str = "theta_i") -> list[str]:
     """The outcomes or slots that `predict` gives for ``type``, in the order of its last axis."""
     outcomes = fit.design.outcome_names
     if checks.choice("type", type, TYPES) == "response":
-        return list(outcomes)
+        return [
+            name if level is None else f"{name}." * (len(outcomes) > 1) + level
+            for name, level, _ in _responses(fit)
+        ]
     slots = [slot for slot in fit.design.spec.slots if slot.modelled or type == "parameters"]
     if len(outcomes) == 1:
         return [slot.slot for slot in slots]
@@ -36,11 +40,26 @@ def prediction_names(fit: Fit, type: str = "theta_i") -> list[str]:
     return [f"{outcomes[slot.coordinate]}.{slot.slot}" for slot in slots]
 
 
+def _responses(fit: Fit) -> list[tuple[str, str | None, Slot]]:
+    """Each outcome with its first slot; once for each level, if it has levels."""
+    firsts = (slot for slot in fit.problem.model.slots if slot.position == 0)
+    return [
+        (name, level, slot)
+        for name, slot in zip(fit.design.outcome_names, firsts, strict=True)
+        for level in (slot.family.levels if isinstance(slot.family, Levelled) else [None])
+    ]
+
+
+def reads_trials(fit: Fit, type: str) -> bool:
+    """Whether a prediction of this type may depend on a row's trials. No probability does."""
+    return type == "response" and any(level is None for _, level, _ in _responses(fit))
+
+
 def predicted_slots(fit: Fit, type: str) -> list[Slot]:
     """The slot behind each of `prediction_names`; for an outcome, its first."""
     model = fit.problem.model
     if type == "response":
-        return [slot for slot in model.slots if slot.position == 0]
+        return [slot for *_, slot in _responses(fit)]
     return list(model.slots if type == "parameters" else model.modelled)
 
 
@@ -48,7 +67,14 @@ def units(fit: Fit, type: str, counted: str = "per trial") -> list[str]:
     """What each of `prediction_names` measures; ``counted`` is how a binomial outcome is."""
     pairs = zip(prediction_names(fit, type), predicted_slots(fit, type), strict=True)
     if type == "response":
-        return [f"E[{name}]" + f" {counted}" * slot.family.needs_trials for name, slot in pairs]
+        return [
+            f"E[{name}]" + f" {counted}" * slot.family.needs_trials
+            if level is None
+            else f"P({level})"
+            if slot.family.needs_trials
+            else f"P({name} = {level})"
+            for name, level, slot in _responses(fit)
+        ]
     return [name if type == "parameters" else f"{name} (link scale)" for name, _ in pairs]
 
 
@@ -62,7 +88,7 @@ def slot_named(fit: Fit, slot: str | None) -> tuple[str, Slot]:
 def quantity(fit: Fit, type: str) -> Callable[[list[Piece]], list[Array]]:
     """From a block's pieces to the draws of each of `prediction_names`."""
     if type == "response":
-        return lambda pieces: [piece.mean() for piece in pieces]
+        return lambda pieces: [own for piece in pieces for own in piece.expected()]
     if type == "parameters":
         return lambda pieces: [
             link.inverse(eta)
@@ -93,11 +119,12 @@ def predict(
         The rows to predict; the training rows by default.
     type
         ``"theta_i"`` or ``"linear_predictor"`` for eta of each modelled slot, ``"response"`` for
-        E[y] of each outcome, ``"parameters"`` for every slot on its natural scale.
+        E[y] of each outcome or the probability of each of its levels, ``"parameters"`` for every
+        slot on its natural scale.
     summary
         ``"draws"`` for an array (draws, rows); ``"mean_se"`` or ``"quantiles"`` for a data frame
-        with the rows' index. Several slots or outcomes add a last axis, or an outer level of
-        columns, named by `prediction_names`.
+        with the rows' index. Several slots, outcomes or levels add a last axis, or an outer level
+        of columns, named by `prediction_names`.
     groups
         ``"own"`` uses the effects of each row's groups. ``"zero"`` predicts for a typical group,
         whose effects are 0, and ``"average"`` gives the mean over the population of groups; neither
@@ -120,7 +147,7 @@ def predict(
     if summary == "quantiles":
         statistics = Statistics(LEVEL if level is None else level, None)
     chosen, generator = Groups.read(fit, groups), checks.generator(seed)
-    reading = {"counted": type == "response", "trials": trials}
+    reading = {"counted": reads_trials(fit, type), "trials": trials}
     parts = [
         Prediction.of(own, chosen, compute, newdata, generator, count, **reading)
         for own, count in _shares(fit, newdata, ndraws)

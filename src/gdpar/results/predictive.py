@@ -18,6 +18,7 @@ from gdpar.data.response import check_bounds, check_response
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
+from gdpar.families.levels import Levelled
 from gdpar.families.response import Response
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
@@ -45,6 +46,12 @@ class Piece(NamedTuple):
 
     def mean(self) -> Array:
         return self.response.mean(self.family, self.etas)
+
+    def expected(self) -> list[Array]:
+        """The `mean`, or else the probability of each level."""
+        if isinstance(self.family, Levelled):
+            return list(self.family.probabilities(self.etas))
+        return [self.mean()]
 
     def variance(self) -> Array:
         return self.response.variance(self.family, self.etas)

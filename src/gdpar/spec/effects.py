@@ -87,6 +87,10 @@ class Effect(ABC):
     def index_columns(self) -> list[str]:
         return names_in(self.indices)
 
+    def across_levels(self, coordinate: int) -> Effect:
+        """Itself in the slot of one of an outcome's levels, all compared with the same first."""
+        return self
+
     def bound(self, table: pd.DataFrame) -> tuple[Effect, pd.DataFrame]:
         """Itself and the training data, with any column that it brings along."""
         return self, table

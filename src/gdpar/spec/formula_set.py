@@ -1,5 +1,6 @@
 """A formula for each modelled parameter (slot) of a family."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -93,11 +94,12 @@ def gdpar_bf(*formulas: str, **named: str) -> FormulaSet:
     slots = {given[0][0] or "mu": given[0][1]}
     for name, text in given[1:]:
         formula = parse_formula(text)
-        slot = formula.left
-        if not slot.isidentifier() or name not in (None, slot):
+        quoted = re.fullmatch("`([^`]+)`", formula.left)  # a level may have any name
+        slot = quoted[1] if quoted else formula.left
+        if not (quoted or slot.isidentifier() or slot.isdecimal()) or name not in (None, slot):
             expected = f'a formula with its slot on the left, such as "{name or "sigma"} ~ a(x)"'
             checks.reject(name or "formula", text, expected)
         if slot in slots:
             raise GdparInputError(f"The slot {slot!r} has two formulas; merge them.")
-        slots[slot] = formula.text.removeprefix(slot)
+        slots[slot] = formula.text.removeprefix(formula.left)
     return gdpar_formula_set(**slots)

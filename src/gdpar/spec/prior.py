@@ -30,6 +30,8 @@ _BY_KIND = {
     "logit_pi": "normal(0, 2.5)",
     "baseline": "normal(0, 1)",
     "power_p": "uniform(1.01, 1.99)",
+    "log_gap": "normal(0, 1)",
+    "gap": "normal(0, 2.5)",
 }
 _RANGES = {name: (0.0, math.inf) for name in _BY_NAME if name != "theta_ref"}
 _RANGES["power_p"] = (1.01, 1.99)

@@ -23,6 +23,7 @@ from gdpar.spec.wrappers import SlotFormula, expand, parse_formula, sum_of
 
 # The key of a formula or specification that names no slot: it is for each family's first.
 _FIRST = None
+_MU = "mu"  # the key of the first formula of `gdpar_bf`
 # By slot name, each coordinate's contents, not yet told their place.
 _Declared: TypeAlias = dict[str | None, list[SlotSpec]]
 Effects: TypeAlias = Mapping[str | None, tuple[Effect, ...]]
@@ -75,6 +76,7 @@ def resolve_model(
     width: Callable[[str], int],
     left: Left | None = None,
     effects: Effects | None = None,
+    by_level: Callable[[int], Sequence[bool]] = lambda p: [False] * p,
 ) -> ModelSpec:
     """Check the arguments of ``gdpar()`` that declare the model, and bring them to one form.
 
@@ -92,6 +94,9 @@ def resolve_model(
         To use in place of the formula's own left side.
     effects
         What `declared_effects` found.
+    by_level
+        Given p, whether each coordinate's slots are those of levels. The first formula then stands
+        for every level that has none of its own.
     """
     formulas, data = _formulas(formula), _Columns(dict.fromkeys(columns), width)
     head = next(iter(formulas.values()))
@@ -111,7 +116,7 @@ def resolve_model(
     check_basis("W", W)
     explicit = amm is not None and not head.wrapped and not isinstance(formula, FormulaSet)
     declared = _from_specs(amm, W, head, p) if explicit else _from_formulas(formulas, amm, W, p)
-    slots = _place(declared, slots_of(p))
+    slots = _place(declared, slots_of(p), by_level(p))
     slots = [replace(s, a=written_out(s.a), b=written_out(s.b)) for s in slots]
     if any(s.basis and not s.x for s in slots):
         fallback = f"~{sum_of(_variables([t for s in slots for t in (s.a, s.b)])) or 1}"
@@ -122,12 +127,18 @@ def resolve_model(
     _check_variables(terms, written_out(head.plain), names, data)
     read_too = (node for effect in every for node in (*effect.covariates, *effect.indices))
     _check_variables([f"~I({node.text})" for node in read_too], None, names, data)
-    return ModelSpec(tuple(names), _with_effects(slots, effects), tuple(left.additions.items()))
+    filled = _with_effects(slots, effects, declared, by_level(p))
+    return ModelSpec(tuple(names), filled, tuple(left.additions.items()))
 
 
 def left_side(formula: Any) -> Left:
     """The left side of a formula, or of a set of them."""
     return read_left(next(iter(_formulas(formula).values())).left)
+
+
+def named_slots(formula: Any, amm: Any) -> set[str]:
+    """The slots that have a formula or a specification under their own name."""
+    return set(filter(None, [*_formulas(formula), *(amm if isinstance(amm, Mapping) else ())]))
 
 
 def declared_effects(
@@ -158,13 +169,22 @@ def declared_effects(
     return found, table
 
 
-def _with_effects(slots: Sequence[SlotSpec], effects: Effects) -> tuple[SlotSpec, ...]:
+def _with_effects(
+    slots: Sequence[SlotSpec],
+    effects: Effects,
+    named: Collection[str | None],
+    by_level: Sequence[bool],
+) -> tuple[SlotSpec, ...]:
     firsts = {slot.coordinate: slot for slot in reversed(slots)}
     found = []
     for slot in slots:
         unnamed = effects.get(_FIRST, ()) if firsts[slot.coordinate] is slot else ()
+        if by_level[slot.coordinate]:
+            unnamed = effects.get(_FIRST, ()) + effects.get(_MU, ()) * (slot.slot not in named)
         # What both the formula and `amm` declare counts once.
         own = tuple(dict.fromkeys([*unnamed, *effects.get(slot.slot, ())]))
+        if by_level[slot.coordinate] and sum(s.coordinate == slot.coordinate for s in slots) > 1:
+            own = tuple(effect.across_levels(slot.coordinate) for effect in own)
         terms = [slot.a[1:]] if slot.a else []
         terms += [text for effect in own for text in effect.plain_terms]
         a = f"~{' + '.join(terms)}" if terms else None
@@ -238,19 +258,27 @@ def _from_formulas(
     }
 
 
-def _place(declared: _Declared, families: Sequence[Sequence[str]]) -> list[SlotSpec]:
+def _place(
+    declared: _Declared, families: Sequence[Sequence[str]], by_level: Sequence[bool]
+) -> list[SlotSpec]:
     """Every slot of every coordinate, filled by name from those declared."""
     known = list(dict.fromkeys(name for names in families for name in names))
     for name in declared:
-        if name is not _FIRST and name not in known:
+        if name is not _FIRST and name not in known and not (name == _MU and any(by_level)):
+            hint = " The first level has none: the others are compared with it." * any(by_level)
             raise GdparInputError(
                 f"The family has no slot {name!r}; its slots are {listing(known, len(known))}."
+                + hint
             )
     slots = []
     for k, names in enumerate(families):
         for name in names:
             slot = declared[name][k] if name in declared else SlotSpec(k, name)
-            if name == names[0]:
+            if by_level[k] and name not in declared and _MU in declared:
+                slot = declared[_MU][k]
+                slot = replace(slot, offsets=declared.get(_FIRST, declared[_MU])[k].offsets)
+                slot = replace(slot, modelled=True)
+            elif name == names[0] or by_level[k]:
                 # Beside specifications by name, the plain formula still brings its offsets.
                 first = declared[_FIRST][k] if _FIRST in declared else slot
                 slot = replace(

@@ -128,7 +128,8 @@ class CoefficientTerm(Term):
         slot, terms, reference = self.slot, self.terms, self.slot.reference
         if not slot.spec.modelled:
             link = slot.family.links[slot.position]
-            yield natural(slot, slot.spec.slot, reference, link, reference.name)
+            if slot.family.definitions[slot.position].role != "gap":  # seen in `Thresholds`
+                yield natural(slot, slot.spec.slot, reference, link, reference.name)
             return
         yield as_held(slot, self._stem(reference), {}, reference)._replace(variable=reference.name)
         if slot.gamma and (own := self.design.group_covariates):

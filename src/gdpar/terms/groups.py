@@ -4,7 +4,7 @@ All the terms of one grouping in one slot make one effect, since they share thei
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -85,6 +85,16 @@ class GroupEffect(Effect):
     @property
     def grouping(self) -> str:
         return ":".join(node.label for node in self.indices)
+
+    def across_levels(self, coordinate: int) -> Effect:
+        """Correlated between the slots, as they share the first level's own effect."""
+        bars = (
+            bar._replace(id=f"({coordinate} {bar.intercept} {bar.slopes})")
+            if bar.correlated and not bar.id
+            else bar
+            for bar in self.bars
+        )
+        return replace(self, bars=tuple(bars))
 
     def learn(self, training: Training) -> Learned:
         """The levels; and for each bar its effects' names, and the map to internal columns."""
@@ -268,7 +278,7 @@ class Joint:
         self.name, self.pieces, self.correlated = name, pieces, correlated
         self.effects = [(piece.slot, own) for piece in pieces for own in piece.names]
         count, levels = len(self.effects), layout.design.effects[pieces[0].number]["levels"]
-        remedy = "Give fewer terms the same id."
+        remedy = "Give fewer terms the same id, or make them uncorrelated with ||."
         limits.check_limit(count, MOST_EFFECTS, f"A term of {grouping}", "effects", remedy)
         scales = [self._add_scale(layout, grouping, e) for e in range(count)]
         pairs = [(e, f) for e in range(count * correlated) for f in range(e)]

@@ -112,7 +112,8 @@ def written_reference(
     if natural and prior.written(natural):
         return natural, family.links[position]
     names = [kind]
-    if position == 0 or (modelled and not prior.autoscale and kind not in ("log_nu", "power_p")):
+    is_first = position == 0 or family.definitions[position].symbol
+    if is_first or (modelled and not prior.autoscale and kind not in ("log_nu", "power_p")):
         names.append("theta_ref")
     return next(((name, None) for name in names if prior.written(name)), None)
 

@@ -1,0 +1,61 @@
+"""The thresholds of an ordinal outcome, as R's ordinal::clm and MASS::polr report them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gdpar._util.arrays import Array
+from gdpar.data.rows import Rows
+from gdpar.families.ordinal import Ordinal
+from gdpar.terms.base import Columns, Layout, Term
+from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.reports import Reported
+from gdpar.terms.source import Source
+
+
+class Thresholds(Term):
+    """It only reports: each threshold less the predictor where all plain columns are 0."""
+
+    def __init__(self, layout: Layout, slot: Slot, family: Ordinal) -> None:
+        self.slot, self.family, self.design = slot, family, layout.design
+        self.gaps = layout.slots[slot.index + family.first_gap : slot.index + len(family.slots)]
+
+    def columns(self, rows: Rows) -> list[Columns]:
+        return []
+
+    def _origin(self, slot: Slot) -> Iterator[tuple[Block, Array]]:
+        """Each block of coefficients, and its internal columns where the user's are 0."""
+        own = self.design.slots[slot.index]
+        pairs = [(slot.gamma, self.design.group_covariates), (slot.a, own.a)]
+        for block, terms in pairs + [(slot.b, own.b), (slot.W, own.x)] * (not slot.deviations):
+            if block and terms and terms.plain:
+                row = -terms.means[: terms.plain] @ terms.transform[: terms.plain]
+                yield block, np.pad(row, (0, block.size - len(row)))
+
+    def _intercept(self, slot: Slot, values: Array) -> Array:
+        shifts = (row @ values[block.span] for block, row in self._origin(slot))
+        return sum(shifts, values[slot.reference.start])
+
+    def _stan_intercept(self, slot: Slot, source: Source) -> str:
+        parts = [source.value(slot.reference)]
+        for block, row in self._origin(slot):
+            size = " + ".join(source.size(part.name, part.size) for part in block.members)
+            note = "the scaled columns where the data's are 0"
+            name = source.declare(f"row_vector[{size}]", f"origin_{block.name}", row, note)
+            parts.append(f"{name} * {source.value(block)}")
+        return " + ".join(parts)
+
+    def reports(self) -> Iterator[Reported]:
+        slot, link, loadings = self.slot, self.family.gap.scale, self.family.loadings
+
+        def numpy(values: Array) -> Array:
+            gaps = np.reshape([self._intercept(g, values) for g in self.gaps], (-1, len(values.T)))
+            return loadings @ link.inverse(gaps) - self._intercept(slot, values)
+
+        def stan(source: Source) -> str:
+            gaps = [link.stan_inverse(self._stan_intercept(gap, source)) for gap in self.gaps]
+            sums = f"cumulative_sum([{', '.join(['0.0', *gaps])}]')"
+            return f"{sums} - mean({sums}) - ({self._stan_intercept(slot, source)})"
+
+        axes = {"term": self.family.threshold_names}
+        yield Reported(slot, "threshold", axes, numpy, stan, f"threshold{slot.suffix}")
