@@ -29,10 +29,12 @@ def family_of(name, link="logit", levels="abcde", modelled=("disc",)):
 
 def exact(name, link, mu, log_disc, gaps):
     cuts = np.cumsum([mp.mpf(0), *(map(mp.exp, gaps) if name == "cumulative" else gaps)])
-    below = [CDFS[link](mp.exp(log_disc) * (cut - cuts.sum() / len(cuts) - mu)) for cut in cuts]
+    heights = mp.exp(log_disc) * (cuts - cuts.sum() / len(cuts) - mu)
+    below = list(map(CDFS[link], heights))
     if name == "cumulative":
         return [high - low for low, high in pairwise([0, *below, 1])]
-    return np.cumprod([1, *(1 - stop for stop in below)]) * [*below, 1]
+    above = (mp.exp(-mp.exp(z)) if link == "cloglog" else CDFS[link](-z) for z in heights)
+    return np.cumprod([1, *above]) * [*below, 1]
 
 
 @pytest.mark.parametrize(("name", "link"), ORDINAL)

@@ -15,6 +15,7 @@ from gdpar.spec.prior import Prior
 from gdpar.terms.base import Layout, Term
 from gdpar.terms.blocks import Role, Slot, positions
 from gdpar.terms.coefficients import CoefficientTerm, with_coefficients
+from gdpar.terms.exchangeable import tie_levels
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import PriorChooser
 from gdpar.terms.references import GroupReferences
@@ -41,6 +42,7 @@ def build_model(
             block = layout.add(name, label, "effects", slot.index, [0.0] * groups)
             slots[slot.index] = replace(slot, deviations=block)
     terms = [term for slot in slots for term in _terms(layout, slot)]
+    tie_levels(layout, terms)
     start = np.array(layout.start)
     for slot, entries in zip(slots, learned["precision"], strict=True):
         for entry in (entry for entry in entries if "start" in entry):

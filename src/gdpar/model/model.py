@@ -15,6 +15,7 @@ from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 from gdpar.terms.base import Term
 from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.exchangeable import Exchangeable
 from gdpar.terms.modulation import Modulation
 from gdpar.terms.precisions import Fixed, Precision, Scaled
 from gdpar.terms.priors import FixedPrior
@@ -46,7 +47,7 @@ class Model:
 
     @cached_property
     def precisions(self) -> tuple[Precision, ...]:
-        return tuple(precision for term in self.terms for precision in term.precisions)
+        return tuple(dict.fromkeys(own for term in self.terms for own in term.precisions))
 
     @cached_property
     def precision_of(self) -> dict[Block, Precision]:
@@ -91,7 +92,8 @@ class Model:
     def scale_of(self, block: Block) -> Block | None:
         """The learned scale that the values of ``block`` share, if there is one."""
         precision = self.precision_of.get(block)
-        return precision.hypers[0] if isinstance(precision, Scaled) and precision.hypers else None
+        is_scaled = isinstance(precision, Scaled | Exchangeable)
+        return precision.hypers[0] if precision and is_scaled and precision.hypers else None
 
     @property
     def prior(self) -> Prior:

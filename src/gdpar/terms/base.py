@@ -10,6 +10,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.design import Design
+from gdpar.data.request import formulas
 from gdpar.data.rows import Rows
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
@@ -151,6 +152,25 @@ class Layout:
 
     def prior_unit(self, unit: float) -> float:
         return unit if self.chooser.prior.autoscale else 1.0
+
+    def rivals(self, slot: Slot, alike: bool) -> tuple[Slot, ...]:
+        """If ``slot`` is a level's, its outcome's slots; if ``alike``, those with its terms."""
+        if not slot.family.definitions[slot.position].symbol:
+            return ()
+        own = (other for other in self.slots if other.spec.coordinate == slot.spec.coordinate)
+        if not alike:
+            return tuple(own)
+        if self.design.slots[slot.index].networks:  # each slot has features of its own
+            return (slot,)
+        return tuple(other for other in own if formulas(other.spec) == formulas(slot.spec))
+
+    def common_scale(
+        self, slots: Sequence[Slot], name: str, label: str, *args: Any, **links: Any
+    ) -> Block:
+        """One `scale` for all of ``slots``, which belongs to the first."""
+        if (key := (slots[0], label)) not in self.shared:
+            self.shared[key] = self.scale(slots[0], name + slots[0].suffix, label, *args, **links)
+        return self.shared[key]
 
     def scale(
         self, slot: Slot, name: str, label: str, start: float, prior: BlockPrior, **links: Any

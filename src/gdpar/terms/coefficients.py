@@ -107,7 +107,8 @@ class CoefficientTerm(Term):
         if penalty:
             penalised = [part for part in getattr(slot, block.role).members if part.penalty]
             name, label = f"{name}_smooth{penalised.index(block) + 1}", f"{name}[{penalty.label}]"
-        return layout.scale(slot, name + slot.suffix, label, unit, prior, penalty=penalty)
+        slots = layout.rivals(slot, alike=True) or [slot]
+        return layout.common_scale(slots, name, label, unit, prior, penalty=penalty)
 
     def columns(self, rows: Rows) -> list[Columns]:
         own, parts = rows.slots[self.slot.index], [np.ones((len(rows), 1))]
@@ -149,7 +150,7 @@ class CoefficientTerm(Term):
             axes = {"function": numbered((weights := whole.members[-1]).size)}
             yield as_held(slot, f"{self._stem(whole)}_network", axes, weights)
         for precision in self.precisions:
-            yield from (hyper(slot, scale) for scale in precision.hypers)
+            yield from (hyper(slot, own) for own in precision.hypers if own.slot == slot.index)
 
     def _stem(self, block: Block) -> str:
         return block.label.removeprefix(self.slot.prefix)

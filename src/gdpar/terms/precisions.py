@@ -110,8 +110,16 @@ class Diagonal(Precision):
     def sds(self, source: Source) -> Quantity:
         return Quantity(self.stan_sds(source), lambda values: np.exp(self.log_sds(values)))
 
+    def stan_gap(self, source: Source) -> str:
+        """Declare its block without a prior, and return its values less their mean."""
+        block, sd = self.blocks[0], self.sds(source) if self.hypers else None
+        name = block.name + "_scaled" * (block.role != "effects")
+        source.defined[block] = source.vector(block, name, source.size(block.name, block.size), sd)
+        return name
+
     def stan(self, source: Source) -> None:
-        source.normal(self.blocks[0], self.sds(source), bool(self.hypers))
+        gap = self.stan_gap(source)
+        source.model.append(f"target += normal_lpdf({gap} | 0, {self.stan_sds(source)});")
 
 
 class Scaled(Diagonal):

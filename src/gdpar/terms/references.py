@@ -8,7 +8,7 @@ from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.terms.base import Columns, Layout, Term
 from gdpar.terms.blocks import Block, Slot
-from gdpar.terms.precisions import Scaled
+from gdpar.terms.precisions import Correlated, Scaled
 from gdpar.terms.reports import Reported, as_held, hyper
 from gdpar.terms.source import Source
 from gdpar.terms.variables import Quantity
@@ -32,6 +32,13 @@ class AroundMean(Scaled):
     means: Array
 
     def stan(self, source: Source) -> None:
+        name, mean = self._declare(source)
+        source.model.append(f"target += normal_lpdf({name} | {mean}, {self.stan_sds(source)});")
+
+    def stan_gap(self, source: Source) -> str:
+        return "({} - {})".format(*self._declare(source))
+
+    def _declare(self, source: Source) -> tuple[str, str]:
         (block,), sd = self.blocks, self.sds(source)
         slot, size = source.slots[block.slot], source.size("groups", block.size)
         text, name = source.value(slot.reference), f"theta_ref{slot.suffix}"
@@ -46,7 +53,7 @@ class AroundMean(Scaled):
         else:
             source.vector(block, name, size, sd, mean, is_shifted=True)
         source.defined[block] = name
-        source.model.append(f"target += normal_lpdf({name} | {text}, {sd.stan});")
+        return name, text
 
 
 class GroupReferences(Term):
@@ -57,7 +64,8 @@ class GroupReferences(Term):
         self.slot, self.block, self.levels = slot, slot.deviations, layout.design.group_levels
         self.means, stem = mean_design(layout.rows, len(self.levels)), "sigma_theta_ref"
         prior = layout.chooser.scale(stem, layout.learned["tau"][slot.index])
-        self.scale = layout.scale(slot, stem + slot.suffix, stem, slot.unit, prior)
+        slots = layout.rivals(slot, alike=False) or [slot]
+        self.scale = layout.common_scale(slots, stem, stem, slot.unit, prior)
         precision = AroundMean(self.block, self.scale, (layout.design.group_name, self.levels))
         precision.means, self.precisions = self.means, [precision]
 
@@ -65,7 +73,7 @@ class GroupReferences(Term):
         return [Columns(self.block, None, rows.group)]
 
     def reports(self) -> Iterator[Reported]:
-        yield hyper(self.slot, self.scale)
+        yield hyper(self.slot, self.scale)._replace(name="sigma_theta_ref")
         thetas = as_held(self.slot, "theta_ref", {"group": list(self.levels)}, self.block)
         yield thetas._replace(numpy=lambda values: self.slot.theta(values, self.means))
 
@@ -75,5 +83,11 @@ class GroupReferences(Term):
     def unseen(
         self, values: Array, rows: Rows, generator: np.random.Generator
     ) -> dict[Block, Array]:
-        noise = generator.standard_normal((1, len(rows.unseen_levels), values.shape[1]))
-        return {self.block: noise * np.exp(values[self.scale.start])} if noise.size else {}
+        (precision,), count = self.precisions, len(rows.unseen_levels)
+        if not count or precision.blocks[0] is not self.block:
+            return {}
+        if isinstance(precision, Correlated):  # the references of several slots
+            drawn = precision.draw(generator, values, count)
+            return dict(zip(precision.blocks, drawn[:, None], strict=True))
+        noise = generator.standard_normal((1, count, values.shape[1]))
+        return {self.block: noise * np.exp(values[self.scale.start])}

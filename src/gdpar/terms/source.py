@@ -135,13 +135,6 @@ class Source(Code):
         self.variables.append(Scalar(name, (), positions([block]), link, ends))
         self.model.append(f"target += {law.stan(name, arguments)};")
 
-    def normal(self, block: Block, sd: Quantity, is_learned: bool = True) -> None:
-        """Declare a block of independent normal values, with one ``sd`` or with one each."""
-        name = block.name + "_scaled" * (block.role != "effects")
-        size = self.size(block.name, block.size)
-        self.defined[block] = self.vector(block, name, size, sd if is_learned else None)
-        self.model.append(f"target += normal_lpdf({name} | 0, {sd.stan});")
-
     def vector(
         self,
         block: Block,
