@@ -212,7 +212,7 @@ def test_cells_with_several_values(learn, data):
         ({"x": [f"id{i}" for i in range(40)]}, {}, "identifier.*limit"),
         ({"x": np.nan}, {"na_action": "drop"}, "No complete row"),
         ({}, {"a": "~log(x - min(x))", "na_action": "drop"}, "stays undefined"),
-        ({}, {"y": "f"}, "'f' must hold numbers"),
+        ({}, {"y": "f"}, "has the levels 'a', 'b', 'c'.*categorical"),
         ({}, {"y": "f", "family": "bernoulli"}, "two levels"),
         ({}, {"a": "~levl"}, "Did you mean 'level'"),
         ({}, {"group": "~ g + f"}, "one variable"),

@@ -310,7 +310,7 @@ class Family(ABC):
         )
 
     def start_from(self, response: "Response", offset: Array | None) -> tuple[float, ...]:
-        """`start`, for a family that may need more of the ``response`` than y."""
+        """`start` from a whole ``response``, with the first slot's ``offset``."""
         return self.start(response.rough(self), response.weights, response.trials, offset)
 
     def start(
