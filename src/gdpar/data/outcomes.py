@@ -11,7 +11,6 @@ from gdpar.data.labels import Labels, check_not_misread, parse_levels
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.levels import MOST_LEVELS, Levelled
-from gdpar.families.response import Response
 from gdpar.spec.tree import Node
 
 

@@ -14,7 +14,7 @@ from gdpar.errors import GdparInputError
 from gdpar.families import slots
 from gdpar.families.base import Family, Given
 from gdpar.families.links import IDENTITY
-from gdpar.families.registry import BUILT_IN, FAMILIES
+from gdpar.families.registry import FAMILIES
 from gdpar.families.simulated import Lattice
 from gdpar.families.site import Site
 from gdpar.families.slots import FamilySlot, Identifiability

@@ -18,9 +18,9 @@ from gdpar.data.request import formulas
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
-from gdpar.families.start import start_of
 from gdpar.families.categorical import Categorical
 from gdpar.families.response import Response
+from gdpar.families.start import start_of
 from gdpar.model import default_prior
 from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
