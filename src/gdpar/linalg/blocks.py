@@ -224,9 +224,9 @@ class BlockFactor:
         return white.reshape(len(own), -1)
 
     def colour(self, white: Array, rest: Array) -> Array:
-        """The blocks' part of L⁻ᵀ·white, given the other variables' part."""
+        """The blocks' part of L⁻ᵀ·white, from theirs of ``white`` and the ``rest`` of the result."""
         data, shape = self.data, (*self.root.shape[1:3], -1)
-        own = white[data.pattern.at].reshape(shape)
+        own = white.reshape(shape)
         if len(rest):
             own = own - _times(self.root, (data.transposed @ rest).reshape(shape))
         own = _times(self.root, own, True).reshape(shape[0] * shape[1], -1)

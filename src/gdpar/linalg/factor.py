@@ -187,9 +187,18 @@ class Factor:
         found = np.zeros(white.shape)
         found[plan.rest] = rest = self.rest.colour(white[plan.rest])
         if self.blocks:
-            found[self.blocks.data.pattern.at] = self.blocks.colour(white, rest)
+            at = self.blocks.data.pattern.at
+            found[at] = self.blocks.colour(white[at], rest)
         if self.scale is not None:
             found /= self.scale
+        return found
+
+    def colour_lead(self, white: Array) -> Array:
+        """`colour` at the block-diagonal term, of (effects, levels, draws) with the rest at 0."""
+        assert self.blocks is not None
+        found, scale = self.blocks.colour(white, white[:0]), self.scale
+        if scale is not None:
+            found /= scale if len(scale) == 1 else scale[self.blocks.data.pattern.at]
         return found
 
     def solve(self, right: Array) -> Array:

@@ -17,7 +17,10 @@ from gdpar._util.progress import progress
 from gdpar.mcmc.adaptation import adapt
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
+from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
+from gdpar.mcmc.quadrature import Integrated
+from gdpar.mcmc.settings import Settings
 
 ROUGHEST = 1.0  # the spread of log weights that no learned proposal could remove
 WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
@@ -37,6 +40,11 @@ class Proposed(NamedTuple):
 
 class Independence(Kernel):
     name = "independence"
+
+    def __init__(
+        self, posterior: Posterior, settings: Settings, generator: np.random.Generator
+    ) -> None:
+        super().__init__(Integrated.if_rough(posterior), settings, generator)
 
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
@@ -130,7 +138,10 @@ class Independence(Kernel):
                 yield done + count
 
     def report(self, stats: dict[str, Array]) -> tuple[dict[str, Any], bool]:
-        return metropolis_report(stats, self.stride)
+        details, passed = metropolis_report(stats, self.stride)
+        if isinstance(self.posterior, Integrated):
+            details["quadrature_nodes"] = self.posterior.nodes
+        return details, passed
 
     def retry(self, run: Run, verdict: Diagnostics) -> bool:
         """Long stays show mass that the pilot missed, so a longer pilot precedes a longer run."""

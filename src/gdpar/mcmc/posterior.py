@@ -226,6 +226,12 @@ class Posterior:
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The values, and the log density of (x, z) over the standard normal one of z."""
+        values, density = self.before_data(given, z)
+        density += self.likelihood(values)
+        return values, np.where(np.isfinite(density), density, -np.inf)
+
+    def before_data(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+        """`evaluate` without the likelihood."""
         values, factor = given.draw(z), given.factor
         density = self.marginal.prior.log_density(values) + given.log_jacobian
         z = factor.project(z)  # what the constraints remove stays standard normal
@@ -234,8 +240,7 @@ class Posterior:
         ) / 2 + self.marginal.prior.log_volume
         if not (possible := np.isfinite(density)).all():
             values[:, ~possible] = self.centre.point[:, None]
-        density += self.likelihood(values)
-        return values, np.where(np.isfinite(density), density, -np.inf)
+        return values, density
 
     def log_weight(self, x: Array, z: Array) -> Array:
         """The second result of `evaluate`, for any number of columns."""
@@ -247,12 +252,16 @@ class Posterior:
                 [self.evaluate(self.given(x[:, own]), z[:, own])[1] for own in parts]
             )
 
-    def roughness(self, still: Array | None = None) -> float:
-        """The spread of the log weights at the peak of ψ, with the z at ``still`` held at 0."""
+    def roughness(self, still: Array | None = None, above: float = 0.0) -> float:
+        """The spread of the log weights with the z at ``still`` held at 0.
+
+        ψ is so many standard deviations ``above`` its peak.
+        """
         z = self.noise(np.random.default_rng(0), 24)
         z[[] if still is None else still] = 0
         with np.errstate(all="ignore"):
-            found = self.evaluate(self.given(self.peak.x[:, None]), z)[1].std()
+            x = self.peak.x + above * np.minimum(self.peak.sds, units(self.marginal) / 2)
+            found = self.evaluate(self.given(x[:, None]), z)[1].std()
         return float(np.nan_to_num(found, nan=np.inf))
 
     @cached_property

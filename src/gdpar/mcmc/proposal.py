@@ -1,6 +1,7 @@
 """A distribution close to the posterior that can be drawn from and evaluated exactly."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -78,12 +79,22 @@ class Proposal:
         return peak.x[:, None] + peak.sds[:, None] * coordinates[: len(peak.x)]
 
     def _log_posterior(self, coordinates: Array) -> Array:
-        """With the rest of z at 0; or the marginal, if no z is among the ``coordinates``."""
+        """Averaged over the rest of z; or the marginal, if no z is among the ``coordinates``."""
         if not len(self.inner):
             return self.posterior.log_marginal(self._place(coordinates, coordinates[:0]))
-        z = np.zeros((self.posterior.model.dim, coordinates.shape[1]))
-        x = self._place(coordinates, z)
-        return self.posterior.log_weight(x, z) - np.square(z[self.inner]).sum(axis=0) / 2
+        found = []
+        for rest in self._typical:
+            z = rest.repeat(coordinates.shape[1], axis=1)
+            found.append(self.posterior.log_weight(self._place(coordinates, z), z))
+        return np.mean(found, axis=0) - np.square(z[self.inner]).sum(axis=0) / 2
+
+    @cached_property
+    def _typical(self) -> list[Array]:
+        """Two opposite z of about ±1, over which a cubic averages as it does over a normal."""
+        noise = self.posterior.noise(np.random.default_rng(0), 1)
+        noise[self.inner] = 0
+        z = np.sign(noise) + noise / 50
+        return [z, -z] if z.any() else [z]
 
     def _profiles(self, axes: Array, probes: Array) -> Array:
         """Along each axis the others follow their regression, all the way or only at first."""

@@ -1,0 +1,133 @@
+"""Integrate out the levels of the largest grouping, by a randomised quadrature rule.
+
+Given everything else, those levels are independent. With few rows each they are skewed, and their
+small misfits add up to weights that no independence sampler survives. A rule that is shifted at
+random estimates each level's integral without bias and almost without noise, so the chain stays
+exact (Andrieu and Roberts, 2009). Each effect is then one of its nodes, drawn by its weight.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gdpar._util.arrays import Array, sum_of_logs
+from gdpar.families.special import LOG_ROOT_2PI
+from gdpar.laplace.curvature import jacobian
+from gdpar.laplace.marginal import Conditional
+from gdpar.linalg.blocks import BlockPattern
+from gdpar.linalg.cells import Sums
+from gdpar.mcmc.posterior import Posterior
+from gdpar.terms.precisions import Precision
+
+# For a number of nodes, the scale of their logistic spacing at which a normal's error vanishes.
+SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55}
+OTHER_SPREAD = 0.25  # of log weights, from the proposal of the shared values
+
+
+@dataclass(frozen=True, eq=False)
+class Integrated(Posterior):
+    """Two ``nodes`` are z and −z, which serve any number of effects. More are a lattice rule."""
+
+    nodes: int = 2
+
+    @classmethod
+    def if_rough(cls, posterior: Posterior) -> Posterior:
+        """With the number of nodes, if any, that promises the quickest effective draw."""
+        plan = posterior.centre.quadratic.curvature.plan
+        if posterior.is_exact or posterior.follows or len(plan.constraints):
+            return posterior
+        if not plan.blocks or plan.blocks.lead.rotated:
+            return posterior
+        fields = {name: getattr(posterior, name) for name in Posterior.__dataclass_fields__}
+        counts = (2, *SPACINGS) if plan.blocks.q == 1 else (2,)
+        shared, best, least = np.flatnonzero(posterior.model.is_shared), posterior, np.inf
+        for option in (posterior, *(cls(**fields, nodes=nodes) for nodes in counts)):
+            if np.log(option.cost) + 2 * OTHER_SPREAD > least:
+                break
+            # Larger scales leave the effects to the data, so the weights are roughest there.
+            spread = np.hypot(option.roughness(shared, above=1.5), OTHER_SPREAD)
+            if (log_time := np.log(option.cost) + 2 * spread) < least:
+                best, least = option, log_time
+        return best
+
+    @cached_property
+    def cost(self) -> int:
+        return super().cost + self.nodes * (self.likelihood.size + self._lead.levels) - self.likelihood.size
+
+    @cached_property
+    def width(self) -> int:
+        return min(super().width, max(16, 2**17 // self.likelihood.size))
+
+    @property
+    def _lead(self) -> BlockPattern:
+        assert (lead := self.centre.quadratic.curvature.plan.blocks) is not None
+        return lead
+
+    @cached_property
+    def _precisions(self) -> list[Precision]:
+        own = self._lead.lead.positions[:, 0]
+        return [p for p in self.marginal.prior.precisions if p.positions[0] in own]
+
+    @cached_property
+    def _by_level(self) -> list[Sums]:
+        """For each outcome. One that the grouping does not enter adds a constant to any level."""
+        found, own = [], self._lead.lead.positions[:, 0]
+        for outcome in self.likelihood.outcomes:
+            parts = jacobian(outcome, self.centre.point[:, None])
+            index = next((part.index for _, part in parts if part.block.start in own), None)
+            index = np.zeros(len(outcome.y), np.intp) if index is None else index
+            found.append(Sums(index, self._lead.levels))
+        return found
+
+    def _log_priors(self, values: Array) -> Array:
+        """Each level's, without its normalising constant."""
+        total = np.zeros((self._lead.levels, values.shape[1]))
+        for precision in self._precisions:
+            gap = precision.gap(values)
+            total -= (gap * precision.times(gap, values)).reshape(-1, *total.shape).sum(axis=0)
+        return total / 2
+
+    def _rule(self, z: Array) -> Iterator[tuple[Array, Array]]:
+        """Nodes in place of ``z`` (effects, levels, draws), and their weights over a normal's."""
+        if self.nodes == 2:
+            log_weight = np.square(z).sum(axis=0) / 2 - np.log(2)
+            yield from ((z, log_weight), (-z, log_weight))
+            return
+        spacing, shift = SPACINGS[self.nodes], _uniform(z[0], 6)
+        for k in range(self.nodes):
+            below, above = np.log(shift + k), np.log(self.nodes - k - shift)
+            constant = np.log(spacing * self.nodes) - LOG_ROOT_2PI
+            yield spacing * (below - above)[None], constant - below - above
+
+    def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+        lead, others = self._lead, z.copy()
+        others[lead.at], own = 0, z[lead.at].reshape(lead.q, lead.levels, -1)
+        values, density = self.before_data(given, others)
+        density += sum(o.constant for o in self.likelihood.outcomes)
+        density -= self._log_priors(values).sum(axis=0)
+        middle, effects, terms = values[lead.at].copy(), [], []
+        for node, log_weight in self._rule(own):
+            effects.append(middle + given.factor.colour_lead(node))
+            values[lead.at] = effects[-1]
+            terms.append(self._log_priors(values) + log_weight)
+            for outcome, sums in zip(self.likelihood.outcomes, self._by_level, strict=True):
+                terms[-1] += sums(outcome.by_row(values))
+        table = np.fmax(terms, -np.inf)
+        top = table.max(axis=0)
+        totals = np.exp(table - top)
+        for k in range(1, self.nodes):
+            totals[k] += totals[k - 1]
+        density += top.sum(axis=0) + sum_of_logs(totals[-1])
+        chosen, bar = effects[0].reshape(own.shape), _uniform(own[0], 30) * totals[-1]
+        for passed, effect in zip(totals, effects[1:], strict=False):
+            chosen = np.where(passed < bar, effect.reshape(own.shape), chosen)
+        values[lead.at] = chosen.reshape(middle.shape)
+        return values, np.where(np.isfinite(density), density, -np.inf)
+
+
+def _uniform(normal: Array, digits: int) -> Array:
+    """What follows so many binary digits of a normal draw is uniform, whatever came before."""
+    found = normal * 2.0**digits + 0.5
+    return found - np.floor(found)
