@@ -20,7 +20,7 @@ from gdpar.terms.precisions import Fixed, Scaled
 
 ROUNDS = 80
 SETTLED = 0.05  # squared posterior standard deviations still to go
-WIDEST_SD = 1.5  # in units; two points stand for a normal only while the density is near quadratic
+WIDEST_SD = 3.0  # in units; two points stand for a normal only while the density is near quadratic
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,12 +15,12 @@ from gdpar.laplace.quadratic import Quadratic
 NUDGE, PASSES = 0.1, 5
 
 
-def tracked(centre: Centre, x: Array) -> Quadratic:
-    """A quadratic around ``x``, for drawing from. Its marginal is not to be used."""
+def tracked(centre: Centre) -> Quadratic:
+    """A quadratic for drawing from. Its marginal is not to be used."""
     marginal, plan = centre.marginal, centre.quadratic.curvature.plan
     scales = [b.start for b in marginal.outer.blocks if b.role == "scale"]
     with np.errstate(all="ignore"):
-        local, sds = _settled(marginal, centre.quadratic.at(x[:, None], False).mean, centre.sds)
+        local, sds = _settled(marginal, centre.point[:, None], centre.sds)
         found, others = Quadratic(marginal, local, sds, plan, rough=True), []
         for at in scales:
             values = local.values + NUDGE * (np.arange(len(local.values)) == at)[:, None]

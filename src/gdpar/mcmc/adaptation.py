@@ -12,6 +12,7 @@ ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)
 GOOD_LAG = 1.8  # steps for an effective draw at which a proposal needs no more tuning
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 MOST_COMPONENTS = 6
+WIDEST_MARGIN = 0.35
 
 
 def steps_per_draw(log_weight: Array) -> float:
@@ -82,4 +83,5 @@ def adapt(
         count = int(np.clip(effective / (12 * proposal.size), 1, MOST_COMPONENTS))
         count = max(count, 4) if proposal.dispersed else count if done > 1 else 1
         proposal = proposal.refitted(points, weights, count, generator)
-    return best
+    # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
+    return best[0].widened(min(math.log(best[1]), WIDEST_MARGIN)), best[1]

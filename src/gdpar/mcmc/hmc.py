@@ -27,7 +27,7 @@ WIDTH = 40  # chains at once; with fewer, NumPy's inner loops are too short to b
 MOST_VALUES = 1 << 24
 SHORTEST_CHAIN = 100
 WINDOW_DRAWS, FEWEST_SWEEPS = 300, 8  # of each window of the warm-up
-BRISK, WORST_TIME = 3.0, 25.0  # sweeps for an effective draw; at the second, NUTS does as well
+WORST_TIME = 25.0  # sweeps for an effective draw at which NUTS does as well
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,16 +116,6 @@ class Ensemble:
     @property
     def kicks(self) -> int:
         return min(math.ceil(QUARTER_TURN / self.step), MOST_KICKS)
-
-    def recentre(self) -> None:
-        """Move the approximation to where the chains are. They keep their x and z."""
-        peak, state = self.posterior.peak, self.state
-        middle = np.median(self.proposal.margins(state.points)[0], axis=1)
-        before, self.posterior = self.posterior, self.posterior.around(peak.x + peak.sds * middle)
-        with np.errstate(all="ignore"):
-            self.state = self._at(state.points, state.z)
-        if not np.isfinite(self.state.log_weight).all():
-            self.posterior, self.state = before, state
 
     def _at(self, points: Array, z: Array) -> State:
         posterior, (coordinates, jacobian) = self.posterior, self.proposal.margins(points)
@@ -225,14 +215,13 @@ class SplitHmc(Kernel):
         )
         self.parts = min(width // settings.chains, settings.draws // SHORTEST_CHAIN)
         self.parts = 1 if settings.watched else max(self.parts, 1)
-        self.ensemble = Ensemble(self.posterior, settings.chains * self.parts, self.generator)
+        width = settings.chains * self.parts
+        self.ensemble = Ensemble(self.posterior.tracked, width, self.generator)
         sweeps, self.reruns = max(WINDOW_DRAWS // self.ensemble.width, FEWEST_SWEEPS), 0
         with progress(3, "Warming up", settings.show_progress) as bar:
             self.ensemble.tune(sweeps)
             bar.update()
-            if self.ensemble.tune(sweeps) > BRISK:
-                self.ensemble.recentre()
-                self.ensemble.tune(sweeps)
+            self.ensemble.tune(sweeps)
             bar.update()
             self.time = self.ensemble.tune(sweeps, False)
             # Short chains must not remember where they began.

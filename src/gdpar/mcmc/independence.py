@@ -8,6 +8,7 @@ normal outcome with linear terms, only ψ is proposed, and u is drawn afterwards
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +20,14 @@ from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
-from gdpar.mcmc.quadrature import Integrated
-from gdpar.mcmc.settings import Settings
+from gdpar.mcmc.quadrature import Integrated, smoothed
 
-ROUGHEST = 1.0  # the spread of log weights that no learned proposal could remove
+ROUGHEST = 1.3  # the spread of log weights that no learned proposal could remove
 WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
 WORST_LEARNED_LAG = 30.0  # the same where the proposal must also cross between modes
 BURN_IN = 10  # kept steps dropped from the start of each chain
 SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
+FEWEST_EFFECTIVE = 0.3  # share of the draws, below which R-hat would fail by chance
 OVERHEAD = 500  # cells for each draw that a fit's other work is worth
 
 
@@ -41,25 +42,18 @@ class Proposed(NamedTuple):
 class Independence(Kernel):
     name = "independence"
 
-    def __init__(
-        self, posterior: Posterior, settings: Settings, generator: np.random.Generator
-    ) -> None:
-        super().__init__(Integrated.if_rough(posterior), settings, generator)
-
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "the shape of a custom likelihood is unknown"
-        posterior, shared = self.posterior, self.posterior.model.is_shared
-        if posterior.is_exact or shared.all():
-            return None
-        is_rough = posterior.roughness(np.flatnonzero(shared)) > ROUGHEST
-        return "the effects are too far from normal" if is_rough else None
+        return "the effects are too far from normal" if self._smoothed[1] > ROUGHEST else None
+
+    @cached_property
+    def _smoothed(self) -> tuple[Posterior, float]:
+        return smoothed(self.posterior)
 
     def pilot(self) -> str | None:
-        posterior, total = self.posterior, self.settings.chains * self.settings.draws
-        self.proposal, self.lag = adapt(
-            Proposal.of(posterior, self.generator), total, self.generator
-        )
+        self.posterior = posterior = self._smoothed[0]
+        self._adapt(Proposal.of(posterior, self.generator), False)
         self.worst = (
             WORST_LEARNED_LAG if self.proposal.dispersed or posterior.is_exact else WORST_LAG
         )
@@ -68,16 +62,20 @@ class Independence(Kernel):
             f"the pilot needs {self.lag:.0f} steps for each draw" if self.lag > self.worst else None
         )
 
+    def _adapt(self, proposal: Proposal, thorough: bool) -> None:
+        total = self.settings.chains * self.settings.draws
+        self.proposal, self.lag = adapt(proposal, total, self.generator, thorough)
+
     @property
     def stride(self) -> int:
-        """Half the lag gives the most for the time, but steps are free beside a fit's overhead."""
+        """The steps for each kept draw that give the most effective draws for the time."""
         posterior, lag = self.posterior, min(self.lag, self.worst)
-        free = min((OVERHEAD + posterior.model.dim) // posterior.cost, 1 + 5 * (lag - 1))
-        return (
-            math.ceil(max(lag / 1.5 if lag > 2 else 1, free))
-            * 3**self.reruns
-            * (self.settings.thin or 1)
-        )
+        # The slowest quantile stays put for longer than the pilot's average says.
+        stays, strides = 1 - 1 / (1 + 1.3 * (lag - 1)), np.arange(1, 4 * self.worst)
+        shares = (1 - stays**strides) / (1 + stays**strides)
+        rates = shares / (OVERHEAD + posterior.model.dim + strides * posterior.cost)
+        best = 1 + int(np.argmax(rates * (shares > FEWEST_EFFECTIVE)))
+        return best * 3**self.reruns * (self.settings.thin or 1)
 
     @property
     def is_collapsed(self) -> bool:
@@ -148,7 +146,7 @@ class Independence(Kernel):
         is_exact = self.posterior.is_exact  # then steps are so cheap that gradients cannot pay
         if self.reruns > is_exact:
             return False
-        self.proposal, self.lag = adapt(self.proposal, run.stats["lp"].size, self.generator, True)
+        self._adapt(self.proposal, True)
         self.reruns += 1
         pays = self.lag <= self.worst and (is_exact or self.stride <= 1.5 * self.worst)
         return pays or self.settings.sampler == self.name

@@ -30,7 +30,7 @@ MOST_CURVED, MOST_FOLLOWED = (
     10,
     20_000,
 )  # outer values and rows for which a Newton step at every ψ is affordable
-ROUGH = 0.7  # the spread of log weights at which one normal no longer serves b and W
+ROUGH = 0.7  # the spread of log weights at which the approximation must follow ψ
 
 
 def _has_room(marginal: Marginal, blocks: Collection[Block]) -> bool:
@@ -198,12 +198,13 @@ class Posterior:
             ]
         return np.concatenate(found)
 
-    def around(self, x: Array) -> "Posterior":
-        """With an approximation centred at ``x`` that follows the scales, where that helps."""
+    @cached_property
+    def tracked(self) -> "Posterior":
+        """With an approximation that follows the scales, where that helps."""
         if self.follows or self.marginal.is_quadratic or self.model.is_shared.all():
             return self
         with suppress(GdparNumericalError):
-            return replace(self, tracking=tracked(self.centre, x))
+            return replace(self, tracking=tracked(self.centre))
         return self
 
     def noise(self, generator: np.random.Generator, draws: int) -> Array:

@@ -180,6 +180,13 @@ class Proposal:
         z = np.empty((0, size)) if posterior.is_exact else posterior.noise(generator, size)
         return self.at(self.mixture.sample(generator, size), z)
 
+    def widened(self, spread: float) -> "Proposal":
+        """By as much as adds this ``spread`` to the log weights. ψ widens twice as much."""
+        shares = 1.0 + (np.arange(self.size) < len(self.posterior.peak.x))
+        factors = 1 + spread * shares / np.sqrt(2 * np.square(shares).sum())
+        roots = self.mixture.roots * factors[:, None]
+        return replace(self, mixture=replace(self.mixture, roots=roots))
+
     def refitted(
         self, points: Array, weights: Array, count: int, generator: np.random.Generator
     ) -> "Proposal":

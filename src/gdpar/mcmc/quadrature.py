@@ -7,7 +7,7 @@ exact (Andrieu and Roberts, 2009). Each effect is then one of its nodes, drawn b
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from gdpar.laplace.curvature import jacobian
 from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.blocks import BlockPattern
 from gdpar.linalg.cells import Sums
-from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.posterior import ROUGH, Posterior
 from gdpar.terms.precisions import Precision
 
 # For a number of nodes, the scale of their logistic spacing at which a normal's error vanishes.
@@ -31,26 +31,6 @@ class Integrated(Posterior):
     """Two ``nodes`` are z and −z, which serve any number of effects. More are a lattice rule."""
 
     nodes: int = 2
-
-    @classmethod
-    def if_rough(cls, posterior: Posterior) -> Posterior:
-        """With the number of nodes, if any, that promises the quickest effective draw."""
-        plan = posterior.centre.quadratic.curvature.plan
-        if posterior.is_exact or posterior.follows or len(plan.constraints):
-            return posterior
-        if not plan.blocks or plan.blocks.lead.rotated:
-            return posterior
-        fields = {name: getattr(posterior, name) for name in Posterior.__dataclass_fields__}
-        counts = (2, *SPACINGS) if plan.blocks.q == 1 else (2,)
-        shared, best, least = np.flatnonzero(posterior.model.is_shared), posterior, np.inf
-        for option in (posterior, *(cls(**fields, nodes=nodes) for nodes in counts)):
-            if np.log(option.cost) + 2 * OTHER_SPREAD > least:
-                break
-            # Larger scales leave the effects to the data, so the weights are roughest there.
-            spread = np.hypot(option.roughness(shared, above=1.5), OTHER_SPREAD)
-            if (log_time := np.log(option.cost) + 2 * spread) < least:
-                best, least = option, log_time
-        return best
 
     @cached_property
     def cost(self) -> int:
@@ -125,6 +105,33 @@ class Integrated(Posterior):
             chosen = np.where(passed < bar, effect.reshape(own.shape), chosen)
         values[lead.at] = chosen.reshape(middle.shape)
         return values, np.where(np.isfinite(density), density, -np.inf)
+
+
+def smoothed(posterior: Posterior) -> tuple[Posterior, float]:
+    """The form of it that promises the quickest effective draw, and its log weights' spread."""
+    shared = np.flatnonzero(posterior.model.is_shared)
+    if posterior.is_exact or len(shared) == posterior.model.dim:
+        return posterior, 0.0
+    best, least, spread = posterior, np.inf, np.inf
+    for option in _options(posterior):
+        if np.log(option.cost) + 2 * OTHER_SPREAD > least:
+            break
+        # Larger scales leave the effects to the data, so the weights are roughest there.
+        own = option.roughness(shared, above=1.5)
+        if (log_time := np.log(option.cost) + 2 * np.hypot(own, OTHER_SPREAD)) < least:
+            best, least, spread = option, log_time, own
+    if spread > ROUGH and not posterior.tracking and posterior.tracked.tracking:
+        return min((best, spread), smoothed(posterior.tracked), key=lambda pair: pair[1])
+    return best, spread
+
+
+def _options(posterior: Posterior) -> Iterator[Posterior]:
+    yield posterior
+    plan = posterior.centre.quadratic.curvature.plan
+    if plan.blocks and not (plan.blocks.lead.rotated or posterior.follows or len(plan.constraints)):
+        given = {field.name: getattr(posterior, field.name) for field in fields(posterior)}
+        for nodes in (2, *SPACINGS) if plan.blocks.q == 1 else (2,):
+            yield Integrated(**given, nodes=nodes)
 
 
 def _uniform(normal: Array, digits: int) -> Array:
