@@ -9,10 +9,11 @@ from scipy import special
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.families import slots
-from gdpar.families.base import Family, Given
+from gdpar.families.base import Etas, Family, Given
 from gdpar.families.site import Site
 from gdpar.families.special import blank, log_rising, per_distinct, softplus
 
+_SUMMED_APART = 10.0  # log means below which sums of the terms do not cancel away their digits
 _LARGEST_RATE = 1e18  # NumPy's sampler stops here, where a count equals its mean to nine digits
 
 
@@ -114,6 +115,12 @@ class Poisson(PlainCount):
         out += log_zero
         out -= special.gammaln(y + 1)
         return out, log_zero
+
+    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        (eta,) = map(np.asarray, etas)
+        if self.link != "log" or y.shape != (len(eta), 1) or not eta.max() < _SUMMED_APART:
+            return super().log_likelihood(y, etas, trials)
+        return y[:, 0] @ eta - np.ones(len(y)) @ np.exp(eta) - special.gammaln(y + 1).sum()
 
     def _above(self, y: Array, given: Given) -> Array:
         return special.gammainc(y + 1, np.exp(given[0]))

@@ -43,13 +43,13 @@ def _log_kernel(y: Array, given: Given) -> Array:
     work = np.subtract(given[0], log_y, out=blank(y, *given))
     out = work * rest
     np.subtract(out, work, out=work)
-    np.expm1(out, out=out)
-    np.expm1(work, out=work)
+    peak = np.exp(log_y * rest + level)
+    is_small = (peak.max(axis=0) * (1 + alpha)).max() < 1000  # then exp, which is quicker, will do
+    for own in (out, work):
+        np.subtract(np.exp(own, out=own), 1, out=own) if is_small else np.expm1(own, out=own)
     work *= -alpha
     np.subtract(work, out, out=out)
-    np.multiply(log_y, rest, out=work)
-    work += level
-    out *= np.exp(work, out=work)
+    out *= peak
     return out
 
 

@@ -38,14 +38,13 @@ def _from_one(log_peak: Array, alpha: Array) -> Array:
     log_z = (1 + alpha) * log_peak + alpha * np.log(alpha)
     z, total = np.exp(log_z), np.ones(log_z.shape)
     count = int(last_term(peak, alpha).max()) + 1
-    higher = gammaln(count * alpha)
-    for j in range(count - 1, 0, -1):
-        lower = gammaln(j * alpha)
+    j = np.arange(1, count + 1).reshape(-1, *[1] * alpha.ndim)
+    gammas = gammaln(j * alpha)
+    for ratio in (np.exp(gammas[:-1] - gammas[1:]) / j[1:])[::-1]:
         total *= z
-        total *= np.exp(lower - higher) / (j + 1)
+        total *= ratio
         total += 1
-        higher = lower
-    return np.log(total) + log_z - higher - (1 + alpha) * peak
+    return np.log(total) + log_z - gammas[0] - (1 + alpha) * peak
 
 
 def _around_peak(log_peak: Array, alpha: Array) -> Array:

@@ -68,7 +68,7 @@ def adapt(
     history, best = _History(proposal.size), (proposal, math.inf)
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     for done, size in enumerate(ROUNDS, 1):
-        points, log_weight = try_out(proposal, size, generator)
+        points, log_weight = try_out(tried := proposal, size, generator)
         lag, before = steps_per_draw(log_weight), best[1]
         if lag < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
             best = proposal, lag
@@ -78,10 +78,13 @@ def adapt(
             break
         if done > max(fewest, 3) and lag > before:
             break
-        points, weights = history.add(proposal.mixture, points, log_weight)
+        seen, weights = history.add(proposal.mixture, points, log_weight)
         effective = weights.sum() ** 2 / (weights @ weights)
         count = int(np.clip(effective / (12 * proposal.size), 1, MOST_COMPONENTS))
-        count = max(count, 4) if proposal.dispersed else count if done > 1 else 1
-        proposal = proposal.refitted(points, weights, count, generator)
+        count = max(count, 4) if proposal.dispersed else count if done > 1 and lag > 2.5 else 1
+        proposal = proposal.refitted(seen, weights, count, generator)
+    proposal, lag = best
+    if proposal is tried and proposal.size and np.isfinite(lag) and not proposal.mixture.shares[1:].size:
+        proposal = proposal.refitted(*history.add(proposal.mixture, points, log_weight), 1, generator)
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
-    return best[0].widened(min(math.log(best[1]), WIDEST_MARGIN)), best[1]
+    return proposal.widened(min(max(lag - 1.2, 0), WIDEST_MARGIN)), lag

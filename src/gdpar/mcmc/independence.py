@@ -22,7 +22,7 @@ from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
 from gdpar.mcmc.quadrature import Integrated, smoothed
 
-ROUGHEST = 1.3  # the spread of log weights that no learned proposal could remove
+ROUGHEST = 0.85  # the spread of log weights that no learned proposal could remove
 WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
 WORST_LEARNED_LAG = 30.0  # the same where the proposal must also cross between modes
 BURN_IN = 10  # kept steps dropped from the start of each chain

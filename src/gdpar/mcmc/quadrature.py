@@ -6,6 +6,7 @@ random estimates each level's integral without bias and almost without noise, so
 exact (Andrieu and Roberts, 2009). Each effect is then one of its nodes, drawn by its weight.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -13,7 +14,6 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array, sum_of_logs
-from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.laplace.curvature import jacobian
 from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.blocks import BlockPattern
@@ -61,49 +61,50 @@ class Integrated(Posterior):
             found.append(Sums(index, self._lead.levels))
         return found
 
-    def _log_priors(self, values: Array) -> Array:
-        """Each level's, without its normalising constant."""
-        total = np.zeros((self._lead.levels, values.shape[1]))
+    def _squares(self, values: Array) -> Array:
+        """Each level's quadratic form in its prior."""
+        found = []
         for precision in self._precisions:
             gap = precision.gap(values)
-            total -= (gap * precision.times(gap, values)).reshape(-1, *total.shape).sum(axis=0)
-        return total / 2
+            squares = gap * precision.times(gap, values)
+            found += list(squares.reshape(-1, self._lead.levels, values.shape[1]))
+        return sum(found[1:], found[0])
 
     def _rule(self, z: Array) -> Iterator[tuple[Array, Array]]:
-        """Nodes in place of ``z`` (effects, levels, draws), and their weights over a normal's."""
+        """Nodes in place of ``z`` (effects, levels, draws), and their weights in an integral."""
         if self.nodes == 2:
-            log_weight = np.square(z).sum(axis=0) / 2 - np.log(2)
-            yield from ((z, log_weight), (-z, log_weight))
+            weight = np.exp(np.square(z).sum(axis=0) / 2) / 2
+            yield from ((z, weight), (-z, weight))
             return
         spacing, shift = SPACINGS[self.nodes], _uniform(z[0], 6)
         for k in range(self.nodes):
-            below, above = np.log(shift + k), np.log(self.nodes - k - shift)
-            constant = np.log(spacing * self.nodes) - LOG_ROOT_2PI
-            yield spacing * (below - above)[None], constant - below - above
+            below, above = shift + k, self.nodes - k - shift
+            weight = spacing * self.nodes / math.sqrt(2 * math.pi) / (below * above)
+            yield spacing * np.log(below / above)[None], weight
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         lead, others = self._lead, z.copy()
         others[lead.at], own = 0, z[lead.at].reshape(lead.q, lead.levels, -1)
         values, density = self.before_data(given, others)
-        density += sum(o.constant for o in self.likelihood.outcomes)
-        density -= self._log_priors(values).sum(axis=0)
-        middle, effects, terms = values[lead.at].copy(), [], []
-        for node, log_weight in self._rule(own):
-            effects.append(middle + given.factor.colour_lead(node))
-            values[lead.at] = effects[-1]
-            terms.append(self._log_priors(values) + log_weight)
+        density += self._squares(values).sum(axis=0) / 2
+        density += sum(outcome.constant for outcome in self.likelihood.outcomes)
+        middle, (nodes, weights) = values[lead.at].copy(), zip(*self._rule(own), strict=True)
+        effects = np.array([middle + given.factor.colour_lead(node) for node in nodes])
+        terms = np.empty((self.nodes, *own.shape[1:]))
+        for effect, term in zip(effects, terms, strict=True):
+            values[lead.at] = effect
+            np.multiply(self._squares(values), -0.5, out=term)
             for outcome, sums in zip(self.likelihood.outcomes, self._by_level, strict=True):
-                terms[-1] += sums(outcome.by_row(values))
-        table = np.fmax(terms, -np.inf)
-        top = table.max(axis=0)
-        totals = np.exp(table - top)
-        for k in range(1, self.nodes):
-            totals[k] += totals[k - 1]
-        density += top.sum(axis=0) + sum_of_logs(totals[-1])
-        chosen, bar = effects[0].reshape(own.shape), _uniform(own[0], 30) * totals[-1]
-        for passed, effect in zip(totals, effects[1:], strict=False):
-            chosen = np.where(passed < bar, effect.reshape(own.shape), chosen)
-        values[lead.at] = chosen.reshape(middle.shape)
+                term += sums(outcome.by_row(values))
+        top = np.fmax(terms, -np.inf, out=terms).max(axis=0)
+        np.exp(np.subtract(terms, top, out=terms), out=terms)
+        for k, weight in enumerate(weights):  # running totals
+            terms[k] *= weight
+            terms[k] += terms[k - 1] if k else 0
+        density += top.sum(axis=0) + sum_of_logs(terms[-1])
+        chosen = (terms[:-1] < _uniform(own[0], 30) * terms[-1]).sum(axis=0)
+        cells = np.tile(chosen * middle.size, (lead.q, 1)).ravel() + np.arange(middle.size)
+        values[lead.at] = effects.take(cells).reshape(middle.shape)
         return values, np.where(np.isfinite(density), density, -np.inf)
 
 
