@@ -14,6 +14,7 @@ import numpy as np
 from gdpar._util.arrays import Array, sum_of_logs
 from gdpar.linalg.cells import Cells, cell_keys, matrix, pairs
 
+FEW = 4  # priors in a batch that do not repay any preparation
 MOST_PAIRS = 30_000_000  # cells of the fixed matrix; beyond that, each prior takes a product
 
 
@@ -133,15 +134,35 @@ class BlockData:
         self.cross = pattern.cross(self.links)
         self.transposed = self.cross.T
 
+    @cached_property
+    def _kinds(self) -> tuple[Array, Array]:
+        """Levels with equal blocks, as a balanced design has: one of each kind, and each's kind."""
+        pattern, (pieces, prior) = self.pattern, self.pattern.prior_map
+        mix = np.random.default_rng(0).random
+        table = np.r_[self.blocks, prior @ mix(len(pieces))].reshape(-1, pattern.levels)
+        keys = np.round(mix(len(table)) @ table / np.abs(table).max(), 10)
+        first, kind = np.unique(keys, return_index=True, return_inverse=True)[1:]
+        gaps = np.abs(table[:, first[kind]] - table) / np.abs(table).max(axis=0)
+        is_shared = 2 * len(first) < pattern.levels and gaps.max() < 1e-13
+        return (first, kind) if is_shared else (np.arange(pattern.levels),) * 2
+
+    @cached_property
+    def _distinct(self) -> tuple[Any, Array]:
+        """The prior's map and the data's cells, for one level of each kind."""
+        pattern = self.pattern
+        cells = (pattern.levels * np.arange(pattern.q**2)[:, None] + self._kinds[0]).ravel()
+        return pattern.prior_map[1][cells], self.blocks[cells]
+
     def _map(self, i: Array, j: Array, rows: Array, size: int) -> Any:
-        """From the inverse blocks' lower triangles to the ``rows`` where links i and j meet."""
+        """From the distinct inverse blocks' lower triangles to ``rows`` where links i and j meet."""
+        first, kind = self._kinds
         pattern, links = self.pattern, self.links
         entries = list(combinations_with_replacement(range(pattern.q), 2))
-        columns = (pattern.levels * np.arange(len(entries))[:, None] + pattern.level[i]).ravel()
+        columns = (len(first) * np.arange(len(entries))[:, None] + kind[pattern.level[i]]).ravel()
         values = [
             links[e, i] * links[f, j] + (e != f) * links[f, i] * links[e, j] for f, e in entries
         ]
-        shape = (size, len(entries) * pattern.levels)
+        shape = (size, len(entries) * len(first))
         return matrix(np.tile(rows, len(entries)), columns, np.concatenate(values), shape)
 
     @cached_property
@@ -159,16 +180,18 @@ class BlockData:
         every = np.arange(len(self.pattern.other))
         return self._map(every, every, self.pattern.other, self.pattern.rest)
 
-    def schur_diagonal(self, root: Array) -> Array:
-        return self._diagonal_map @ _inverse(root)
+    def schur_diagonal(self, factor: "BlockFactor") -> Array:
+        is_distinct = factor.kind is not None
+        roots = factor.roots if is_distinct else factor.roots[:, :, self._kinds[0]]
+        return self._diagonal_map @ _inverse(roots)
 
-    def schur(self, root: Array) -> Array:
-        """What the other variables' cells lose, given the blocks' inverse ``root``."""
-        pattern, batch = self.pattern, root.shape[-1]
-        if batch > 4 and self._schur_map is not None:
-            return self._schur_map @ _inverse(root)
+    def schur(self, factor: "BlockFactor") -> Array:
+        """What the other variables' cells lose."""
+        pattern, batch = self.pattern, factor.roots.shape[-1]
+        if factor.kind is not None and self._schur_map is not None:
+            return self._schur_map @ _inverse(factor.roots)
         found = np.empty((batch, len(self.keys)))
-        for own, column in zip(found, np.moveaxis(root, -1, 0), strict=True):
+        for own, column in zip(found, np.moveaxis(factor.root, -1, 0), strict=True):
             white = pattern.cross(_times(column[:, :, pattern.level], self.links))
             product = white @ white.T
             if isinstance(product, np.ndarray):
@@ -181,15 +204,16 @@ class BlockData:
 
     def eliminate(self, weights: Array) -> tuple["BlockFactor", Array]:
         """The factor and its log determinant."""
-        pattern, (pieces, prior) = self.pattern, self.pattern.prior_map
+        q, (pieces, prior), data, kind = self.pattern.q, self.pattern.prior_map, self.blocks, None
+        if weights.shape[1] > FEW:
+            (prior, data), kind = self._distinct, self._kinds[1]
         blocks = prior @ weights[pieces]
-        blocks += self.blocks[:, None]
-        root = inverse_root(blocks.reshape(pattern.q, pattern.q, pattern.levels, -1))
-        pivots = (
-            root[0, 0] if pattern.q == 1 else np.prod([root[e, e] for e in range(len(root))], 0)
-        )
-        log_det = self.log_det - 2 * sum_of_logs(pivots)
-        return BlockFactor(self, root), log_det
+        blocks += data[:, None]
+        roots = inverse_root(blocks.reshape(q, q, -1, weights.shape[1]))
+        pivots = roots[0, 0] if q == 1 else np.prod([roots[e, e] for e in range(q)], 0)
+        is_shared = kind is not None and len(pivots) < len(kind)
+        logs = np.bincount(kind) @ np.log(pivots) if is_shared else sum_of_logs(pivots)
+        return BlockFactor(self, roots, kind), self.log_det - 2 * logs
 
 
 def _inverse(root: Array) -> Array:
@@ -211,7 +235,15 @@ def _symmetric(rows: Array, columns: Array, values: Array, size: int) -> Array:
 @dataclass(frozen=True, eq=False)
 class BlockFactor:
     data: BlockData
-    root: Array  # (q, q, levels, batch): the inverse of each block's Cholesky factor
+    roots: Array  # (q, q, kinds, batch): the inverse of each distinct block's Cholesky factor
+    kind: Array | None  # each level's; without it, there is a root for each level
+
+    @cached_property
+    def root(self) -> Array:
+        """Level by level."""
+        if self.kind is None or len(self.kind) == self.roots.shape[2]:
+            return self.roots
+        return self.roots.take(self.kind, axis=2)
 
     def whiten(self, right: Array, rest: Array) -> Array:
         """The blocks' part of L⁻¹·right. Their share is taken from ``rest``, in place."""
@@ -233,4 +265,4 @@ class BlockFactor:
         return own if data.rotation is None else data.rotation @ own
 
     def where(self, chosen: Array, other: "BlockFactor") -> "BlockFactor":
-        return BlockFactor(self.data, np.where(chosen, self.root, other.root))
+        return BlockFactor(self.data, np.where(chosen, self.roots, other.roots), self.kind)

@@ -94,7 +94,7 @@ class Curvature:
         cells[plan.lifted] *= 1 + JITTER
         if self.blocks:
             blocks, log_det = self.blocks.eliminate(weights)
-            cells -= self.blocks.schur(blocks.root) if len(cells) else 0
+            cells -= self.blocks.schur(blocks) if len(cells) else 0
         rounds = [own.eliminate(cells) for own in plan.rounds]
         of_rest = sum((-2 * sum_of_logs(own.root) for own in rounds), np.zeros(cells.shape[1]))
         if len(plan.last):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar.linalg.blocks import BlockFactor
 from gdpar.linalg.cells import Cells, matrix
 from gdpar.linalg.cholesky import Dense, Pattern
 from gdpar.linalg.factor import Curvature, Factor, Rest
@@ -79,7 +80,7 @@ class Updates:
             prior.rows[on], prior.piece[on], prior.values[on], (size, len(weights))
         )
         self.data = curvature.cells[np.searchsorted(plan.keys, np.arange(size) * (size + 1))]
-        self.before = self._diagonal(weights, self.blocks.eliminate(weights)[0].root)
+        self.before = self._diagonal(weights, self.blocks.eliminate(weights)[0])
 
     @staticmethod
     def would_pay(curvature: Curvature) -> bool:
@@ -90,13 +91,13 @@ class Updates:
         prior = plan.prior_cells  # the rest must hold a large term under one scale
         return bool(np.bincount(prior.piece, prior.rows == prior.columns).max() > MOST_UPDATED)
 
-    def _diagonal(self, weights: Array, root: Array) -> Array:
-        return self.data + self.diagonal @ weights - self.blocks.schur_diagonal(root)
+    def _diagonal(self, weights: Array, blocks: BlockFactor) -> Array:
+        return self.data + self.diagonal @ weights - self.blocks.schur_diagonal(blocks)
 
     def factor(self, weights: Array, scale: Array | None = None) -> Factor:
         blocks, log_det = self.blocks.eliminate(weights)
         ratios = np.where(
-            self.is_large[:, None], self._diagonal(weights, blocks.root) / self.before, 1
+            self.is_large[:, None], self._diagonal(weights, blocks) / self.before, 1
         )
         identity = (self.pattern.rows == self.pattern.columns)[:, None]
         middle = self.pattern.factor(identity + self.changes @ (weights - self.weights))
