@@ -426,7 +426,7 @@ class Family(ABC):
         """`_score` in several slots. A family with many, which share their work, overrides this."""
         return [self._score(y, given, k) for k in slots]
 
-    def _derivatives(
+    def _stacked_derivatives(
         self, y: Array, given: Given, slots: Sequence[int]
     ) -> tuple[Array, Array] | None:
         """Likewise, `_scores` and `_information` at once, with the slots on the first axes."""
