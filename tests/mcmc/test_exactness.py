@@ -11,7 +11,7 @@ from scipy import stats
 import gdpar
 from gdpar.laplace.latent import Outer
 from gdpar.linalg.factor import Curvature
-from gdpar.mcmc import hmc, independence
+from gdpar.mcmc import hmc, independence, quadrature
 from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
 
@@ -72,6 +72,25 @@ def worst_error(sampler, family):
 @pytest.mark.parametrize("sampler", ["independence", "hmc", "nuts"])
 def test_tails_match_quadrature(sampler, family):
     assert worst_error(sampler, family) < 4
+
+
+def force_nodes(patch, nodes):
+    def chosen(posterior):
+        return list(quadrature._options(posterior))[nodes - 1], 0.0
+
+    patch.setattr(independence, "smoothed", chosen)
+
+
+@pytest.mark.parametrize("nodes", [2, 3, 5])
+def test_integrated_levels_are_exact_with_any_number_of_nodes(nodes, monkeypatch):
+    force_nodes(monkeypatch, nodes)
+    assert worst_error("independence", "poisson") < 4
+
+
+def test_a_rule_that_is_not_shifted_at_random_is_caught(monkeypatch):
+    force_nodes(monkeypatch, 3)
+    monkeypatch.setattr(quadrature, "_uniform", lambda z, digits: np.full(z.shape, 0.5))
+    assert worst_error("independence", "poisson") > 4
 
 
 def bias_the_force(patch):

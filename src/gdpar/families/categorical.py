@@ -78,7 +78,9 @@ class Categorical(Levelled):
         counts, shares = self._counts(y, given), self._probabilities(given)
         return [counts[k + 1] - sum(counts) * shares[k + 1] for k in slots]
 
-    def _stacked_derivatives(self, y: Array, given: Given, slots: Sequence[int]) -> tuple[Array, Array]:
+    def _stacked_derivatives(
+        self, y: Array, given: Given, slots: Sequence[int]
+    ) -> tuple[Array, Array]:
         counts, shares = self._counts(y, given), self._probabilities(given)
         shares = np.broadcast_to(shares, (len(shares), *np.broadcast(y, *given).shape))
         own, total = shares[np.add(slots, 1)], sum(counts)

@@ -65,7 +65,11 @@ def _derivatives(
     family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
 ) -> tuple[Array, Array]:
     given = _given(family, etas, part)
-    if given and part.y is not None and (found := family._stacked_derivatives(part.y, given, slots)):
+    if (
+        given
+        and part.y is not None
+        and (found := family._stacked_derivatives(part.y, given, slots))
+    ):
         return found
     if not (closed := _closed(family, part, given, 2)):
         return _differences(family, part, etas, unit, slots, 4)

@@ -120,7 +120,9 @@ class Ordinal(Levelled):
         pairs = [(pull.first, self._jacobian(pull, gaps, given)) for pull in pulls]
         return [np.asarray(sum(first * rates[k] for first, rates in pairs)) for k in slots]
 
-    def _stacked_derivatives(self, y: Array, given: Given, slots: Sequence[int]) -> tuple[Array, Array]:
+    def _stacked_derivatives(
+        self, y: Array, given: Given, slots: Sequence[int]
+    ) -> tuple[Array, Array]:
         gaps, shape = self._gaps(given), np.broadcast(y, *given).shape
         score, information = np.zeros((len(slots), *shape)), np.zeros((*[len(slots)] * 2, *shape))
         before = score

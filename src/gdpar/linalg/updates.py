@@ -96,9 +96,7 @@ class Updates:
 
     def factor(self, weights: Array, scale: Array | None = None) -> Factor:
         blocks, log_det = self.blocks.eliminate(weights)
-        ratios = np.where(
-            self.is_large[:, None], self._diagonal(weights, blocks) / self.before, 1
-        )
+        ratios = np.where(self.is_large[:, None], self._diagonal(weights, blocks) / self.before, 1)
         identity = (self.pattern.rows == self.pattern.columns)[:, None]
         middle = self.pattern.factor(identity + self.changes @ (weights - self.weights))
         assert isinstance(middle, Dense)

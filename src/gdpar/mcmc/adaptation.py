@@ -84,7 +84,14 @@ def adapt(
         count = max(count, 4) if proposal.dispersed else count if done > 1 and lag > 2.5 else 1
         proposal = proposal.refitted(seen, weights, count, generator)
     proposal, lag = best
-    if proposal is tried and proposal.size and np.isfinite(lag) and not proposal.mixture.shares[1:].size:
-        proposal = proposal.refitted(*history.add(proposal.mixture, points, log_weight), 1, generator)
+    if (
+        proposal is tried
+        and proposal.size
+        and np.isfinite(lag)
+        and not proposal.mixture.shares[1:].size
+    ):
+        proposal = proposal.refitted(
+            *history.add(proposal.mixture, points, log_weight), 1, generator
+        )
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
     return proposal.widened(min(max(lag - 1.2, 0), WIDEST_MARGIN)), lag

@@ -34,7 +34,11 @@ class Integrated(Posterior):
 
     @cached_property
     def cost(self) -> int:
-        return super().cost + self.nodes * (self.likelihood.size + self._lead.levels) - self.likelihood.size
+        return (
+            super().cost
+            + self.nodes * (self.likelihood.size + self._lead.levels)
+            - self.likelihood.size
+        )
 
     @cached_property
     def width(self) -> int:

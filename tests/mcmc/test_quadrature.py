@@ -1,0 +1,59 @@
+"""Integrating out a grouping changes the noise of the weights, and nothing that they estimate."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+
+import gdpar
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.quadrature import _options
+from gdpar.model.likelihood import Likelihood
+from gdpar.problem import prepare
+from gdpar.spec.options import Options
+
+
+def small_groups(groups, size):
+    rng = np.random.default_rng(3)
+    g = np.repeat(np.arange(groups), size)
+    data = pd.DataFrame({"g": g, "h": rng.integers(3, size=len(g)), "x": rng.normal(size=len(g))})
+    eta = 0.5 * data.x + 1.2 * rng.normal(size=groups)[g]
+    return data.assign(y=rng.poisson(np.exp(eta)), hit=1 * (rng.logistic(size=len(g)) < eta))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("hit ~ x + (1 | g) + (1 | h)", {"family": "bernoulli"}),
+        ("y ~ x + (1 + x | g)", {"family": "poisson"}),
+        ("y ~ x", {"family": "neg_binomial_2", "group": "~ g"}),
+        ("cbind(y, hit) ~ x + (1 | p | g)", {"family": "poisson"}),
+    ],
+)
+def test_every_rule_estimates_the_same_integral_and_effects(formula, options):
+    problem = prepare(Options(formula=formula, **options), small_groups(8, 6))
+    posterior = Posterior.of(Likelihood(problem.model, problem.rows))
+    z = posterior.noise(np.random.default_rng(1), 20_000)
+    z[problem.model.is_shared] = 0
+    found = []
+    for option in _options(posterior):
+        with np.errstate(all="ignore"):
+            values, weights = option.evaluate(option.given(posterior.peak.x[:, None]), z)
+        shares = softmax(weights)
+        error = np.sqrt(shares @ shares)
+        mean = values @ shares
+        sds = np.sqrt(np.square(values - mean[:, None]) @ shares)
+        found.append((np.logaddexp.reduce(weights), mean, sds, error, weights.std()))
+    (mass, mean, sds, error, spread), *others = found
+    assert others
+    for own_mass, own_mean, own_sds, _, own_spread in others:
+        assert abs(own_mass - mass) < 4 * error
+        assert (np.abs(own_mean - mean) <= 6 * error * sds + 1e-9).all()
+        assert (np.abs(own_sds - sds) <= 6 * error * sds + 1e-9).all()
+        assert own_spread < spread
+
+
+def test_many_small_binary_groups_need_no_gradients():
+    fit = gdpar.gdpar("hit ~ x + (1 | g)", small_groups(150, 4), family="bernoulli", seed=1)
+    assert fit.sampler["name"] == "independence" and fit.sampler["quadrature_nodes"] > 2
+    assert fit.diagnostics.converged
