@@ -18,10 +18,9 @@ def half_t(log_scale, width):
 
 def slope_sd(fit):
     """The prior sd of a lone plain coefficient, in the units of the data."""
-    labels = [label for label in fit.summary().index if label.endswith("x]")]
     draws = fit.problem.model.sample_prior(np.random.default_rng(0), 40_000)
     found = by_label(parameters(fit.problem.model, draws))
-    return found[labels[0]].std()
+    return next(own for label, own in found.items() if label.endswith("x]")).std()
 
 
 def far_groups(distance, seed):

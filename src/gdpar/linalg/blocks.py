@@ -154,7 +154,7 @@ class BlockData:
         return pattern.prior_map[1][cells], self.blocks[cells]
 
     def _map(self, i: Array, j: Array, rows: Array, size: int) -> Any:
-        """From the distinct inverse blocks' lower triangles to ``rows`` where links i and j meet."""
+        """From the distinct inverses' lower triangles to ``rows`` where links i and j meet."""
         first, kind = self._kinds
         pattern, links = self.pattern, self.links
         entries = list(combinations_with_replacement(range(pattern.q), 2))
@@ -256,7 +256,7 @@ class BlockFactor:
         return white.reshape(len(own), -1)
 
     def colour(self, white: Array, rest: Array) -> Array:
-        """The blocks' part of L⁻ᵀ·white, from theirs of ``white`` and the ``rest`` of the result."""
+        """The blocks' part of L⁻ᵀ·z, from their ``white`` and the ``rest`` of the result."""
         data, shape = self.data, (*self.root.shape[1:3], -1)
         own = white.reshape(shape)
         if len(rest):

@@ -46,7 +46,8 @@ class Integrated(Posterior):
 
     @property
     def _lead(self) -> BlockPattern:
-        assert (lead := self.centre.quadratic.curvature.plan.blocks) is not None
+        lead = self.centre.quadratic.curvature.plan.blocks
+        assert lead is not None
         return lead
 
     @cached_property
