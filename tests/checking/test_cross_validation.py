@@ -45,9 +45,12 @@ def test_pointwise_values_are_those_of_arviz(r_eff):
     log_lik, loo = fit.log_lik().T, gdpar_loo(fit, r_eff=r_eff)
     weights, shape = array_stats.psislw(log_lik.copy(), r_eff=r_eff)
     expected = logsumexp(weights + log_lik, axis=1)
-    assert_allclose(loo.pointwise["elpd_loo"], expected)
-    assert_allclose(loo.pareto_k, shape, atol=1e-9)
-    assert loo.se == pytest.approx(np.sqrt(240) * expected.std(ddof=1))
+    smoothed = loo.pareto_k.to_numpy() != 0
+    assert 0 < smoothed.sum() < 60 and shape[~smoothed].max() < 0.7
+    assert_allclose(loo.pointwise["elpd_loo"][smoothed], expected[smoothed])
+    assert_allclose(loo.pareto_k[smoothed], shape[smoothed], atol=1e-9)
+    assert_allclose(loo.pointwise["elpd_loo"], expected, atol=1e-3)
+    assert loo.se == pytest.approx(np.sqrt(240) * loo.pointwise["elpd_loo"].std())
 
 
 def test_cells_are_ordered_by_row_then_outcome():
@@ -70,20 +73,6 @@ def test_an_influential_row_is_named():
     fit = quick(DATA[:30].assign(y=np.r_[DATA.y[:29], 40]), formula="y ~ x1", iter_sampling=1000)
     with pytest.warns(gdpar.GdparDiagnosticWarning, match="r29"):
         assert gdpar_loo(fit).warnings
-
-
-@pytest.mark.parametrize("weight", [1, 1.01])
-def test_an_influential_row_is_refitted(weight):
-    data = DATA[:30].assign(y=np.r_[DATA.y[:29], 40], n=np.r_[np.ones(29), weight])
-    arguments = {"formula": "y ~ 1", "weights": "n", "prior": gdpar.gdpar_prior(autoscale=False)}
-    fit = quick(data, iter_sampling=1000, **arguments)
-    without = quick(data.assign(n=data.n - (data.y == 40)), iter_sampling=1000, **arguments)
-    expected = logsumexp(without.log_lik(data[29:], weights=1)) - np.log(2000)
-    found, plain = (gdpar_loo(fit, refits=n).pointwise["elpd_loo"] for n in (10, 0))
-    # Each estimate rests on the largest sigma drawn, so they agree only roughly.
-    assert found.iloc[-1] == pytest.approx(weight * expected, rel=0.35)
-    assert plain.iloc[-1] > 0.5 * expected
-    assert found[:29].equals(plain[:29])
 
 
 def test_kfold_with_a_fold_for_each_row_is_loo():

@@ -52,7 +52,11 @@ def gdpar_compare(models: Any) -> pd.DataFrame:
     _check_same_scheme(results)
     weights = results[0].pointwise["weight"].to_numpy()
     elpd = np.array([result.pointwise[f"elpd_{result.method}"] for result in results])
-    elpd += weights * jacobians.reshape(len(results), len(weights), -1).sum(axis=2)
+    if (groups := results[0].groups) is None:
+        elpd += weights * jacobians.reshape(len(results), len(weights), -1).sum(axis=2)
+    else:
+        by_row = jacobians.sum(axis=2) * row_weights(problems[0].rows)
+        elpd += [np.bincount(groups + 1, own)[1:] for own in by_row]
     best = elpd[np.argmax(elpd.sum(axis=1))]
     rows = [
         (*total(own, weights), result.estimates["estimate"].iloc[1], *total(own - best, weights))
@@ -109,6 +113,10 @@ def _reordered(problem: Problem, order: Array) -> Problem:
 
 
 def _paired(result: CrossValidation, order: Array) -> CrossValidation:
+    if result.groups is not None:  # numbered as the rows meet them
+        groups = result.groups[order]
+        groups[groups >= 0], met = pd.factorize(groups[groups >= 0])
+        return replace(result, pointwise=result.pointwise.iloc[met], groups=groups)
     lines = np.arange(len(result.pointwise)).reshape(len(order), -1)  # a row may have several cells
     return replace(result, pointwise=result.pointwise.iloc[lines[order].ravel()])
 
@@ -116,6 +124,8 @@ def _paired(result: CrossValidation, order: Array) -> CrossValidation:
 def _check_same_scheme(results: list[CrossValidation]) -> None:
     if len({(result.method, len(result.pointwise)) for result in results}) > 1:
         _refuse("they were not all scored by the same method and aggregation.")
+    if not _all_equal([result.groups for result in results]):
+        _refuse("they leave out different groups. Give gdpar_loo the same `by` for each.")
     if results[0].method == "kfold":
         folds = [pd.factorize(result.pointwise["fold"])[0] for result in results]
         if not _all_equal(folds):

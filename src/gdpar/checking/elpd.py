@@ -27,12 +27,15 @@ class CrossValidation(Displayed):
 
     ``method`` is "loo" or "kfold". ``pointwise`` has a row for each observation, with its
     ``weight`` and its share of each total. ``warnings`` says where the estimate is unreliable.
+    If whole groups were left out they are the observations, and ``groups`` has the position among
+    them of each of the fit's rows, or −1 for a row without weight.
     """
 
     method: str
     pointwise: pd.DataFrame
     problem: Problem
     warnings: tuple[str, ...] = ()
+    groups: Array | None = None
 
     @property
     def estimates(self) -> pd.DataFrame:
@@ -56,8 +59,11 @@ class CrossValidation(Displayed):
 
     def _view(self) -> View:
         fields = {"method": self.method, "observations": len(self.pointwise)}
+        if self.groups is not None:
+            fields["left out"] = f"whole groups ({self.pointwise.index.name or 'as labelled'})"
         if "pareto_k" in self.pointwise:
             fields["largest Pareto k"] = self.pointwise["pareto_k"].max()
+            fields["refitted"] = self.pointwise["refitted"].sum()
         return View("Cross-validation", fields, {"": self.estimates}, self.warnings)
 
 
@@ -65,7 +71,8 @@ class Loo(CrossValidation):
     """Leave-one-out cross-validation, from `gdpar_loo`.
 
     ``elpd_loo`` is the total, ``p_loo`` the effective number of parameters and ``looic`` −2·elpd.
-    ``pareto_k`` has each observation's tail shape; above 0.7 importance sampling is unreliable.
+    ``pareto_k`` has each observation's tail shape; above 0.7 importance sampling is unreliable,
+    and a refit replaces it. It is 0 where the weights are too even to have a tail.
     """
 
     elpd_loo = property(lambda self: self._sum("elpd_loo"))

@@ -1,9 +1,8 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (PSIS)."""
+"""Leave out each row or group: by importance sampling, and by refitting where that fails."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,30 +11,40 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.parallel import repeat
-from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
-from gdpar.checking.kfold import fold_refitter, held_out_predictive, log_scores
+from gdpar._util.threads import single_blas_thread
+from gdpar.checking.elpd import Loo, pointwise_table
+from gdpar.checking.held_out import Integrator, Unit, units_of
+from gdpar.checking.kfold import fold_refitter
+from gdpar.checking.psis import psis
+from gdpar.checking.refitted import Refitting
 from gdpar.data.labels import rows_phrase
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
-from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K, smooth_tails
-from gdpar.mcmc.mixing import ess
-from gdpar.problem import Problem
+from gdpar.dependence.inputs import FitRows
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn, withheld
+from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K
 from gdpar.results.fit import require_fit
 from gdpar.results.predictive import Predictive, row_weights
-from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
-_ROWS_PER_TASK = 2_000
+_ROWS_PER_TASK, _UNITS_PER_TASK = 2_000, 100
+# The default budget of refits, by the fit's sampler. It shrinks in proportion beyond `ROWS` rows.
+REFITS, FEWEST_REFITS, ROWS = {"independence": 100, "laplace": 100, "hmc": 25}, 10, 5_000
+RUNGS = 3  # further refits for each one of the budget, which the rows that need them share
 
 
 def gdpar_loo(
-    fit: Fit, aggregation: str = "subject", r_eff: Any = None, cores: int = 1, *, refits: int = 10
+    fit: Fit,
+    aggregation: str = "subject",
+    r_eff: Any = None,
+    cores: int = 1,
+    *,
+    by: Any = None,
+    refits: int | None = None,
 ) -> Loo:
-    """Estimate how well the model predicts a row that it has not seen, by importance sampling.
+    """Estimate how well the model predicts a row, or a whole group, that it has not seen.
 
-    With groups it is a new row of a known group; see `gdpar_kfold` for new groups. A row of
-    weight 2 counts as two rows, left out one at a time.
+    A row of weight 2 counts as two rows, left out one at a time.
 
     Parameters
     ----------
@@ -49,41 +58,87 @@ def gdpar_loo(
         is estimated from the chains.
     cores
         The number of processes.
+    by
+        Leave out whole groups, and score each by the joint density of its rows: a grouping or
+        column of the model, or a label for each row. Without it, a row's groups stay known.
     refits
-        If at most this many rows have a high Pareto k, the model is refitted without each of them.
-        Cells are never refitted.
+        How many observations with a high Pareto k to refit without, the worst first. By default 100
+        for the independence sampler and Laplace's method, 25 for HMC and 10 for other fits; fewer
+        beyond 5,000 rows, down to 10. Cells are never refitted.
     """
-    require_fit("fit", fit)
+    require_fit("fit", fit, imputed=True)
     cells = checks.choice("aggregation", aggregation, ("subject", "cell")) == "cell"
+    if cells and by is not None:
+        checks.reject("aggregation", aggregation, "left out with `by`, which takes whole groups")
     width, cores = fit.p if cells else 1, checks.count("cores", cores)
-    refits = checks.count("refits", refits, low=0)
-    rows, predictive = fit.problem.rows, Predictive.of(fit)
-    if predictive.draws < FEWEST_DRAWS:
+    refits = _budget(fit) if refits is None else checks.count("refits", refits, low=0)
+    if len(fit._parts) > 1:
+        return _pooled(fit, aggregation, r_eff, cores, by, refits)
+    rows, draws = fit.problem.rows, fit.posterior.values.shape[1]
+    if draws < FEWEST_DRAWS:
         raise GdparInputError(f"LOO needs at least {FEWEST_DRAWS} draws. Raise `iter_sampling`.")
-    efficiency = _efficiency(r_eff, len(rows) * width).reshape(-1, width)
-    kept = np.flatnonzero(row_weights(rows))
-    shares = np.array_split(kept, min(len(kept), max(cores, len(kept) // _ROWS_PER_TASK)))
-    chains = fit.posterior.run.values.shape[1]
-    tasks = [(replace(predictive, rows=rows.take(at)), efficiency[at], chains) for at in shares]
-    found = np.full((4, len(rows), width), np.nan)
-    results = repeat(_leave_out, tasks, n_jobs=cores, description="Leaving rows out")
-    found[:, kept] = np.concatenate(results, axis=1)
-    held_out, within, shape, used = found.reshape(4, -1)
-    threshold = min(1 - 1 / np.log10(predictive.draws), WORST_K)
-    high, exact = shape > threshold, np.full(len(shape), np.nan)
-    if width == 1 and 0 < high.sum() <= refits:
-        task = partial(_refit_without, fit.problem, fold_refitter(fit, cores))
-        chosen = np.flatnonzero(high).tolist()
-        exact[high] = repeat(task, chosen, seed=0, n_jobs=cores, description="Refitting")
-    refitted = ~np.isnan(exact)
-    held_out, index = np.where(refitted, exact, held_out), rows.index
-    if width > 1:
-        outcomes = np.tile(fit.design.outcome_names, len(rows))
-        labels = index.to_flat_index().repeat(width)
-        index = pd.MultiIndex.from_arrays([labels, outcomes], names=[index.name, "outcome"])
-    table = pointwise_table("loo", held_out, within, row_weights(rows).repeat(width), index)
-    table = table.assign(pareto_k=shape, r_eff=used)
-    return Loo("loo", table, fit.problem, _judge(high, refitted, index, threshold))
+    threshold, weights = min(1 - 1 / np.log10(draws), WORST_K), row_weights(rows)
+    if by is None:
+        lines, index, weights = None, _row_labels(fit, width), weights.repeat(width)
+        found = _by_row(fit, efficiency := _efficiency(r_eff, len(index)), width, cores)
+        # A row that is alone in its level is badly reweighted, even where k does not show it.
+        uneven = np.flatnonzero((np.nan_to_num(found[2]) != 0) & (width == 1))
+        amounts = np.minimum(row_weights(rows), 1)
+        alone = units_of(fit.problem.model, rows, list(uneven[:, None]), amounts, is_row=True)
+        units = dict(zip(uneven.tolist(), alone, strict=True))
+        again = {i: unit for i, unit in units.items() if unit.has_effects and amounts[i] == 1}
+    else:
+        lines, index = _groups(fit, by)
+        efficiency, found = _efficiency(r_eff, len(index)), np.empty((4, len(index)))
+        members = np.split(np.argsort(lines, kind="stable"), np.bincount(lines + 1).cumsum()[:-1])
+        units = again = dict(enumerate(units_of(fit.problem.model, rows, members[1:], weights)))
+        weights = np.ones(len(index))
+    found[:, list(again)] = _by_unit(fit, list(again.values()), efficiency[list(again)], cores)
+    held_out, within, shape, used = found
+    high, doubtful = shape > threshold, shape > threshold
+    worst = [i for i in np.argsort(-shape, kind="stable")[: high.sum()].tolist() if i in units]
+    refitted = np.zeros(len(index), dtype=bool)
+    for i, (value, sound) in _refitted(fit, {i: units[i] for i in worst[:refits]}, refits, cores):
+        if not np.isnan(value):
+            held_out[i], refitted[i], doubtful[i] = value, True, not sound
+    table = pointwise_table("loo", held_out, within, weights, index)
+    table = table.assign(pareto_k=shape, r_eff=used, refitted=refitted)
+    messages = _judge(
+        high & ~doubtful, doubtful, index, threshold, "rows" if by is None else "groups"
+    )
+    return Loo("loo", table, fit.problem, messages, lines)
+
+
+def _budget(fit: Fit) -> int:
+    most = REFITS.get(fit.sampler["name"], FEWEST_REFITS)
+    return max(FEWEST_REFITS, most * ROWS // max(ROWS, len(fit.problem.rows)))
+
+
+def _row_labels(fit: Fit, width: int) -> pd.Index:
+    index = fit.problem.rows.index
+    if width == 1:
+        return index
+    labels = [index.to_flat_index().repeat(width), np.tile(fit.design.outcome_names, len(index))]
+    return pd.MultiIndex.from_arrays(labels, names=[index.name, "outcome"])
+
+
+def _groups(fit: Fit, by: Any) -> tuple[Array, pd.Index]:
+    """Each row's group, or −1 if it has no weight; and the groups' labels."""
+    design, rows, source = fit.design, fit.problem.rows, FitRows.of(fit, None)
+    for (_, effect), learned, own in zip(
+        design.spec.effects, design.effects, rows.effects, strict=True
+    ):
+        if isinstance(by, str) and by == effect.grouping and by not in design.data:
+            by = pd.Series(np.array(learned["levels"])[own.index], rows.index, name=by)
+    if isinstance(by, str) and by not in (*design.data, *design.data.index.names):
+        expected = f"a grouping or column of the model, or a label for each row: data[{by!r}]"
+        checks.reject("by", by, expected)
+    codes, column, lines = source.labels("by", by), source.column("by", by), np.full(len(rows), -1)
+    lines[source.used] = codes
+    if not codes.any():
+        checks.reject("by", by, "the labels of at least two groups")
+    heads = np.unique(codes, return_index=True)[1]
+    return lines, pd.Index(column.to_numpy()[heads], name=column.name)
 
 
 def _efficiency(r_eff: Any, size: int) -> Array:
@@ -97,42 +152,25 @@ def _efficiency(r_eff: Any, size: int) -> Array:
     return np.full(size, values, dtype=float)
 
 
-def _judge(high: Array, refitted: Array, index: pd.Index, threshold: float) -> tuple[str, ...]:
-    endings = (
-        "so the model was refitted without each. Look at them, or try a family with heavier tails.",
-        "so LOO is unreliable there. Look at those rows, and use gdpar_kfold or a family with "
-        "heavier tails.",
-    )
-    messages = []
-    for rows, ending in zip((refitted, high & ~refitted), endings, strict=True):
-        if rows.any():
-            text = f"Pareto k exceeds {threshold:.2g} in {rows_phrase(index, rows)}, {ending}"
-            warn(GdparDiagnosticWarning(text, rows=index[rows], threshold=threshold))
-            messages.append(text)
-    return tuple(messages)
+def _by_row(fit: Fit, efficiency: Array, width: int, cores: int) -> Array:
+    """`psis` for every row, or for each of its ``width`` cells."""
+    rows, predictive = fit.problem.rows, Predictive.of(fit)
+    kept, efficiency = np.flatnonzero(row_weights(rows)), efficiency.reshape(-1, width)
+    shares = np.array_split(kept, min(len(kept), max(cores, len(kept) // _ROWS_PER_TASK)))
+    chains = fit.posterior.run.values.shape[1]
+    tasks = [(replace(predictive, rows=rows.take(at)), efficiency[at], chains) for at in shares]
+    found = np.full((4, len(rows), width), np.nan)
+    results = repeat(_leave_rows_out, tasks, n_jobs=cores, description="Leaving rows out")
+    found[:, kept] = np.concatenate(results, axis=1)
+    return found.reshape(4, -1)
 
 
-def _refit_without(
-    problem: Problem, refitter: Refitter, row: int, generator: np.random.Generator
-) -> float:
-    """The log density of one copy of ``row`` given all else, or NaN if the refit fails."""
-    rows, held = problem.rows, np.array([row])
-    if (weights := row_weights(rows))[row] > 1:  # its other copies stay
-        held, weights = np.array([len(rows)]), weights - (np.arange(len(rows)) == row)
-        rows = replace(rows, weights=weights).take(np.r_[: len(rows), row])
-    try:
-        found, faults = held_out_predictive(replace(problem, rows=rows), refitter, held, generator)
-    except GdparNumericalError:
-        return np.nan
-    return np.nan if faults else float(log_scores(found)[0])
-
-
-def _leave_out(task: tuple[Predictive, Array, int], _: np.random.Generator) -> Array:
+def _leave_rows_out(task: tuple[Predictive, Array, int], _: np.random.Generator) -> Array:
     predictive, efficiency, chains = task
     width = efficiency.shape[1]
     copies = np.minimum(row_weights(predictive.rows), 1)
     found = np.empty((4, *efficiency.shape))
-    for stretch, pieces in predictive.blocks(1 << 17):
+    for stretch, pieces in predictive.blocks():
         densities = [piece.logpdf() for piece in pieces]
         if width == 1:
             densities = [sum(densities[1:], densities[0])]
@@ -141,18 +179,72 @@ def _leave_out(task: tuple[Predictive, Array, int], _: np.random.Generator) -> A
     return found
 
 
-def psis(log_lik: Array, copies: Array, r_eff: Array, chains: int) -> Array:
-    """For each row of ``log_lik``: the held-out and in-sample log densities, k and r_eff.
+def _by_unit(fit: Fit, units: list[Unit], efficiency: Array, cores: int) -> Array:
+    """`psis` for each unit, with its own effects integrated out."""
+    if not units:
+        return np.empty((4, 0))
+    values, chains = fit.posterior.values, fit.posterior.run.values.shape[1]
+    integrator = Integrator(fit.problem.model, fit.problem.rows, values.mean(axis=1), values)
+    count = min(len(units), max(cores, min(20, len(units) // _UNITS_PER_TASK)))
+    shares = np.array_split(np.arange(len(units)), count)
+    tasks = [(integrator, [units[i] for i in at], efficiency[at], chains) for at in shares]
+    return np.hstack(
+        repeat(_leave_units_out, tasks, n_jobs=cores, description="Leaving groups out")
+    )
 
-    ``copies`` is how much of the row is taken out of the likelihood.
-    """
-    count, draws = log_lik.shape
-    top = log_lik.max(axis=1)
-    relative = np.exp(log_lik - top[:, None])
-    if np.isnan(r_eff).any():
-        r_eff = np.nan_to_num(ess(relative.reshape(count, chains, -1)) / draws, nan=1.0)
-    ordered = np.sort(-log_lik)
-    ratios = ordered * copies[:, None]
-    shape = smooth_tails(ratios, r_eff)
-    held_out = log_mean_exp(np.subtract(ratios, ordered, out=ordered)) - log_mean_exp(ratios)
-    return np.array([held_out, np.log(relative.mean(axis=1)) + top, shape, r_eff])
+
+def _leave_units_out(
+    task: tuple[Integrator, list[Unit], Array, int], _: np.random.Generator
+) -> Array:
+    integrator, units, efficiency, chains = task
+    with single_blas_thread():
+        pairs = zip(map(integrator.log_ratio, units), efficiency[:, None], strict=True)
+        return np.hstack([psis(own[None], np.ones(1), r_eff, chains) for own, r_eff in pairs])
+
+
+def _refitted(fit: Fit, units: dict[int, Unit], budget: int, cores: int) -> Any:
+    if not units:
+        return []
+    is_exact = fit.path == "bayes" and not fit.sampler.get("approximate")
+    rungs = RUNGS * budget // len(units) if is_exact else None
+    task = Refitting(fit.problem, fit.posterior.values, fold_refitter(fit, cores), rungs)
+    found = repeat(task, list(units.values()), seed=0, n_jobs=cores, description="Refitting")
+    return zip(units, found, strict=True)
+
+
+def _judge(
+    mended: Array, doubtful: Array, index: pd.Index, threshold: float, noun: str
+) -> tuple[str, ...]:
+    endings = (
+        "so the model was refitted without each. Look at them, or try a family with heavier tails.",
+        f"and no sound refit was made, so LOO is unreliable there. Look at those {noun}; raise "
+        "`refits` or the fit's `iter_sampling`, or use gdpar_kfold or a family with heavier tails.",
+    )
+    messages = []
+    for chosen, ending in zip((mended, doubtful), endings, strict=True):
+        if chosen.any():
+            where = rows_phrase(index, chosen).replace("row", noun[:-1], 1)
+            text = f"Pareto k exceeds {threshold:.2g} in {where}, {ending}"
+            warn(GdparDiagnosticWarning(text, rows=index[chosen], threshold=threshold))
+            messages.append(text)
+    return tuple(messages)
+
+
+def _pooled(fit: Fit, aggregation: str, r_eff: Any, cores: int, by: Any, refits: int) -> Loo:
+    """The mean of the imputations' scores, and the worst of their diagnostics."""
+    with withheld(GdparDiagnosticWarning) as held:
+        each = [
+            gdpar_loo(own, aggregation, r_eff, cores, by=by, refits=refits) for own in fit._parts
+        ]
+    for warning in {str(warning): warning for warning in held}.values():
+        warn(warning)
+    first = each[0]
+    if not all(own.pointwise.index.equals(first.pointwise.index) for own in each):
+        checks.reject("by", by, "the same groups in every imputation")
+    ways = {"pareto_k": np.max, "r_eff": np.fmin.reduce, "refitted": np.any}
+    columns = {
+        name: ways.get(name, np.mean)([own.pointwise[name] for own in each], axis=0)
+        for name in first.pointwise
+    }
+    messages = tuple(dict.fromkeys(map(str, held)))
+    return replace(first, pointwise=first.pointwise.assign(**columns), warnings=messages)

@@ -253,12 +253,19 @@ class Fit(Displayed):
         return overview.view(self)
 
 
-def require_fit(name: str, value: Any) -> None:
+def require_fit(name: str, value: Any, imputed: bool = False) -> None:
+    """Unless the caller can pool over ``imputed`` tables, the fit must have one set of rows."""
     if not isinstance(value, Fit):
         checks.reject(name, value, "a fitted model, such as the result of gdpar()")
+    if not imputed and len(value._parts) > 1:
+        raise GdparInputError(
+            "This reads the training rows, and the fit pools several imputed tables. Apply it to "
+            "each fit in `fit.imputations`.",
+            argument=name,
+        )
 
 
 def diagnostics(fit: Fit) -> Diagnostics:
     """The convergence diagnostics of ``fit``, over every parameter."""
-    require_fit("fit", fit)
+    require_fit("fit", fit, imputed=True)
     return fit.diagnostics
