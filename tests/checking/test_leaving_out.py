@@ -45,7 +45,7 @@ def test_a_far_row_gets_its_exact_density(far, weight):
 def test_the_budget_goes_to_the_worst_rows():
     data = pd.DataFrame({"y": np.random.default_rng(0).normal(size=24), "f": np.r_[:4, [4] * 20]})
     found = gdpar_loo(gdpar.gdpar("y ~ C(f)", data, seed=1), refits=2).pointwise
-    assert set(found.index[found["refitted"]]) == set(found["pareto_k"].nlargest(2).index)
+    assert set(found.index[found["refitted"] > 0]) == set(found["pareto_k"].nlargest(2).index)
 
 
 def new_group_densities(fit, data, group, by):

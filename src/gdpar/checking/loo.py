@@ -102,7 +102,7 @@ def gdpar_loo(
         if not np.isnan(value):
             held_out[i], refitted[i], doubtful[i] = value, True, not sound
     table = pointwise_table("loo", held_out, within, weights, index)
-    table = table.assign(pareto_k=shape, r_eff=used, refitted=refitted)
+    table = table.assign(pareto_k=shape, r_eff=used, refitted=refitted.astype(int))
     messages = _judge(
         high & ~doubtful, doubtful, index, threshold, "rows" if by is None else "groups"
     )
@@ -234,14 +234,14 @@ def _pooled(fit: Fit, aggregation: str, r_eff: Any, cores: int, by: Any, refits:
     """The mean of the imputations' scores, and the worst of their diagnostics."""
     with withheld(GdparDiagnosticWarning) as held:
         each = [
-            gdpar_loo(own, aggregation, r_eff, cores, by=by, refits=refits) for own in fit._parts
+            gdpar_loo(own, aggregation, r_eff, cores, by=by, refits=refits) for own in fit.imputations
         ]
     for warning in {str(warning): warning for warning in held}.values():
         warn(warning)
     first = each[0]
     if not all(own.pointwise.index.equals(first.pointwise.index) for own in each):
         checks.reject("by", by, "the same groups in every imputation")
-    ways = {"pareto_k": np.max, "r_eff": np.fmin.reduce, "refitted": np.any}
+    ways = {"pareto_k": np.max, "r_eff": np.fmin.reduce, "refitted": np.max}
     columns = {
         name: ways.get(name, np.mean)([own.pointwise[name] for own in each], axis=0)
         for name in first.pointwise
