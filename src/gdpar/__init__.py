@@ -25,6 +25,7 @@ _EXPORTS = {
     "terms.fields.declare": ["ar1", "bym2", "icar", "iid", "rw1", "rw2"],
     "terms.fields.custom": ["tgmrf"],
     "results.fit": ["Fit", "diagnostics"],
+    "results.pooled": ["PooledFit"],
     "estimators.simulate": ["gdpar_posterior_predict", "gdpar_prior_predict"],
     "checking.loo": ["gdpar_loo"],
     "checking.kfold": ["gdpar_kfold"],

@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture
 def gdpar_golden(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """A function that fails the test if a fit differs from its golden.
+    """A function that fails the test if a fit, or a result's table, differs from its golden.
 
     ``gdpar_golden(fit, name=None, *, k_sigma=None, sanity_floor=None, discrete=False)`` reads
     ``goldens/<test file>/<test>.json`` beside the test. ``name`` tells a test's fits apart.

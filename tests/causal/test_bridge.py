@@ -233,3 +233,21 @@ def test_one_mistyped_value_does_not_hide_selection(far):
     with pytest.warns(gdpar.GdparWarning):
         found = gdpar.gdpar_causal_bridge(*fits).overlap["propensity"]
     assert (found - truth).abs().mean() < 0.05
+
+
+@pytest.mark.filterwarnings("ignore::gdpar.GdparWarning")
+def test_subgroups_average_their_own_rows_with_their_weights():
+    data = table()
+    fits = [quick(own, formula="y ~ x * kind", weights="wt") for own in (data[:120], data[120:])]
+    bridge = gdpar.gdpar_causal_bridge(*fits)
+    for by, labels in (("kind", data["kind"]), (data["z"][::-1] > 0, data["z"] > 0)):
+        found = bridge.summary(by=by).subgroups
+        for label, row in found.iterrows():
+            weights = (data["wt"] * (labels == label)).to_numpy()
+            draws = bridge.cate_draws @ weights / weights.sum()
+            expected = [draws.mean(), *np.quantile(draws, [0.025, 0.975]), (weights > 0).sum()]
+            np.testing.assert_allclose(row[["effect", "lower", "upper", "n"]], expected)
+    plain, wider = (bridge.summary(by="kind", population=p).subgroups for p in (False, True))
+    assert (wider["upper"] - wider["lower"]).sum() > (plain["upper"] - plain["lower"]).sum()
+    with pytest.raises(gdpar.GdparInputError, match="a label for each row"):
+        bridge.summary(by="site")

@@ -16,7 +16,7 @@ from gdpar.causal import plots
 from gdpar.causal.arms import Arms, Contrast
 from gdpar.causal.overlap import overlap
 from gdpar.causal.population import population_averages, sampled_units
-from gdpar.data.intake import as_table, read_sample
+from gdpar.data.intake import as_table, read_sample, read_vector
 from gdpar.errors import (
     GdparDiagnosticWarning,
     GdparInputError,
@@ -26,9 +26,10 @@ from gdpar.errors import (
 )
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.prediction import TYPES, units
-from gdpar.results.tables import Statistics, noted
+from gdpar.results.tables import Statistics, cells_of, noted
 
 MOST_FLAGGED = 0.1  # even a randomised trial has a few rows beyond the other arm's extremes
+_COLUMNS = ["effect", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class BridgeSummary(Displayed):
     ``ate`` and ``ate_ci`` are the first of those: the mean over the bridge's own rows. ``level``,
     ``type``, ``n_draws`` and ``n_obs`` are the bridge's, ``population`` is the argument, and
     ``sampled`` names what it treats as a sample. ``units`` says what each effect changes, and
-    ``notes`` has the warnings.
+    ``notes`` has the warnings. ``subgroups`` has the mean effects within the cells of ``by``.
     """
 
     table: pd.DataFrame
@@ -71,6 +72,12 @@ class BridgeSummary(Displayed):
     sampled: str
     units: tuple[str, ...]
     notes: tuple[str, ...]
+    subgroups: pd.DataFrame | None = None
+
+    @property
+    def _pinned(self) -> dict[str, pd.DataFrame]:
+        tables = {"averages": self.averages, "subgroups": self.subgroups, "effects": self.table}
+        return {name: table for name, table in tables.items() if table is not None}
 
     def _view(self) -> View:
         fields = {
@@ -82,7 +89,10 @@ class BridgeSummary(Displayed):
             if self.population
             else "of these very rows",
         }
-        return View("Causal bridge", fields, {"": self.averages}, self.notes)
+        tables = {"": self.averages} | (
+            {} if self.subgroups is None else {"Subgroups": self.subgroups}
+        )
+        return View("Causal bridge", fields, tables, self.notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,12 +191,8 @@ class CausalBridge(Effects):
         ``population`` is as for `summary`.
         """
         arms = self.contrast.arms
-        found: dict[str, Array] = {}
-        average: Callable[[Contrast, Array], Array] = Contrast.averages
-        if checks.flag("population", population):
-            average = partial(population_averages, rng=np.random.default_rng([arms.seed, 1]))
-        inside = self.overlap["overlap"].to_numpy()
-        own = arms.weights if self.on_training_rows else np.ones(self.n_obs)
+        found, average = dict[str, Array](), self._averager(population)
+        inside, own = self.overlap["overlap"].to_numpy(), self._weights
         trimmed = {"overlap": own * inside} if _lacks_overlap(inside) and own @ inside else {}
 
         def add(contrast: Contrast, sets: dict[str, Array]) -> None:
@@ -200,6 +206,44 @@ class CausalBridge(Effects):
             add(training, sets | trimmed if self.on_training_rows else sets)
         return found
 
+    @property
+    def _weights(self) -> Array:
+        return self.contrast.arms.weights if self.on_training_rows else np.ones(self.n_obs)
+
+    def _averager(self, population: bool) -> Callable[[Contrast, Array], Array]:
+        if not checks.flag("population", population):
+            return Contrast.averages
+        return partial(population_averages, rng=np.random.default_rng([self.contrast.arms.seed, 1]))
+
+    def _subgroups(self, by: Any, population: bool) -> tuple[pd.DataFrame, Array, Array]:
+        """The cells' labels, their rows' weights, and the draws (cells, slots, draws)."""
+        table, is_list = self.newdata, isinstance(by, list | tuple) and len(by) != self.n_obs
+        if not (isinstance(by, str) or is_list):
+            given = read_vector("by", by, table.index)
+            table = given.to_frame(by := str(given.name or "subgroup"))
+        hint = " The fits keep only their own columns: pass a label for each row, as data[name]."
+        (codes,), labels = cells_of([table], by, hint)
+        limits.check_result_size(len(labels) * self.n_obs, "The subgroups", "Use fewer of them.")
+        weights = (codes == np.arange(len(labels))[:, None]) * self._weights
+        labels, weights = labels[weights.any(axis=1)], weights[weights.any(axis=1)]
+        return labels, weights, self._averager(population)(self.contrast, weights)
+
+    def _subgroup_table(self, by: Any, population: bool) -> pd.DataFrame:
+        (labels, weights, draws), names = self._subgroups(by, population), self.contrast.names
+        at, inside = np.arange(len(labels)).repeat(len(names)), self.overlap["overlap"].to_numpy()
+        levels = [column.iloc[at] for _, column in labels.items()]
+        levels += [pd.Series(names * len(labels), name="slot")] * (len(names) > 1)
+        index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
+        table = pd.DataFrame(mean_and_ends(np.vstack([*draws]), self.level), index, _COLUMNS)
+        shares = weights @ inside / weights.sum(axis=1)
+        return self._with_units(
+            table.assign(n=np.count_nonzero(weights, 1)[at], overlap=shares[at])
+        )
+
+    @property
+    def _pinned(self) -> dict[str, pd.DataFrame]:
+        return self.summary()._pinned
+
     @cached_property
     def _training(self) -> Contrast | None:
         """None if an arm cannot predict the other's rows."""
@@ -210,7 +254,7 @@ class CausalBridge(Effects):
             return self.contrast.arms.training_contrast(self.type)
         return None
 
-    def summary(self, *, population: bool = False) -> BridgeSummary:
+    def summary(self, *, by: Any = None, population: bool = False) -> BridgeSummary:
         """The effects by row, and averaged over all training rows, the treated and the controls.
 
         The fits' weights apply to those rows. Rows given as ``newdata`` are averaged too. If
@@ -218,6 +262,9 @@ class CausalBridge(Effects):
 
         Parameters
         ----------
+        by
+            A column of the bridge's rows, a list of them, or a label for each row. ``subgroups``
+            then has each one's mean effect, its number of rows ``n`` and their share of overlap.
         population
             Treat the fits' groups as a sample from a population, or without groups the rows.
         """
@@ -226,7 +273,7 @@ class CausalBridge(Effects):
         averages = pd.DataFrame(
             mean_and_ends(np.vstack(list(draws.values())), self.level),
             index=index if len(names) > 1 else index.droplevel(1),
-            columns=["effect", "lower", "upper"],
+            columns=_COLUMNS,
         )
         first = averages.to_numpy()[slice(len(names)) if len(names) > 1 else 0]
         notes = self.warnings
@@ -245,6 +292,7 @@ class CausalBridge(Effects):
             sampled=" and ".join(sampled_units(self.contrast)) or "rows",
             units=self.units,
             notes=notes,
+            subgroups=None if by is None else self._subgroup_table(by, population),
         )
 
     def predict(

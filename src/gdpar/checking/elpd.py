@@ -50,6 +50,10 @@ class CrossValidation(Displayed):
         """The standard error of the elpd."""
         return float(self.estimates["se"].iloc[0])
 
+    @property
+    def _pinned(self) -> dict[str, pd.DataFrame]:
+        return {"": self.estimates.iloc[:1]}
+
     def _sum(self, name: str) -> float:
         return float(self.pointwise[name].to_numpy().sum())
 

@@ -164,6 +164,8 @@ def _continuous(new: Layer, old: Layer, k_sigma: float, same_path: bool) -> Iter
 
 
 def _sanity(figures: Layer, floors: Mapping[str, float]) -> Iterator[_Failure]:
+    if "tables" in figures:  # no sampler made them
+        floors = {}
     if "failed_searches" in figures:  # a fit without chains
         floors = {"failed_searches": 0}
     for name, floor in floors.items():

@@ -22,6 +22,7 @@ from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn, withheld
 from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K
 from gdpar.results.fit import require_fit
+from gdpar.results.pooled import PooledFit
 from gdpar.results.predictive import Predictive, row_weights
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def gdpar_loo(
         checks.reject("aggregation", aggregation, "left out with `by`, which takes whole groups")
     width, cores = fit.p if cells else 1, checks.count("cores", cores)
     refits = _budget(fit) if refits is None else checks.count("refits", refits, low=0)
-    if len(fit._parts) > 1:
+    if isinstance(fit, PooledFit):
         return _pooled(fit, aggregation, r_eff, cores, by, refits)
     rows, draws = fit.problem.rows, fit.posterior.values.shape[1]
     if draws < FEWEST_DRAWS:
@@ -230,11 +231,12 @@ def _judge(
     return tuple(messages)
 
 
-def _pooled(fit: Fit, aggregation: str, r_eff: Any, cores: int, by: Any, refits: int) -> Loo:
+def _pooled(fit: PooledFit, aggregation: str, r_eff: Any, cores: int, by: Any, refits: int) -> Loo:
     """The mean of the imputations' scores, and the worst of their diagnostics."""
     with withheld(GdparDiagnosticWarning) as held:
         each = [
-            gdpar_loo(own, aggregation, r_eff, cores, by=by, refits=refits) for own in fit.imputations
+            gdpar_loo(own, aggregation, r_eff, cores, by=by, refits=refits)
+            for own in fit.imputations
         ]
     for warning in {str(warning): warning for warning in held}.values():
         warn(warning)

@@ -1,4 +1,4 @@
-"""A fit reduced to the few figures that a regression test needs, stored as JSON."""
+"""A fit or a table reduced to the figures that a regression test needs, stored as JSON."""
 
 import json
 import os
@@ -13,9 +13,11 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
 from gdpar._util.files import as_path, atomic_write
+from gdpar.checking import pinned
 from gdpar.errors import GdparInputError
+from gdpar.mcmc.convergence import MIN_ESS
 from gdpar.mcmc.mixing import ess
-from gdpar.results.fit import Fit, require_fit
+from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity
 from gdpar.results.predictive import Predictive
 
@@ -50,16 +52,18 @@ class Snapshot(Displayed):
 
     def _view(self) -> View:
         count = sum(map(len, (self.continuous or {}).values()))
-        return View("Snapshot of a fit", {"variables": count, **(self.sanity or {})})
+        return View("Snapshot", {"variables": count, **(self.sanity or {})})
 
 
-def gdpar_snapshot_fit(fit: Fit) -> Snapshot:
+def gdpar_snapshot_fit(fit: Any) -> Snapshot:
     """The structure, sampler path, posterior summaries and diagnostics of ``fit``.
 
     Every parameter is included, except ratios such as b without groups, which have no mean.
     Networks, whose weights differ from seed to seed, are pinned by their predictions at 20 rows.
+    In place of a fit it takes a table, such as that of `Fit.slopes`, or a result that has one.
     """
-    require_fit("fit", fit)
+    if not isinstance(fit, Fit):
+        return _of_tables(fit)
     found, resolved = fit.diagnostics, {}
     sanity: dict[str, float] = {
         "rhat_max": found.rhat_max,
@@ -76,8 +80,24 @@ def gdpar_snapshot_fit(fit: Fit) -> Snapshot:
         forms = fit.parametrization
         resolved = {name: value for name, value in vars(forms).items() if name.startswith("cp_")}
         resolved["aggregation"] = forms.meta["aggregation"]
-    layers = [_structural(fit), _discrete(fit), _continuous(fit), sanity, resolved]
+    return _stored(_structural(fit), _discrete(fit), _continuous(fit), sanity, resolved)
+
+
+def _stored(*layers: Layer) -> Snapshot:
     return Snapshot(*json.loads(json.dumps(layers), parse_constant=lambda _: None))
+
+
+def _of_tables(result: Any) -> Snapshot:
+    tables, size = pinned.tables_of(result) or {}, min(MIN_ESS, getattr(result, "B_ok", MIN_ESS))
+    continuous = {
+        f"{name} {column}".strip(): cells
+        for name, table in tables.items()
+        for column, cells in pinned.figures(table, size)
+    }
+    if not any(continuous.values()):
+        checks.reject("fit", result, "a fitted model, a table of numbers, or a result with one")
+    shapes = {f"{name} rows".strip(): len(table) for name, table in tables.items()}
+    return _stored({"columns": list(continuous), **shapes}, {}, continuous, {"tables": len(tables)})
 
 
 def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:

@@ -56,6 +56,11 @@ def as_table(data: Any, name: str = "data") -> pd.DataFrame:
     return data
 
 
+def is_imputed(data: Any) -> bool:
+    """Whether ``data`` is a list of data frames."""
+    return isinstance(data, list | tuple) and {hasattr(own, "columns") for own in data} == {True}
+
+
 def _as_column(values: Any) -> Any:
     """One cell for each row. Left to pandas, integers beside a None would be rounded to floats."""
     if isinstance(values, list | tuple) and infer_dtype(values, skipna=True) == "integer":

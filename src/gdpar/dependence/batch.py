@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri, softmax
 
 from gdpar._util.arrays import Array
@@ -29,6 +30,7 @@ from gdpar.terms.precisions import Precision
 REPORTED = ("theta_ref", "a", "b", "c_b", "W", "W_slope")
 TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard deviations
 UNPOOLED = 0.9  # where the data decide more of a block than this, its scale hardly moves it
+_SMALL = 1e-3  # a share of a step over which products of parameters are linear
 NODES, WIDENING = 32, 1.3  # of the average over ψ: points for each dimension, and their spread
 
 
@@ -94,6 +96,18 @@ class Modes:
                 values[:, lost] = self._climbed(own[lost], point.repeat(lost.sum(), axis=1))
             found.append(values)
         return np.hstack(found)
+
+    def linear(self, changes: Any) -> Array:
+        """To first order, how the estimates follow the weights' ``changes`` (resamples, rows)."""
+        gradient = np.sum([slot.gradient(changes * slot.scores) for slot in self._slots], axis=0)
+        return self._slots[0].moves(_SMALL * self._local.factor.solve(gradient)) / _SMALL
+
+    def sandwich(self, clusters: Array) -> Array:
+        """Each estimate's clustered variance (Liang and Zeger, 1986), with no correction."""
+        members = sparse.csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters)))))
+        step = max(1, (1 << 20) // len(self.point))
+        parts = (self.linear(members[at : at + step]) for at in range(0, members.shape[0], step))
+        return np.sum([np.vecdot(part, part) for part in parts], axis=0)
 
     def reported(self, values: Array) -> Array:
         return coefficients(parameters(self.problem.model, values))[1]
@@ -223,9 +237,9 @@ class Influence:
 
     def gradient(self, scores: Array) -> Array:
         """(dim, draws), for the ``scores`` (draws, rows)."""
-        total = np.zeros((len(self.modes.point), len(scores)))
+        total = np.zeros((len(self.modes.point), scores.shape[0]))
         for span, design in self._designs:
-            total[span] += (scores @ design).T
+            total[span] += (own.toarray() if sparse.issparse(own := scores @ design) else own).T
         return total
 
     def steps(self, scores: Array) -> Array:

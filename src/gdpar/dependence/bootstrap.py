@@ -66,6 +66,10 @@ class Robust(Displayed):
         """The table, with ``parameter`` as a column."""
         return self.table.reset_index()
 
+    @property
+    def _pinned(self) -> dict[str, pd.DataFrame]:
+        return {"": self.table}
+
     def _describe(self, title: str, blocks: str) -> View:
         fields = {
             "blocks": f"{blocks}; {self.n_blocks:.0f} effective",
@@ -139,8 +143,8 @@ class Bootstrap:
         outcomes = range(1, fit.p + 1)
         return np.column_stack([self.source.residuals(residual_type, k, seed) for k in outcomes])
 
-    def run(self, scheme: Scheme) -> dict[str, Any]:
-        """The fields of a `Robust`."""
+    def run(self, scheme: Scheme, clusters: Array | None = None) -> dict[str, Any]:
+        """The fields of a `Robust`. ``clusters`` has each row's block, if blocks never move."""
         fit = self.source.fit
         labels, draws = coefficients(fit.posterior.parameters)
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
@@ -150,7 +154,8 @@ class Bootstrap:
         with single_blas_thread():
             shortfall = Shortfall.of(self._modes.influences(), scheme, self.generator)
         estimator = fit._refitter(self.settings) if refit == "mcmc" else None
-        resampler = Resampler(replace(self._modes), scheme, estimator)  # no caches for the workers
+        modes = replace(self._modes)  # no caches for the workers
+        resampler = Resampler(modes, scheme, estimator, clusters is not None)
         refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
         messages = refits.messages + _few_blocks(scheme.n_blocks)
         if refits.estimates.shape[1] < 2:
@@ -159,6 +164,12 @@ class Bootstrap:
             warn(GdparDiagnosticWarning(message))
         index = pd.Index(labels, name="parameter")
         moves = (refits.estimates - refits.estimates.mean(axis=1, keepdims=True)) / SPREAD
+        if clusters is not None:
+            # A control variate: the variance that the moves' linear parts should have is known.
+            with single_blas_thread():
+                exact = SPREAD * np.sqrt(self._modes.sandwich(clusters))
+            seen = np.hstack(refits.linear).std(axis=1, ddof=1)
+            moves *= np.divide(exact, seen, np.ones(len(seen)), where=seen > 0)[:, None]
         replicates, df = _completed(moves, shortfall, scheme.n_blocks)
         columns = _columns(estimate, model_se, replicates, df, self.level)
         return {

@@ -51,6 +51,7 @@ class Refits(NamedTuple):
     estimates: Array
     failures: list[str]
     checks: list[tuple[float, float, int]]  # largest R-hat, least bulk ESS, divergences
+    linear: tuple[Array, ...] = ()  # batches of the estimates' moves to first order, if asked for
 
     @property
     def diagnostics(self) -> dict[str, Any]:
@@ -85,6 +86,7 @@ class Resampler:
     modes: Modes
     scheme: Scheme
     estimator: Refitter | None
+    linearised: bool = False
 
     def run(
         self, B: int, generator: np.random.Generator, n_jobs: int | None, verbose: bool
@@ -103,6 +105,7 @@ class Resampler:
             np.hstack([part.estimates for part in done]),
             [reason for part in done for reason in part.failures],
             [check for part in done for check in part.checks],
+            tuple(batch for part in done for batch in part.linear),
         )
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
@@ -110,14 +113,15 @@ class Resampler:
         # With more weight than a field has nodes, the density would grow without bound as σ → 0.
         counts = row_weights(self.modes.problem.rows)
         weights = weights / np.average(weights, axis=1, weights=counts)[:, None]
-        estimates, failures, found = (
+        estimates, failures, found, _ = (
             Refits(self.modes.estimates(weights), [], [])
             if self.estimator is None
             else self._estimated(self.estimator, weights, generator)
         )
         finite = np.isfinite(estimates).all(axis=0)
         failures += ["No finite estimate was found."] * int((~finite).sum() - len(failures))
-        return Refits(estimates[:, finite], failures, found)
+        linear = (self.modes.linear(weights - 1)[:, finite],) if self.linearised else ()
+        return Refits(estimates[:, finite], failures, found, linear)
 
     def _estimated(
         self, estimator: Refitter, weights: Array, generator: np.random.Generator

@@ -1,4 +1,4 @@
-"""Standard errors and intervals that allow for serial or spatial dependence."""
+"""Standard errors and intervals that allow for serial, spatial or clustered dependence."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +40,16 @@ class DependenceRobust(Robust):
 
 
 @dataclass(frozen=True, eq=False)
+class ClusterRobust(Robust):
+    """A bootstrap of ``n_clusters`` whole clusters."""
+
+    n_clusters: int
+
+    def _view(self) -> View:
+        return self._describe("Errors robust to clustering", f"{self.n_clusters:,} clusters")
+
+
+@dataclass(frozen=True, eq=False)
 class SpatialDependenceRobust(Robust):
     """A bootstrap of blocks of space. ``n_tiles`` counts the grid's cells that hold a point.
 
@@ -75,11 +85,12 @@ def gdpar_dependence_robust(
     verbose: bool = True,
     *,
     series: Any = None,
+    cluster: Any = None,
     refit: str = "auto",
     n_jobs: int | None = None,
     **sampling: Any,
-) -> DependenceRobust:
-    """Bootstrap a fit's coefficients by blocks of consecutive times. The estimates stay.
+) -> DependenceRobust | ClusterRobust:
+    """Bootstrap a fit's coefficients by blocks of times, or by clusters. The estimates stay.
 
     Parameters
     ----------
@@ -115,6 +126,9 @@ def gdpar_dependence_robust(
         Show a progress bar for long work, and warn before ``"auto"`` starts many MCMC refits.
     series
         For a panel, each row's series, or a column name. No block crosses series.
+    cluster
+        In place of the arguments about time: each row's cluster, or a column name. Rows may depend
+        on each other in any way within a cluster.
     refit
         ``"newton"`` finds each resample's mode, and ``"mcmc"`` its posterior mean. ``"auto"`` uses
         modes unless they disagree with the means on the full data.
@@ -127,6 +141,10 @@ def gdpar_dependence_robust(
     source = FitRows.of(object, data)
     bootstrap = Bootstrap.read(source, sampling, refit, B, level, seed, n_jobs, verbose)
     circular = checks.choice("type", type, ("moving", "circular")) == "circular"
+    if cluster is not None:
+        others = {"index": index, "series": series, "block_length": block_length}
+        others |= {"residual_type": residual_type, "randomize_seed": randomize_seed}
+        return _by_cluster(bootstrap, cluster, others | {"type": type if circular else None})
     timeline = Timeline.read(bootstrap.source, index, series)
     method = size_rule(
         "block_length", block_length, timeline.longest, residual_type, randomize_seed
@@ -145,6 +163,19 @@ def gdpar_dependence_robust(
         index_supplied=index is not None,
         **bootstrap.run(TimeBlocks(timeline, length, circular)),
     )
+
+
+def _by_cluster(bootstrap: Bootstrap, cluster: Any, others: dict[str, Any]) -> ClusterRobust:
+    """A cluster is a series whose rows all share one time."""
+    for name in (name for name, value in others.items() if value is not None):
+        checks.reject(name, others[name], "left out with `cluster`, which resamples whole clusters")
+    if isinstance(cluster, list | tuple) and len(cluster) == 2 != len(bootstrap.source.table):
+        checks.reject("cluster", cluster, "one column; for nested clusters, the outer one")
+    codes = bootstrap.source.labels("cluster", cluster)
+    if not codes.any():
+        checks.reject("cluster", cluster, "the labels of at least two clusters")
+    scheme = TimeBlocks(Timeline.of(np.zeros_like(codes), codes), 1, False)
+    return ClusterRobust(n_clusters=int(codes.max()) + 1, **bootstrap.run(scheme, codes))
 
 
 def gdpar_spatial_dependence_robust(

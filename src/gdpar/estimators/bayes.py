@@ -6,7 +6,9 @@ from typing import Any
 from gdpar._util import checks
 from gdpar._util.arrays import Seed
 from gdpar._util.threads import single_blas_thread
+from gdpar.data.intake import is_imputed
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.estimators.imputed import fit_imputations
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import Part, sample_outcomes
 from gdpar.mcmc.settings import read_settings
@@ -71,7 +73,8 @@ def gdpar(
         Such as ``"y ~ x1 + x2"``, ``"y ~ a(x1) + b(x2) + W(x3)"`` or ``"cbind(y1, y2) ~ x"``, or
         the result of `gdpar_bf` to model several family parameters.
     data
-        A pandas or polars data frame, or a dict of columns.
+        A pandas or polars data frame, or a dict of columns. A list of imputed data frames gives a
+        `PooledFit`.
     family
         A name, or the result of `gdpar_family` or one of its relatives.
     amm
@@ -158,21 +161,32 @@ def gdpar(
     _refuse_other_paths(checks.choice("path", path, PATH_ARGUMENTS), given)
     checks.optional(checks.function, "callback", given.pop("callback"))
     options = Options(**given)
+    tables = data if is_imputed(data) else [data]
+    if len(tables) > 1 and path != "bayes":
+        checks.reject("path", path, '"bayes" for a list of imputed tables')
+    if len(tables) > 1 and callback is not None:
+        checks.reject("callback", callback, "left out for a list of imputed tables")
     if path == "hyper":
         from gdpar.estimators.hyper.fit import fit_hyper
 
-        return fit_hyper(options, data)
+        return fit_hyper(options, tables[0])
     if path == "vcm":
         from gdpar.estimators.vcm.fit import fit_vcm
 
-        return fit_vcm(options, data)
+        return fit_vcm(options, tables[0])
     settings, generator = read_settings(options), checks.generator(seed)
-    with single_blas_thread():
-        problem = prepare(options, data, settings.chains * settings.draws)
+    count = settings.chains * settings.draws
+
+    def sample(problem: Problem) -> Fit:
         sampled, parts = sample_outcomes(
             problem.model, problem.design, problem.rows, settings, generator, callback
         )
         return judged_fit(options, problem, parts, sampled)
+
+    with single_blas_thread():
+        if len(tables) > 1:
+            return fit_imputations(options, tables, count, sample)
+        return sample(prepare(options, tables[0], count))
 
 
 def judged_fit(options: Options, problem: Problem, parts: list[Part], draws: Draws) -> Fit:

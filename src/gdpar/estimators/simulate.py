@@ -83,5 +83,5 @@ def gdpar_posterior_predict(
     seed
         A whole number or NumPy generator, to repeat the simulation.
     """
-    require_fit("object", object)
+    require_fit("object", object, imputed=True)
     return posterior_replicates(object, ndraws, newdata, trials, seed, groups)

@@ -74,7 +74,7 @@ class Averaging:
         for own, table, cell in zip(fits, tables, codes, strict=True):
             counted = weights is None and own.design.inherited("trials", table) is not None
             reading = {"counted": counted, "weighted": weights is None, "weights": weights}
-            base = Prediction.of(own, chosen, quantity(own, type), table, generator, **reading)
+            base = Prediction.of(own, groups, quantity(own, type), table, generator, **reading)
             if len(rows := base.predictive.rows) < len(table):
                 raise GdparInputError("`newdata` has empty rows. Remove them.", argument="newdata")
             # A binomial row counts once for each trial, as it would if written as rows of 0 and 1.

@@ -240,6 +240,13 @@ class Fit(Displayed):
         """The fits whose draws, one after the other, are its own, each with its training rows."""
         return (self,)
 
+    def _require_one_table(self) -> None:
+        if len(self._parts) > 1:
+            raise GdparInputError(
+                "This needs one table of training rows, and the fit pools several imputations. "
+                "Apply it to each fit in `fit.imputations`."
+            )
+
     @property
     def _normal(self) -> Normal | None:
         """The distribution behind the draws, where that is a known normal."""
@@ -257,12 +264,8 @@ def require_fit(name: str, value: Any, imputed: bool = False) -> None:
     """Unless the caller can pool over ``imputed`` tables, the fit must have one set of rows."""
     if not isinstance(value, Fit):
         checks.reject(name, value, "a fitted model, such as the result of gdpar()")
-    if not imputed and len(value._parts) > 1:
-        raise GdparInputError(
-            "This reads the training rows, and the fit pools several imputed tables. Apply it to "
-            "each fit in `fit.imputations`.",
-            argument=name,
-        )
+    if not imputed:
+        value._require_one_table()
 
 
 def diagnostics(fit: Fit) -> Diagnostics:

@@ -147,9 +147,10 @@ class Prediction:
 
     @classmethod
     def of(
-        cls, fit: Fit, groups: Groups, compute: Compute, newdata: Any, *draws: Any, **reading: Any
+        cls, fit: Fit, given: Any, compute: Compute, newdata: Any, *draws: Any, **reading: Any
     ) -> Prediction:
-        """``draws`` and ``reading`` go to `Groups.predictive`."""
+        """``given`` is ``groups=``. ``draws`` and ``reading`` go to `Groups.predictive`."""
+        groups = Groups.read(fit, given)
         table = None if newdata is None else groups.completed(as_table(newdata, "newdata"))
         predictive = groups.predictive(fit, table, *draws, **reading)
         table = fit.design.data if table is None else table

@@ -146,10 +146,10 @@ def predict(
     statistics = Statistics(level, "se")
     if summary == "quantiles":
         statistics = Statistics(LEVEL if level is None else level, None)
-    chosen, generator = Groups.read(fit, groups), checks.generator(seed)
+    generator = checks.generator(seed)
     reading = {"counted": reads_trials(fit, type), "trials": trials}
     parts = [
-        Prediction.of(own, chosen, compute, newdata, generator, count, **reading)
+        Prediction.of(own, groups, compute, newdata, generator, count, **reading)
         for own, count in _shares(fit, newdata, ndraws)
     ]
     blocks, index = _side_by_side(parts), parts[0].predictive.rows.index
@@ -242,9 +242,10 @@ def posterior_replicates(
     groups: Any = "own",
 ) -> Array:
     """Averaged groupings give each row a new group of its own, in each draw."""
-    generator, chosen, found = checks.generator(seed), Groups.read(fit, groups), []
-    table = None if newdata is None else chosen.completed(as_table(newdata, "newdata"))
+    generator, found = checks.generator(seed), []
     for own, count in _shares(fit, newdata, ndraws):
+        chosen = Groups.read(own, groups)
+        table = None if newdata is None else chosen.completed(as_table(newdata, "newdata"))
         predictive = chosen.predictive(own, table, generator, count, trials=trials)
         if (new := chosen.new_group(predictive)) is None:
             found.append(replicates(predictive, generator))

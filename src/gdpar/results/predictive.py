@@ -80,7 +80,8 @@ class Predictive:
         values = fit.posterior.values
         if ndraws is not None and checks.count("ndraws", ndraws) < values.shape[1]:
             values = values.take(np.arange(int(ndraws)) * values.shape[1] // int(ndraws), axis=1)
-        rows = fit.problem.rows if rows is None else rows
+        if (rows := fit.problem.rows if rows is None else rows) is fit.problem.rows:
+            fit._require_one_table()
         return cls.at(fit.problem.model, fit.design, rows, values, seed)
 
     @classmethod

@@ -12,7 +12,7 @@ from pandas.api.types import is_list_like
 
 import gdpar
 from gdpar._util import checks
-from gdpar.data.intake import as_table
+from gdpar.data.intake import as_table, is_imputed
 from gdpar.errors import GdparInputError
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import sample_outcomes
@@ -49,7 +49,7 @@ def _check_vectors(fit: Fit, data: Any, changes: Mapping[str, Any]) -> None:
         given = getattr(fit.options, name)
         if name in changes or not is_list_like(given) or isinstance(given, pd.Series):
             continue
-        table = as_table(data)
+        table = as_table(data[0] if is_imputed(data) else data)
         outcomes = names_in(map(parse_expression, design.spec.outcomes), design.data.columns)
         if len(table) != len(given) or not all(
             column in table and list(table[column].iloc[design.kept]) == list(design.data[column])
@@ -85,13 +85,18 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     if data is not None:
         _check_vectors(fit, data, changes)
         return estimator(data=data, **call | changes)
-    data, outcomes = fit.design.data, list(fit.design.outcome_names)
+    tables, outcomes = [own.design.data for own in fit._parts], list(fit.design.outcome_names)
     stem = outcomes[0].removesuffix("[1]")
     if outcomes == [f"{stem}[{k + 1}]" for k in range(fit.p)]:  # a column of vectors, kept split
-        data = data.drop(columns=outcomes).assign(**{stem: list(data[outcomes].to_numpy())})
+        tables = [
+            own.drop(columns=outcomes).assign(**{stem: list(own[outcomes].to_numpy())})
+            for own in tables
+        ]
     for name in ("weights", "trials"):
         if fit.design.arguments[name] == (column := f"({name})"):
-            call[name], data = data[column].to_numpy(), data.drop(columns=column)
+            call[name] = tables[0][column].to_numpy()
+            tables = [own.drop(columns=column) for own in tables]
+    data = tables if len(tables) > 1 else tables[0]
     try:
         return estimator(data=data, **call | changes)
     except GdparInputError as error:

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util import checks, limits
+from gdpar._util.arrays import Array
 from gdpar.data.columns import ColumnLayout
 from gdpar.data.design import Design
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.groups import group_expression
+from gdpar.data.intake import refuse_gaps
 from gdpar.data.request import Request, covariates, slot_terms
 from gdpar.errors import GdparInputError
 from gdpar.results import increments
@@ -147,15 +149,23 @@ def changed(fit: Fit, base: Predictive, table: pd.DataFrame, name: str | None) -
     return with_group_covariates(replace(base, rows=rows), design, table)
 
 
+def group_covariate_values(design: Design, table: pd.DataFrame) -> Array:
+    """The internal group covariates of each row of ``table``."""
+    terms = design.group_covariates
+    assert terms is not None
+    nodes = covariates(terms.formula)
+    sample, gaps = Request(nodes, [], {}).read(table, design.data.columns)
+    evaluator = Evaluator(sample, design.memory)
+    refuse_gaps(gaps or evaluator.gaps(nodes), sample.index, "Correct or remove those rows.")
+    return terms.internal(ColumnLayout(terms.formula, design.levels, evaluator).build()[1])
+
+
 def with_group_covariates(base: Predictive, design: Design, table: pd.DataFrame) -> Predictive:
     """Move each row's reference by γ times the change of its group covariates in ``table``."""
     terms, rows = design.group_covariates, base.rows
     if terms is None or rows.group is None or rows.group_covariates is None:
         return base
-    nodes = covariates(terms.formula)
-    evaluator = Evaluator(Request(nodes, [], {}).read(table, design.data.columns)[0], design.memory)
-    evaluator.gaps(nodes)
-    columns = terms.internal(ColumnLayout(terms.formula, design.levels, evaluator).build()[1])
+    columns = group_covariate_values(design, table)
     # Each pair of a group and its new covariates becomes a new level with that group's deviation.
     cells, codes = np.unique(np.column_stack([rows.group, columns]), axis=0, return_inverse=True)
     known, fresh = len(design.group_levels), dict(base.fresh)

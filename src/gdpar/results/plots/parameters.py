@@ -225,6 +225,7 @@ def plot_rank(fit: Fit, labels: Labels = None, *, ax: Any = None) -> Any:
 
 
 def _chain_panels(fit: Fit, labels: Labels, ax: Any) -> list[tuple[Axes, Array]]:
+    fit._require_one_table()  # the chains of different imputations should not agree
     if labels is None:
         sizes = np.nan_to_num(fit.posterior.mixing["ess_bulk"])
         labels = list(fit.posterior.labels[np.sort(np.argsort(sizes)[:CHAIN_PANELS])])
