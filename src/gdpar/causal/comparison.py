@@ -20,7 +20,8 @@ from gdpar.causal.bridge import CausalBridge, Effects, evaluate, mean_and_ends, 
 from gdpar.causal.forests import read_seed
 from gdpar.causal.training import TRIALS, TrainingArms
 from gdpar.data.intake import as_table
-from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
+from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparUnsupportedFeatureError, warn
+from gdpar.families.levels import Levelled
 from gdpar.results.predictive import coordinate
 
 
@@ -260,6 +261,11 @@ def gdpar_compare_meta_learners(
     for adapter in adapters.values():
         adapter.require()
     outcome = coordinate(arms.treat, coord)
+    if any(isinstance(family, Levelled) for family in arms.treat.problem.model.families):
+        raise GdparUnsupportedFeatureError(
+            "A meta-learner estimates one effect on a number, but this bridge has one for each "
+            'level. Fit both arms to an event, such as I(y == "high"), with family="bernoulli".'
+        )
     training = TrainingArms.of(arms, outcome) if data is None else TrainingArms.read(data)
     bridge = _on_outcome_scale(bridge, _evaluation_rows(newdata, data), trials, training)
     rows = training.rows(bridge.newdata, bridge.contrast.treat.rows.trials)

@@ -15,7 +15,8 @@ from gdpar._util.display import Displayed, View
 from gdpar.checking.plots import plot_dharma
 from gdpar.data.rows import Rows
 from gdpar.results.fit import require_fit
-from gdpar.results.predictive import Predictive, coordinate, row_weights
+from gdpar.results.margins import one_margin
+from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.residuals import finite_mean, normal_scores, scaled
 
 if TYPE_CHECKING:
@@ -72,33 +73,35 @@ def gdpar_dharma_object(
     object
         A fit.
     coord
-        If there are several outcomes, one of them, by name or counted from 1.
+        If there are several outcomes, one of them, by name or counted from 1. Or the name of a
+        level without an order, which a multinomial outcome needs.
     ndraws
         The number of posterior draws to use.
     seed
         Repeats the simulation.
     """
     require_fit("object", object)
-    k, generator = coordinate(object, coord), checks.generator(seed)
+    margin, generator = one_margin(object, coord, by_level=False), checks.generator(seed)
     predictive = Predictive.of(object, ndraws=checks.count("ndraws", ndraws))
     rows = _written_out(predictive.rows, predictive.draws, generator)
-    assert rows.y is not None
     shares, simulated = np.empty((2, len(rows), predictive.draws))
-    fitted, uniforms = np.empty(len(rows)), generator.random((len(rows), 1))
+    (observed, fitted), uniforms = np.empty((2, len(rows))), generator.random((len(rows), 1))
     for stretch, pieces in replace(predictive, rows=rows).blocks():
-        shares[stretch] = scaled(pieces[k], uniforms[stretch])
-        simulated[stretch] = pieces[k].rng(generator)
-        fitted[stretch] = finite_mean(pieces[k].mean())
+        piece = margin.of(pieces)
+        observed[stretch] = piece.y[:, 0]
+        shares[stretch] = scaled(piece, uniforms[stretch])
+        simulated[stretch] = piece.rng(generator)
+        fitted[stretch] = finite_mean(piece.mean())
     tests = {
         "uniformity": _uniformity(shares),
         "dispersion": _dispersion(shares),
-        "zero_inflation": _zeros(rows.y[k], simulated),
+        "zero_inflation": _zeros(observed, simulated),
         "outliers": _outliers(shares),
     }
     table = pd.DataFrame.from_dict(tests, "index", columns=["observed", "expected", "p_value"])
-    name, family = object.design.outcome_names[k], predictive.model.families[k]
+    name, family = margin.name, predictive.model.families[margin.coordinate]
     mean, y, centre = (
-        pd.Series(values, rows.index, name=name) for values in (shares.mean(1), rows.y[k], fitted)
+        pd.Series(values, rows.index, name=name) for values in (shares.mean(1), observed, fitted)
     )
     return Dharma(mean, y, centre, simulated, family.discrete, table)
 

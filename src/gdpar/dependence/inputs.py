@@ -13,7 +13,8 @@ from gdpar.data.labels import Labels, check_spelling
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.results.fit import Fit, require_fit
-from gdpar.results.predictive import coordinate, row_weights
+from gdpar.results.margins import one_margin
+from gdpar.results.predictive import row_weights
 from gdpar.results.residuals import TYPES
 
 RESIDUAL_CELLS = 20_000_000  # rows × draws; with more rows the posterior is narrow, so fewer do
@@ -46,7 +47,9 @@ class FitRows:
     def residuals(self, type: str, coord: Any, seed: Seed) -> Array:
         draws = max(LEAST_DRAWS, RESIDUAL_CELLS // len(self.table))
         checks.choice("residual_type", type, TYPES)
-        found = self.fit.residuals(type, coordinate(self.fit, coord) + 1, seed, ndraws=draws)
+        margin = one_margin(self.fit, coord, by_level=type != "quantile")
+        chosen = margin.coordinate + 1 if margin.level is None else margin.name
+        found = self.fit.residuals(type, chosen, seed, ndraws=draws)
         return found.to_numpy()[self.used]
 
     def column(self, name: str, value: Any) -> pd.Series:

@@ -40,11 +40,18 @@ class Categorical(Levelled):
         logs[1] -= 0.0 if offset is None else np.average(offset, weights=response.weights)
         return tuple((logs[1:] - logs[0]).tolist())
 
+    def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
+        return {"odds ratio": 1.0}
+
+    @property
+    def margin(self) -> Family:
+        """The family of one level's count."""
+        return (Binomial if self.needs_trials else Bernoulli).default()
+
     def against_rest(self, response: Response) -> list[tuple[Family, Response]]:
         """Each level as a success, and all others as failures."""
-        family = (Binomial if self.needs_trials else Bernoulli).default()
         counts = np.moveaxis(self.counts(response.y, response.known), -1, 0)
-        return [(family, replace(response, y=own)) for own in counts]
+        return [(self.margin, replace(response, y=own)) for own in counts]
 
     def _counts(self, y: Array, given: Given) -> list[Array]:
         return [(y == code) * 1.0 for code in self.codes]
@@ -123,6 +130,9 @@ class Multinomial(Categorical):
 
     def counts(self, y: Array, known: Mapping[str, Array]) -> Array:
         return np.stack([y, *(known[name] for name in self.reads[1:])], axis=-1)
+
+    def span(self, trials: Array | None = None) -> tuple[float, Array | float]:
+        return self.margin.span(trials)
 
     def with_counts(self, counts: Array, response: Response) -> Response:
         """The inverse of `counts`."""

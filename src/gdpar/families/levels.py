@@ -63,6 +63,9 @@ class Levelled(Family):
         """The number that stands for each level: its own, or else its position from 0."""
         return np.array(self.levels if self.is_numbered else range(len(self.levels)), float)
 
+    def span(self, trials: Array | None = None) -> tuple[float, Array | float]:
+        return float(self.codes[0]), float(self.codes[-1])
+
     def __repr__(self) -> str:
         joined = (" < " if self.ordered else ", ").join(self.levels)
         return super().__repr__() + f"\n  levels: {joined}" * bool(joined)
@@ -77,6 +80,11 @@ class Levelled(Family):
         given = [limited(a.reshape((1,) * (max(len(shape), 1) - a.ndim) + a.shape)) for a in arrays]
         with np.errstate(over="ignore", divide="ignore", under="ignore"):
             return self._probabilities(given).reshape(len(self.levels), *shape)
+
+    def drawn_counts(self, etas: Etas, generator: np.random.Generator, trials: Array) -> Array:
+        """How often each level comes up in so many ``trials``, along a new first axis."""
+        shares = np.moveaxis(self.probabilities(etas), 0, -1)
+        return np.moveaxis(generator.multinomial(trials.astype(np.int64), shares), -1, 0) * 1.0
 
     def counts(self, y: Array, known: Mapping[str, Array]) -> Array:
         """How often each row has each level, along a new last axis."""

@@ -5,7 +5,7 @@ them. With two levels and a symmetric link, both families are the Bernoulli.
 """
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -80,6 +80,14 @@ class Ordinal(Levelled):
     @property
     def _noise(self) -> Noise:
         return NOISES[self.link]
+
+    def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
+        """The odds are those of going beyond a level, and the hazard that of stopping at it."""
+        if slot or self.has_disc:
+            return {}
+        found: dict[str, dict[str, Array | float]]
+        found = {"logit": {"odds ratio": 1.0}, "cloglog": {"hazard ratio": -1.0}}
+        return found.get(self.link, {})
 
     def start_from(self, response: Response, offset: Array | None) -> tuple[float, ...]:
         cuts = self.linkfun(self._below(self._shares(response)))

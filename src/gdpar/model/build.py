@@ -8,7 +8,6 @@ import numpy as np
 from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
-from gdpar.families.ordinal import Ordinal
 from gdpar.model import defaults
 from gdpar.model.model import Model
 from gdpar.spec.prior import Prior
@@ -19,7 +18,7 @@ from gdpar.terms.exchangeable import tie_levels
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import PriorChooser
 from gdpar.terms.references import GroupReferences
-from gdpar.terms.thresholds import Thresholds
+from gdpar.terms.thresholds import WithThresholds
 
 
 def build_model(
@@ -88,9 +87,8 @@ def _terms(layout: Layout, slot: Slot) -> list[Term]:
         whitening = layout.learned["whitening"][slot.index]
         networks = design.slots[slot.index].networks.get("W", ())
         basis = Basis(slot, peers, None if whitening is None else np.array(whitening), networks)
-    terms: list[Term] = [CoefficientTerm(layout, slot, basis)]
-    if isinstance(slot.family, Ordinal) and not slot.position:
-        terms.append(Thresholds(layout, slot, slot.family))
+    kind = WithThresholds if slot.has_thresholds else CoefficientTerm
+    terms: list[Term] = [kind(layout, slot, basis)]
     if slot.deviations:
         terms.append(GroupReferences(layout, slot))
     if not slot.is_linear:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.arrays import Seed
+from gdpar.results.margins import margins
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.tables import LEVEL, Statistics
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def bayes_r2(
     fit: Fit, newdata: Any = None, *, level: float = LEVEL, trials: Any = None, seed: Seed = None
 ) -> pd.DataFrame:
-    """Bayesian R², one row for each outcome.
+    """Bayesian R², one row for each outcome, or for each level if they have no order.
 
     In each draw it is the variance of E[y] over the rows, divided by that plus the mean of Var[y].
 
@@ -39,9 +40,10 @@ def bayes_r2(
     rows = rows.take(row_weights(rows) > 0)
     share = row_weights(rows) / row_weights(rows).sum()
     predictive = Predictive.of(fit, rows, seed)
-    origin, first, second, noise = np.zeros((4, fit.p, predictive.draws))
+    chosen = margins(fit, None, by_level=True)
+    origin, first, second, noise = np.zeros((4, len(chosen), predictive.draws))
     for stretch, pieces in predictive.blocks():
-        for k, piece in enumerate(pieces):
+        for k, piece in enumerate(margin.of(pieces) for margin in chosen):
             mean = piece.mean()
             if stretch.start == 0:
                 origin[k] = mean[0]  # moments about a nearby point lose no digits
@@ -50,5 +52,5 @@ def bayes_r2(
             second[k] += share[stretch] @ mean**2
             noise[k] += share[stretch] @ piece.variance()
     explained = np.maximum(second - first**2, 0)
-    index = pd.Index(fit.design.outcome_names, name="outcome")
+    index = pd.Index([margin.name for margin in chosen], name="outcome")
     return statistics.frame(explained / (explained + noise), index)

@@ -10,6 +10,7 @@ import pandas as pd
 import gdpar
 from gdpar._util import checks, extras
 from gdpar._util.arrays import Array, Seed
+from gdpar.families.categorical import Multinomial
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive
 
@@ -54,18 +55,25 @@ def to_arviz(
     # ArviZ tells counts from measurements by their type.
     kind = int if all(family.discrete for family in fit.problem.model.families) else float
     observed = (np.stack(rows.y, 1) if several else rows.y[0]).astype(kind)
+    outcome_cells = cells
+    if isinstance(family := fit.problem.model.families[0], Multinomial):
+        name, outcome_cells, coords["level"] = "y", ("row", "level"), list(family.levels)
+        observed = family.counts(rows.y[0], rows.known).astype(kind)
     groups: dict[str, dict[str, Any]] = {
         "posterior": posterior,
         "sample_stats": {_STATS.get(k, k): (_SAMPLE, v.copy()) for k, v in run.stats.items()},
-        "observed_data": {name: (cells, observed)},
+        "observed_data": {name: (outcome_cells, observed)},
     }
     large = {}
     if wants_density:
-        large["log_likelihood"] = fit.log_lik()
+        large["log_likelihood"] = cells, fit.log_lik()
     if wants_replicates:
-        large["posterior_predictive"] = replicates(Predictive.of(fit), generator, kind)
-    for group, draws in large.items():  # splitting an axis copies nothing
-        groups[group] = {name: ((*_SAMPLE, *cells), draws.reshape(*shape, *observed.shape))}
+        large["posterior_predictive"] = (
+            outcome_cells,
+            replicates(Predictive.of(fit), generator, kind),
+        )
+    for group, (dims, draws) in large.items():  # splitting an axis copies nothing
+        groups[group] = {name: ((*_SAMPLE, *dims), draws.reshape(*shape, *draws.shape[1:]))}
     attrs = {"inference_library": "gdpar", "inference_library_version": gdpar.__version__}
     datasets: dict[str, Any] = {}
     for group, variables in groups.items():

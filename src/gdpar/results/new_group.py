@@ -48,10 +48,11 @@ class NewGroup:
 
     @property
     def _bent(self) -> list[Slot]:
-        """The slots whose references enter b or W."""
+        """The slots whose references enter b or W, and any that are correlated with those."""
         peers = (peer for term in self.base.model.of_kind(Modulation) for peer in term.peers)
-        blocks = [block for term in self.terms for p in term.precisions for block in p.blocks]
-        return [peer for peer in dict.fromkeys(peers) if peer.deviations in blocks]
+        read, slots = {peer.deviations for peer in peers}, self.base.model.slots
+        found = (p for term in self.terms for p in term.precisions if read & {*p.blocks})
+        return [slots[block.slot] for p in dict.fromkeys(found) for block in p.blocks]
 
     @property
     def size(self) -> int:
@@ -62,7 +63,11 @@ class NewGroup:
         model, rows, bent = self.base.model, self.base.rows, self._bent
         precisions = [p for term in self.terms for p in term.precisions]
         roots = {p.blocks: effect_root(p, self.base.values) for p in precisions}
-        sds = {slot: roots.pop((slot.deviations,))[0] for slot in bent if slot.deviations}
+        sds: dict[Slot, dict[int, Array]] = {}  # by the normals that move each reference
+        for blocks in [own for own in roots if own[0] in {slot.deviations for slot in bent}]:
+            first = len(sds)
+            for block, row in zip(blocks, roots.pop(blocks), strict=True):
+                sds[model.slots[block.slot]] = dict(enumerate(row, first))
         columns = [own for t in self.terms for own in t.columns(rows)]
         loadings = {own.block: own.loadings for own in columns}
         means = mean_design(rows, len(model.design.group_levels))
@@ -121,7 +126,7 @@ class _Shifter:
     stretch: slice
     pieces: list[Piece]
     factors: list[list[list[Array | float]]]
-    sds: dict[Slot, Array]
+    sds: dict[Slot, dict[int, Array]]
     means: Array
 
     def __call__(self, normals: Array) -> list[Piece]:
@@ -139,7 +144,10 @@ class _Shifter:
         if not self.sds:
             return {}
         values, rows = self.base.values, self.base.rows.take(self.stretch)
-        moves = {s.index: sd * z for (s, sd), z in zip(self.sds.items(), normals, strict=False)}
+        moves = {
+            slot.index: np.asarray(sum(sd * normals[j] for j, sd in own.items()))
+            for slot, own in self.sds.items()
+        }
         middle = {slot: self.means[rows.group] @ values[slot.mean_span] for slot in self.sds}
         moved = {slot: theta + moves[slot.index] for slot, theta in middle.items()}
         for term in self.base.model.of_kind(Modulation):

@@ -12,11 +12,12 @@ from gdpar._util import checks
 from gdpar._util.display import View
 from gdpar._util.text import listing
 from gdpar.data.request import covariates
+from gdpar.families.categorical import Categorical
 from gdpar.families.levels import Levelled
 from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.groupings import spreads
-from gdpar.results.prediction import prediction_names
+from gdpar.results.prediction import prediction_names, replicate_names
 from gdpar.results.reported import SLOPE
 from gdpar.results.slope_variation import slope_table
 from gdpar.results.tables import LEVEL, NotedFrame, with_level
@@ -175,11 +176,12 @@ def _fields(fit: Fit) -> dict[str, Any]:
     _, chains, draws = fit.posterior.run.values.shape
     families = [f"{family.name} ({family.link} link)" for family in fit.problem.model.families]
     modelled = [slot for slot in design.spec.slots if slot.modelled]
-    names = design.outcome_names if fit.K == 1 else prediction_names(fit)
+    is_plain = fit.K == 1 and not isinstance(fit.family, Categorical)
+    names = design.outcome_names if is_plain else prediction_names(fit)
     fields = {
         "path": fit.path,
         "family": ", ".join(families if len(set(families)) > 1 else families[:1]),
-        "outcome": ", ".join(design.outcome_names),
+        "outcome": ", ".join(replicate_names(fit.problem.model)),
         "formula": "; ".join(map(_formula, names, modelled)),
         "AMM level": design.spec.level,
         "p": fit.p,

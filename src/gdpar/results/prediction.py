@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
+from gdpar.families.categorical import Multinomial
 from gdpar.families.levels import Levelled
+from gdpar.model.model import Model
 from gdpar.results.population import Groups, Prediction
 from gdpar.results.predictive import Piece, Predictive, observed_rows
 from gdpar.results.tables import LEVEL, Statistics
@@ -227,10 +230,18 @@ def log_lik(
 def replicates(
     predictive: Predictive, generator: np.random.Generator, dtype: type = float
 ) -> Array:
-    outcomes = len(predictive.model.families)
-    return predictive.collect(
-        lambda pieces: [piece.rng(generator) for piece in pieces], outcomes, dtype
-    )
+    width = len(replicate_names(predictive.model))
+    return predictive.collect(partial(_replicated, generator), width, dtype)
+
+
+def replicate_names(model: Model) -> tuple[str, ...]:
+    """The outcomes; for a multinomial one, which stands alone, its levels."""
+    first = model.families[0]
+    return first.levels if isinstance(first, Multinomial) else model.design.outcome_names
+
+
+def _replicated(generator: np.random.Generator, pieces: list[Piece]) -> list[Array]:
+    return [own for piece in pieces for own in piece.replicated(generator)]
 
 
 def posterior_replicates(
@@ -251,8 +262,8 @@ def posterior_replicates(
             found.append(replicates(predictive, generator))
             continue
         blocks = (
-            (stretch, [piece.rng(generator) for piece in pieces])
-            for stretch, pieces in new.drawn(generator)
+            (stretch, _replicated(generator, pieces)) for stretch, pieces in new.drawn(generator)
         )
-        found.append(_collected(blocks, fit.p, len(predictive.rows), predictive.draws))
+        width = len(replicate_names(predictive.model))
+        found.append(_collected(blocks, width, len(predictive.rows), predictive.draws))
     return found[0] if len(found) == 1 else np.concatenate(found)

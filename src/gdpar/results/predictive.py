@@ -18,6 +18,7 @@ from gdpar.data.response import check_bounds, check_response
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
+from gdpar.families.categorical import Multinomial
 from gdpar.families.levels import Levelled
 from gdpar.families.response import Response
 from gdpar.model.model import Model
@@ -61,6 +62,14 @@ class Piece(NamedTuple):
 
     def rng(self, generator: np.random.Generator) -> Array:
         return self.response.rng(self.family, self.etas, generator)
+
+    def replicated(self, generator: np.random.Generator) -> list[Array]:
+        """One `rng`, or else the count of each level."""
+        if isinstance(self.family, Multinomial):
+            return list(
+                self.family.drawn_counts(self.etas, generator, self.response.known["trials"])
+            )
+        return [self.rng(generator)]
 
 
 @dataclass(frozen=True, eq=False)

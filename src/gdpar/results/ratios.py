@@ -34,8 +34,9 @@ def ratios(fit: Fit, *, level: float = LEVEL) -> pd.DataFrame:
     statistics, model, tables = Statistics(checks.level(level)), fit.problem.model, []
     for slot in model.modelled:
         peers = (model.slots[i] for i in model.slots_of(slot.spec.coordinate))
+        links, values = slot.family.links, fit.posterior.values
         constants = {
-            peer.spec.slot: fit.draws(peer.reference.label).ravel()
+            peer.spec.slot: links[peer.position].inverse(values[peer.reference.start])
             for peer in peers
             if not peer.spec.modelled
         }

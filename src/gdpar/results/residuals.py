@@ -10,7 +10,8 @@ from scipy.special import ndtri
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
-from gdpar.results.predictive import Piece, Predictive, coordinate, observed_rows
+from gdpar.results.margins import margins
+from gdpar.results.predictive import Piece, Predictive, observed_rows
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -31,6 +32,9 @@ def residuals(
 ) -> pd.Series | pd.DataFrame:
     """One residual for each row, whatever its weight; a column for each outcome if p > 1.
 
+    Levels without an order get a column each, but for the quantile residual of a categorical
+    outcome. Ordered levels count as their numbers, or else as 0, 1, 2 and so on.
+
     Parameters
     ----------
     type
@@ -38,7 +42,7 @@ def residuals(
         ``"pearson"`` (that over the predictive sd) or ``"deviance"`` (at the posterior mean of each
         predictor, with the fitted dispersion).
     coord
-        One outcome, by name or counted from 1.
+        One outcome, by name or counted from 1; or the name of a level without an order.
     randomize_seed
         Repeats the randomisation at discrete values, and any unseen groups.
     newdata
@@ -49,17 +53,18 @@ def residuals(
         For the binomial family: a column name, vector or number; the fit's by default.
     """
     checks.choice("type", type, TYPES)
-    chosen = list(range(fit.p)) if coord is None else [coordinate(fit, coord)]
+    chosen = margins(fit, coord, by_level=type != "quantile")
     generator = checks.generator(randomize_seed, "randomize_seed")
     rows = observed_rows(fit, newdata, trials=trials)
     predictive = Predictive.of(fit, rows, generator, ndraws)
     uniforms = generator.random((fit.p, len(rows), 1))
     table = np.empty((len(rows), len(chosen)))
     for stretch, pieces in predictive.blocks():
-        for j, k in enumerate(chosen):
+        for j, margin in enumerate(chosen):
+            k = margin.coordinate
             unit = predictive.model.slots[predictive.model.slots_of(k)[0]].unit
-            table[stretch, j] = _residual(type, pieces[k], uniforms[k, stretch], unit)
-    names = [fit.design.outcome_names[k] for k in chosen]
+            table[stretch, j] = _residual(type, margin.of(pieces), uniforms[k, stretch], unit)
+    names = [margin.name for margin in chosen]
     frame = pd.DataFrame(table, index=rows.index, columns=names)
     return frame if len(chosen) > 1 else frame.iloc[:, 0]
 

@@ -12,6 +12,8 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
+from gdpar.families.levels import Levelled
+from gdpar.families.ordinal import Ordinal
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.groupings import grouping_of
@@ -76,7 +78,7 @@ class _Sources:
             if term not in mean:
                 name = grouping_of(self.model, term) or term.stem
                 yield name + " (group)" * (name in ("population", "residual")), self._effect(term)
-        if not self.slot.position:
+        if not self.slot.position or self.slot.family.definitions[self.slot.position].symbol:
             yield "residual", self._residual()
 
     def _bound(self, terms: list[Term], values: Array) -> Callable[[slice], Array]:
@@ -139,7 +141,11 @@ class _Sources:
     def _residual(self) -> Array:
         """The family's noise on the link scale, at the mean of the fitted means."""
         family, link = self.slot.family, self.slot.family.links[0]
-        if (family.binary or family.needs_trials) and link.name in LATENT:
+        if isinstance(family, Ordinal) and family.has_disc:
+            disc = Predictor(self.model, self.slot.index + 1, self.rows).bind(self.values)
+            return LATENT[link.name] * self._mean(lambda rows: np.exp(-2 * disc(rows)))
+        is_chosen = family.binary or family.needs_trials or isinstance(family, Levelled)
+        if is_chosen and link.name in LATENT:
             return np.full(self.values.shape[1], LATENT[link.name])
         slots = self.model.slots_of(self.slot.spec.coordinate)
         first, *later = (Predictor(self.model, i, self.rows).bind(self.values) for i in slots)

@@ -14,6 +14,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.data.smooths import Penalty
 from gdpar.families.base import Family
+from gdpar.families.ordinal import Ordinal
 from gdpar.spec.model import SlotSpec
 from gdpar.terms.priors import BlockPrior
 
@@ -88,6 +89,11 @@ class Slot:
     def mean_span(self) -> slice:
         """The reference and, right after it, the coefficients of the group covariates."""
         return slice(self.reference.start, (self.gamma or self.reference).span.stop)
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether it locates ordered levels, whose thresholds stand in for its intercept."""
+        return isinstance(self.family, Ordinal) and not self.position
 
     @property
     def is_linear(self) -> bool:

@@ -5,23 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.data.rows import Rows
 from gdpar.families.ordinal import Ordinal
-from gdpar.terms.base import Columns, Layout, Term
+from gdpar.terms.base import Layout
 from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.coefficients import CoefficientTerm
+from gdpar.terms.modulation import Basis
 from gdpar.terms.reports import Reported
 from gdpar.terms.source import Source
 
 
-class Thresholds(Term):
-    """It only reports: each threshold less the predictor where all plain columns are 0."""
+class WithThresholds(CoefficientTerm):
+    """It also reports each threshold, less the predictor where all plain columns are 0."""
 
-    def __init__(self, layout: Layout, slot: Slot, family: Ordinal) -> None:
-        self.slot, self.family, self.design = slot, family, layout.design
+    def __init__(self, layout: Layout, slot: Slot, basis: Basis | None) -> None:
+        super().__init__(layout, slot, basis)
+        assert isinstance(family := slot.family, Ordinal)
+        self.family = family
         self.gaps = layout.slots[slot.index + family.first_gap : slot.index + len(family.slots)]
-
-    def columns(self, rows: Rows) -> list[Columns]:
-        return []
 
     def _origin(self, slot: Slot) -> Iterator[tuple[Block, Array]]:
         """Each block of coefficients, and its internal columns where the user's are 0."""
@@ -46,6 +46,7 @@ class Thresholds(Term):
         return " + ".join(parts)
 
     def reports(self) -> Iterator[Reported]:
+        yield from super().reports()
         slot, link, loadings = self.slot, self.family.gap.scale, self.family.loadings
 
         def numpy(values: Array) -> Array:

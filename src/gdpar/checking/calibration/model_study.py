@@ -18,11 +18,13 @@ from gdpar.checking.calibration.study import (
 )
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.families.categorical import Multinomial
+from gdpar.families.response import Response
 from gdpar.mcmc.settings import TREE_DEPTH, Settings
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.model import Model
 from gdpar.problem import Problem
-from gdpar.results.prediction import replicates
+from gdpar.results.prediction import replicate_names, replicates
 from gdpar.results.predictive import Predictive
 from gdpar.results.refit import redraw
 from gdpar.terms.blocks import Block, Parameter
@@ -66,7 +68,11 @@ class ModelStudy:
         return Predictive.at(self.problem.model, self.problem.design, rows, values, 0)
 
     def _rows(self, data: dict[str, Any]) -> Rows:
-        return replace(self.problem.rows, y=tuple(data.values()))
+        rows, family = self.problem.rows, self.problem.model.families[0]
+        if isinstance(family, Multinomial):
+            own = family.with_counts(np.column_stack([*data.values()]), rows.response(0))
+            return replace(rows, y=(own.y,), known=own.known)
+        return replace(rows, y=tuple(data.values()))
 
     def _quantities(self, values: Array, data: dict[str, Any]) -> dict[str, Array]:
         """The log likelihood comes from the rows themselves, not from a fit's merged ones."""
@@ -75,7 +81,7 @@ class ModelStudy:
         return self._labelled(values) | {LOG_LIK: np.sum(terms, axis=0)}
 
     def simulate(self, seed: int) -> Simulation:
-        names, rows = self.problem.design.outcome_names, self.problem.rows
+        names, rows = replicate_names(self.problem.model), self.problem.rows
         if self.generator is None:
             stream = np.random.default_rng(seed)
             values = self.problem.model.sample_prior(stream, 1)
@@ -122,8 +128,8 @@ class ModelStudy:
 
     def fit(self, data: dict[str, Any], seed: int, doublings: int) -> Sampled:
         model, rows = self.problem.model, self._rows(data)
-        for family, y in zip(model.families, data.values(), strict=True):
-            if fault := family.support_problem(y, rows.trials):
+        for family, y in zip(model.families, rows.y or (), strict=True):
+            if fault := Response(y, None, rows.known).problem(family):
                 raise GdparNumericalError(fault)
             if family.discrete and y.max() > LARGEST_COUNT:
                 raise GdparNumericalError(f"A simulated count overflows: {y.max():.3g}.")
@@ -145,7 +151,7 @@ class ModelStudy:
     def prior_sds(self, seed: int) -> dict[str, float]:
         model = self.problem.model
         if self.generator is not None:
-            return self.generator.sds(seed, self.problem.design.outcome_names, self.labels)
+            return self.generator.sds(seed, replicate_names(model), self.labels)
         values = model.sample_prior(np.random.default_rng(seed), PRIOR_DRAWS)
         for block in model.blocks:
             if not _has_variance(model, block):

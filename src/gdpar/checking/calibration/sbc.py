@@ -20,6 +20,7 @@ from gdpar.checking.calibration.study import LOG_LIK, Study, UserGenerator, name
 from gdpar.checking.calibration.trials import COLUMNS, NO_ERROR, Row, Trials, as_frame
 from gdpar.data.intake import as_table, available
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
+from gdpar.families.levels import Levelled
 from gdpar.families.resolve import resolve_families
 from gdpar.mcmc.settings import read_settings
 from gdpar.problem import prepare
@@ -208,6 +209,11 @@ def _template(options: ModelOptions, data: Any) -> Any:
         )
     stream, ones = np.random.default_rng(0), np.ones(len(table))
     families = resolve_families(options.family, len(names))
+    if any(isinstance(family, Levelled) for family in families):
+        raise GdparInputError(
+            f"`data` lacks the outcome {names[0]!r}, whose levels set the slots. Add it.",
+            argument="data",
+        )
     fill = (f.rng([ones / 2] * len(f.links), stream, ones) for f in families)
     return table.assign(**dict(zip(names, fill, strict=True)))
 

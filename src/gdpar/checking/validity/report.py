@@ -16,6 +16,7 @@ from gdpar.checking.validity.evidence import Evidence
 from gdpar.checking.validity.mixture import ResidualMixture
 from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
+from gdpar.families.categorical import Categorical, GdparUnsupportedFeatureError
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
 
@@ -126,6 +127,11 @@ def gdpar_validity(
     if block is not None:
         block = checks.count("block", block, high=max(1, len(order) // FEWEST))
     rows, family = replace(source.rows, weights=None).take(order), fit.problem.model.families[k]
+    if isinstance(family, Categorical):
+        raise GdparUnsupportedFeatureError(
+            "The conditions are about one predictor, and levels without an order have several. "
+            'Fit a level against the rest with family="bernoulli" or "binomial", and test that.'
+        )
     is_binary = family.binary or bool(family.needs_trials and np.all(rows.trials == 1))
     with single_blas_thread():
         evidence = Evidence.of(fit, rows, k, streams[0])

@@ -12,8 +12,10 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar.data.intake import as_table
 from gdpar.data.rows import Rows
-from gdpar.errors import GdparInputError, GdparNumericalError
+from gdpar.errors import GdparInputError, GdparNumericalError, GdparUnsupportedFeatureError
 from gdpar.families.base import Family
+from gdpar.families.categorical import Categorical
+from gdpar.families.levels import Levelled
 from gdpar.results.predictive import Predictive, coordinate, observed_rows, read_rows, row_weights
 from gdpar.results.residuals import predictive_moments
 from gdpar.results.tables import LEVEL
@@ -77,6 +79,10 @@ def _ranked(scores: Array, weights: Array, rank: int) -> float:
 
 
 def _moments(fit: Fit, rows: Rows, k: int, generator: np.random.Generator) -> Array:
+    if isinstance(fit.problem.model.families[k], Categorical):
+        raise GdparUnsupportedFeatureError(
+            'Levels without an order have no intervals. Use predict(type="response").'
+        )
     pieces = (pieces[k] for _, pieces in Predictive.of(fit, rows, generator).blocks())
     found = np.hstack([predictive_moments(piece.mean(), piece.variance()) for piece in pieces])
     if not np.isfinite(found).all():
@@ -92,6 +98,8 @@ def _possible(family: Family, lower: Array, upper: Array, trials: Array | None) 
     if family.discrete:
         lower, upper = np.ceil(lower - 1e-9), np.floor(upper + 1e-9)
         lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)  # if no value is inside
+    if isinstance(family, Levelled):
+        return np.clip([lower, upper], *family.span())
     if not family.native or not family.support_problem(np.array([-1.0]), np.ones(1)):
         return np.array([lower, upper])
     most = trials if family.needs_trials else family.definitions[0].scale.bounds[1]

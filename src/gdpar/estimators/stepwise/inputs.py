@@ -12,6 +12,7 @@ from gdpar.data.intake import read_vector
 from gdpar.data.request import predictors
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, withheld
+from gdpar.families.response import Response
 from gdpar.model.defaults import calibrate
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem, prepare
@@ -141,7 +142,7 @@ class Inputs:
             expected = f"finite numbers in an array of shape {shape}"
             columns = list(checks.numbers("y", y, expected, lambda a: a.shape == shape).T.copy())
         for family, column in zip(families, columns, strict=True):
-            if fault := family.support_problem(column, rows.trials):
+            if fault := Response(column, None, rows.known).problem(family):
                 raise GdparInputError(f"`y` cannot be the response. {fault}", argument="y")
         return replace(self, rows=replace(rows, y=tuple(columns)))
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util.arrays import Array
+from gdpar.families.levels import Levelled
 from gdpar.results.conditional import conditional_effects
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, COLOURS, plain
@@ -35,6 +36,8 @@ def plot_conditional_effects(
 ) -> Any:
     """The medians and intervals of `conditional_effects`, in a panel for each outcome or slot.
 
+    An outcome's levels share a panel, unless `by` takes the colours or they are more than eight.
+
     Parameters
     ----------
     variable
@@ -54,11 +57,17 @@ def plot_conditional_effects(
     """
     table = conditional_effects(fit, variable, by, at=at, groups=groups, type=type, level=level)
     names = units(fit, type)
-    axes = canvas.panels(ax, len(names), (4.5, 4.0))
     # Columns go by position, since a user's column may be called "mean" or "output".
     grid = table.iloc[: len(table) // len(names)]
     x, ends = grid.iloc[:, 0], table.iloc[:, -3:].to_numpy().reshape(len(names), -1, 3)
     series, labels = pd.factorize(grid.iloc[:, 1]) if by else (np.zeros(len(grid), int), [""])
+    legend, family = by, fit.family
+    is_levelled = type == "response" and isinstance(family, Levelled)
+    if is_levelled and not by and len(names) <= len(COLOURS) and not np.ndim(ax):
+        series, labels = np.arange(len(names)).repeat(len(grid)), family.levels
+        x, ends, names = pd.concat([x] * len(labels)), ends.reshape(1, -1, 3), ["Probability"]
+        legend = "Level" if family.needs_trials else fit.design.outcome_names[0]
+    axes = canvas.panels(ax, len(names), (4.5, 4.0))
     discrete = is_categorical(fit.design, variable) or x.nunique() <= 2
     positions, ticks = pd.factorize(x) if discrete else (x.to_numpy(float), [])
     for name, panel, own in zip(names, axes, ends, strict=True):
@@ -67,8 +76,8 @@ def plot_conditional_effects(
             rows = np.flatnonzero(series == i)
             rows = rows[np.argsort(positions[rows])]
             artists.append(_series(panel, positions[rows], own[rows], i, len(labels), discrete))
-        if by and len(labels) <= len(COLOURS):
-            canvas.legend(panel, list(zip(artists, map(_label, labels), strict=True)), by)
+        if legend and len(labels) <= len(COLOURS):
+            canvas.legend(panel, list(zip(artists, map(_label, labels), strict=True)), legend)
         if discrete:
             _ticks(panel, [plain(_label(tick)) for tick in ticks])
         panel.set(xlabel=plain(variable), ylabel=plain(name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar.errors import GdparInputError
+from gdpar.families.levels import Levelled
+from gdpar.results.margins import Margin, margins, one_margin
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, INK, plain
 from gdpar.results.prediction import posterior_replicates
-from gdpar.results.predictive import coordinate, row_weights
+from gdpar.results.predictive import Predictive, row_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,6 +44,8 @@ class _Outcome:
     shares: Array  # each row's weight; they sum to one
     discrete: bool
     levels: tuple[str, ...] | None
+    ticks: tuple[float, ...]  # the numbers that stand for the levels
+    by_level: Array | None  # the share of each level in each row of the table
     expected: Callable[[], Array]  # each row's E[y], which only one plot needs
 
     @property
@@ -80,9 +85,11 @@ def pp_check(
     ----------
     type
         ``"dens_overlay"``, ``"ecdf_overlay"``, ``"hist"``, ``"stat"``, or ``"intervals"``, which
-        shows up to 100 rows across the range of predictions, or bins of 0/1 rows.
+        shows up to 100 rows across the range of predictions, or bins of 0/1 rows. For an
+        outcome with levels, the default, ``"hist"`` and ``"bars"`` show each level's share.
     coord
-        An outcome, by name or counted from 1; needed when there are several.
+        An outcome, by name or counted from 1; needed when there are several. Or the name of a
+        level without an order, which the other types need.
     ndraws
         The number of replicates: by default 50 for an overlay, otherwise up to 500.
     stat
@@ -98,32 +105,58 @@ def pp_check(
         raise GdparInputError('`stat` goes only with type="stat".', argument="stat")
     if not callable(stat):
         stat = checks.choice("stat", "mean" if stat is None else stat, STATISTICS)
-    k, rows, families = coordinate(fit, coord), fit.problem.rows, fit.problem.model.families
+    margin, rows, families = (
+        _margin(fit, coord, type, stat),
+        fit.problem.rows,
+        fit.problem.model.families,
+    )
     if ndraws is None:
         affordable = max(50, 10**7 // (len(rows) * len(families)))
-        most = 50 if type.endswith("overlay") else min(500, affordable)
+        is_barred = type in _BY_LEVEL and isinstance(families[margin.coordinate], Levelled)
+        most = 50 if type.endswith("overlay") and not is_barred else min(500, affordable)
         ndraws = min(most, fit.posterior.values.shape[1])
-    replicates = posterior_replicates(fit, ndraws=ndraws, seed=seed)
-    assert rows.y is not None
-    weights = row_weights(rows)
-    outcome = _Outcome(
-        plain(fit.design.outcome_names[k]),
-        np.vstack([rows.y[k], np.atleast_3d(replicates)[:, :, k]]),
-        weights / weights.sum(),
-        families[k].discrete,
-        fit.design.outcome_levels[k],
-        lambda: np.atleast_3d(fit.predict(type="response", ndraws=50))[:, :, k].mean(axis=0),
-    )
-    ax = canvas.panel(ax)
+    replicates = np.atleast_3d(posterior_replicates(fit, ndraws=ndraws, seed=seed))
+    outcome, ax = _outcome(fit, margin, replicates), canvas.panel(ax)
     artists = _stat(ax, outcome, stat) if type == "stat" else _PLOTS[type](ax, outcome)
     canvas.legend(ax, artists)
     return ax
 
 
+def _margin(fit: Fit, coord: Any, type: str, stat: Any) -> Margin:
+    """Levels without an order are shown side by side, or else one against the rest."""
+    if type in _BY_LEVEL and (found := margins(fit, coord, by_level=False))[1:] and fit.p == 1:
+        return found[0]._replace(name="Level", level=None)
+    return one_margin(fit, coord, by_level=type not in _BY_LEVEL and not callable(stat))
+
+
+def _outcome(fit: Fit, margin: Margin, replicates: Array) -> _Outcome:
+    (name, k, level), rows = margin, fit.problem.rows
+    family, response = fit.problem.model.families[k], rows.response(k)
+    table, levels = np.vstack([response.y, replicates[:, :, k]]), fit.design.outcome_levels[k]
+    shares, ticks, by_level = row_weights(rows) / row_weights(rows).sum(), (0.0, 1.0), None
+    if isinstance(family, Levelled):
+        columns = (table == code for code in family.codes)
+        if family.needs_trials:
+            counts = np.vstack([family.counts(response.y, response.known)[None], replicates])
+            columns = (counts[:, :, j] for j in range(len(family.levels)))
+        if level is None:
+            levels, ticks = family.levels, tuple(family.codes)
+            by_level = np.column_stack([own @ shares for own in columns])
+            by_level /= by_level.sum(axis=1, keepdims=True)
+        else:
+            table, levels = next(islice(columns, level, None)) * 1.0, None
+
+    def expected() -> Array:
+        blocks = Predictive.of(fit, ndraws=50).blocks()
+        return np.concatenate([margin.of(pieces).mean().mean(axis=1) for _, pieces in blocks])
+
+    return _Outcome(plain(name), table, shares, family.discrete, levels, ticks, by_level, expected)
+
+
 def _outcome_axis(axis: Any, outcome: _Outcome) -> None:
     axis.set_label_text(outcome.name)
     if outcome.levels:
-        axis.set_ticks([0, 1], map(plain, outcome.levels))
+        axis.set_ticks(outcome.ticks, map(plain, outcome.levels))
     elif outcome.discrete:
         axis.get_major_locator().set_params(integer=True)
 
@@ -137,6 +170,8 @@ def _overlay(ax: Axes, outcome: _Outcome, x: Array, curves: Array, **style: Any)
 
 
 def _density(ax: Axes, outcome: _Outcome) -> list[Any]:
+    if outcome.by_level is not None:
+        return _hist(ax, outcome)
     if outcome.discrete:
         edges = outcome.edges(60)
         ax.set_ylabel("Share of rows")
@@ -177,8 +212,11 @@ def _ecdf(ax: Axes, outcome: _Outcome) -> list[Any]:
 def _hist(ax: Axes, outcome: _Outcome) -> list[Any]:
     edges = outcome.edges(30 if outcome.discrete else min(30, 4 + int(len(outcome.shares) ** 0.5)))
     shares, middles = outcome.binned(edges), (edges[1:] + edges[:-1]) / 2
+    width = edges[1] - edges[0]
+    if outcome.by_level is not None:
+        shares, middles, width = outcome.by_level, np.array(outcome.ticks), 1.0
     ends = canvas.intervals(shares[1:].T, 0.9)
-    bars = ax.bar(middles, shares[0], 0.92 * (edges[1] - edges[0]), color="#CCCCCC")
+    bars = ax.bar(middles, shares[0], 0.92 * width, color="#CCCCCC")
     ax.vlines(middles, ends[0], ends[4], color=BLUE)
     (dots,) = ax.plot(middles, ends[2], "o", color=BLUE, markersize=4)
     ax.set_ylabel("Share of rows")
@@ -221,4 +259,5 @@ def _intervals(ax: Axes, outcome: _Outcome) -> list[Any]:
     return [(dots, "Observed"), (bars, "Replicated: 50% and 90% intervals")]
 
 
-_PLOTS = {"dens_overlay": _density, "hist": _hist, "ecdf_overlay": _ecdf, "intervals": _intervals}
+_BY_LEVEL = {"dens_overlay": _density, "hist": _hist, "bars": _hist}
+_PLOTS = _BY_LEVEL | {"ecdf_overlay": _ecdf, "intervals": _intervals}
