@@ -19,7 +19,8 @@ class WithThresholds(CoefficientTerm):
 
     def __init__(self, layout: Layout, slot: Slot, basis: Basis | None) -> None:
         super().__init__(layout, slot, basis)
-        assert isinstance(family := slot.family, Ordinal)
+        family = slot.family
+        assert isinstance(family, Ordinal)
         self.family = family
         self.gaps = layout.slots[slot.index + family.first_gap : slot.index + len(family.slots)]
 

@@ -16,7 +16,7 @@ from gdpar.checking.validity.evidence import Evidence
 from gdpar.checking.validity.mixture import ResidualMixture
 from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
-from gdpar.families.categorical import Categorical, GdparUnsupportedFeatureError
+from gdpar.families.categorical import Categorical
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.predictive import coordinate, row_weights
 
