@@ -27,6 +27,7 @@ from gdpar.model.likelihood import Likelihood
 
 SAMPLERS = {"independence": "Indep.", "hmc": "Split HMC", "nuts": "NUTS", "nuts, rerun": "Rerun"}
 LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
+LATER |= {"zoi": -0.8, "coi": 0.5, "alpha": 0.7, "kappa": 1.5}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
 MILD_W = gdpar.gdpar_prior(sigma_W="normal(0, 0.2)")  # the default draws fits that take minutes
 # Under the default priors, beta outcomes often round to 0 or 1, and Tweedie fits take seconds.

@@ -13,6 +13,7 @@ from gdpar.families.registry import FAMILIES
 GRID = np.linspace(0, 1, 21)
 FORMULA = "y ~ s(z, range=(0, 1)) + s(z, by=x, range=(0, 1))"
 LATER = {"sigma": -0.7, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}  # link scale
+LATER |= {"zoi": -0.8, "coi": 0.5, "alpha": 0.7, "kappa": 1.5}
 
 
 def truth(z):

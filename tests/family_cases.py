@@ -10,6 +10,7 @@ from gdpar.families.base import Family
 from gdpar.families.site import Site, StanPredictor
 
 TYPICAL = {"mu": 0.4, "sigma": -0.3, "phi": 0.6, "shape": 0.9, "nu": 2.2, "p": 0.2, "pi": -0.8}
+TYPICAL |= {"zoi": -0.8, "coi": 0.5, "alpha": 0.7, "kappa": 1.1}
 
 
 def typical(family):
@@ -30,6 +31,21 @@ def _inflated(count, y, pi):
 
 def _hurdle(count, y, pi):
     return np.where(y == 0, np.log(pi), np.log1p(-pi) + count.logpmf(y) - count.logsf(0))
+
+
+def _spiked(amounts, y, pi):
+    return np.where(y == 0, np.log(pi), np.log1p(-pi) + amounts.logpdf(y + (y == 0) / 2))
+
+
+def _zero_one(y, mu, phi, zoi, coi):
+    ends = np.log(np.where(y == 0, 1 - coi, np.where(y == 1, coi, 1)))
+    return _spiked(stats.beta(mu * phi, (1 - mu) * phi), y % 1, zoi) + ends
+
+
+def skew_normal(mu, sigma, alpha):
+    mean, variance = stats.skewnorm.stats(alpha)
+    scale = sigma / np.sqrt(variance)
+    return stats.skewnorm(alpha, mu - scale * mean, scale)
 
 
 def tweedie_logpdf(y, mu, phi, p, terms=400):
@@ -59,6 +75,14 @@ SCIPY = {
     "zinb": lambda y, mu, phi, pi: _inflated(_negative_binomial(mu, phi), y, pi),
     "hurdle_poisson": lambda y, mu, pi: _hurdle(stats.poisson(mu), y, pi),
     "hurdle_neg_binomial_2": lambda y, mu, phi, pi: _hurdle(_negative_binomial(mu, phi), y, pi),
+    "beta_binomial": lambda y, mu, phi: stats.betabinom.logpmf(y, 9, mu * phi, (1 - mu) * phi),
+    "zero_inflated_binomial": lambda y, mu, pi: _inflated(stats.binom(9, mu), y, pi),
+    "zero_one_inflated_beta": _zero_one,
+    "hurdle_gamma": lambda y, mu, k, pi: _spiked(stats.gamma(k, scale=mu / k), y, pi),
+    "hurdle_lognormal": lambda y, mu, s, pi: _spiked(stats.lognorm(s, scale=np.exp(mu)), y, pi),
+    "skew_normal": lambda y, *slots: skew_normal(*slots).logpdf(y),
+    "inverse_gaussian": lambda y, mu, shape: stats.invgauss.logpdf(y, mu / shape, scale=shape),
+    "von_mises": lambda y, mu, kappa: stats.vonmises.logpdf(y, kappa, mu),
 }
 
 
@@ -107,7 +131,7 @@ class Case:
 
 
 def program(cases):
-    code = Code(parameters=["vector[3] q;"])
+    code = Code(parameters=["vector[4] q;"])
     for number, case in enumerate(cases):
         case.add_to(code, f"_{number}")
     return code
@@ -117,10 +141,10 @@ def assert_matches_numpy(cases, log_prob_grad, q=(0.3, -0.2, 0.25)):
     def total(q):
         return sum(case.total(q) for case in cases)
 
-    q = np.array(q)
+    q = np.r_[q, -0.15]
     density, gradient = log_prob_grad(q)
     np.testing.assert_allclose(density, total(q), rtol=1e-11)
-    slopes = [(total(q + step) - total(q - step)) / 2e-5 for step in 1e-5 * np.eye(3)]
+    slopes = [(total(q + step) - total(q - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
     np.testing.assert_allclose(gradient, slopes, rtol=1e-6, atol=1e-6)
 
 

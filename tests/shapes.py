@@ -12,6 +12,7 @@ from gdpar.spec.options import Options
 
 # Each later slot's true value, on its link scale.
 LATER = {"sigma": -0.7, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.0}
+LATER |= {"zoi": -0.8, "coi": 0.5, "alpha": 0.7, "kappa": 1.5}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
 SPLINE = gdpar.W_basis("bspline", degree=2, knots=[1.5], boundary_knots=(-3, 6))
 

@@ -36,10 +36,11 @@ def expectation(family, function, upto=np.inf):
 
     if family.discrete:
         return term(np.arange(min(upto, 1 if family.binary else trials or 300) + 1)).sum()
-    atom = term(0.0) if family.name == "tweedie" else 0
-    low = -np.inf if family.support_problem(np.array([-1.0])) is None else 0
-    high = 1 if family.name == "beta" else 200 if family.name == "tweedie" else np.inf
-    return atom + integrate.quad(term, low, min(upto, high))[0]
+    (low, high), atoms = family.span(), sum(term(atom) for atom in family.atoms if atom <= upto)
+    if family.period:
+        low, high = etas[0] - np.pi, etas[0] + np.pi
+    high = 200 if family.name == "tweedie" else high
+    return atoms + integrate.quad(term, low, min(upto, high))[0]
 
 
 def test_densities_and_means_match_r(oracle):
@@ -94,13 +95,14 @@ def test_mass_moments_and_cdf_follow_from_the_density(family):
     assert expectation(family, lambda y: 1, upto=y) == pytest.approx(cdf, abs=1e-7)
     atom = np.exp(family.logpdf(y, etas, trials)) if family.discrete else 0
     assert cdf - family.cdf_below(y, etas, trials) == pytest.approx(atom, abs=1e-12)
-    np.testing.assert_allclose(family.cdf(np.array([-1e9, 1e9]), etas, trials), [0, 1], atol=1e-11)
+    ends = etas[0] + np.array([-1, 1]) * (np.pi - 1e-12 if family.period else 1e9)
+    np.testing.assert_allclose(family.cdf(ends, etas, trials), [0, 1], atol=1e-11)
 
 
 @pytest.mark.parametrize("shift", [-3, 0, 2])
 def test_draws_follow_the_cdf(family, shift):
     etas, trials = typical(family), trials_for(family)
-    etas[0] += shift if family.name != "beta" else shift / 2
+    etas[0] += shift / 2 if family.name.endswith("beta") else shift
     y = sample(family, 5000, etas)
     assert family.support_problem(y, trials) is None
     u = np.random.default_rng(4).random(len(y))
@@ -116,9 +118,12 @@ def test_deviance_is_the_loss_against_the_best_mean(family):
             best = [eta, *etas[1:]]
             if "pi" in family.slots:
                 best[-1] = 40 if y == 0 else -40
+            if "zoi" in family.slots:
+                best[2:] = 40 if y in (0, 1) else -40, 40 if y else -40
             return -family.logpdf(y, best, trials)
 
-        best = optimize.minimize_scalar(loss, bounds=(-45, 25), options={"xatol": 1e-7})
+        bounds = (y - 3, y + 2) if family.period else (-45, 25)
+        best = optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-7})
         expected = 2 * (-best.fun - family.logpdf(y, etas, trials))
         assert family.deviance(y, etas, trials) == pytest.approx(expected, abs=1e-7)
 

@@ -8,7 +8,7 @@ from scipy import special
 from gdpar.families.links import LINKS, LOGIT, PROBIT
 from gdpar.families.special import LOG_ROOT_2PI, stirling_error
 
-ETA = np.array([-3, -0.4, 0, 1.1, 2.5])
+ETA = np.array([-3, -0.4, 0.02, 1.1, 2.5])  # at 0, the slope of a skew normal's alpha is infinite
 each_link = pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
 
 

@@ -53,7 +53,7 @@ def test_outcomes_with_only_zeros_or_none(name):
     assert_matches_numpy(cases, on_stanli(cases))
 
 
-@pytest.mark.parametrize("name", ["student_t", "neg_binomial_2"])
+@pytest.mark.parametrize("name", ["student_t", "neg_binomial_2", "beta_binomial"])
 @pytest.mark.parametrize("modelled", [False, True])
 def test_a_huge_shape_leaves_no_rounding_noise(name, modelled):
     family = FAMILIES[name]
@@ -61,6 +61,7 @@ def test_a_huge_shape_leaves_no_rounding_noise(name, modelled):
     density = on_stanli(cases)
     for log_shape in (30.0, 36.0, 50.0):
         q = np.array([0.1, log_shape, log_shape] if name != "student_t" else [0.1, 0, log_shape])
+        q = np.r_[q, 0]
         assert density(q)[0] == pytest.approx(cases[0].total(q), rel=1e-9)
 
 
@@ -69,7 +70,7 @@ def test_tweedie_moving_window_is_exact_everywhere():
     assert "tweedie_moving_window" in program(cases).text()
     density = on_stanli(cases)
     for phi, p in itertools.product((-9, -4, -3, -2, 0, 4), (-8, -2, 0, 2, 8)):
-        q = np.array([0.1, phi, p])
+        q = np.array([0.1, phi, p, 0])
         assert density(q)[0] == pytest.approx(cases[0].total(q), rel=1e-9)
 
 
@@ -79,7 +80,7 @@ def test_tweedie_fixed_window_refuses_to_lose_mass():
     for corner in itertools.product((-1, 1), repeat=3):
         assert_matches_numpy(cases, density, corner)
     with pytest.raises(RuntimeError):
-        density(np.array([0, -4.0, 0]))
+        density(np.array([0, -4.0, 0, 0]))
 
 
 @pytest.mark.cmdstan
@@ -89,7 +90,7 @@ def test_cmdstan_equals_numpy(tmp_path):
 
     cases = every_link(FAMILIES["bernoulli"])
     for family in (*FAMILIES.values(), custom_lognormal(), custom_poisson()):
-        cases += [Case(family, (True, False, False)), Case(family, (True,) * 3, weighted=True)]
+        cases += [Case(family, (True, *[False] * 3)), Case(family, (True,) * 4, weighted=True)]
     code = program(cases)
     (tmp_path / "families.stan").write_text(code.text(), encoding="utf-8")
     model = cmdstanpy.CmdStanModel(stan_file=tmp_path / "families.stan", cpp_options={"O": 0})

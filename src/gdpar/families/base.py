@@ -58,6 +58,7 @@ class Family(ABC):
     has_cdf: ClassVar[bool] = True
     native: ClassVar[bool] = True
     resists_outliers: ClassVar[bool] = False
+    period: ClassVar[float] = 0.0  # of an outcome that wraps around
     # Stan's own density (see `Site.arguments`), and its function for a linear predictor. NUTS on
     # stanli uses them only if they are as quick there as `_stan`, which also takes weights.
     stan_density: ClassVar[str] = ""
@@ -196,6 +197,10 @@ class Family(ABC):
     def transform(self, y: Array) -> Array:
         """The outcome on the scale that the first slot locates."""
         return y
+
+    def nearest(self, y: Array, centre: Array | float) -> Array:
+        """y or, if it is an angle, the same angle within half a turn of ``centre``."""
+        return y - self.period * np.rint((y - centre) / self.period) if self.period else y
 
     def logpdf(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """The log density or mass, constants included."""

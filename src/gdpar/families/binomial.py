@@ -5,15 +5,26 @@ from scipy import special
 
 from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
+from gdpar.errors import GdparInputError
 from gdpar.families import slots
 from gdpar.families.base import Etas, Family, Given
 from gdpar.families.counts import whole
 from gdpar.families.site import Site
 from gdpar.families.special import blank, softplus
+from gdpar.families.tails import log_beta_tail
 
 
-def _log_choose(trials: Array, y: Array) -> Array:
+def log_choose(trials: Array, y: Array) -> Array:
     return -np.log1p(trials) - special.betaln(y + 1, trials - y + 1)
+
+
+def require_several_trials(name: str, slot: str, trials: Array | None) -> None:
+    if trials is not None and trials.max() <= 1:
+        raise GdparInputError(
+            f"No row has more than one trial, so the data say nothing of the {slot} of the {name} "
+            'family. Pass family="binomial", or add up the rows that belong together.',
+            argument="trials",
+        )
 
 
 class Binomial(Family):
@@ -22,6 +33,9 @@ class Binomial(Family):
     needs_trials = True
     remedy = 'Correct them. For proportions p of n trials, write round(p * n) ~ ..., trials="n".'
     stan_density = "binomial_logit_lpmf($y | $trials, $eta1)"
+    # Stan's own tails are complements, and so round to 0.
+    stan_lcdf = "beta_lcdf(inv_logit(-$eta1) | $trials - $y, $y + 1)"
+    stan_lccdf = "beta_lcdf($value1 | $y + 1, $trials - $y)"
 
     @property
     def discrete(self) -> bool:
@@ -39,7 +53,7 @@ class Binomial(Family):
         out = np.multiply(y, eta, out=blank(y, *given))
         normaliser = softplus(eta)
         out -= np.multiply(normaliser, trials, out=normaliser if eta.shape == out.shape else None)
-        out += _log_choose(trials, y)
+        out += log_choose(trials, y)
         return out
 
     def _score(self, y: Array, given: Given, slot: int) -> Array:
@@ -54,6 +68,18 @@ class Binomial(Family):
         failure = special.expit(-given[0])
         inner = special.betainc(np.maximum(trials - y, 1), np.maximum(y, 0) + 1, failure)
         return np.where(y < 0, 0.0, np.where(y >= trials, 1.0, inner))
+
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        return log_beta_tail(self._trials(given) - y, y + 1, -given[0])
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return log_beta_tail(y + 1, self._trials(given) - y, given[0])
+
+    def _log_zero(self, given: Given) -> Array:
+        return -self._trials(given) * softplus(given[0])
+
+    def _stan_log_zero(self, site: Site, code: Code) -> str:
+        return f"-{site.read(code, 'trials')} .* log1p_exp({site.by_row(0)})"
 
     def _deviance(self, y: Array, given: Given) -> Array:
         trials = self._trials(given)
@@ -86,6 +112,7 @@ class Bernoulli(Binomial):
     )
     stan_density = "bernoulli_logit_lpmf($y | $eta1)"
     stan_glm, stan_is_quick = "bernoulli_logit_glm_lpmf($y | $linear)", True
+    stan_lcdf, stan_lccdf = "log1m_inv_logit($eta1)", "log_inv_logit($eta1)"
 
     def _trials(self, given: Given) -> Array:
         return np.ones(1)

@@ -21,6 +21,7 @@ from gdpar.families.special import (
     softplus,
     stirling_error,
 )
+from gdpar.families.tails import far_beta_tail, log_beta_tail, log_gamma_tail, logged
 
 
 def _scaled_square(y: Array, mu: Array, factor: Array) -> Array:
@@ -31,7 +32,7 @@ def _scaled_square(y: Array, mu: Array, factor: Array) -> Array:
     return out
 
 
-def _residual_sd(y: Array, mu: Array, share: Array) -> float:
+def residual_sd(y: Array, mu: Array, share: Array) -> float:
     """Falls back on the outcome's size when nothing varies, so that units are kept."""
     return float(np.sqrt(share @ (y - mu) ** 2) or np.abs(y).max() or 1.0)
 
@@ -101,7 +102,7 @@ class Gaussian(Family):
         return out
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
-        return (_residual_sd(y, mu, share),)
+        return (residual_sd(y, mu, share),)
 
     def _stan(self, site: Site, code: Code) -> None:
         site.add(code, "gaussian", y=site.outcome(code))
@@ -155,6 +156,8 @@ class StudentT(Family):
     stan_id = 8
     resists_outliers = True
     parameters = (slots.LOCATION, slots.SIGMA, slots.NU)
+    stan_lcdf = "student_t_lcdf($y | $value3, $eta1, $value2)"
+    stan_lccdf = "student_t_lccdf($y | $value3, $eta1, $value2)"
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return np.isfinite(y), "finite numbers"
@@ -188,6 +191,17 @@ class StudentT(Family):
     def _cdf(self, y: Array, given: Given) -> Array:
         return special.stdtr(np.exp(given[2]), (y - given[0]) * np.exp(-given[1]))
 
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        def far(nu: Array, z: Array) -> Array:
+            nu = np.minimum(nu, 1e12)
+            return far_beta_tail(nu / 2, np.array(0.5), np.log(nu) - 2 * np.log(-z)) - np.log(2)
+
+        nu, z = np.exp(given[2]), (y - given[0]) * np.exp(-given[1])
+        return logged(special.stdtr(nu, z), far, nu, z)
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return self._logcdf(-y, (-given[0], *given[1:]))
+
     def _deviance(self, y: Array, given: Given) -> Array:
         return self._loss(y, given, 1)
 
@@ -205,7 +219,7 @@ class StudentT(Family):
         residual = y - mu
         centre = np.quantile(residual, 0.5, weights=share, method="inverted_cdf")
         mad = np.quantile(np.abs(residual - centre), 0.5, weights=share, method="inverted_cdf")
-        return float(mad / 0.7) or _residual_sd(y, mu, share), 10.0
+        return float(mad / 0.7) or residual_sd(y, mu, share), 10.0
 
     def _stan(self, site: Site, code: Code) -> None:
         site.add(code, "student_t", y=site.outcome(code))
@@ -216,6 +230,8 @@ class Gamma(Family):
     stan_id = 6
     parameters = (slots.MEAN, slots.SHAPE)
     stan_density = "gamma_lpdf($y | $value2, $value2 $times2 exp(-$eta1))"
+    stan_lcdf = "gamma_lcdf($y | $value2, $value2 / $value1)"
+    stan_lccdf = "gamma_lccdf($y | $value2, $value2 / $value1)"
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"
@@ -234,6 +250,30 @@ class Gamma(Family):
         out += 0.5 * given[1] - stirling_error(shape)
         out -= np.log(y) + LOG_ROOT_2PI
         return out
+
+    def _normaliser(self, log_shape: Array) -> tuple[Array, Array]:
+        """k (log k − ψ(k)) and k (k ψ′(k) − 1). Both tend to ½, where they would cancel."""
+        k = np.exp(log_shape)
+        small = 1 / np.maximum(k, 1e3)
+        exact = k * (log_shape - special.digamma(k)), 1 - k + k * k * special.zeta(2, k + 1)
+        first, second = np.where(k < 1e3, exact, (0.5 + small / 12, 0.5 + small / 6))
+        return first, second
+
+    def _score(self, y: Array, given: Given, slot: int) -> Array:
+        if slot:
+            return self._normaliser(given[1])[0] - self._loss(y, given, np.exp(given[1]))
+        return np.exp(given[1]) * (y * np.exp(-given[0]) - 1)
+
+    def _information(self, y: Array, given: Given) -> list[list[Array]]:
+        shape, (first, second) = np.exp(given[1]), self._normaliser(given[1])
+        mixed = -self._score(y, given, 0)
+        return [[shape - mixed, mixed], [mixed, self._loss(y, given, shape) - first + second]]
+
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        return log_gamma_tail(np.exp(given[1]), y * np.exp(given[1] - given[0]), False)
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return log_gamma_tail(np.exp(given[1]), y * np.exp(given[1] - given[0]), True)
 
     def _cdf(self, y: Array, given: Given) -> Array:
         return special.gammainc(np.exp(given[1]), np.maximum(y, 0) * np.exp(given[1] - given[0]))
@@ -258,6 +298,12 @@ class Gamma(Family):
         site.add(code, "gamma", log_y=site.derived(code, "log_y", f"log({site.outcome(code)})"))
 
 
+def beta_shapes(logit_mu: Array, log_phi: Array) -> tuple[Array, Array]:
+    odds = np.exp(logit_mu)
+    b = np.exp(log_phi) / (1 + odds)
+    return b * odds, b
+
+
 class Beta(Family):
     key = "beta"
     stan_id = 5
@@ -266,20 +312,17 @@ class Beta(Family):
         "beta_lpdf($y | $value2 $times2 inv_logit($eta1), $value2 $times2 inv_logit(-$eta1))"
     )
     stan_is_quick = True
+    stan_lcdf = "beta_lcdf($y | $value2 * $value1, $value2 * inv_logit(-$eta1))"
+    stan_lccdf = "beta_lcdf(1 - $y | $value2 * inv_logit(-$eta1), $value2 * $value1)"
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return (y > 0) & (y < 1), "numbers strictly between 0 and 1"
-
-    def _shapes(self, given: Given) -> tuple[Array, Array]:
-        odds = np.exp(given[0])
-        b = np.exp(given[1]) / (1 + odds)
-        return b * odds, b
 
     def _logpdf(self, y: Array, given: Given) -> Array:
         # With Stirling's formula: -phi KL(mu, y) + ½ log(phi mu (1 - mu) / 2π) - log y (1 - y).
         eta, log_phi = limited(given[0]), given[1]
         phi, log_rest = np.exp(log_phi), np.log1p(-y)
-        a, b = self._shapes((eta, log_phi))
+        a, b = beta_shapes(eta, log_phi)
         normaliser = softplus(eta)
         out = np.subtract(special.logit(y), eta, out=blank(y, a))
         out *= a
@@ -293,15 +336,27 @@ class Beta(Family):
         out -= np.log(y) + log_rest + LOG_ROOT_2PI
         return out
 
+    def _score(self, y: Array, given: Given, slot: int) -> Array | None:
+        if slot:
+            return None
+        a, b = beta_shapes(*given)
+        return (special.logit(y) - special.digamma(a) + special.digamma(b)) / (1 / a + 1 / b)
+
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        return log_beta_tail(*beta_shapes(*given), special.logit(y))
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return log_beta_tail(*beta_shapes(*given)[::-1], -special.logit(y))
+
     def _cdf(self, y: Array, given: Given) -> Array:
-        return special.betainc(*self._shapes(given), np.clip(y, 0, 1))
+        return special.betainc(*beta_shapes(*given), np.clip(y, 0, 1))
 
     def _deviance(self, y: Array, given: Given) -> Array:
         # The best mean has digamma(a) - digamma(b) = logit y, which is odd in logit mu.
         target, log_phi = special.logit(y), given[1]
 
         def excess(eta: Array) -> Array:
-            a, b = self._shapes((eta, log_phi))
+            a, b = beta_shapes(eta, log_phi)
             return special.digamma(a) - special.digamma(b) - np.abs(target)
 
         above = np.minimum(np.abs(target), np.arcsinh(0.5 * np.exp(log_phi) * np.abs(target)))
@@ -315,7 +370,7 @@ class Beta(Family):
         return special.expit(given[0]) * special.expit(-given[0]) * special.expit(-given[1])
 
     def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        a, b = self._shapes(given)
+        a, b = beta_shapes(*given)
         return np.clip(rng.beta(a, b, shape), np.finfo(float).tiny, np.nextafter(1, 0))
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:

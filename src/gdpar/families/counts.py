@@ -12,6 +12,7 @@ from gdpar.families import slots
 from gdpar.families.base import Etas, Family, Given
 from gdpar.families.site import Site
 from gdpar.families.special import blank, log_rising, per_distinct, softplus
+from gdpar.families.tails import beta_tail, log_beta_tail, log_gamma_tail
 
 _SUMMED_APART = 10.0  # log means below which sums of the terms do not cancel away their digits
 _LARGEST_RATE = 1e18  # NumPy's sampler stops here, where a count equals its mean to nine digits
@@ -69,7 +70,7 @@ class PlainCount(Count):
         """Draws given y > 0: the first event of a Poisson process, then those that follow it."""
 
     @abstractmethod
-    def _stan_log_zero(self, site: Site) -> str:
+    def _stan_log_zero(self, site: Site, code: Code) -> str:
         """log P(y = 0) for each row."""
 
     def _logpdf(self, y: Array, given: Given) -> Array:
@@ -96,6 +97,7 @@ class Poisson(PlainCount):
     parameters = (slots.MEAN,)
     most_summed = 40
     stan_density, stan_glm = "poisson_log_lpmf($y | $eta1)", "poisson_log_glm_lpmf($y | $linear)"
+    stan_lcdf, stan_lccdf = "poisson_lcdf($y | $value1)", "poisson_lccdf($y | $value1)"
 
     def _ratios(self, given: Given) -> tuple[Array, Array | float]:
         return np.exp(given[0]), 0.0
@@ -128,6 +130,12 @@ class Poisson(PlainCount):
     def _incomplete(self, y: Array, given: Given) -> Array:
         return special.gammaincc(np.maximum(y + 1, 0), np.exp(given[0]))
 
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        return log_gamma_tail(y + 1, np.exp(given[0]), True)
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return log_gamma_tail(y + 1, np.exp(given[0]), False)
+
     def _deviance(self, y: Array, given: Given) -> Array:
         return 2 * special.kl_div(y, np.exp(given[0]))
 
@@ -144,7 +152,7 @@ class Poisson(PlainCount):
         spent = -np.log1p(rng.random(shape) * np.expm1(-rate))
         return 1 + poisson_draws(np.maximum(rate - spent, 0), rng, shape)
 
-    def _stan_log_zero(self, site: Site) -> str:
+    def _stan_log_zero(self, site: Site, code: Code) -> str:
         return f"-exp({site.by_row(0)})"
 
     def _stan(self, site: Site, code: Code) -> None:
@@ -170,6 +178,9 @@ class NegativeBinomial(PlainCount):
     parameters = (slots.MEAN, slots.PHI)
     most_summed = 150
     stan_density = "neg_binomial_2_log_lpmf($y | $eta1, $value2)"
+    # Stan's own upper tail is a complement, and so rounds to 0.
+    stan_lcdf = "neg_binomial_2_lcdf($y | $value1, $value2)"
+    stan_lccdf = "beta_lcdf(inv_logit($eta1 - $eta2) | $y + 1, $value2)"
 
     def _ratios(self, given: Given) -> tuple[Array, Array | float]:
         mean, phi = np.exp(given[0]), np.exp(given[1])
@@ -198,16 +209,20 @@ class NegativeBinomial(PlainCount):
         out += per_distinct(_log_coefficient, y, log_phi)
         return out, work
 
+    def _odds(self, given: Given, most: float = 40) -> tuple[Array, Array]:
+        """phi, and the logarithm of mu / phi. At e^40 times the mean, phi no longer matters."""
+        log_phi = np.minimum(given[1], np.maximum(given[0], 0) + most)
+        return np.exp(log_phi), given[0] - log_phi
+
     def _above(self, y: Array, given: Given) -> Array:
-        # At e^40 times the mean, phi no longer matters.
-        log_phi = np.minimum(given[1], np.maximum(given[0], 0) + 40)
-        gap, phi = given[0] - log_phi, np.exp(log_phi)
-        # Whichever of p and 1 - p is the smaller carries the precision.
-        y, gap, phi = np.broadcast_arrays(y, gap, phi)
-        out, near = np.empty(gap.shape), gap < 10
-        out[near] = special.betainc(y[near] + 1, phi[near], special.expit(gap[near]))
-        out[~near] = special.betaincc(phi[~near], y[~near] + 1, special.expit(-gap[~near]))
-        return out
+        return beta_tail(y + 1, *self._odds(given))
+
+    def _logsf(self, y: Array, given: Given) -> Array:
+        return log_beta_tail(y + 1, *self._odds(given))
+
+    def _logcdf(self, y: Array, given: Given) -> Array:
+        phi, odds = self._odds(given, 25)  # beyond that, the far tail's fraction would cancel
+        return log_beta_tail(phi, y + 1, -odds)
 
     def _incomplete(self, y: Array, given: Given) -> Array:
         return (y >= 0) * (1 - self._above(np.maximum(y, 0), given))
@@ -239,7 +254,7 @@ class NegativeBinomial(PlainCount):
         excess = share @ ((y - mu) ** 2 - mu) / (share @ mu**2)
         return (1 / np.clip(excess, 0.01, 100),)
 
-    def _stan_log_zero(self, site: Site) -> str:
+    def _stan_log_zero(self, site: Site, code: Code) -> str:
         log_phi = site.predictors[1]
         times = "*" if log_phi.constant else ".*"
         return f"-{log_phi.natural} {times} log1p(exp({site.by_row(0)} - {log_phi.expr}))"

@@ -51,7 +51,7 @@ class Link:
 
     def log_jacobian(self, eta: Any) -> Any:
         """log |d inverse / d eta|."""
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", divide="ignore"):
             return self._log_jacobian.numpy(eta)
 
     def stan_link(self, expr: str) -> str:
@@ -168,7 +168,44 @@ ATANH = Link(
     _Map(lambda eta: math.log(4) + _logistic_log_slope(2 * eta), "(-2 * log(cosh({0})))"),
 )
 
-LINKS = {link.name: link for link in (IDENTITY, LOG, SOFTPLUS, LOGIT, PROBIT, CLOGLOG, POWER)}
+HALF_NORMAL_RATIO = math.sqrt(2 / (math.pi - 2))  # of its mean to its standard deviation
+_HALF_NORMAL_VARIANCE = 1 - 2 / math.pi
+
+
+def _alpha(eta: Any) -> Any:
+    root = np.cbrt(np.tanh(eta))
+    return root * np.cosh(eta) * np.sqrt((1 + root**2 + root**4) / _HALF_NORMAL_VARIANCE)
+
+
+def _skewness(alpha: Any) -> Any:
+    odds = _HALF_NORMAL_VARIANCE * np.square(alpha)
+    square = odds / (1 + odds)
+    return np.sign(alpha) * np.arcsinh(np.sqrt(square**2 * odds / (1 + square + square**2)))
+
+
+def _log_alpha_slope(eta: Any) -> Any:
+    square = np.cbrt(np.tanh(eta)) ** 2
+    slope = np.cosh(eta) * (1 + square + square**2) ** 1.5 / (3 * square)
+    return np.log(slope) - 0.5 * math.log(_HALF_NORMAL_VARIANCE)
+
+
+# A skew normal's shape α, from the atanh of its skewness as a share of the most that it can have.
+# The skewness grows like α³, so the likelihood of α itself is flat at 0 whatever the data.
+_ROOT = "cbrt(tanh({0}))"
+_SUM = f"(1 + square({_ROOT}) + square(square({_ROOT})))"
+SKEWNESS = Link(
+    "skewness",
+    (-math.inf, math.inf),
+    _skewness,
+    _Map(_alpha, f"({_ROOT} .* cosh({{0}}) .* sqrt({_SUM} / (1 - 2 / pi())))"),
+    _Map(
+        _log_alpha_slope,
+        f"(log(cosh({{0}}) ./ square({_ROOT}) / 3) + 1.5 * log({_SUM}) - 0.5 * log1m(2 / pi()))",
+    ),
+)
+
+GENERAL_LINKS = (IDENTITY, LOG, SOFTPLUS, LOGIT, PROBIT, CLOGLOG)
+LINKS = {link.name: link for link in (*GENERAL_LINKS, POWER, SKEWNESS)}
 _STAN_LINKS = {
     "identity": "{0}",
     "log": "log({0})",
@@ -178,6 +215,7 @@ _STAN_LINKS = {
     "cloglog": "log(-log1m({0}))",
     "atanh": "atanh({0})",
     "bounded_logit": "logit(({0} - 1.01) / 0.98)",
+    "skewness": "atanh(({0} / sqrt(square({0}) + pi() / (pi() - 2)))^3)",
 }
 
 

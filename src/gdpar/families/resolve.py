@@ -12,6 +12,7 @@ from gdpar._util.text import label
 from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families.base import STATE_VERSION, Family
+from gdpar.families.circular import VonMises
 from gdpar.families.cox import Cox
 from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.known_error import KnownError
@@ -31,6 +32,7 @@ _KNOWN_ELSEWHERE = {
     **dict.fromkeys(("nominal", "softmax", "mlogit"), "categorical"),
     **dict.fromkeys(("cratio", "sequential"), "sratio"),
     "t": "student_t",
+    "wald": "inverse_gaussian",
     "zero_inflated_poisson": "zip",
     "zero_inflated_negbinomial": "zinb",
 }
@@ -52,7 +54,9 @@ def gdpar_family(
         ``"gaussian"``, ``"student_t"``, ``"lognormal"``, ``"gamma"``, ``"beta"``, ``"tweedie"``,
         ``"weibull"``, ``"exponential"``, ``"loglogistic"``, ``"cox"``,
         ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``, ``"zip"``, ``"zinb"``,
-        ``"hurdle_poisson"`` or ``"hurdle_neg_binomial_2"``.
+        ``"hurdle_poisson"``, ``"hurdle_neg_binomial_2"``, ``"hurdle_gamma"``,
+        ``"hurdle_lognormal"``, ``"beta_binomial"``, ``"zero_inflated_binomial"``,
+        ``"zero_one_inflated_beta"``, ``"skew_normal"``, ``"inverse_gaussian"`` or ``"von_mises"``.
     link
         The link of ``mu``, if not the usual one: any of ``"identity"``, ``"log"``, ``"softplus"``,
         ``"logit"``, ``"probit"`` and ``"cloglog"`` that suits its support.
@@ -292,6 +296,8 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
             family = replace(family, links=(first, *family.links[1:]))
             if state["levels"]:
                 family = _with_levels(family, state["levels"], state["slots"])
+        if isinstance(family, VonMises):
+            family = replace(family, middle=float(state["middle"]))
         slots = family.definitions
         links = [_link("the family", *pair) for pair in zip(slots, state["links"], strict=True)]
         declared = dict(zip(family.slots, state["identifiability"], strict=True))

@@ -1,10 +1,10 @@
 """The parameters that families are made of, and what is declared about their identifiability."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gdpar.families.links import IDENTITY, LINKS, LOG, LOGIT, POWER, Link
+from gdpar.families.links import GENERAL_LINKS, IDENTITY, LOG, LOGIT, POWER, SKEWNESS, Link
 
 DID_STATUSES = ("holds", "holds_under_condition", "user_responsible")
 _SUPPORTS = {
@@ -12,6 +12,7 @@ _SUPPORTS = {
     "log": "positive_real",
     **dict.fromkeys(("logit", "probit", "cloglog"), "unit_interval"),
     "bounded_logit": "bounded_open",
+    "skewness": "real_line",
 }
 
 
@@ -71,9 +72,9 @@ class FamilySlot:
     @property
     def link_names(self) -> list[str]:
         """The links that keep this parameter inside its support."""
-        if self.scale is POWER or self.has_one_link:
+        if self.has_one_link:
             return [self.scale.name]
-        return [n for n, link in LINKS.items() if link.fits_in(self.scale) and link is not POWER]
+        return [link.name for link in GENERAL_LINKS if link.fits_in(self.scale)]
 
     @property
     def identifiability(self) -> Identifiability:
@@ -110,5 +111,11 @@ DISC = FamilySlot("disc", LOG, "discrimination", "mu", has_one_link=True, has_in
 LOG_GAP = FamilySlot("gap", LOG, "gap", "log_gap", has_one_link=True)
 GAP = FamilySlot("gap", IDENTITY, "gap", "gap", has_one_link=True)
 TWEEDIE_POWER = FamilySlot(
-    "p", POWER, "power", "power_p", "the data show how variance follows the mean"
+    "p", POWER, "power", "power_p", "the data show how variance follows the mean", has_one_link=True
 )
+HURDLE = replace(PI, condition="the data hold zeros and positive values")
+ZOI = replace(PI, name="zoi", condition="the data hold values of 0 or 1, and values between")
+COI = replace(PI, name="coi", condition="the data hold values of 0 or 1")
+ALPHA = FamilySlot("alpha", SKEWNESS, "shape", "skewness", _SPREAD, has_one_link=True)
+DIRECTION = replace(LOCATION, has_one_link=True)
+KAPPA = replace(SHAPE, name="kappa")

@@ -11,6 +11,7 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, predictor_sds
 from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.winding import winding_starts
 from gdpar.model.likelihood import Outcome
 from gdpar.terms.base import Start
 from gdpar.terms.blocks import Block, Slot
@@ -62,6 +63,8 @@ def _starts(centre: Centre) -> Iterator[Start]:
     for outcome in marginal.likelihood.outcomes:
         if outcome.family.resists_outliers:
             yield from _settled(marginal, _resistant(outcome, point, marginal.held))
+        if outcome.family.period:
+            yield from _settled(marginal, winding_starts(outcome, point, marginal.held))
     yield from _scanned(centre)
 
 

@@ -160,9 +160,8 @@ def _add_priors(
         if position and r.offset is None:
             estimates.append(adjusted[position])
         if family.discrete and family.param_specs[position].prior_canonical_kind == "log_phi":
-            poisson = float(
-                family.links[position].link(priors.poisson_like(outcome.y, rows.weights))
-            )
+            counts = rows.trials if family.needs_trials else outcome.y
+            poisson = float(family.links[position].link(priors.poisson_like(counts, rows.weights)))
             estimates = [min(*estimates, poisson), poisson]
         learned["reference"][i] = priors.scaled_reference(
             family, position, spec.slots[i].modelled, estimates, r.unit, learned["spread"][i], moved
@@ -301,6 +300,10 @@ def _spread(family: Family, y: Array, weights: Array | None, offset: Array | Non
     y = family.transform(y)
     if offset is not None and family.links[0].name == "identity":
         y = y - offset
+    if family.period:
+        y = family.nearest(y, family.start(y, weights)[0])
+    if not (seen := np.isfinite(y)).all():  # a hurdle's zeros have no logarithm
+        y, weights = np.where(seen, y, 0), seen * (1.0 if weights is None else weights) + 1e-300
     squares = (y - np.average(y, weights=weights)) ** 2
     return float(np.sqrt(np.average(squares, weights=weights))) or 1.0
 

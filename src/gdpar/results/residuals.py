@@ -74,9 +74,9 @@ def _residual(type: str, piece: Piece, uniforms: Array, unit: float) -> Array:
         return normal_scores(scaled(piece, uniforms).mean(axis=1))
     if type == "deviance":
         return _deviance(piece, unit)
-    if type == "response":
-        return piece.y[:, 0] - finite_mean(piece.mean())
-    return pearson(piece.y[:, 0], piece.mean(), piece.variance())
+    centre = finite_mean(means := piece.mean())
+    y = piece.family.nearest(piece.y[:, 0], centre)
+    return y - centre if type == "response" else pearson(y, means, piece.variance())
 
 
 def normal_scores(shares: Array) -> Array:

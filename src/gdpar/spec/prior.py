@@ -29,6 +29,7 @@ _BY_KIND = {
     "log_nu": "normal(log(10), 1)",
     "logit_pi": "normal(0, 2.5)",
     "baseline": "normal(0, 1)",
+    "skewness": "normal(0, 1)",
     "power_p": "uniform(1.01, 1.99)",
     "log_gap": "normal(0, 1)",
     "gap": "normal(0, 2.5)",
@@ -176,9 +177,8 @@ def gdpar_prior(
         the counts' own dispersion to a Poisson's; without ``autoscale``, ``gamma(2, 0.1)``.
     priors_by_kind
         Priors for the reference of each kind of family parameter, on the scale that the kind names:
-        ``mu``, ``baseline``, ``logit_p``,
-        ``log_sigma``, ``log_phi``, ``log_shape``, ``log_nu``, ``logit_pi`` or
-        ``power_p``.
+        ``mu``, ``logit_p``, ``log_sigma``, ``log_phi``, ``log_shape``, ``log_nu``, ``logit_pi``,
+        ``skewness``, ``baseline`` or ``power_p``.
     autoscale
         Centre and scale the defaults from the data, so that the answer does not depend on their
         units. ``False`` takes them literally, and pools coefficients, as R's gdpar does.

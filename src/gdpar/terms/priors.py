@@ -17,6 +17,7 @@ from gdpar.spec.prior import Prior, gdpar_prior
 
 WIDTH = 2.5  # of a default prior, in units of the outcome's spread
 _R_DEFAULTS = gdpar_prior(autoscale=False)
+_SHAPES = ("log_nu", "skewness")  # whose reference keeps its own prior when it is modelled
 
 
 class BlockPrior(Protocol):
@@ -113,7 +114,7 @@ def written_reference(
         return natural, family.links[position]
     names = [kind]
     is_first = position == 0 or family.definitions[position].symbol
-    if is_first or (modelled and not prior.autoscale and kind not in ("log_nu", "power_p")):
+    if is_first or (modelled and not prior.autoscale and kind not in (*_SHAPES, "power_p")):
         names.append("theta_ref")
     return next(((name, None) for name in names if prior.written(name)), None)
 
@@ -125,7 +126,7 @@ def literal_reference(family: Family, position: int, modelled: bool) -> Default:
     dispersion = _dispersion(family, position, modelled)
     if dispersion == "sigma_y" or (dispersion == "phi" and family.discrete):
         name, natural = dispersion, True
-    elif not natural and (position == 0 or (modelled and name != "log_nu")):
+    elif not natural and (position == 0 or (modelled and name not in _SHAPES)):
         name = "theta_ref"
     found = _R_DEFAULTS.distribution(name)
     return Default(name=found.name, args=list(found.args), natural=natural)
@@ -150,16 +151,21 @@ def scaled_reference(
         return literal_reference(family, position, modelled)
     if _dispersion(family, position, modelled) == "sigma_y":
         return Default(name="student_t", args=[3.0, 0.0, WIDTH * spread], natural=True)
-    if kind in ("log_nu", "logit_pi", "baseline"):
+    if kind in ("log_nu", "logit_pi", "baseline", "skewness"):
         mean, sd = _R_DEFAULTS.distribution(kind).args
     else:
         low, high = min(estimates), max(estimates)
         mean, sd = (low + high) / 2, max(WIDTH * unit, (high - low) / 2)
-    return normal(mean, math.hypot(sd, moved))
+    sd = math.hypot(sd, moved)
+    # An angle has a copy in every turn, which this leaves four standard deviations away.
+    return normal(mean, min(sd, family.period / 4) if family.period and not position else sd)
 
 
 def poisson_like(y: Array, weights: Array | None) -> float:
-    """The φ at which the larger counts have a tenth more variance than a Poisson's."""
+    """The φ at which the larger counts have a tenth more variance than a Poisson's.
+
+    Of a row's trials, it is that at which they have a tenth more than a binomial's.
+    """
     counts = np.abs(y) if weights is None else np.abs(y) * weights
     return 10 * float(counts @ np.abs(y) / counts.sum()) if counts.any() else 1.0
 

@@ -271,7 +271,9 @@ def _information(outcome: Outcome, etas: list[Array], generator: np.random.Gener
     for _ in range(REPLICATES):
         y = response.rng(family, etas, generator)
         score = _score(outcome, response.replicated(y), etas)
-        rest = np.nan_to_num(score - slope * (y - mean), posinf=0, neginf=0) ** 2
+        rest = (
+            np.nan_to_num(score - slope * (family.nearest(y, mean) - mean), posinf=0, neginf=0) ** 2
+        )
         if rest.sum() < NEGLIGIBLE * total.sum():
             break
         total += rest / REPLICATES

@@ -65,7 +65,9 @@ def conformal(
         )
     _require_unseen(fit.problem.rows, known)
     mean, sd = _moments(fit, known, k, generator)
-    scores = (known.y[k] - mean) / np.where(sd > 0, sd, np.inf)
+    scores = (fit.problem.model.families[k].nearest(known.y[k], mean) - mean) / np.where(
+        sd > 0, sd, np.inf
+    )
     low, high = -_ranked(-scores, weights, rank), _ranked(scores, weights, rank)
     rows = read_rows(fit.design, fit.problem.rows, as_table(newdata, "newdata"))
     mean, sd = _moments(fit, rows, k, generator)
