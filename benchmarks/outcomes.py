@@ -63,7 +63,14 @@ def drawn(name, later, bambi=None):
 
 
 CASES = {
-    "gamma": drawn("gamma", [2], "gamma"),
+    "beta_binomial": drawn("beta_binomial", [8], "beta_binomial"),
+    "zero_inflated_binomial": drawn("zero_inflated_binomial", [0.3], "zero_inflated_binomial"),
+    "zero_one_inflated_beta": drawn("zero_one_inflated_beta", [8, 0.3, 0.6]),
+    "hurdle_gamma": drawn("hurdle_gamma", [2, 0.3], "hurdle_gamma"),
+    "hurdle_lognormal": drawn("hurdle_lognormal", [0.7, 0.3], "hurdle_lognormal"),
+    "skew_normal": drawn("skew_normal", [0.7, 3]),
+    "inverse_gaussian": drawn("inverse_gaussian", [4], "wald"),
+    "von_mises": drawn("von_mises", [4], "vonmises"),
 }
 
 

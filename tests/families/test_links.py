@@ -18,9 +18,8 @@ def test_inverse_and_jacobian(link):
     slope = (link.inverse(ETA + 1e-5) - link.inverse(ETA - 1e-5)) / 2e-5
     np.testing.assert_allclose(link.log_jacobian(ETA), np.log(slope), atol=1e-6)
     assert link.log_jacobian(1.1) == pytest.approx(link.log_jacobian(ETA)[3])
-    assert tuple(link.inverse(np.array([-1e4, 1e4]))) == pytest.approx(
-        np.clip((-1e4, np.inf if link.name == "log" else 1e4), *link.bounds)
-    )
+    far = np.inf if link.name in ("log", "skewness") else 1e4
+    np.testing.assert_allclose(link.inverse(np.array([-1e4, 1e4])), np.clip((-far, far), *link.bounds))
     assert pickle.loads(pickle.dumps(link)) is link
 
 

@@ -131,7 +131,7 @@ def test_tails_agree_with_the_cdf_and_with_stan(name):
 def test_closed_forms_are_the_derivatives(name, shift):
     family = FAMILIES[name]
     y, _, etas, trials = inner_values(family)
-    if {"shape", "kappa"} & set(family.slots):
+    if name.endswith(("gamma", "von_mises")):  # where their normalisers change form
         etas[1] += 1.2 * shift
     steps, known = 1e-5 * np.eye(len(etas)), [np.array([9.0])] * family.needs_trials
 

@@ -79,7 +79,7 @@ def test_every_family_follows_its_response_and_offset(name):
     sampler = gdpar.gdpar_sampler("y ~ x1", data, offset=0.1, seed=1, **arguments)
     for _ in range(2):
         other = data.y.to_numpy()[::-1]
-        sampler.set_response(data.m - data.y if name == "binomial" else other)
+        sampler.set_response(data.m - data.y if arguments["trials"] else other)
         sampler.set_offset(RNG.normal(0, 0.1, 40))
         check_density(sampler)
     assert sampler.run(0, 20).diagnostics["accept_stat"].mean() > 0.3
