@@ -11,6 +11,7 @@ import pandas as pd
 from gdpar._util.arrays import Array
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
+from gdpar.families.cox import Cox
 from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity, reads_trials
 from gdpar.results.predictive import Predictive, read_rows, row_weights
@@ -142,6 +143,12 @@ def _meaning(fit: Fit, type: str) -> dict[str, Any]:
             fit.problem.model.families[k], "levels", levels
         )
     if type != "response":
+        if any(family.key == Cox.key for family in fit.problem.model.families):
+            raise GdparInputError(
+                "Each Cox fit has a baseline hazard of its own, so their predictors cannot be "
+                'compared. Use type="response", or fit both arms together and use survival(at=...).',
+                argument="type",
+            )
         found["parameters"] = [
             f"{slot.family.key} {slot.spec.slot}"
             + ("" if type == "parameters" else f" ({slot.family.links[slot.position].name})")

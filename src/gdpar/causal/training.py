@@ -49,13 +49,21 @@ class TrainingArms:
                 f"Only one fit kept the column {arms.missing[0]!r}. Pass the rows as `data`.",
                 argument="data",
             )
+        responses = [fit.problem.rows.response(outcome) for fit in arms]
+        if any(own.censored.any() or "entry" in own.known for own in responses):
+            raise GdparInputError(
+                "The meta-learners would take censored outcomes for exact ones, and know nothing "
+                "of delayed entry. Pass outcomes that allow for those, such as pseudo-values, as "
+                "`data`.",
+                argument="data",
+            )
         X, treated = arms.covariates(arms.variables), arms.treated
         for name in arms.groups:  # groups that lie inside the arms would give the treatment away
             if not X[name][treated].isin(X[name][~treated]).any():
                 X = X.drop(columns=name)
         if arms.trials is not None:
             X[TRIALS] = arms.trials
-        Y = np.concatenate([fit.problem.rows.y[outcome] for fit in arms])  # type: ignore[index]
+        Y = np.concatenate([own.y for own in responses])
         weights, kept = arms.weights, arms.weights > 0
         weighted = None if (weights[kept] == 1).all() else weights[kept]
         return cls(X[kept], treated[kept].astype(int), Y[kept], weighted)

@@ -14,13 +14,15 @@ from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar.checking.plots import plot_dharma
 from gdpar.data.rows import Rows
+from gdpar.families.censoring import as_recorded
 from gdpar.results.fit import require_fit
 from gdpar.results.margins import one_margin
 from gdpar.results.predictive import Predictive, row_weights
 from gdpar.results.residuals import finite_mean, normal_scores, scaled
 
 if TYPE_CHECKING:
-    from gdpar.results.fit import Fit
+    from gdpar.families.censoring import as_recorded
+from gdpar.results.fit import Fit
 
 OUTLIERS = 0.002  # the share of the two tails, together, that counts as outlying
 
@@ -92,6 +94,7 @@ def gdpar_dharma_object(
         shares[stretch] = scaled(piece, uniforms[stretch])
         simulated[stretch] = piece.rng(generator)
         fitted[stretch] = finite_mean(piece.mean())
+    simulated = as_recorded(rows.response(margin.coordinate), simulated.T, generator).T
     tests = {
         "uniformity": _uniformity(shares),
         "dispersion": _dispersion(shares),

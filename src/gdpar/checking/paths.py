@@ -144,6 +144,7 @@ def _check_alike(simple: Fit, hyper: Fit) -> None:
             "outcomes": np.array(fit.problem.rows.y),
             "weights": row_weights(fit.problem.rows),
             "trials": fit.problem.rows.trials,
+            "censoring": fit.problem.rows.response(0).censored,
         }
         for fit in (simple, hyper)
     )

@@ -119,14 +119,13 @@ class Design:
         outcome: bool = False,
         weights: Any = None,
         trials: Any = None,
-        bounded: bool = False,
     ) -> Rows:
         """Apply the design to ``newdata``, reading the outcomes too if ``outcome`` is set.
 
         ``weights`` and ``trials`` default to the fit's columns where ``newdata`` has them.
         Weights matter only with an outcome, so they are not looked for without one. Nor is
-        censoring. The formula's other additions are read where ``newdata`` has their columns, which
-        for truncation it must if the rows are to be ``bounded``.
+        censoring. The formula's other additions are read where ``newdata`` has their columns.
+        Bounds that it lacks are NaN, which whatever needs them refuses.
         """
         table = as_table(newdata, "newdata")
         for _, effect in self.spec.effects:
@@ -143,20 +142,20 @@ class Design:
         additions = [
             (name, text)
             for name, text in self.spec.additions
-            if outcome
-            or (bounded and name in ("lb", "ub"))
-            or (name not in OF_THE_STUDY and self._has(table, addition(text)))
+            if outcome or (name not in OF_THE_STUDY and self._has(table, addition(text)))
         ]
         request = Request(nodes, outcomes, per_row, {*table.columns, *self.data.columns}, additions)
         evaluator = self._evaluate(request, table)
         codes, unseen = groups.assign(group, evaluator, self.group_levels) if group else (None, ())
         y = zip(outcomes, self.outcome_levels, strict=False)
+        bounds = [name for name, _ in self.spec.additions if name in ("lb", "ub")]
         plain = Rows(
             index=evaluator.index,
             slots=self._slot_rows(evaluator),
             y=tuple(outcome_values(*pair, evaluator) for pair in y) if outcome else None,
             weights=request.amounts("weights", evaluator),
-            known=request.known(evaluator),
+            known=dict.fromkeys(bounds, np.full(len(evaluator.index), np.nan))
+            | request.known(evaluator),
             group=codes,
             group_covariates=self._group_rows(table, evaluator.sample.positions, codes),
             unseen_levels=unseen,

@@ -63,6 +63,10 @@ class Cox(Family):
             FamilySlot(f"baseline{j}", IDENTITY, "baseline", "baseline") for j in numbers
         )
 
+    def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
+        is_proportional = not slot and self.link == "log"
+        return {"hazard ratio": 1.0} if is_proportional else {}
+
     def to_state(self) -> dict[str, Any]:
         return super().to_state() | {"baseline": [self.scale, self.power, *self.knots]}
 

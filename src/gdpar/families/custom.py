@@ -18,6 +18,7 @@ from gdpar.families.registry import FAMILIES
 from gdpar.families.simulated import Lattice
 from gdpar.families.site import Site
 from gdpar.families.slots import FamilySlot, Identifiability
+from gdpar.families.special import highest
 
 _MEANS = {"identity": slots.LOCATION, "log": slots.MEAN, "logit": slots.PROBABILITY}
 _DISPERSIONS = {"sigma_y": slots.SIGMA, "phi": slots.PHI}
@@ -121,14 +122,8 @@ class CustomFamily(Family):
         return self._lattice.cdf(y, given, strict=True)
 
     def _deviance(self, y: Array, given: Given) -> Array:
-        # A search without derivatives: go on and speed up after a gain, else turn and slow down.
-        fitted = best = self._logpdf(y, given)
-        eta, step = given[0], np.ones(1)
-        for _ in range(90):
-            value = self._logpdf(y, (eta + step, *given[1:]))
-            gain = value > best
-            eta, best = np.where(gain, eta + step, eta), np.maximum(value, best)
-            step = step * np.where(gain, 2, -0.5)
+        fitted = self._logpdf(y, given)
+        best = highest(lambda eta: self._logpdf(y, (eta, *given[1:])), given[0], 1.0, np.inf)
         return 2 * np.subtract(best, fitted, out=np.full(best.shape, np.inf), where=best > -np.inf)
 
     def _mean(self, given: Given) -> Array:

@@ -1,6 +1,7 @@
 """Accelerated failure times: log y = log mu + z / shape, where z has a fixed distribution."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import special
@@ -41,6 +42,7 @@ class Lifetime(Family):
 
     parameters: tuple[slots.FamilySlot, ...] = (slots.MEAN, slots.SHAPE)  # type: ignore[misc]
     remedy = TIME_REMEDY
+    proportional: str  # the ratio that a constant shape makes the same at all times
     z_sd: float
     stan_z: str  # the log density of a vector {z}
 
@@ -57,6 +59,12 @@ class Lifetime(Family):
     @abstractmethod
     def _log_moment(self, power: Array) -> Array:
         """log E[exp(power z)]."""
+
+    def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
+        if slot or self.link != "log":
+            return super().ratios(slot, constants)
+        shape = constants.get("shape") if "shape" in self.slots else 1.0
+        return {"time ratio": 1.0} | ({} if shape is None else {self.proportional: -shape})
 
     def _log_shape(self, given: Given) -> Array:
         return given[1] if len(given) > 1 else np.zeros(1)
@@ -124,6 +132,7 @@ class Lifetime(Family):
 
 class Weibull(Lifetime):
     key = "weibull"
+    proportional = "hazard ratio"
     z_sd, stan_z = np.pi / 6**0.5, "{z} - exp({z})"
     stan_density = "weibull_lpdf($y | $value2, exp($eta1))"
     stan_lcdf = "log1m_exp(-exp($value2 * (log($y) - $eta1)))"
@@ -163,6 +172,7 @@ class Exponential(Weibull):
 
 class Loglogistic(Lifetime):
     key = "loglogistic"
+    proportional = "odds ratio"
     z_sd, stan_z = np.pi / 3**0.5, "{z} - 2 * log1p_exp({z})"
     stan_lcdf = "-log1p_exp($value2 * ($eta1 - log($y)))"
     stan_lccdf = "-log1p_exp($value2 * (log($y) - $eta1))"

@@ -86,15 +86,13 @@ class Response:
 
     def read_by(self, family: Family) -> dict[str, Array]:
         if absent := [name for name in family.reads if name not in self.known]:
-            raise GdparInputError(
-                f"This needs each row's {absent[0]}, but `newdata` lacks a column that the left "
-                "side of the formula names. Add it.",
-                argument="newdata",
-            )
+            raise _lacking(absent[0])
         return {name: self.known[name] for name in family.reads}
 
     def bounds(self, family: Family, entry: bool = True) -> tuple[Array, Array]:
         """The window low < Y <= high outside which a row would not have been seen."""
+        if any(np.isnan(self.known.get(name, 0)).any() for name in ("lb", "ub")):
+            raise _lacking("bounds")
         low = np.asarray(self.known.get("lb", -np.inf))
         if family.discrete:
             low = np.ceil(low) - 1
@@ -210,6 +208,14 @@ class Response:
     def problem(self, family: Family) -> str | None:
         """A sentence on the outcomes that the family cannot have produced, if there are any."""
         return family.support_problem(self.rough(family), **self.read_by(family))
+
+
+def _lacking(what: str) -> GdparInputError:
+    return GdparInputError(
+        f"This needs each row's {what}, but `newdata` lacks a column that the left side of the "
+        "formula names. Add it.",
+        argument="newdata",
+    )
 
 
 def _taken_off(log_mass: Array) -> Array:

@@ -141,6 +141,19 @@ def by_zero(
     return out
 
 
+def highest(function: Callable[[Array], Array], start: Array, unit: float, reach: float) -> Array:
+    """The maxima within ``reach`` units, without derivatives: go on and speed up after a gain,
+    else turn and slow down.
+    """
+    best, x, step = function(start), start, np.full(1, unit)
+    for _ in range(90):
+        value = function(x + step)
+        gain = (value > best) & (np.abs(x + step - start) <= reach * unit)
+        x, best = np.where(gain, x + step, x), np.where(gain, value, best)
+        step = step * np.where(gain, 2, -0.5)
+    return best
+
+
 def convex_root(function: Callable[[Array], Array], start: Array) -> Array:
     """Zeros of a rising convex function, by Newton's method from the right."""
     x = start

@@ -86,6 +86,12 @@ class Window:
         inside = np.clip(y, self.low, self.high)
         return np.minimum(np.exp(self._between(self.low, inside) - self.log_mass()), 1)
 
+    def beyond(self, values: Array) -> list[Array]:
+        """P(Y > value), for each of ``values``."""
+        mass = self.log_mass() if np.isfinite([self.low.max(), self.high.min()]).any() else 0
+        inside = (np.clip(value, self.low, self.high) for value in values)
+        return [np.exp(self._between(low, self.high) - mass) for low in inside]
+
     def quantile(self, share: Array | float) -> Array:
         """The least y with at least this share of the window's mass at or below it."""
         shape, mass = np.broadcast_shapes(self.shape, np.shape(share)), self.log_mass()

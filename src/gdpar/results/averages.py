@@ -159,7 +159,21 @@ def average_predictions(
     seed
         Repeats the references drawn for groups that the fit has not seen.
     """
-    statistics, design = Statistics(checks.level(level)), fit.design
+    statistics = Statistics(checks.level(level))
+    settings, newdata = combinations(fit, newdata, at)
+    averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
+    for name in settings[0]:
+        averaging.check_settable("at", name)
+    found = [statistics(np.vstack([*averaging.at(own)])) for own in settings]
+    keys = pd.DataFrame(settings, range(len(settings)))
+    return noted(
+        averaging.frame(keys, found, statistics.columns), [f"Mean of {averaging.subject}."]
+    )
+
+
+def combinations(fit: Fit, newdata: Any, at: Any) -> tuple[list[dict[str, Any]], Any]:
+    """Each setting that ``at`` lists, and ``newdata`` with every column that they set."""
+    design = fit.design
     grids = {
         name: scenarios.chosen_values(design, name, _as_list(given), [0.25, 0.5, 0.75])
         for name, given in scenarios.settings(design, at).items()
@@ -169,13 +183,7 @@ def average_predictions(
     if newdata is not None:  # it need not have the columns that are about to be set
         table = as_table(newdata, "newdata").dropna(how="all")
         newdata = table.assign(**{n: values[0] for n, values in grids.items() if n not in table})
-    averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
-    for name in grids:
-        averaging.check_settable("at", name)
-    combinations = [dict(zip(grids, values, strict=True)) for values in product(*grids.values())]
-    found = [statistics(np.vstack([*averaging.at(settings)])) for settings in combinations]
-    table = averaging.frame(pd.DataFrame(combinations, range(count)), found, statistics.columns)
-    return noted(table, [f"Mean of {averaging.subject}."])
+    return [dict(zip(grids, values, strict=True)) for values in product(*grids.values())], newdata
 
 
 def _as_list(given: Any) -> Any:

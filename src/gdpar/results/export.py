@@ -11,6 +11,7 @@ import gdpar
 from gdpar._util import checks, extras
 from gdpar._util.arrays import Array, Seed
 from gdpar.families.categorical import Multinomial
+from gdpar.families.censoring import as_recorded
 from gdpar.results.prediction import replicates
 from gdpar.results.predictive import Predictive
 
@@ -36,7 +37,7 @@ def to_arviz(
     log_likelihood
         Add each observation's log likelihood in each draw, which ``az.loo`` needs.
     posterior_predictive
-        Add a replicate of the outcome for each draw.
+        Add a replicate of the outcome for each draw, censored as the outcome was.
     seed
         A whole number or NumPy generator, for the replicates.
     """
@@ -68,10 +69,13 @@ def to_arviz(
     if wants_density:
         large["log_likelihood"] = cells, fit.log_lik()
     if wants_replicates:
-        large["posterior_predictive"] = (
-            outcome_cells,
-            replicates(Predictive.of(fit), generator, kind),
-        )
+        drawn = replicates(Predictive.of(fit), generator, kind)
+        for k in range(fit.p) if "cens" in rows.known else ():
+            own = np.atleast_3d(drawn)[:, :, k]
+            own[:] = as_recorded(rows.response(k), own, generator)
+        large["posterior_predictive"] = outcome_cells, drawn
+    if known := {key: rows.known[key] for key in ("cens", "se") if key in rows.known}:
+        groups["constant_data"] = {key: (("row",), own.copy()) for key, own in known.items()}
     for group, (dims, draws) in large.items():  # splitting an axis copies nothing
         groups[group] = {name: ((*_SAMPLE, *dims), draws.reshape(*shape, *draws.shape[1:]))}
     attrs = {"inference_library": "gdpar", "inference_library_version": gdpar.__version__}

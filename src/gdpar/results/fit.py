@@ -38,6 +38,7 @@ from gdpar.results.fields import latent
 from gdpar.results.groupings import ranef
 from gdpar.results.hypothesis import hypothesis
 from gdpar.results.information import contraction
+from gdpar.results.meta import meta_analysis
 from gdpar.results.plots import parameters as parameter_plots
 from gdpar.results.plots import predictive as predictive_plots
 from gdpar.results.plots.decomposition import plot_decomposition
@@ -50,6 +51,7 @@ from gdpar.results.reported import leading_rows
 from gdpar.results.residuals import residuals
 from gdpar.results.slope_variation import slope_shares
 from gdpar.results.storage.fits import save_fit
+from gdpar.results.survival import survival
 from gdpar.results.variance import variance_shares
 from gdpar.spec.options import Options
 from gdpar.spec.prior import Prior
@@ -189,6 +191,8 @@ class Fit(Displayed):
     contrasts = effects.contrasts
     average_predictions = average_predictions
     conditional_effects = conditional_effects
+    survival = survival
+    meta_analysis = meta_analysis
     curve = curve
     latent = latent
     ranef = ranef

@@ -19,8 +19,9 @@ from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparUnseenGroupWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.categorical import Multinomial
+from gdpar.families.censoring import as_recorded
 from gdpar.families.levels import Levelled
-from gdpar.families.response import Response
+from gdpar.families.response import INTERVAL, Response
 from gdpar.model.model import Model
 from gdpar.model.predictor import etas
 from gdpar.terms.blocks import Block, positions
@@ -202,7 +203,7 @@ def read_rows(
         trials = 1  # so that a column of trials is not read
     if weighted and isinstance(design.arguments["weights"], str):
         weights = design.inherited("weights", as_table(newdata, "newdata"))
-    rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials, bounded=counted)
+    rows = design.rows(newdata, outcome=outcome, weights=weights, trials=trials)
     check_bounds(rows.response(0), rows.index)
     if training.trials is not None and rows.trials is None:
         raise GdparInputError(
@@ -222,6 +223,21 @@ def observed_rows(fit: Fit, newdata: Any, weights: Any = None, trials: Any = Non
         name = fit.design.outcome_names[k]
         check_response(name, family, rows.response(k).take(counts), rows.index[counts])
     return rows
+
+
+def comparable(fit: Fit, k: int, replicates: Array, generator: np.random.Generator) -> Array:
+    """Outcome k as recorded, over its ``replicates`` (draws, rows) as they would be.
+
+    No rule says into which interval a replicate would be censored, so there the outcome is drawn.
+    """
+    response = fit.problem.rows.response(k)
+    y = response.y.copy()
+    if (chosen := np.asarray(response.known.get("cens") == INTERVAL)).any():
+        for stretch, pieces in Predictive.of(fit, fit.problem.rows.take(chosen), ndraws=1).blocks():
+            family, etas, own = pieces[k]
+            drawn = own.window(family, etas, own.limits(family)).rng(generator)
+            y[np.flatnonzero(chosen)[stretch]] = drawn[:, 0]
+    return np.vstack([y, as_recorded(response, replicates, generator)])
 
 
 def row_weights(rows: Rows) -> Array:

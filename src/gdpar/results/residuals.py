@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +11,18 @@ from scipy.special import ndtri
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
+from gdpar.errors import GdparInputError
+from gdpar.families.response import NONE, RIGHT
+from gdpar.families.special import highest
+from gdpar.families.windows import pick_rows
 from gdpar.results.margins import margins
 from gdpar.results.predictive import Piece, Predictive, observed_rows
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
-TYPES = ("quantile", "response", "pearson", "deviance")
+TYPES = ("quantile", "response", "pearson", "deviance", "martingale")
+_REACH = 50.0  # units of the predictor, within which a censored row has reached its best
 _EDGE = 2.0**-53  # the gap under 1; both tails stop there, at ±8.2
 
 
@@ -39,12 +45,14 @@ def residuals(
     ----------
     type
         ``"quantile"`` (standard normal under a correct model), ``"response"`` (y − E[y]),
-        ``"pearson"`` (that over the predictive sd) or ``"deviance"`` (at the posterior mean of each
-        predictor, with the fitted dispersion).
+        ``"pearson"`` (that over the predictive sd), ``"deviance"`` (at the posterior mean of each
+        predictor, with the fitted dispersion) or ``"martingale"`` (a row's events, less its
+        cumulative hazard). A censored y counts by its expectation within its limits, and its
+        quantile is drawn between theirs.
     coord
         One outcome, by name or counted from 1; or the name of a level without an order.
     randomize_seed
-        Repeats the randomisation at discrete values, and any unseen groups.
+        Repeats the randomisation at discrete and censored values, and any unseen groups.
     newdata
         Rows with their outcomes; the training rows by default.
     ndraws
@@ -74,9 +82,31 @@ def _residual(type: str, piece: Piece, uniforms: Array, unit: float) -> Array:
         return normal_scores(scaled(piece, uniforms).mean(axis=1))
     if type == "deviance":
         return _deviance(piece, unit)
-    centre = finite_mean(means := piece.mean())
-    y = piece.family.nearest(piece.y[:, 0], centre)
-    return y - centre if type == "response" else pearson(y, means, piece.variance())
+    if type == "martingale":
+        return _martingale(piece)
+    (family, etas, response), y = piece, piece.y[:, 0].copy()
+    if (censored := response.censored[:, 0]).any():
+        own = response.take(censored)
+        limited = own.window(family, pick_rows(etas, censored, response.y), own.limits(family))
+        y[censored] = finite_mean(limited.moments()[0])
+    window = response.truncated(family, etas, entry=True)
+    means, variances = window.moments() if window else (piece.mean(), None)
+    y = family.nearest(y, centre := finite_mean(means))
+    if type == "response":
+        return y - centre
+    return pearson(y, means, piece.variance() if variances is None else variances)
+
+
+def _martingale(piece: Piece) -> Array:
+    family, etas, response = piece
+    if family.discrete or not np.isin(response.known.get("cens", NONE), (NONE, RIGHT)).all():
+        raise GdparInputError(
+            "Martingale residuals are for continuous times that are exact or right-censored. Use "
+            'type="quantile".',
+            argument="type",
+        )
+    survivors = replace(response, known={**response.known, "cens": np.full(piece.y.shape, RIGHT)})
+    return ~response.censored[:, 0] + survivors.logpdf(family, etas).mean(axis=1)
 
 
 def normal_scores(shares: Array) -> Array:
@@ -93,9 +123,8 @@ def scaled(piece: Piece, uniforms: Array) -> Array:
         # The mass costs far less than a second distribution function.
         return np.clip(upper - uniforms * np.exp(piece.logpdf()), 0, 1)
     if (is_atom := np.isin(y, family.atoms if family.native else 0)).any():
-        upper -= (
-            uniforms * is_atom * (upper - family.cdf_below(y, etas, **response.read_by(family)))
-        )
+        below = family.cdf_below(y, etas, **response.read_by(family))
+        upper -= uniforms * is_atom * (upper - below)
     return upper
 
 
@@ -141,10 +170,14 @@ def pearson(y: Array, means: Array, variances: Array) -> Array:
 def _deviance(piece: Piece, unit: float) -> Array:
     """The sign is the way in which y pulls the location, so it turns where the deviance is 0."""
     (family, etas, response), y = piece, piece.y
-    known = response.read_by(family)
     first, *others = (eta.mean(axis=1, keepdims=True) for eta in etas)
     around = first + unit * np.array([-1e-5, 1e-5])
-    pull = np.diff(family.logpdf(y, [around, *others], **known)) * np.diff(family.inv_link(around))
+    pull = np.diff(response.logpdf(family, [around, *others])) * np.diff(family.inv_link(around))
     # A hurdle's zero says nothing about the location.
-    pull = np.where(pull == 0, y - family.mean([first, *others], **known), pull)
-    return (np.sign(pull) * np.sqrt(family.deviance(y, [first, *others], **known)))[:, 0]
+    pull = np.where(pull == 0, y - response.mean(family, [first, *others]), pull)
+    if response.is_complete:
+        deviance = family.deviance(y, [first, *others], **response.read_by(family))
+    else:
+        best = highest(lambda eta: response.logpdf(family, [eta, *others]), first, unit, _REACH)
+        deviance = 2 * (best - response.logpdf(family, [first, *others]))
+    return (np.sign(pull) * np.sqrt(deviance))[:, 0]

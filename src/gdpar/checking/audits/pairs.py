@@ -60,7 +60,7 @@ def _traits(fit: Fit) -> Iterator[tuple[str, Any]]:
     yield "data", row_hashes(data)
     yield "anchors of W", [f"{slot.anchor:.10g}" for slot in modulated]
     assert rows.y is not None
-    amounts = enumerate([*rows.y, rows.weights, rows.trials])
+    amounts = enumerate([*rows.y, rows.weights, *(rows.known[n] for n in sorted(rows.known))])
     table = pd.DataFrame({k: 1.0 if values is None else values for k, values in amounts})
     yield "weights, trials or coding of the outcome", row_hashes(table)
 

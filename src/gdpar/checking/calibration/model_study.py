@@ -19,6 +19,7 @@ from gdpar.checking.calibration.study import (
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.families.categorical import Multinomial
+from gdpar.families.censoring import Scheme
 from gdpar.families.response import Response
 from gdpar.mcmc.settings import TREE_DEPTH, Settings
 from gdpar.model.labels import by_label, parameters
@@ -52,6 +53,10 @@ class ModelStudy:
                 "calibrated. Remove `weights`, and repeat rows instead.",
                 argument="weights",
             )
+        if "cens" in self.problem.rows.known and len(self.problem.model.families) > 1:
+            raise GdparInputError(
+                "Simulated outcomes would not be censored in the same rows. Calibrate one at a time."
+            )
 
     @property
     def n_draws(self) -> int:
@@ -68,11 +73,15 @@ class ModelStudy:
         return Predictive.at(self.problem.model, self.problem.design, rows, values, 0)
 
     def _rows(self, data: dict[str, Any]) -> Rows:
+        """With simulated outcomes, censored at limits like those of the data."""
         rows, family = self.problem.rows, self.problem.model.families[0]
         if isinstance(family, Multinomial):
-            own = family.with_counts(np.column_stack([*data.values()]), rows.response(0))
-            return replace(rows, y=(own.y,), known=own.known)
-        return replace(rows, y=tuple(data.values()))
+            seen = family.with_counts(np.column_stack([*data.values()]), rows.response(0))
+        elif "cens" in rows.known:
+            seen = Scheme.drawn(rows.response(0), np.random.default_rng(0)).applied(*data.values())
+        else:
+            return replace(rows, y=tuple(data.values()))
+        return replace(rows, y=(seen.y,), known=seen.known)
 
     def _quantities(self, values: Array, data: dict[str, Any]) -> dict[str, Array]:
         """The log likelihood comes from the rows themselves, not from a fit's merged ones."""

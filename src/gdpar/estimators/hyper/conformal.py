@@ -54,6 +54,12 @@ def conformal(
     k, level, generator = coordinate(fit, coord), checks.level(level), checks.generator(seed)
     known = observed_rows(fit, as_table(calibration, "calibration"))
     known = known.take(row_weights(known) > 0)
+    if known.response(k).censored.any() or "entry" in known.known:
+        raise GdparInputError(
+            "Conformal intervals rank the errors of the calibration rows, which censoring and "
+            "delayed entry hide. Use quantiles of gdpar_posterior_predict(), or survival().",
+            argument="calibration",
+        )
     assert known.y is not None
     weights = row_weights(known)
     rank = math.ceil((weights.sum() + 1) * (1 + level) / 2 - 1e-9)

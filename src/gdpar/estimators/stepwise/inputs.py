@@ -10,9 +10,9 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.data.intake import read_vector
 from gdpar.data.request import predictors
+from gdpar.data.response import check_response
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, withheld
-from gdpar.families.response import Response
 from gdpar.model.defaults import calibrate
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem, prepare
@@ -142,8 +142,11 @@ class Inputs:
             expected = f"finite numbers in an array of shape {shape}"
             columns = list(checks.numbers("y", y, expected, lambda a: a.shape == shape).T.copy())
         for family, column in zip(families, columns, strict=True):
-            if fault := Response(column, None, rows.known).problem(family):
+            response = replace(rows.response(0), y=column)
+            if fault := response.problem(family):
                 raise GdparInputError(f"`y` cannot be the response. {fault}", argument="y")
+            if not response.is_complete:
+                check_response("y", family, response, rows.index)
         return replace(self, rows=replace(rows, y=tuple(columns)))
 
     def with_offset(self, offset: Any, slot: int) -> "Inputs":

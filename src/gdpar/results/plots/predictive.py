@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from gdpar.results.margins import Margin, margins, one_margin
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, INK, plain
 from gdpar.results.prediction import posterior_replicates
-from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.predictive import Predictive, comparable, row_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,6 +81,8 @@ def pp_check(
 ) -> Axes:
     """Plot the outcome against replicates from the posterior. Rows count by their weights.
 
+    Replicates are censored as the outcome was.
+
     Parameters
     ----------
     type
@@ -115,8 +117,12 @@ def pp_check(
         is_barred = type in _BY_LEVEL and isinstance(families[margin.coordinate], Levelled)
         most = 50 if type.endswith("overlay") and not is_barred else min(500, affordable)
         ndraws = min(most, fit.posterior.values.shape[1])
-    replicates = np.atleast_3d(posterior_replicates(fit, ndraws=ndraws, seed=seed))
+    generator = checks.generator(seed)
+    replicates = np.atleast_3d(posterior_replicates(fit, ndraws=ndraws, seed=generator))
     outcome, ax = _outcome(fit, margin, replicates), canvas.panel(ax)
+    if "cens" in rows.known:
+        table = comparable(fit, margin.coordinate, outcome.table[1:], generator)
+        outcome = replace(outcome, table=table)
     artists = _stat(ax, outcome, stat) if type == "stat" else _PLOTS[type](ax, outcome)
     canvas.legend(ax, artists)
     return ax

@@ -1,0 +1,259 @@
+"""Survival curves, with their medians and restricted means."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gdpar._util import checks, limits
+from gdpar._util.arrays import Array, Seed
+from gdpar._util.display import Displayed, View
+from gdpar._util.text import label
+from gdpar.data.intake import as_table, available
+from gdpar.errors import GdparInputError
+from gdpar.families.censoring import hazards
+from gdpar.families.response import NONE, RIGHT, Response
+from gdpar.results.averages import AveragedRows, Averaging, combinations
+from gdpar.results.plots.survival import plot_survival
+from gdpar.results.predictive import Piece, coordinate, observed_rows
+from gdpar.results.tables import LEVEL, Statistics
+from gdpar.spec.response import addition
+from gdpar.spec.terms import names_in
+
+if TYPE_CHECKING:
+    from gdpar.results.fit import Fit
+
+CELLS, FEWEST_DRAWS = 400_000, 200  # rows × draws at each time, by default
+MOST_CURVES, MOST_TIMES = 1_000, 1_000
+# Shares of the span: an even grid to draw, and a wider one in which to find medians.
+_EVEN = np.linspace(0, 1, 61)
+_WIDE = np.r_[
+    _EVEN[1] * 2.0 ** np.arange(-14, 0), _EVEN[1:], 1.25 ** np.arange(1, 9), 8 * 2.0 ** np.arange(8)
+]
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+
+
+@dataclass(frozen=True, eq=False)
+class Survival(Displayed):
+    """The share of rows whose ``outcome`` lies beyond each time, among those beyond ``after``.
+
+    ``curves`` has the posterior of each curve at each time, with the ``level`` interval.
+    ``median`` has that of the time at which it crosses ½, and ``restricted_mean`` that of the mean
+    of min(time, ``horizon``). ``differences`` compares both with the first curve's. ``draws`` has
+    their arrays (draws, curves). ``kaplan_meier`` has the steps of that estimate, or is None.
+    """
+
+    curves: pd.DataFrame
+    median: pd.DataFrame
+    restricted_mean: pd.DataFrame
+    differences: pd.DataFrame
+    kaplan_meier: pd.DataFrame | None
+    draws: dict[str, Array] = field(repr=False)
+    outcome: str
+    after: float
+    horizon: float
+    level: float
+
+    plot = plot_survival
+
+    def _view(self) -> View:
+        fields = {"outcome": self.outcome, **({"after": self.after} if self.after else {})}
+        tables = {"Median": self.median, f"Mean up to {self.horizon:g}": self.restricted_mean}
+        if len(self.differences):
+            tables[f"Difference from {self.median.index[0]}"] = self.differences
+        return View("Survival", fields, tables)
+
+
+def survival(
+    fit: Fit,
+    newdata: Any = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    times: Any = None,
+    horizon: float | None = None,
+    after: float | None = None,
+    groups: str | Mapping[str, str] = "own",
+    coord: int | str | None = None,
+    level: float = LEVEL,
+    ndraws: int | None = None,
+    seed: Seed = None,
+) -> Survival:
+    """Survival curves, with median and restricted mean times.
+
+    Parameters
+    ----------
+    newdata
+        Rows that each get a curve, or that are averaged if `by` or `at` is given. By default the
+        training rows are averaged.
+    by
+        A column, or several, within whose values to average. Rows with their outcomes also give
+        Kaplan and Meier's estimate, unless any is censored to the left or to an interval.
+    at
+        Columns and the values to give every row, as in `average_predictions`: adjusted curves.
+    times
+        Those at which to give the curves; by default an even grid up to the horizon.
+    horizon
+        The end of the restricted mean; by default the last time in the training rows.
+    after
+        Describe only those who outlast this time; by default 0, or the earliest entry.
+    groups
+        What becomes of frailties and other group effects, as in `predict`.
+    coord
+        If there are several outcomes, one of them, by name or counted from 1.
+    level
+        The probability between the outer quantiles.
+    ndraws
+        Use at most this many draws; by default fewer, down to 200, as the rows pass 100.
+    seed
+        Repeats the effects drawn for groups that the fit has not seen.
+    """
+    k, statistics = coordinate(fit, coord), Statistics(checks.level(level))
+    after, horizon, times = _span(fit, k, after, horizon, times)
+    is_each = newdata is not None and by is None and at is None
+    if is_each:
+        table = as_table(newdata, "newdata").dropna(how="all")
+        limits.check_limit(
+            len(table), MOST_CURVES, "`newdata`", "curves", "Average them with `by`."
+        )
+        newdata, by = table.assign(**{"(row)": np.arange(len(table))}), "(row)"
+    settings, newdata = combinations(fit, newdata, at)
+    averaging = Averaging.of(fit, newdata, by, None, groups, "response", seed)
+    for name in settings[0]:
+        averaging.check_settable("at", name)
+    cells = (
+        [str(i) for i in table.index] if is_each else _named(averaging.labels.to_dict("records"))
+    )
+    cells = cells or [""]
+    labels = [", ".join(filter(None, (s, c))) or "all" for s in _named(settings) for c in cells]
+    limits.check_limit(len(labels), MOST_CURVES, "The result", "curves", "Choose fewer.")
+
+    # The square of a node makes the integrand smooth, even where the hazard starts infinite.
+    span, roots = horizon - after, (_NODES + 1) / 2
+    grids = [times, after + span * _WIDE, after + span * roots**2]
+    every, place = np.unique(np.concatenate([[after], *grids]), return_inverse=True)
+    shares = np.concatenate(
+        [_averaged(averaging, own, k, every, ndraws) for own in settings], axis=1
+    )
+    with np.errstate(invalid="ignore"):
+        shares = shares[place[1:]] / shares[place[0]]
+    shown, wide, nodes = np.split(shares, np.cumsum(list(map(len, grids)))[:-1])
+    draws = {
+        "median": after + span * _median(wide),
+        "restricted_mean": after + span * np.tensordot(_WEIGHTS * roots, nodes, 1),
+    }
+    index = pd.Index(labels, name="curve")
+    gaps = {name: statistics.frame(own[1:] - own[0], index[1:]) for name, own in draws.items()}
+    cases = pd.MultiIndex.from_product([index, times], names=["curve", "time"])
+    is_observed = not is_each and not settings[0]
+    return Survival(
+        statistics.frame(np.vstack([*shown.swapaxes(0, 1)]), cases),
+        *(statistics.frame(own, index) for own in draws.values()),  # type: ignore[arg-type]
+        differences=pd.concat(gaps, names=["of"]),
+        kaplan_meier=_kaplan_meier(averaging, newdata, k, index, after) if is_observed else None,
+        draws={name: own.T for name, own in draws.items()},
+        outcome=fit.design.outcome_names[k],
+        after=after,
+        horizon=horizon,
+        level=level,
+    )
+
+
+def _named(settings: Sequence[Mapping[Any, Any]]) -> list[str]:
+    return [", ".join(f"{name}={label(value)}" for name, value in own.items()) for own in settings]
+
+
+def _span(fit: Fit, k: int, after: Any, horizon: Any, times: Any) -> tuple[float, float, Array]:
+    family, response = fit.problem.model.families[k], fit.problem.rows.response(k)
+    if not family.has_cdf or family.discrete or family.span()[0] < 0:
+        raise GdparInputError(
+            f"Survival curves are for a positive, continuous outcome, which the {family.name} "
+            'family does not describe. Fit the time itself, with a family such as "weibull", '
+            '"lognormal" or "cox".'
+        )
+    if response.weights is not None:
+        response = response.take(response.weights > 0)
+    if after is None:
+        after = max(0.0, response.known["entry"].min()) if "entry" in response.known else 0.0
+    upper = response.known.get("upper", response.y)
+    last = max(response.y.max(), upper[np.isfinite(upper)].max(initial=0))
+    after = checks.number("after", after)
+    horizon = checks.number("horizon", last if horizon is None else horizon)
+    if not 0 <= after < horizon:
+        checks.reject("horizon", horizon, f"beyond `after` ({after:g}), which is at least 0")
+    if times is None:
+        return after, horizon, after + (horizon - after) * _EVEN
+    times = checks.numbers(
+        "times",
+        np.atleast_1d(times),
+        f"up to {MOST_TIMES:,} finite numbers of at least {after:g}",
+        lambda own: own.ndim == 1 and 0 < len(own) <= MOST_TIMES and bool((own >= after).all()),
+    )
+    return after, horizon, np.unique(times)
+
+
+def _averaged(
+    averaging: Averaging, settings: Mapping[str, Any], k: int, times: Array, ndraws: int | None
+) -> Array:
+    """(times, cells, draws): the mean of P(Y > time) over each cell's rows."""
+
+    def beyond(pieces: list[Piece]) -> list[Array]:
+        family, etas, response = pieces[k]
+        return response.window(family, etas, response.bounds(family, entry=False)).beyond(times)
+
+    def of(part: AveragedRows) -> Array:
+        predictive = part.base.predictive
+        most = max(FEWEST_DRAWS, CELLS // len(predictive.rows)) if ndraws is None else ndraws
+        count = min(-(-checks.count("ndraws", most) // len(averaging.parts)), predictive.draws)
+        limits.check_result_size(len(times) * part.cells * count, "The curves", "Lower `ndraws`.")
+        thinned = predictive.taking(np.arange(count) * predictive.draws // count)
+        base = replace(part.base, compute=beyond, predictive=thinned)
+        base = base.at(settings) if settings else base
+        return replace(part, share=part.share[[k] * len(times)]).average(base.refined())
+
+    return np.concatenate([of(part) for part in averaging.parts], axis=-1)
+
+
+def _median(shares: Array) -> Array:
+    """Where curves on `_WIDE` cross ½, on the scales on which a Weibull's is a straight line."""
+    heights = np.log(-np.log(np.clip(shares, 1e-300, 1 - 1e-16)) / np.log(2))
+    past = np.clip((heights < 0).sum(axis=0), 1, len(_WIDE) - 1)
+    low, high = (np.take_along_axis(heights, at[None], 0)[0] for at in (past - 1, past))
+    with np.errstate(all="ignore"):
+        return _WIDE[past - 1] * (_WIDE[past] / _WIDE[past - 1]) ** (-low / (high - low))
+
+
+def _kaplan_meier(
+    averaging: Averaging, newdata: Any, k: int, index: pd.Index, after: float
+) -> pd.DataFrame | None:
+    fit, cell = averaging.fit, averaging.parts[0].cell
+    if newdata is None:
+        response = fit._parts[0].problem.rows.response(k)
+    else:
+        table, spec = averaging.parts[0].base.table, fit.design.spec
+        read = map(addition, [*spec.outcomes, *dict(spec.additions).values()])
+        if not all(available(table, name) for name in names_in(read, table.columns)):
+            return None
+        response = observed_rows(fit, table).response(k)
+    if not np.isin(response.known.get("cens", NONE), (NONE, RIGHT)).all():
+        return None
+    steps = [
+        _steps(response.take((cell == i) & (response.y > after)), after) for i in range(len(index))
+    ]
+    return pd.concat(steps, keys=index, names=["curve", "time"]).to_frame("survival")
+
+
+def _steps(response: Response, after: float) -> pd.Series:
+    """From 1 at ``after`` to the last time at which a row was seen."""
+    times, shares = hazards(
+        response.y, ~response.censored, response.weights, response.known.get("entry")
+    )
+    heights = np.cumprod(np.r_[1, 1 - shares])
+    steps = pd.Series(
+        np.r_[heights, heights[-1]], np.r_[after, times, response.y.max(initial=after)]
+    )
+    return steps[~steps.index.duplicated()]
