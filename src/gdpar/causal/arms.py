@@ -146,7 +146,7 @@ def _meaning(fit: Fit, type: str) -> dict[str, Any]:
         if any(family.key == Cox.key for family in fit.problem.model.families):
             raise GdparInputError(
                 "Each Cox fit has a baseline hazard of its own, so their predictors cannot be "
-                'compared. Use type="response", or fit both arms together and use survival(at=...).',
+                'compared. Use type="response", or fit both arms at once and use survival(at=...).',
                 argument="type",
             )
         found["parameters"] = [

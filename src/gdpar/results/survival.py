@@ -27,7 +27,7 @@ from gdpar.spec.terms import names_in
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
-CELLS, FEWEST_DRAWS = 400_000, 200  # rows × draws at each time, by default
+CELLS, FEWEST_DRAWS = 200_000, 200  # rows × draws at each time, by default
 MOST_CURVES, MOST_TIMES = 1_000, 1_000
 # Shares of the span: an even grid to draw, and a wider one in which to find medians.
 _EVEN = np.linspace(0, 1, 61)
@@ -108,7 +108,7 @@ def survival(
     level
         The probability between the outer quantiles.
     ndraws
-        Use at most this many draws; by default fewer, down to 200, as the rows pass 100.
+        Use at most this many draws; by default fewer, down to 200, as the rows pass 50.
     seed
         Repeats the effects drawn for groups that the fit has not seen.
     """

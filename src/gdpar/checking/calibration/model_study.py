@@ -55,7 +55,7 @@ class ModelStudy:
             )
         if "cens" in self.problem.rows.known and len(self.problem.model.families) > 1:
             raise GdparInputError(
-                "Simulated outcomes would not be censored in the same rows. Calibrate one at a time."
+                "Simulated outcomes would be censored in different rows. Calibrate one at a time."
             )
 
     @property

@@ -266,8 +266,9 @@ def _information(outcome: Outcome, etas: list[Array], generator: np.random.Gener
         )
         rate = (high - low) / (2 * step)
         slope = rate / response.variance(family, etas)
-    # Without moments the whole score is simulated.
-    slope, rate, mean = np.where(np.isfinite(slope), [slope, rate, mean], 0.0)
+    # Without moments, or where y is not seen in full, the whole score is simulated.
+    is_known = np.isfinite(slope) & response.is_complete
+    slope, rate, mean = np.where(is_known, [slope, rate, mean], 0.0)
     total = slope * rate
     for _ in range(REPLICATES):
         y = response.rng(family, etas, generator)
