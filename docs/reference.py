@@ -20,6 +20,7 @@ PLUMBING = {
     "Design": """arguments complete effects group_covariates group_name inherited layout levels
         located memory rows slots spec""",
     "DimsSpec": "resolve rows",
+    "Distribution": "is_truncated",
     "Draw": "at",
     "Euclidean": "matrix_root pull whiten",
     "Family": """default definitions ratios fitted_to has_stan_tails in_outcome_units
@@ -28,7 +29,7 @@ PLUMBING = {
     "GramTest": "culprits",
     "Latent": "columns",
     "Metric": "integrate",
-    "Prior": "distribution written",
+    "Prior": "distribution keys of_label shrinkage_of written",
     "Target": "at",
     "Tgmrf": """bound is_definite log_prior mean precision require_functions require_nodes restored
         structure""",

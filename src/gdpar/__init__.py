@@ -26,6 +26,7 @@ _EXPORTS = {
     "terms.fields.custom": ["tgmrf"],
     "results.fit": ["Fit", "diagnostics"],
     "results.pooled": ["PooledFit"],
+    "estimators.priors": ["gdpar_prior_table"],
     "estimators.simulate": ["gdpar_posterior_predict", "gdpar_prior_predict"],
     "checking.loo": ["gdpar_loo"],
     "checking.kfold": ["gdpar_kfold"],

@@ -30,11 +30,13 @@ from gdpar.errors import (
 from gdpar.families.base import Family
 from gdpar.families.categorical import Categorical, Multinomial
 from gdpar.families.resolve import gdpar_family, observed_as, resolve_families
+from gdpar.laplace.proper import require_proper
 from gdpar.laplace.resolution import PilotFit
 from gdpar.model.build import build_model
 from gdpar.model.defaults import calibrate
-from gdpar.model.labels import check_labels
+from gdpar.model.labels import check_keys, check_labels
 from gdpar.model.model import Model
+from gdpar.model.rebase import rebased
 from gdpar.spec.options import FORMS, Options
 from gdpar.spec.prior import gdpar_prior
 from gdpar.spec.resolve import declared_effects, left_side, named_slots, resolve_model
@@ -85,6 +87,7 @@ def piloted(
         while finer := pilot.finer_sizes():
             problem = _problem(options, table, draws, sizes | finer, seen)
             pilot, sizes = PilotFit(problem.model, seen(problem.rows)), sizes | finer
+    require_proper(pilot)
     for term in problem.model.terms:
         term.check_size()
     grown = {text: k for text, k in sizes.items() if isinstance(text, str)}
@@ -145,6 +148,8 @@ def _problem(
             design, rows, families, unused = learned_on(table.iloc[design.kept])
     check_levels_used(design.outcome_names, families, rows, unused)
     families = tuple(own.fitted_to(rows.response(k)) for k, own in enumerate(families))
+    plain = design, rows  # identifiability is judged on centred columns, whatever the priors
+    design, rows = rebased(design, rows, families, prior)
     flat = options.path != "bayes"
     learned = calibrate(design, families, seen(rows), prior, options.anchor, flat)
     model, taken = build_model(design, families, rows, prior, learned)
@@ -152,8 +157,9 @@ def _problem(
     limits.check_model_size(shared, groups, len(model.modelled) * bool(groups), draws)
     limits.check_result_size(model.dim * draws, "The draws", "Lower `iter_sampling` or `chains`.")
     check_labels(model)
+    check_keys(model)
     rigor, skip = options.id_check_rigor, options.skip_id_check
-    report = check_design(design, rows, anchors=learned["anchor"], rigor=rigor, skip=skip)
+    report = check_design(*plain, anchors=learned["anchor"], rigor=rigor, skip=skip)
     if idle := [name for name in prior.given if name not in taken]:
         warn(
             GdparWarning(

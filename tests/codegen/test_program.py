@@ -91,6 +91,48 @@ def test_a_line_in_theta_and_learned_scales(group, autoscale):
     assert_one_posterior(problem_of(general_data(), **shape))
 
 
+WRITTEN = {
+    "coefficients": (
+        {"formula": "y ~ a(x1 * f + s(x2, k=5)) + b(x3)"},
+        {
+            "a[x1]": "gamma(2, 3, ub=4)",
+            "a[f]": "normal(1, 2)",
+            "c_b": "flat",
+            "sigma": "constant(2)",
+        },
+    ),
+    "constants and bounds": (
+        {"formula": "k ~ x1 + x2 + x3", "family": "neg_binomial_2"},
+        {"Intercept": "flat(lb=-1)", "a[x2]": "constant(1)", "phi": "flat(lb=0.5, ub=30)"},
+    ),
+    "with groups": (
+        {**SHAPES["grouped a, b and W"], "group_covariates": "~ z"},
+        {"W[2,*]": "normal(0, 1)", "b": "student_t(3, 0, 1)", "gamma": "normal(0, 1, lb=0)"},
+    ),
+    "correlations": (
+        {"formula": "y ~ (x1 + x2 | g) + (x3 | m) + (x1 | f)"},
+        {"cor_g[Intercept,x2]": "normal(0, 0.3)", "cor_m": "constant(0.2)", "cor_f": "lkj(3)"}
+        | {"sd_g[x1]": "constant(0.5)", "sd_m": "exponential(1)"},
+    ),
+    "fields": (
+        {"formula": "y ~ latent(ar1(m)) + gp(x1, k=4)"},
+        {"*.rho": "uniform(0, 1)", "*.length": "constant(1)", "*.sigma": "normal(0, 1)"},
+    ),
+    "no intercept": ({"formula": gdpar.gdpar_bf("y ~ 0 + f + (1 | g)", "sigma ~ 0")}, {}),
+}
+
+
+@pytest.mark.parametrize("case", WRITTEN)
+def test_written_priors(case):
+    model, coefs = WRITTEN[case]
+    assert_one_posterior(problem_of(general_data(), **model, prior=gdpar.gdpar_prior(coefs=coefs)))
+
+
+def test_shrinkage_of_chosen_terms():
+    prior = gdpar.gdpar_prior(shrink={"a": "horseshoe", "a[x2]": None, "a[f]": "ridge"})
+    assert_one_posterior(problem_of(general_data(), formula="y ~ x1 + x2 + x3 + f", prior=prior))
+
+
 @pytest.mark.parametrize("role", ["reference", "scale", "constant", "a"])
 def test_held_values_are_data(role):
     problem = problem_of(general_data(), formula="y ~ x1", group="~ g")

@@ -51,7 +51,7 @@ def test_repr():
     [
         (lambda: amm_spec(a="y ~ x"), "one-sided"),
         (lambda: amm_spec(a="x"), "~ x1"),
-        (lambda: amm_spec(a="~ x - 1"), "cannot be removed"),
+        (lambda: amm_spec(a="~ x * (z - 1)"), "term of its own"),
         (lambda: amm_spec(a="~ x + offset(t)"), "term of its own"),
         (lambda: amm_spec(W="polynomial"), "W_basis"),
         (lambda: amm_spec(W=W_basis(p=2)), "p = 2"),

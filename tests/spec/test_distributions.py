@@ -104,7 +104,7 @@ def test_constant_expressions(text, args):
         ("normal(0, open('file'))", "is not a number"),
         ("normal(0, 9^9^9^9)", "cannot be computed"),
         ("normal(log(0), 1)", "cannot be computed"),
-        ("normal(0, 1) T[0,]", "truncated at zero"),
+        ("normal(0, sd=1)", "truncated at zero"),
         ("normal(mu=0, sigma=1)", "unnamed arguments"),
         ("", "such as"),
         (2.5, "such as"),

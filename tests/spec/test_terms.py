@@ -49,9 +49,8 @@ def test_variables():
     ("formula", "message"),
     [
         ("~ x + (1 | g)", "brackets of its own"),
-        ("~ x - 1", "intercept"),
-        ("~ 0 + x", "intercept"),
-        ("~ -1 + x", "intercept"),
+        ("~ z * (x - 1)", "intercept"),
+        ("~ (0 + x):z", "intercept"),
         ("~ 2 * x", r"inside I\(\)"),
         ("~ x > 0", r"inside I\(\)"),
         ("~ x^0.5", r"inside I\(\)"),

@@ -92,7 +92,7 @@ def _source(centre: Centre, forms: Mapping[str, str]) -> Source:
         slots=model.slots,
         precision_of=model.precision_of,
         tuning=StanTuning(centre.point, information, forms),
-        held=marginal.held,
+        held=[block for block in marginal.held if block.role != "local"],
         intercepts={
             own.block.start + e * own.levels
             for own in indexed

@@ -75,7 +75,8 @@ class ColumnLayout:
         weights: Array | None = None,
         intercept: bool = True,
     ) -> None:
-        self.intercept, key = intercept, formula if intercept else f"{formula} - 1"
+        key = formula if intercept else f"{formula} - 1"
+        self.intercept = intercept and parse_terms(formula).intercept
         self.formula, self.levels, self.evaluator = formula, levels, evaluator
         self.terms = parse_terms(formula).terms
         self.pieces: list[list[_Piece]] = []
@@ -182,10 +183,15 @@ class ColumnLayout:
         spans = [*self.spans, *(slice(c.start, c.start + c.free) for c in self.curves)]
         lenders = [*self.lenders, *(set() for _ in self.curves)]
         used = [frozenset(name for node in term for name in node.columns()) for term in terms]
-        order = sorted(range(len(used)), key=lambda i: len(used[i]))
+        # Without an intercept, the first term of factors stands in for it, as everyone's margin.
+        cells = (i for i, term in enumerate(self.terms) if {n.text for n in term} <= self.factors)
+        constant = None if self.intercept else next(cells, None)
+        order = sorted(range(len(used)), key=lambda i: (i != constant, len(used[i])))
         blocks = []
         for place, i in enumerate(order):
-            margins = {j for j in order[:place] if used[j] <= used[i] or j in lenders[i]}
+            margins = {
+                j for j in order[:place] if used[j] <= used[i] or j in {*lenders[i], constant}
+            }
             heights = not margins and [(n.kind, n.value) for n in terms[i]] == [("call", "bs")]
             blocks.append(
                 TermColumns(spans[i], tuple(spans[j] for j in sorted(margins)), False, heights)

@@ -74,6 +74,12 @@ def learn_design(
     autoscale = checks.flag("autoscale", autoscale)
     table = as_table(data)
     grouping = groups.group_expression(group, table.columns)
+    if grouping and not all(slot.has_intercept for slot in spec.slots):
+        raise GdparInputError(
+            "`group` gives each group an intercept, theta_ref, so no formula can be without one. "
+            f"Drop the 0 or -1, or write (1 | {grouping.text}) in place of `group`.",
+            argument="group",
+        )
     described = _group_terms(group_covariates, grouping)
     outcomes = _outcomes(spec, families, trials)
     nodes = [*predictors(spec), *described, *filter(None, [grouping])]

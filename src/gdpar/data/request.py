@@ -32,6 +32,8 @@ def covariates(formula: str, smooths: bool = False) -> list[Node]:
     """The expressions of a formula that may not hold an offset, nor by default ``smooths``."""
     if parse_terms(formula).smooths and not smooths:
         refuse(formula, "a smooth belongs in a() or b(). For a fixed curve here, use ns().")
+    if not parse_terms(formula).intercept:
+        refuse(formula, "only a has an intercept to remove. Drop the -1 or 0.")
     if parse_terms(formula).offsets:
         refuse(formula, "an offset has no coefficient, so it belongs beside the terms of a.")
     return parse_terms(formula).expressions()

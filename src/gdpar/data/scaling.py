@@ -9,6 +9,7 @@ from gdpar._util.arrays import Array
 from gdpar.data.columns import TermColumns
 from gdpar.data.smooths import Curve, Penalty
 from gdpar.errors import GdparInputError
+from gdpar.spec.terms import parse_terms
 
 Scaling: TypeAlias = Literal["centre", "sd", "whiten"]
 
@@ -98,6 +99,8 @@ def learn_terms(
     total = len(raw) if weights is None else float(weights.sum())
     with np.errstate(all="ignore"):
         means = (raw.sum(axis=0) if weights is None else _weighted_sums(raw, weights)) / total
+        if not parse_terms(formula).intercept:  # a smooth has no constant either way
+            means[: curves[0].start if curves else None] = 0
         raw -= means
         covariance = gram(raw, weights) / total
     sd = np.sqrt(covariance.diagonal())

@@ -159,13 +159,21 @@ POWER = Link(
     _Map(lambda eta: 1.01 + 0.98 * special.expit(eta), "(1.01 + 0.98 * inv_logit({0}))"),
     _Map(lambda eta: math.log(0.98) + _logistic_log_slope(eta), f"(log(0.98) + {_LOGISTIC_SLOPE})"),
 )
-# Of a correlation in a prior; no family has it.
+# Those of correlations in priors, which no family has.
 ATANH = Link(
     "atanh",
     (-1, 1),
     np.arctanh,
     _Map(np.tanh, "tanh({0})"),
     _Map(lambda eta: math.log(4) + _logistic_log_slope(2 * eta), "(-2 * log(cosh({0})))"),
+)
+# logit((1 + ρ) / 2)
+TWICE_ATANH = Link(
+    "twice_atanh",
+    (-1, 1),
+    lambda value: 2 * np.arctanh(value),
+    _Map(lambda eta: np.tanh(eta / 2), "tanh(({0}) / 2)"),
+    _Map(lambda eta: math.log(2) + _logistic_log_slope(eta), f"(log2() + {_LOGISTIC_SLOPE})"),
 )
 
 HALF_NORMAL_RATIO = math.sqrt(2 / (math.pi - 2))  # of its mean to its standard deviation
@@ -214,10 +222,11 @@ _STAN_LINKS = {
     "probit": "inv_Phi({0})",
     "cloglog": "log(-log1m({0}))",
     "atanh": "atanh({0})",
+    "twice_atanh": "(2 * atanh({0}))",
     "bounded_logit": "logit(({0} - 1.01) / 0.98)",
     "skewness": "atanh(({0} / sqrt(square({0}) + pi() / (pi() - 2)))^3)",
 }
 
 
 def link_named(name: str) -> Link:
-    return ATANH if name == ATANH.name else LINKS[name]
+    return (LINKS | {link.name: link for link in (ATANH, TWICE_ATANH)})[name]

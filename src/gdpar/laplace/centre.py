@@ -3,7 +3,7 @@
 Within one mode, samplers stay exact whatever is found here; a better centre makes them quicker.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,12 @@ class Centre:
     @property
     def marginal(self) -> Marginal:
         return self.quadratic.marginal
+
+    def factorised(self) -> "Centre":
+        """With a true factor at every ψ, which alone takes values back to their coordinates."""
+        if not (old := self.quadratic).is_rough:
+            return self
+        return replace(self, quadratic=Quadratic(old.marginal, old.local, self.sds))
 
     @cached_property
     def conditional(self) -> Conditional:
@@ -118,16 +124,17 @@ def units(marginal: Marginal) -> Array:
         1.0
         if b.role in ("scale", "hyper", "constant")
         or (b.prior and np.isfinite(b.prior.bounds).any())
-        else marginal.model.slots[b.slot].unit
+        else b.unit(marginal.model.slots[b.slot])
         for b in marginal.outer.blocks
     ]
-    return np.repeat(found, [block.size for block in marginal.outer.blocks])
+    sizes = (block.size for block in marginal.outer.blocks)
+    return np.concatenate([np.empty(0), *map(np.full, sizes, found)])
 
 
 def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED) -> Centre:
     """The centre that is reached by climbing from ``start``."""
     model, is_exact, distances = marginal.model, marginal.is_quadratic, units(marginal)
-    values = (model.start if start is None else start)[:, None]
+    values = (model.start if start is None else model.with_constants(start))[:, None]
     sds, plan, guess, centre = None, None, None, None
     # Along a ridge of θ·b the joint mode runs off, so it is not worth waiting for.
     rounds = ROUNDS if model.is_linear else ROUNDS // 6

@@ -12,12 +12,14 @@ from gdpar.linalg.blocks import Lead
 from gdpar.linalg.cells import Cells
 from gdpar.linalg.differences import differences
 from gdpar.model.model import Model
-from gdpar.terms.blocks import Block, positions
+from gdpar.terms.blocks import PLAIN_ROLES, Block, positions
 from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
 from gdpar.terms.priors import BlockPrior, FixedPrior
 from gdpar.terms.variables import from_free, to_free
 
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
+LINEAR_ROLES = ("reference", *PLAIN_ROLES)
+VAGUE = 1e3  # in units: a prior so wide would cost a rotated lead its digits
 
 
 def outer_blocks(model: Model) -> list[Block]:
@@ -26,7 +28,8 @@ def outer_blocks(model: Model) -> list[Block]:
         block
         for block in model.blocks
         if block.prior
-        and not (block.role == "reference" and getattr(block.prior, "is_normal", False))
+        and block not in model.held
+        and not (block.role in LINEAR_ROLES and getattr(block.prior, "is_quadratic", False))
     ]
 
 
@@ -84,14 +87,21 @@ class Outer:
 class Expanded:
     """The ``prior`` of one latent value, of any shape, by its slope and curvature."""
 
-    def __init__(self, block: Block, prior: BlockPrior, unit: float) -> None:
-        self.at, self.prior, self.step = block.start, prior, np.array([1e-4 * unit])
+    def __init__(self, at: int, prior: BlockPrior, unit: float) -> None:
+        self.at, self.prior, self.step = at, prior, np.array([1e-4 * unit])
 
     def __call__(self, values: Array) -> tuple[Array, Array]:
         _, slope, hessian = differences(
             lambda shifts: self.prior.logpdf(values[self.at] + shifts.T), np.zeros(1), self.step
         )
         return slope[0], np.maximum(-hessian[0], 0)
+
+
+def _is_vague(precision: Precision) -> bool:
+    block = precision.blocks[0]
+    if not (isinstance(precision, Fixed) and block.units is not None):
+        return False
+    return bool((precision.matrix.diagonal() * block.units**2 < VAGUE**-2).any())
 
 
 class LatentPrior:
@@ -104,11 +114,12 @@ class LatentPrior:
         self.precisions = [p for p in self.joint if latent.intersection(p.blocks)]
         self.expanded: list[Expanded] = []
         for block, prior in (pair for pair in self.own if pair[0] in latent):
-            if isinstance(prior, FixedPrior) and prior.is_normal:
+            if not (isinstance(prior, FixedPrior) and prior.is_quadratic):
+                units = np.broadcast_to(block.unit(model.slots[block.slot]), block.size)
+                self.expanded += map(Expanded, positions([block]), [prior] * block.size, units)
+            elif not prior.is_improper:
                 mean, sd = prior.distribution.args
-                self.precisions.append(Fixed([block], np.full((1, 1), sd**-2.0), mean))
-            else:
-                self.expanded.append(Expanded(block, prior, model.slots[block.slot].unit))
+                self.precisions.append(Fixed([block], np.eye(block.size) / sd**2, mean))
         self.dim, self.free = model.dim, np.isin(np.arange(model.dim), positions(latent))
 
     @cached_property
@@ -179,7 +190,7 @@ class LatentPrior:
             sets.clear()
             effects = sum(p.rank for p in self.precisions if p.blocks[0].role == "effects")
             for p in self.precisions:
-                if isinstance(p, Fixed | Scaled) and p.grouping is None:
+                if isinstance(p, Fixed | Scaled) and p.grouping is None and not _is_vague(p):
                     scale = p.scale if isinstance(p, Scaled) else 1.0
                     sets[p if p.hypers else (slots[p.positions[0]], scale)].append(p)
             for own in sets.values():

@@ -106,7 +106,10 @@ class Marginal:
         assembly: Assembly | None = None,
     ) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
-        self.held, self.flat = tuple(held), tuple(flat)
+        self.held, self.flat = (
+            (held := tuple(dict.fromkeys([*held, *self.model.held]))),
+            tuple(flat),
+        )
         outer = outer_blocks(self.model) if outer is None else outer
         self.outer = Outer({*outer} - {*held}, flat, self.model.precisions)
         given = {*outer, *held}

@@ -148,10 +148,13 @@ class Quadratic:
         found._pulls = np.c_[self._pulls[:, :1], pulls, self._pulls[:, 1:]]
         return found
 
-    def at(self, x: Array, with_marginal: bool = True) -> Conditional:
-        """The approximation at each column of ``x``. Callers ignore floating-point errors."""
+    def at(self, x: Array, with_marginal: bool = True, point: Array | None = None) -> Conditional:
+        """The approximation at each column of ``x``. Callers ignore floating-point errors.
+
+        A ``point`` is the quadratic's own, with other local scales in each column.
+        """
         prior = self.marginal.prior
-        values, jacobian = self.marginal.outer.fill(self.point, x)
+        values, jacobian = self.marginal.outer.fill(self.point if point is None else point, x)
         weights, scale = prior.weights(values), None
         moves = values[self.read] - self.point[self.read]
         moves[self._saturates] = REACH * np.tanh(moves[self._saturates] / REACH)

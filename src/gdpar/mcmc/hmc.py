@@ -117,10 +117,13 @@ class Ensemble:
     def kicks(self) -> int:
         return min(math.ceil(QUARTER_TURN / self.step), MOST_KICKS)
 
+    def _given(self, x: Array) -> Conditional:
+        return self.posterior.given(x, self.posterior.is_exact)
+
     def _at(self, points: Array, z: Array) -> State:
         posterior, (coordinates, jacobian) = self.posterior, self.proposal.margins(points)
         x = posterior.peak.x[:, None] + posterior.peak.sds[:, None] * coordinates
-        given = posterior.given(x, posterior.is_exact)
+        given = self._given(x)
         if posterior.is_exact:  # the values are drawn only when they are kept
             return State(
                 points, jacobian, given, z, z, np.broadcast_to(given.log_marginal, self.width)
@@ -200,6 +203,7 @@ class SplitHmc(Kernel):
     """Each reported chain is several short ones end to end, unless a callback watches it grow."""
 
     name = "hmc"
+    ensemble_class = Ensemble
 
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
@@ -216,7 +220,7 @@ class SplitHmc(Kernel):
         self.parts = min(width // settings.chains, settings.draws // SHORTEST_CHAIN)
         self.parts = 1 if settings.watched else max(self.parts, 1)
         width = settings.chains * self.parts
-        self.ensemble = Ensemble(self.posterior.tracked, width, self.generator)
+        self.ensemble = self.ensemble_class(self.posterior.tracked, width, self.generator)
         sweeps, self.reruns = max(WINDOW_DRAWS // self.ensemble.width, FEWEST_SWEEPS), 0
         with progress(3, "Warming up", settings.show_progress) as bar:
             self.ensemble.tune(sweeps)

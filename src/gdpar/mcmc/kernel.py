@@ -42,6 +42,11 @@ class Kernel(ABC):
 
     def refusal(self) -> str | None:
         """Why it cannot sample this posterior at all, if it cannot."""
+        if self.posterior.model.has_local_scales:
+            return (
+                "A horseshoe has a scale for each coefficient, and is far from any one normal "
+                'approximation. Use method="mcmc" with sampler="auto", "gibbs" or "nuts".'
+            )
         return None
 
     def objection(self) -> str | None:

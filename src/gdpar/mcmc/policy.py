@@ -9,6 +9,7 @@ from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.mcmc.approximate import Approximation
 from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.gibbs import LocalGibbs
 from gdpar.mcmc.hmc import SplitHmc
 from gdpar.mcmc.independence import Independence
 from gdpar.mcmc.kernel import Kernel, Run
@@ -18,7 +19,7 @@ from gdpar.mcmc.settings import Settings
 
 # From the cheapest draw to the most robust. Each gives way to the next if it objects, if its pilot
 # is poor, or if its draws fail.
-POLICY: tuple[type[Kernel], ...] = (Independence, SplitHmc, NutsKernel)
+POLICY: tuple[type[Kernel], ...] = (Independence, SplitHmc, LocalGibbs, NutsKernel)
 KERNELS = {kernel.name: kernel for kernel in POLICY} | {Approximation.name: Approximation}
 
 

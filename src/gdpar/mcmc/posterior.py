@@ -20,6 +20,7 @@ from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
 from gdpar.laplace.tracking import tracked
+from gdpar.linalg.cells import matrix
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot
@@ -211,15 +212,15 @@ class Posterior:
         return self.centre.quadratic.local.factor.noise(generator, draws)
 
     def whitened(self, given: Conditional, values: Array) -> Array:
-        """The z from which ``given`` draws the ``values`` (dim, 1): L'(u − m) = L⁻¹A(u − m)."""
+        """The z from which ``given`` draws the ``values``: L'(u − m) = L⁻¹A(u − m)."""
         assert self.follows or not self.centre.quadratic.is_rough
         marginal, gap, scale = self.marginal, values - given.mean, given.factor.scale
         local = marginal.expand(given.base) if self.follows else self.centre.quadratic.local
         rows, columns = marginal.assembly.rows, marginal.assembly.columns
         halves = local.cells[:, 0] / (1 + (rows == columns))
-        moved = (gap if scale is None else gap * scale)[:, 0]
-        total = np.bincount(rows, halves * moved[columns], len(gap))[:, None]
-        total += np.bincount(columns, halves * moved[rows], len(gap))[:, None]
+        lower = matrix(rows, columns, halves, (len(gap), len(gap)))
+        moved = gap if scale is None else gap * scale
+        total = lower @ moved + lower.T @ moved
         total = total if scale is None else total * scale
         for precision in marginal.prior.precisions:
             total[precision.at] += precision.times(gap[precision.at], values)

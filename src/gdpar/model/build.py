@@ -10,15 +10,19 @@ from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.model import defaults
 from gdpar.model.model import Model
+from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
-from gdpar.terms.base import Layout, Term
+from gdpar.terms.base import Layout, Term, inside
 from gdpar.terms.blocks import Role, Slot, positions
-from gdpar.terms.coefficients import CoefficientTerm, with_coefficients
+from gdpar.terms.coefficients import CoefficientTerm, unruled, with_coefficients
 from gdpar.terms.exchangeable import tie_levels
 from gdpar.terms.modulation import Basis, Modulation
-from gdpar.terms.priors import PriorChooser
+from gdpar.terms.priors import FixedPrior, PriorChooser, written_prior
 from gdpar.terms.references import GroupReferences
+from gdpar.terms.rules import prefix_of, written_intercept
 from gdpar.terms.thresholds import WithThresholds
+
+_NO_INTERCEPT = FixedPrior(Distribution("constant", (0.0,)))
 
 
 def build_model(
@@ -44,9 +48,13 @@ def build_model(
     tie_levels(layout, terms)
     start = np.array(layout.start)
     for slot, entries in zip(slots, learned["precision"], strict=True):
-        for entry in (entry for entry in entries if "start" in entry):
-            plain = [getattr(slot, role).members[0] for role in entry["roles"]]
-            start[positions([slot.reference, *plain])] = entry["start"]
+        for entry in entries:
+            plain = positions(unruled(layout, slot, entry["roles"]))
+            if "mean" in entry:
+                start[plain] = entry["mean"]
+            elif "start" in entry:
+                start[plain] = entry["start"][1:]
+                start[slot.reference.span] = inside(entry["start"][:1], slot.reference)
     model = Model(
         tuple(families),
         tuple(slots),
@@ -65,16 +73,21 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     spec = design.spec.slots[i]
     family = families[spec.coordinate]
     position = family.slots.index(spec.slot)
-    prefix = f"{design.outcome_names[spec.coordinate]}." * (named or several)
-    own = family.definitions[position]
-    prefix += f"{spec.slot}." * bool(position or own.symbol)
+    prefix, own = prefix_of(design, families, i, named), family.definitions[position]
     suffix = f"_{own.stan_name}" * bool(position) + f"_{spec.coordinate + 1}" * several
     stem = "mu_theta_ref" if design.group_levels else "theta_ref"
     constant = spec.slot + f"_{spec.coordinate + 1}" * several
     names = (stem + suffix, prefix + stem) if spec.modelled else (constant, prefix[:-1])
     role: Role = "reference" if spec.modelled else "constant"
-    prior = layout.chooser.reference(family, position, spec.modelled, learned["reference"][i])
-    reference = layout.add(*names, role, i, [learned["centre"][i]], prior=prior)
+    if not spec.has_intercept:
+        reference = layout.add(*names, role, i, [0.0], prior=_NO_INTERCEPT)
+    elif spec.modelled and (law := written_intercept(layout.chooser.prior, prefix)):
+        prior, labels = written_prior(f"{prefix}Intercept", law), (f"{prefix}Intercept",)
+        reference = layout.add(*names, role, i, [learned["centre"][i]], prior=prior, labels=labels)
+    else:
+        prior = layout.chooser.reference(family, position, spec.modelled, learned["reference"][i])
+        link = None if spec.modelled else family.links[position]
+        reference = layout.scalar(names, role, i, learned["centre"][i], prior, link)
     unit = defaults.unit(family, position, learned["spread"][i])
     slot = Slot(i, spec, family, position, prefix, suffix, unit, learned["anchor"][i], reference)
     return with_coefficients(layout, slot)

@@ -4,10 +4,11 @@ The result has one entry per slot under each key, and is saved with a fit, which
 not depend on these rules.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,12 @@ from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.prior import Prior
 from gdpar.terms import priors
-from gdpar.terms.coefficients import COMPONENTS
+from gdpar.terms.blocks import Role
+from gdpar.terms.coefficients import columns_of
 from gdpar.terms.modulation import raw_gaps
+from gdpar.terms.rules import Plain, plain_parts, prefix_of
+
+COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
 
 
 def calibrate(
@@ -45,7 +50,8 @@ def calibrate(
     - "ridge": those of "a", "b" and "W" whose plain coefficients share a learned scale.
     - "whitening": how W's basis is recombined, if it is. Its last "bend" functions share a scale.
     - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
-      pseudo-observation. The matrix is over the roles' plain internal columns, in that order.
+      pseudo-observation. The matrix is over the roles' plain internal columns that have no rule,
+      in that order. So is the "mean", which only a slot without an intercept has.
       A "start", if there is one, is the reference and those coefficients at the pilot fit.
       For the slot of a level, "first" is the first level's matrix; see `_add_level_priors`.
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
@@ -67,16 +73,21 @@ def calibrate(
         if "se" in family.reads:  # a few studies may agree far better than their errors
             spread = max(spread, float(np.median(response.known["se"])))
         spreads += [spread] * len(start)
-    anchors = _anchors(anchor, spec, families, centres, prior)
+    anchors = _anchors(anchor, design, families, centres, prior)
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
     learned |= {key: [] for key in ("ridge", "whitening", "bend", "precision", "reference", "tau")}
     if rows.weights is not None and not rows.weights.all():
         rows = rows.take(rows.weights > 0)
+    plain = [
+        plain_parts(design, prior, i, prefix_of(design, families, i)) for i in range(len(centres))
+    ]
     for i, slot in enumerate(spec.slots):
-        ridge = [] if flat else _ridge(design, rows, prior, i)
+        ridge = [] if flat else _ridge(plain[i], rows, prior)
         whitening, bend = None, 0
         if slot.basis and prior.autoscale and rows.group is not None:
-            if slot.basis.type != "bspline":
+            if not plain[i]["W"].is_default.all():  # its rules are for the functions as they are
+                whitening = np.eye(slot.basis.size).tolist()
+            elif slot.basis.type != "bspline":
                 whitening = _whitening(spec, families, learned, i).tolist()
             elif not (flat or "W" in ridge):
                 whitening, bend = _line_and_bend(slot.basis).tolist(), slot.basis.size - 1
@@ -90,7 +101,7 @@ def calibrate(
         learned["tau"].append(1.0)
     for k, family in enumerate(families if prior.autoscale else ()):
         indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
-        weak = {i: {} if flat else _weak(design, rows, learned, i) for i in indices}
+        weak = {i: {} if flat else _weak(plain[i], rows, learned, i) for i in indices}
         if isinstance(family, Categorical):
             _add_level_priors(design, family, rows.response(k), rows, learned, weak)
         else:
@@ -98,22 +109,24 @@ def calibrate(
     return learned
 
 
-def _plain(design: Design, rows: Rows, index: int) -> dict[str, Array]:
-    """The unpenalised columns of each component that has any."""
-    own = rows.slots[index]
-    parts = zip(COMPONENTS, design.slots[index].parts(), (own.a, own.b, own.x), strict=True)
-    return {role: columns[:, : terms.free] for role, terms, columns in parts if terms.free}
+class Weak(NamedTuple):
+    """The ``columns`` that shape the weak prior, and which coefficients then ``take`` it."""
+
+    columns: Array
+    take: Array
 
 
-def _is_wide(design: Design, rows: Rows, index: int) -> bool:
-    """Whether a slot has as many plain columns as rows, so that only pooling can fit them."""
-    count = len(rows) if rows.weights is None else int(np.count_nonzero(rows.weights))
-    return sum(terms.free for terms in design.slots[index].parts()) >= count
+def _is_wide(counted: Iterable[Array], rows: Rows) -> bool:
+    """Whether as many columns are ``counted`` as there are rows, which is too many to fit."""
+    return sum(map(np.count_nonzero, counted)) >= len(rows)
 
 
-def _ridge(design: Design, rows: Rows, prior: Prior, index: int) -> list[str]:
-    every = prior.shrink == "ridge" or not prior.autoscale or _is_wide(design, rows, index)
-    return [role for role in COMPONENTS if every or prior.written(f"sigma_{role}")]
+def _ridge(plain: dict[Role, Plain], rows: Rows, prior: Prior) -> list[str]:
+    """Beside a ridge for chosen terms, the prior of its scale pools no others."""
+    unruled = (own.by_column(own.is_default) for role, own in plain.items() if role != "gamma")
+    every = prior.shrink == "ridge" or not prior.autoscale or _is_wide(unruled, rows)
+    chosen = [role for role, own in plain.items() if "ridge" in own.rules]
+    return [r for r in COMPONENTS if every or (prior.written(f"sigma_{r}") and r not in chosen)]
 
 
 def _add_priors(
@@ -121,11 +134,12 @@ def _add_priors(
     outcome: Observed,
     rows: Rows,
     learned: dict[str, list],
-    weak: dict[int, dict[str, Array]],
+    weak: dict[int, dict[str, Weak]],
 ) -> None:
     """Set the default priors of one outcome's slots, whose indices are the keys of ``weak``."""
     spec, family, indices = design.spec, outcome.family, list(weak)
-    regressions = [_regression(spec, outcome, rows, learned, i, weak[i]) for i in indices]
+    columns = {i: {role: own.columns for role, own in weak[i].items()} for i in indices}
+    regressions = [_regression(spec, outcome, rows, learned, i, columns[i]) for i in indices]
     curved = [i for i in indices if rows.group is not None and {"b", "W"} & weak[i].keys()]
     homoscedastic = family.normal and not spec.slots[indices[1]].modelled
     if (homoscedastic and not curved) or not any(weak.values()):
@@ -137,25 +151,10 @@ def _add_priors(
         adjusted = list(start_of(family, outcome.response, pilots[0].eta))
     for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
         moved = 0.0
-        if own := weak[i]:
-            joint = default_prior.covariance(found.scatter, r.unit)
-            if found.eta is not None:
-                # θ is the predictor at the columns' means, which far rows drag from the rest.
-                moved = float(np.sqrt(found.centre @ joint @ found.centre))
-            parts = {tuple(own): np.arange(len(joint))}
-            if i in curved:
-                joint, parts = _with_groups(spec, rows, learned, i, own, found, r.unit)
-            learned["precision"][i] = [
-                {
-                    "roles": list(roles),
-                    "matrix": default_prior.marginal_precision(joint, positions),
-                    "sd": priors.WIDTH * r.unit,
-                }
-                for roles, positions in parts.items()
-            ]
-            if moved > r.unit and i not in curved:
-                # From slopes of 0, such rows make Newton's steps so short that they seem settled.
-                learned["precision"][i][0]["start"] = found.coefficients
+        if weak[i]:
+            learned["precision"][i], moved = _joint_priors(
+                spec, rows, learned, i, weak[i], r, found
+            )
         estimates = [r.intercept]
         if position and r.offset is None:
             estimates.append(adjusted[position])
@@ -175,7 +174,7 @@ def _add_level_priors(
     response: Response,
     rows: Rows,
     learned: dict[str, list],
-    weak: dict[int, dict[str, Array]],
+    weak: dict[int, dict[str, Weak]],
 ) -> None:
     """Priors that do not depend on which level is first.
 
@@ -192,14 +191,49 @@ def _add_level_priors(
         _add_priors(replace(design, spec=alone), outcome, rows, own, {i: weak[i]})
         return [{k: v for k, v in entry.items() if k != "start"} for entry in own["precision"][i]]
 
-    firsts: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    firsts: dict[tuple, list[dict[str, Any]]] = {}
     for level, i in enumerate(weak, start=1):
-        if (key := formulas(design.spec.slots[i])) not in firsts:
+        taken = ((role, own.columns.shape, own.take.tobytes()) for role, own in weak[i].items())
+        if (key := (*formulas(design.spec.slots[i]), *taken)) not in firsts:
             firsts[key] = entries(0, i)
         pairs = zip(entries(level, i), firsts[key], strict=True)
         learned["precision"][i] = [own | {"first": first["matrix"]} for own, first in pairs]
         learned["reference"][i] = priors.normal(learned["centre"][i], 4 * priors.WIDTH)
         learned["tau"][i] = priors.tau_scale(family, level - 1, 1.0)
+
+
+def _joint_priors(
+    spec: ModelSpec,
+    rows: Rows,
+    learned: dict[str, list],
+    index: int,
+    weak: dict[str, Weak],
+    regression: Regression,
+    found: Information,
+) -> tuple[list[dict[str, Any]], float]:
+    """A slot's entries under "precision", and how much they widen the prior of its θ."""
+    has_intercept, width = spec.slots[index].has_intercept, priors.WIDTH * regression.unit
+    # Without an intercept, the coefficients also get the pseudo-observation that was its prior.
+    scatter = found.scatter + np.outer(found.centre, found.centre) * (not has_intercept)
+    joint = default_prior.covariance(scatter, regression.unit)
+    # θ is the predictor at the columns' means, which far rows drag from the rest.
+    moved = 0.0 if found.eta is None else float(np.sqrt(found.centre @ joint @ found.centre))
+    parts, entries = {tuple(weak): np.arange(len(joint))}, []
+    if is_curved := rows.group is not None and bool({"b", "W"} & weak.keys()):
+        columns = {role: own.columns for role, own in weak.items()}
+        joint, parts = _with_groups(spec, rows, learned, index, columns, found, regression.unit)
+    for roles, positions in parts.items():
+        take = np.concatenate([weak[role].take for role in roles])
+        if not len(at := positions if take.all() else positions[take]):
+            continue
+        matrix = default_prior.marginal_precision(joint, at)
+        entries.append({"roles": list(roles), "matrix": matrix, "sd": width})
+        if not has_intercept:
+            entries[-1]["mean"] = joint[at] @ found.centre * regression.intercept / width**2
+        elif moved > regression.unit and take.all() and not is_curved:
+            # From slopes of 0, such rows make Newton's steps so short that they seem settled.
+            entries[-1]["start"] = found.coefficients
+    return entries, moved
 
 
 def _regression(
@@ -227,12 +261,27 @@ def _regression(
     return Regression(stacked, centre, size, offset, sized)
 
 
-def _weak(design: Design, rows: Rows, learned: dict[str, list], index: int) -> dict[str, Array]:
-    """The columns, by role, whose coefficients get the weak prior."""
-    own = {k: v for k, v in _plain(design, rows, index).items() if k not in learned["ridge"][index]}
-    if design.spec.slots[index].modelled and rows.group_covariates is not None:
-        own["gamma"] = rows.group_covariates[rows.group]
-    return own
+def _weak(
+    plain: dict[Role, Plain], rows: Rows, learned: dict[str, list], index: int
+) -> dict[str, Weak]:
+    """By role. The weak prior is a margin of what it would be if no prior were written.
+
+    So it leaves room for a coefficient to cancel one that has a written prior.
+    """
+    roles = [
+        role for role in (*COMPONENTS, "gamma") if role in plain.keys() - learned["ridge"][index]
+    ]
+    parts, found = {role: plain[role] for role in roles}, {}
+    shaping = {role: own.by_column(own.is_default | own.is_written) for role, own in parts.items()}
+    if _is_wide(shaping.values(), rows):
+        shaping = {role: own.by_column(own.is_default) for role, own in parts.items()}
+    for role, own in parts.items():
+        columns = columns_of(rows, index, role)[:, : own.terms.free]
+        columns = columns if shaping[role].all() else columns[:, shaping[role]]
+        if columns.size:
+            take = own.is_default.reshape(-1, own.terms.free)[:, shaping[role]].ravel()
+            found[str(role)] = Weak(columns[rows.group] if role == "gamma" else columns, take)
+    return found if any(own.take.any() for own in found.values()) else {}
 
 
 def _with_groups(
@@ -366,15 +415,16 @@ def _line_and_bend(basis: WBasis) -> Array:
 
 
 def _anchors(
-    anchor: Any, spec: ModelSpec, families: Sequence[Family], centres: list[float], prior: Prior
+    anchor: Any, design: Design, families: Sequence[Family], centres: list[float], prior: Prior
 ) -> list[float]:
     """One anchor per slot, from any of the forms that `gdpar` accepts."""
+    spec = design.spec
     first = [slot.slot == families[slot.coordinate].slots[0] for slot in spec.slots]
     if isinstance(anchor, str):
         checks.choice("anchor", anchor, ("prior_mean", "empirical_y"))
         if anchor == "empirical_y":
             return [centre * is_first for centre, is_first in zip(centres, first, strict=True)]
-        return [_declared_mean(prior, families, slot.coordinate, slot.slot) for slot in spec.slots]
+        return [_declared_mean(prior, design, families, i) for i in range(len(spec.slots))]
     if isinstance(anchor, Real):
         return [checks.number("anchor", anchor)] * len(spec.slots)
     names, p = list(spec.slot_names), len(spec.outcomes)
@@ -396,13 +446,16 @@ def _anchors(
     ]
 
 
-def _declared_mean(prior: Prior, families: Sequence[Family], coordinate: int, slot: str) -> float:
+def _declared_mean(prior: Prior, design: Design, families: Sequence[Family], index: int) -> float:
     """The mean of the prior that the user wrote, else 0: an anchor must not move with the data."""
-    family = families[coordinate]
-    position = family.slots.index(slot)
+    slot, stem = design.spec.slots[index], "mu_theta_ref" if design.group_levels else "theta_ref"
+    family, label = families[slot.coordinate], prefix_of(design, families, index) + stem
+    position = family.slots.index(slot.slot)
     kind = family.param_specs[position].prior_canonical_kind
-    for name in (kind, *(["theta_ref"] if position == 0 else [])):
-        if prior.written(name) and name != "power_p":
-            written = prior.distribution(name)
-            return float(written.mean if np.isfinite(written.mean) else written.median)
-    return 0.0
+    names = (kind, *(["theta_ref"] if position == 0 else []))
+    laws = [prior.of_label(label)]
+    laws += [
+        prior.distribution(name) for name in names if prior.written(name) and name != "power_p"
+    ]
+    law = next(filter(None, laws), None)
+    return next(filter(math.isfinite, (law.mean, law.median) if law else ()), 0.0)

@@ -2,13 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar._util.text import listing
 from gdpar.errors import GdparInputError
 from gdpar.model.model import Model
-from gdpar.terms.blocks import Parameter
+from gdpar.spec.patterns import Patterns
+from gdpar.terms.blocks import PLAIN_ROLES, Parameter
+
+NEAR = 6  # labels that an error lists
 
 
 def parameters(model: Model, values: Array) -> list[Parameter]:
@@ -36,3 +41,30 @@ def check_labels(model: Model) -> None:
             f"Two parameters would have the label {repeated[0]!r}. Rename the outcome, column or "
             "level whose name makes up part of it."
         )
+
+
+def check_keys(model: Model) -> None:
+    """Refuse a key of ``coefs`` or ``shrink`` that picks nothing."""
+    for name, keys in model.declared.keys.items():
+        blocks = (b for b in model.blocks if name == "coefs" or b.role in PLAIN_ROLES)
+        labels = [label for block in blocks for label in block.labels] if keys.places else []
+        taken = {key for label in labels for key in keys.matching(label)}
+        if idle := [key for key in keys.places if key not in taken]:
+            raise GdparInputError(_unmatched(model, name, idle[0], labels), argument="prior")
+
+
+def _unmatched(model: Model, name: str, key: str, labels: list[str]) -> str:
+    every = [own for found in parameters(model, model.start[:, None]) for own in found.labels]
+    one, what = Patterns([key]), "takes a prior" if name == "coefs" else "is a plain coefficient"
+    message = f"In `{name}`, {key!r} matches no label that {what}."
+    if other := next((label for label in every if one.matching(label)), None):
+        message += f" {other} is computed from other parameters, or has its prior through them."
+    if name == "coefs":
+        slots = (s for s in model.modelled if s.spec.has_intercept and not (s.b or s.W))
+        labels = list(dict.fromkeys([*labels, *(f"{slot.prefix}Intercept" for slot in slots)]))
+    inner = key.partition("[")[2].removesuffix("]") or key
+    near = [label for label in labels if inner.lower() in label.lower()]
+    near = list(dict.fromkeys([*get_close_matches(key, labels, NEAR), *near])) or labels
+    if near:
+        message += f" Near it are {listing(near[:NEAR], len(near[:NEAR]), NEAR)}."
+    return message + " gdpar_prior_table() lists them all."

@@ -1,7 +1,6 @@
 """The model: its slots and terms, and the prior of all their values."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,14 +10,13 @@ from gdpar._util.arrays import Array
 from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
-from gdpar.spec.distributions import Distribution
+from gdpar.model.listing import prior_in_use
 from gdpar.spec.prior import Prior
 from gdpar.terms.base import Term
-from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.exchangeable import Exchangeable
 from gdpar.terms.modulation import Modulation
-from gdpar.terms.precisions import Fixed, Precision, Scaled
-from gdpar.terms.priors import FixedPrior
+from gdpar.terms.precisions import Precision, Scaled
 
 Kind = TypeVar("Kind", bound=Term)
 
@@ -97,22 +95,22 @@ class Model:
 
     @property
     def prior(self) -> Prior:
-        """The declared prior, with the distributions that were really used."""
-        used = []
-        for block in self.blocks:
-            slot, precision = self.slots[block.slot], self.precision_of.get(block)
-            if isinstance(prior := block.prior, FixedPrior):
-                note = f" ({slot.family.links[slot.position].name} scale)"
-                on_link = block.role == "constant" and prior.link is None
-                used.append((block.label + note * on_link, _rounded(prior.distribution)))
-            elif isinstance(precision, Fixed):
-                sd = self.calibration["precision"][block.slot][0]["sd"]
-                used.append(
-                    (block.label, f"weak joint normal, from pseudo-observations of sd {sd:.4g}")
-                )
-            elif isinstance(precision, Scaled) and not isinstance(precision.scale, Block):
-                used.append((block.label, _rounded(Distribution("normal", (0.0, precision.scale)))))
-        return replace(self.declared, used=tuple(used))
+        return prior_in_use(self)
+
+    @cached_property
+    def held(self) -> tuple[Block, ...]:
+        """What every approximation holds: the constants of priors, and the local scales."""
+        return tuple(block for block in self.blocks if block.is_constant or block.role == "local")
+
+    @property
+    def has_local_scales(self) -> bool:
+        return any(block.role == "local" for block in self.held)
+
+    def with_constants(self, point: Array) -> Array:
+        """A copy of a ``point`` (dim,) in which the constants have their values."""
+        point, at = point.copy(), positions(block for block in self.held if block.is_constant)
+        point[at] = self.start[at]
+        return point
 
     def log_prior(self, values: Array) -> Array:
         total = np.zeros(values.shape[1])
@@ -136,12 +134,3 @@ class Model:
         """For each draw of ``values``, the effects of the levels that only ``rows`` have."""
         found = (term.unseen(values, rows, generator) for term in self.terms)
         return {block: draws for own in found for block, draws in own.items()}
-
-
-def _rounded(distribution: Distribution) -> str:
-    """Arguments to a thousandth of the last one, which is the scale of the data-driven priors."""
-    *others, scale = distribution.args
-    digits = 3 - math.floor(math.log10(abs(scale) or 1))
-    exact = all(value == float(f"{value:.8g}") for value in distribution.args)
-    arguments = tuple(round(value, max(digits, 0)) for value in (*others, scale))
-    return str(distribution if exact else Distribution(distribution.name, arguments))

@@ -49,6 +49,7 @@ from gdpar.results.plots.smooths import plot_smooths
 from gdpar.results.ratios import ratios
 from gdpar.results.reported import leading_rows
 from gdpar.results.residuals import residuals
+from gdpar.results.sensitivity import prior_sensitivity
 from gdpar.results.slope_variation import slope_shares
 from gdpar.results.storage.fits import save_fit
 from gdpar.results.survival import survival
@@ -199,6 +200,7 @@ class Fit(Displayed):
     variance_shares = variance_shares
     slope_shares = slope_shares
     smooths = property(smooths)
+    prior_sensitivity = prior_sensitivity
     update = refit.update
     amm = property(overview.amm)
 

@@ -25,8 +25,9 @@ def contraction(draws: Draws) -> pd.DataFrame:
     rows = []
     for slot in draws.model.slots:
         if slot.spec.modelled and isinstance(prior := slot.reference.prior, FixedPrior):
-            before = prior.distribution.variance
-            if prior.link:  # its variance on the link scale has no closed form
+            before = np.inf if prior.is_constant else prior.distribution.variance
+            if prior.link and not (prior.is_improper or prior.is_constant):
+                # Its variance on the link scale has no closed form.
                 before = prior.sample(np.random.default_rng(0), 20_000).var()
             after = draws.values[slot.reference.start].var()
             share = 1 - after / before if np.isfinite(before) else np.nan

@@ -26,6 +26,8 @@ def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformat
     If the outcome is separated, Newton's steps stay long while the gain from them vanishes.
     """
     model, centre, held = posterior.model, posterior.centre, posterior.marginal.held
+    if model.has_local_scales:  # the centre holds them, and a horseshoe is meant to move the rest
+        return
     roles = ("a", "b", "W", "gamma", "reference")
     plain = [b for b in model.blocks if b.role in roles and not b.penalty and b not in held]
     if posterior.follows:  # without a prior, the joint mode would run off along a ridge of θ·b

@@ -26,7 +26,7 @@ def leading_rows(model: Model, rows: Rows, values: Array) -> Iterator[Parameter]
     """Networks bend each column's effect, so their slots have neither kind of row."""
     for slot in model.modelled:
         if not model.design.slots[slot.index].networks:
-            if not slot.has_thresholds:
+            if slot.spec.has_intercept and not slot.has_thresholds:
                 yield Parameter(slot, INTERCEPT, {}, _intercept(model, slot, rows, values))
             if not slot.is_linear and (slopes := _slopes(model, slot, rows, values)):
                 yield Parameter(slot, SLOPE, {"term": [*slopes]}, np.array([*slopes.values()]))

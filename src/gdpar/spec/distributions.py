@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -153,27 +154,43 @@ _LAWS = {
         lambda lo, hi: (lo, hi),
     ),
 }
-_SIGNED = ("location", "lower", "upper")
+
+
+def _level(x: Array, *_: float) -> Array:
+    return np.where(np.isnan(x), x, 0.0)
+
+
+# What a prior may be besides a density. `lkj` is that of a whole matrix of correlations.
+_OTHERS = {
+    "flat": _Law((), _level, lambda: (math.nan, _INF, math.nan), lambda: ()),
+    "constant": _Law(("value",), _level, lambda v: (v, 0.0, v), lambda v: ()),
+    "lkj": _Law(("shape",), _level, lambda _: (0.0, math.nan, 0.0), lambda _: ()),
+}
+_KNOWN = _LAWS | _OTHERS
+_SIGNED = ("location", "lower", "upper", "value")
+_QUANTILES = (np.arange(2001) + 0.5) / 2001  # that stand for a truncated distribution
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """A distribution under Stan's ``name``, with Stan's ``args``.
+    """A distribution under Stan's ``name``, with Stan's ``args``, truncated to ``lb`` and ``ub``.
 
     A mean that does not exist is NaN, and a moment that diverges is infinite.
     """
 
     name: str
     args: tuple[float, ...]
+    lb: float = -_INF
+    ub: float = _INF
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "args", tuple(map(float, self.args)))
-        if self.name not in _LAWS:
+        if self.name not in _KNOWN:
             raise GdparInputError(
-                f"{self.name!r} is not a known distribution.{checks.suggestion(self.name, _LAWS)}"
-                f" Use one of {', '.join(_LAWS)}."
+                f"{self.name!r} is not a known distribution.{checks.suggestion(self.name, _KNOWN)}"
+                f" Use one of {', '.join(_KNOWN)}."
             )
-        names = _LAWS[self.name].arguments
+        names = _KNOWN[self.name].arguments
         usage = self.usage
         if len(self.args) != len(names):
             raise GdparInputError(f"Give each argument of {usage}, and no other.")
@@ -181,21 +198,33 @@ class Distribution:
             if not math.isfinite(value) or (value <= 0 and name not in _SIGNED):
                 expected = "finite" if name in _SIGNED else "positive and finite"
                 raise GdparInputError(f"In {usage}, {name} must be {expected}; got {value:g}.")
+        if self.is_truncated and self.name in ("constant", "lkj"):
+            raise GdparInputError(f"{usage} takes no bounds.")
+        if self.is_truncated and not (self.lb < self.ub and self.support[0] < self.support[1]):
+            raise GdparInputError(f"It has no mass between lb={self.lb:g} and ub={self.ub:g}.")
         if self.support[0] >= self.support[1]:
             raise GdparInputError(f"In {usage}, lower must be less than upper.")
 
     def __str__(self) -> str:
-        """Stan's notation, which ``parse_distribution`` reads back without loss."""
-        return f"{self.name}({', '.join(repr(arg).removesuffix('.0') for arg in self.args)})"
+        """The notation that ``parse_distribution`` reads back without loss."""
+        bounds = [(f"{k}=", v) for k, v in (("lb", self.lb), ("ub", self.ub)) if math.isfinite(v)]
+        pairs = [("", arg) for arg in self.args] + bounds
+        listed = ", ".join(key + repr(value).removesuffix(".0") for key, value in pairs)
+        return f"{self.name}({listed})" if listed else self.name
+
+    @property
+    def is_truncated(self) -> bool:
+        return (self.lb, self.ub) != (-_INF, _INF)
 
     @property
     def usage(self) -> str:
         """Its name, with those of its arguments."""
-        return f"{self.name}({', '.join(_LAWS[self.name].arguments)})"
+        return f"{self.name}({', '.join(_KNOWN[self.name].arguments)})"
 
     @property
     def support(self) -> tuple[float, float]:
-        return _LAWS[self.name].support(*self.args)
+        low, high = _KNOWN[self.name].support(*self.args)
+        return max(low, self.lb), min(high, self.ub)
 
     @property
     def mean(self) -> float:
@@ -211,23 +240,34 @@ class Distribution:
 
     def _summary(self, position: int) -> float:
         with np.errstate(all="ignore"):
-            return float(_LAWS[self.name].mean_variance_median(*np.array(self.args))[position])
+            whole = float(_KNOWN[self.name].mean_variance_median(*np.array(self.args))[position])
+        if not self.is_truncated or not (np.isfinite(whole) or np.isfinite(self.support).all()):
+            return whole
+        points = self._quantiles(_QUANTILES, *self.support)
+        return float((points.mean(), points.var(), np.median(points))[position])
 
     def logpdf(self, x: Array | float) -> Array:
-        """The normalised log density at each ``x``; -inf outside the support."""
+        """The log density at each ``x``, normalised before any truncation; -inf outside."""
         x = np.asarray(x, dtype=float)
         low, high = self.support
         with np.errstate(all="ignore"):
-            density = _LAWS[self.name].logpdf(x, *self.args)
+            density = _KNOWN[self.name].logpdf(x, *self.args)
         # The formulas give inf - inf at those ends of the support where the density vanishes.
         return np.where((x < low) | (x > high) | (np.isnan(density) & ~np.isnan(x)), -_INF, density)
 
-    def mass(self, low: float, high: float) -> float:
-        """The probability between ``low`` and ``high``."""
+    def _frozen(self) -> tuple[Any, list[float]]:
         from scipy import stats
 
-        name, *args = _LAWS[self.name].scipy(*self.args)
-        return float(-np.diff(getattr(stats, name).sf([low, high], *args))[0])
+        name, *args = _KNOWN[self.name].scipy(*self.args)
+        return getattr(stats, name), args
+
+    def mass(self, low: float, high: float) -> float:
+        """The integral of `logpdf`'s density between ``low`` and ``high``."""
+        low, high = max(low, self.lb), min(high, self.ub)
+        if self.name in _OTHERS:
+            return high - low if self.name == "flat" else 1.0
+        law, args = self._frozen()
+        return float(-np.diff(law.sf([low, high], *args))[0])
 
     def sample(
         self,
@@ -237,18 +277,29 @@ class Distribution:
         high: float = _INF,
     ) -> Array:
         """An array of ``size`` draws from ``generator``, truncated to [``low``, ``high``]."""
+        low, high = max(low, self.lb), min(high, self.ub)
+        if self.name == "constant":
+            return np.full(size, self.args[0])
         if self.name == "normal" and high == -low == _INF:  # spares a fit the import
             return generator.normal(self.args[0], self.args[1], size)
-        from scipy import stats
+        return self._quantiles(generator.random(size), low, high)
 
-        name, *args = _LAWS[self.name].scipy(*self.args)
-        law = getattr(stats, name)
+    def _quantiles(self, shares: Array, low: float, high: float) -> Array:
+        if self.name == "flat":
+            if not math.isfinite(high - low):
+                raise GdparInputError(
+                    "Nothing can be drawn from a flat prior. Write a proper one, such as "
+                    "normal(0, 10), or give it both `lb` and `ub`.",
+                    argument="prior",
+                )
+            return low + (high - low) * shares
+        law, args = self._frozen()
         # Probabilities near 1 lose their digits, so the upper tail is measured from above.
-        mass, invert = (law.sf, law.isf) if low > self.median else (law.cdf, law.ppf)
+        mass, invert = (law.sf, law.isf) if low > law.median(*args) else (law.cdf, law.ppf)
         start, end = mass([low, high], *args)
         if start == end or low >= high:
             raise GdparInputError(f"{self} has no mass between {low:g} and {high:g}.")
-        return np.clip(invert(start + (end - start) * generator.random(size), *args), low, high)
+        return np.clip(invert(start + (end - start) * shares, *args), low, high)
 
     def stan(self, value_expr: str, args_name: str) -> str:
         """The Stan log density of ``value_expr``, reading ``args`` from the data ``args_name``."""
@@ -290,13 +341,23 @@ def _constant(node: ast.expr) -> float:
     )
 
 
+_TRUNCATION = re.compile(r"\s*T\s*\[([^,]*),([^,]*)\]$")  # Stan's own, as in normal(0, 1) T[0, ]
+
+
 def _read(text: str) -> Distribution:
+    text, written = text.strip().removesuffix(";").replace("^", "**"), {}
+    if found := _TRUNCATION.search(text):
+        text, written = text[: found.start()], {"lb": found[1].strip(), "ub": found[2].strip()}
     try:
-        match ast.parse(text.strip().removesuffix(";").replace("^", "**"), mode="eval").body:
-            case ast.Call(func=ast.Name(id="std_normal"), args=[], keywords=[]):
-                return Distribution("normal", (0, 1))
-            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
-                return Distribution(name, tuple(map(_constant, args)))
+        bounds = {k: _constant(ast.parse(v, mode="eval").body) for k, v in written.items() if v}
+        match ast.parse("flat()" if text == "flat" else text, mode="eval").body:
+            case ast.Call(func=ast.Name(id=name), args=args, keywords=named) if all(
+                own.arg in {"lb", "ub"} - bounds.keys() for own in named
+            ):
+                bounds |= {str(own.arg): _constant(own.value) for own in named}
+                if (name, args) == ("std_normal", []):
+                    return Distribution("normal", (0, 1), **bounds)
+                return Distribution(name, tuple(map(_constant, args)), **bounds)
     except GdparInputError:
         raise
     except (ArithmeticError, TypeError, ValueError) as error:
@@ -304,21 +365,24 @@ def _read(text: str) -> Distribution:
     except SyntaxError:
         pass
     raise GdparInputError(
-        "Write a name and unnamed arguments, such as 'normal(0, 2.5)'. The prior of a scale is"
-        " truncated at zero without being asked."
+        "Write a name and unnamed arguments, such as 'normal(0, 2.5)', and any bounds as in"
+        " 'normal(0, 1, lb=0, ub=2)'. A scale's is truncated at zero without being asked."
     )
 
 
-def parse_distribution(text: str, argument: str) -> Distribution:
+def parse_distribution(text: str, argument: str, of_matrix: bool = False) -> Distribution:
     """Read ``text`` such as ``"normal(log(10), 1)"``, running none of it.
 
-    ``argument`` is the name under which the user gave the text, for error messages.
+    ``argument`` is the name under which the user gave the text, for error messages. ``lkj`` is
+    known only if the prior may be ``of_matrix``.
     """
     if not isinstance(text, str) or len(text) > _MAX_TEXT:
         expected = f"a distribution such as 'normal(0, 2.5)', in at most {_MAX_TEXT} characters"
         checks.reject(argument, text, expected)
     try:
-        return _read(text)
+        if (found := _read(text)).name == "lkj" and not of_matrix:
+            raise GdparInputError("lkj() is for the correlations of a group term.")
+        return found
     except GdparInputError as error:
         message = f"`{argument}` cannot be {text!r}. {error}"
         raise GdparInputError(message, argument=argument) from None

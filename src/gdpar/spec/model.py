@@ -8,6 +8,7 @@ from typing import Any
 
 from gdpar.spec.basis import WBasis
 from gdpar.spec.effects import Effect, kind
+from gdpar.spec.terms import parse_terms
 
 
 def amm_level(a: Iterable[object], others: Iterable[object]) -> int:
@@ -33,6 +34,10 @@ class SlotSpec:
     basis: WBasis | None = None
     offsets: tuple[str, ...] = ()
     effects: tuple[Effect, ...] = ()
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.a is None or parse_terms(self.a).intercept
 
 
 @dataclass(frozen=True)

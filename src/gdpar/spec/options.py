@@ -96,7 +96,7 @@ class SamplerOptions:
 
     def __post_init__(self) -> None:
         _settle(self, "method", checks.choice, ("mcmc", "laplace"))
-        _settle(self, "sampler", checks.choice, ("auto", "independence", "hmc", "nuts"))
+        _settle(self, "sampler", checks.choice, ("auto", "independence", "hmc", "gibbs", "nuts"))
         _settle(self, "backend", checks.choice, BACKENDS)
         _settle(self, "chains", checks.count, 1, 1000)
         _settle(self, "iter_sampling", checks.count)

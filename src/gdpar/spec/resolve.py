@@ -17,7 +17,7 @@ from gdpar.spec.effects import Effect, read_effects
 from gdpar.spec.formula_set import FormulaSet
 from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.response import Left, read_left
-from gdpar.spec.terms import names_in, variables
+from gdpar.spec.terms import names_in, parse_terms, variables
 from gdpar.spec.tree import Node, read
 from gdpar.spec.wrappers import SlotFormula, expand, parse_formula, sum_of
 
@@ -123,6 +123,7 @@ def resolve_model(
         slots = [replace(s, x=s.x or fallback) if s.basis else s for s in slots]
     slots = [replace(s, x=written_out(s.x)) for s in slots]
     _check_bases(slots, p)
+    _check_intercepts(slots, written_out(head.plain))
     terms = [text for s in slots for text in (s.a, s.b, s.x)]
     _check_variables(terms, written_out(head.plain), names, data)
     read_too = (node for effect in every for node in (*effect.covariates, *effect.indices))
@@ -286,6 +287,16 @@ def _place(
                 )
             slots.append(replace(slot, coordinate=k, slot=name))
     return slots
+
+
+def _check_intercepts(slots: Sequence[SlotSpec], plain: str | None) -> None:
+    if plain and not parse_terms(plain).intercept and slots[0].has_intercept:
+        raise GdparInputError('With `amm`, remove the intercept there: amm_spec(a="~ 0 + x").')
+    if any(not slot.has_intercept and (slot.b or slot.basis) for slot in slots):
+        raise GdparInputError(
+            "b and W read the intercept, theta_ref, so their formula cannot be without one. Drop "
+            "the 0 or -1, or move their terms to a."
+        )
 
 
 def _check_bases(slots: Sequence[SlotSpec], p: int) -> None:

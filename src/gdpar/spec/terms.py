@@ -110,6 +110,7 @@ class Formula:
     offsets: tuple[Node, ...]
     smooths: tuple[Smooth, ...] = ()
     idle: tuple[Node, ...] = ()
+    intercept: bool = True  # unless it has 0 or -1
 
     def expressions(self) -> list[Node]:
         terms = (*self.terms, *(smooth.inputs for smooth in self.smooths))
@@ -325,7 +326,7 @@ class _Expansion:
     def refuse_intercept(self) -> NoReturn:
         if self.powers:
             _refuse_arithmetic(self.powers[0])
-        refuse(self.text, "the intercept is theta_ref and cannot be removed. Drop the -1 or 0.")
+        refuse(self.text, "to remove the intercept, write 0 as a term of its own, as in 0 + x.")
 
 
 def _repeats(product: Node) -> bool:
@@ -345,28 +346,32 @@ def check_nothing_idle(formula_text: str) -> None:
         _refuse_arithmetic(node, " Outside it, that operation neither adds nor removes a term.")
 
 
-def _split_offsets(tree: Node) -> tuple[Node, tuple[Node, ...]]:
-    """Replace each added ``offset(x)`` by the intercept, and return the x."""
+def _split_offsets(tree: Node) -> tuple[Node, tuple[Node, ...], bool]:
+    """The sum without its ``offset(x)``, 0 and -1; the x; and whether it keeps its intercept."""
     is_sum = tree.kind == "chain" and tree.value[0] in "+-"
-    signs, parts = (tree.value, list(tree.args)) if is_sum else ((), [tree])
-    offsets = []
-    for i, (sign, part) in enumerate(zip(("+", *signs), parts, strict=True)):
+    signs, parts = (["+", *tree.value], list(tree.args)) if is_sum else (["+"], [tree])
+    offsets, intercept = [], True
+    for i, (sign, part) in enumerate(zip(signs, parts, strict=True)):
         if (sign, part.kind, part.value, part.keywords) == ("+", "call", "offset", ("",)):
             offsets.append(_checked(part.args[0]))
-            parts[i] = Node("literal", 1.0, "1")
-    return Node("chain", signs, tree.text, tuple(parts)), tuple(offsets)
+        elif part.text in ("0", "1", "-1"):
+            intercept = (part.text == "1") == (sign == "+")
+        else:
+            continue
+        signs[i], parts[i] = "+", Node("literal", 1.0, "1")
+    return Node("chain", tuple(signs[1:]), tree.text, tuple(parts)), tuple(offsets), intercept
 
 
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Formula:
-    tree, offsets = _split_offsets(read(text))
+    tree, offsets, intercept = _split_offsets(read(text))
     expansion = _Expansion(text)
     terms = sorted(filter(None, expansion.expand(tree)), key=len)
     smooths = expansion.take_smooths(terms)
     order = {key: i for i, key in enumerate(expansion.expressions)}
     products = (sorted(term, key=order.__getitem__) for term in terms)
     found = tuple(tuple(map(expansion.expressions.__getitem__, p)) for p in products)
-    return Formula(found, offsets, smooths, tuple(expansion.idle))
+    return Formula(found, offsets, smooths, tuple(expansion.idle), intercept)
 
 
 def parse_terms(formula_text: str) -> Formula:

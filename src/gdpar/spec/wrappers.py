@@ -110,7 +110,7 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
     """Split a formula, with or without a left-hand side, into its components."""
     left, right = _sides(name, text, "y ~ x1 + x2")
     found: dict[str, str | None] = {}
-    plain, offsets, effects = [], [], []
+    plain, offsets, effects, intercept = [], [], [], True
     for sign, term in summands(right):
         function = term.value if (sign, term.kind) == ("+", "call") else None
         if function == "offset":
@@ -121,12 +121,16 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
             refuse(right.text, f"{function}() appears twice. Write {function}(x1 + x2).")
         elif function in WRAPPERS:
             found[function] = None if term.text == "W()" else _terms(sole_argument(term, "x1 + x2"))
-        elif (sign, term.text) != ("+", "1"):
+        elif term.text in ("0", "1", "-1"):
+            intercept = (term.text == "1") == (sign == "+")
+        else:
             plain.append(f"{sign} {term.text}")
     bare = _terms(read(" ".join(["1", *plain]).removeprefix("1 + "))) if plain else None
     if bare and found:
         refuse(right.text, f"{bare[1:]} is outside a(), b() and W(). Put it inside one of them.")
     a, b, x = map(found.get, WRAPPERS)
+    if not intercept:  # the formula of a says so
+        bare, a = (bare, f"{a or '~1'} - 1") if found else (f"{bare or '~1'} - 1", a)
     whole = f"{left} ~ {_formula(right.text)[1:]}" if left else _formula(right.text)
     return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets), tuple(effects))
 
@@ -153,4 +157,5 @@ def expand(terms: str | None, rest: Sequence[str]) -> str | None:
         length = dots * len(others)
         limits.check_limit(length, limits.FORMULA_LENGTH, "The formula", "characters", "Name them.")
         terms = _replace_dot(terms, others if terms == "~." else f"({others})")
-    return terms if parse_terms(terms).expressions() else None
+    parsed = parse_terms(terms)
+    return terms if parsed.expressions() or not parsed.intercept else None

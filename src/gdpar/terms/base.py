@@ -12,9 +12,10 @@ from gdpar._util.arrays import Array
 from gdpar.data.design import Design
 from gdpar.data.request import formulas
 from gdpar.data.rows import Rows
+from gdpar.families.links import LOG, Link
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
-from gdpar.terms.priors import BlockPrior, PriorChooser
+from gdpar.terms.priors import FixedPrior, PriorChooser
 from gdpar.terms.reports import Reported
 from gdpar.terms.source import Product, Source
 
@@ -147,8 +148,26 @@ class Layout:
         """Append a block with the starting values ``start``, moved inside any prior's support."""
         block = Block(name, label, role, slot, len(self.start), len(start), **links)
         self.blocks.append(block)
-        self.start += [_inside(v, block.prior) for v in start] if block.prior else list(start)
+        self.start += list(inside(start, block) if block.prior else start)
         return block
+
+    def scalar(
+        self,
+        names: tuple[str, str],
+        role: Role,
+        slot: int,
+        start: float,
+        prior: FixedPrior,
+        link: Link | None,
+        reported: str = "",
+        **links: Any,
+    ) -> Block:
+        """One value with a name and a label, and a default ``prior`` that `coefs` may replace.
+
+        Users know it on the natural scale of the ``link``, as ``reported`` or else by its label.
+        """
+        prior = self.chooser.own(reported := reported or names[1], prior, link)
+        return self.add(*names, role, slot, [start], prior=prior, labels=(reported,), **links)
 
     def prior_unit(self, unit: float) -> float:
         return unit if self.chooser.prior.autoscale else 1.0
@@ -173,16 +192,19 @@ class Layout:
         return self.shared[key]
 
     def scale(
-        self, slot: Slot, name: str, label: str, start: float, prior: BlockPrior, **links: Any
+        self, slot: Slot, name: str, label: str, start: float, prior: FixedPrior, **links: Any
     ) -> Block:
         """A learned scale, with its ``label`` within ``slot``."""
-        label = slot.prefix + label
-        return self.add(name, label, "scale", slot.index, [math.log(start)], prior=prior, **links)
+        names = name, slot.prefix + label
+        return self.scalar(names, "scale", slot.index, math.log(start), prior, LOG, **links)
 
 
-def _inside(value: float, prior: BlockPrior) -> float:
-    low, high = prior.bounds
-    if low < value < high:
-        return value
-    margin = min(1.0, (high - low) / 2)
-    return low + margin if value <= low else high - margin
+def inside(start: Any, block: Block) -> Array:
+    """Starting values of a block, moved into the support of its prior."""
+    assert block.prior is not None
+    start = np.asarray(start, dtype=float)
+    if isinstance(block.prior, FixedPrior) and block.is_constant:
+        return np.full(len(start), block.prior.value)
+    low, high = block.prior.bounds
+    margin = np.minimum(1.0 if block.units is None else block.units / 10, (high - low) / 2)
+    return np.where(start <= low, low + margin, np.where(start >= high, high - margin, start))

@@ -19,10 +19,12 @@ from gdpar.spec.model import SlotSpec
 from gdpar.terms.priors import BlockPrior
 
 # A "hyper" block is a parameter of a precision other than a scale. "effects" belong to levels,
-# and a "basis" has the coefficients of a declared effect that all rows read.
+# and a "basis" has the coefficients of a declared effect that all rows read. "local" scales have
+# one value for each coefficient, too many to optimise: approximations hold them.
 Role = Literal[
-    "scale", "hyper", "constant", "reference", "gamma", "a", "b", "W", "effects", "basis"
+    "scale", "hyper", "local", "constant", "reference", "gamma", "a", "b", "W", "effects", "basis"
 ]
+PLAIN_ROLES: tuple[Role, ...] = ("gamma", "a", "b", "W")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,15 @@ class Block:
     prior: BlockPrior | None = None
     penalty: Penalty | None = None  # if it is the penalised part of a smooth, or that part's scale
     parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
+    labels: tuple[str, ...] = ()  # by which `coefs` can give it, or its values, a prior
+    units: Array | None = None  # typical sizes of its values, if they are in the user's units
+
+    def unit(self, slot: "Slot") -> Array | float:
+        return slot.unit if self.units is None else self.units
+
+    @property
+    def is_constant(self) -> bool:
+        return getattr(self.prior, "is_constant", False)
 
     @property
     def members(self) -> tuple["Block", ...]:

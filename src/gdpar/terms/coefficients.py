@@ -1,36 +1,47 @@
 """A slot's reference and its coefficients: plain ones, smooths and the features of networks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.data.smooths import Penalty
+from gdpar.spec.distributions import Distribution
 from gdpar.terms.base import Columns, Layout, Term
-from gdpar.terms.blocks import Block, Role, Slot, positions
+from gdpar.terms.blocks import PLAIN_ROLES, Block, Role, Slot, positions
+from gdpar.terms.horseshoe import horseshoes
 from gdpar.terms.modulation import Basis
 from gdpar.terms.precisions import Fixed, Precision, Scaled
-from gdpar.terms.priors import WIDTH
+from gdpar.terms.priors import WIDTH, written_prior
 from gdpar.terms.references import mean_design
 from gdpar.terms.reports import Reported, as_held, hyper, in_units, natural, numbered
+from gdpar.terms.rules import Plain, Rule, plain_parts, stem_of
 from gdpar.terms.source import Product, Source
 
-COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
+
+class Stretch(NamedTuple):
+    """Neighbouring coefficients with one ``rule``, or one ``penalty``."""
+
+    size: int
+    rule: Rule = None
+    labels: tuple[str, ...] = ()
+    penalty: Penalty | None = None
 
 
 def with_coefficients(layout: Layout, slot: Slot) -> Slot:
     """``slot`` with the blocks that follow its reference, side by side."""
-    found, groups = dict[str, Block](), len(layout.design.group_levels)
-    if slot.spec.modelled and (covariates := layout.rows.group_covariates) is not None:
-        found["gamma"] = _add(layout, slot, "gamma", "gamma", covariates.shape[1], None)
-    for role in COMPONENTS:
-        stem = role if groups else {"b": "c_b", "W": "W_slope"}.get(role, role)
-        sizes = _parts(layout, slot, role).items()
-        parts = tuple(_add(layout, slot, stem, role, n, penalty) for penalty, n in sizes if n)
-        if parts and parts[-1].penalty:
+    found = dict[str, Block]()
+    plain = plain_parts(layout.design, layout.chooser.prior, slot.index, slot.prefix)
+    for role in PLAIN_ROLES:
+        stem = stem_of(role, bool(layout.design.group_levels))
+        runs = [run for run in _runs(layout, slot, role, plain.get(role)) if run.size]
+        parts = tuple(_added(layout, slot, stem, role, runs))
+        if parts[1:] or any(run.penalty or run.rule for run in runs):
             name, size = f"{stem}_all{slot.suffix}", sum(part.size for part in parts)
             whole = Block(name, slot.prefix + stem, role, slot.index, parts[0].start, size)
             found[role] = replace(whole, parts=parts)
@@ -39,32 +50,59 @@ def with_coefficients(layout: Layout, slot: Slot) -> Slot:
     return replace(slot, **found)  # type: ignore[arg-type]
 
 
-def _add(
-    layout: Layout, slot: Slot, stem: str, role: Role, size: int, penalty: Penalty | None
-) -> Block:
-    name, label = stem + slot.suffix, slot.prefix + stem
-    if penalty:
-        number = 1 + sum(
-            b.slot == slot.index and b.role == role for b in layout.blocks if b.penalty
-        )
-        name, label = f"{stem}_smooth{number}{slot.suffix}", f"{label}[{penalty.label}]"
-    return layout.add(name, label, role, slot.index, [0.0] * size, penalty=penalty)
-
-
-def _parts(layout: Layout, slot: Slot, role: Role) -> dict[Penalty | None, int]:
-    """The size of each part of a component: first the plain one, then one for each penalty."""
-    design, rows = layout.design.slots[slot.index], layout.rows.slots[slot.index]
-    features, bend = design.features(role), 0
-    if role == "W":
-        basis, width = layout.design.group_levels and slot.spec.basis, rows.x.shape[1]
-        features, bend = features * width, layout.learned["bend"][slot.index] * width
-        plain = width * (basis.size if basis else 1) - bend
-    elif (terms := getattr(design, role)).curves:
-        return {None: terms.free} | {penalty: penalty.size for penalty in terms.penalties}
-    else:
-        plain = getattr(rows, role).shape[1] - features
+def _runs(layout: Layout, slot: Slot, role: Role, plain: Plain | None) -> Iterator[Stretch]:
+    """The parts of a component: first the plain ones, then one for each penalty."""
+    design, done = layout.design.slots[slot.index], 0
+    width = len(design.x.names) if role == "W" else 1
+    features = design.features(role) * width
+    bend = layout.learned["bend"][slot.index] * width if role == "W" else 0
+    for rule, members in groupby(plain.rules) if plain else ():
+        assert plain is not None
+        size = len(list(members))
+        yield Stretch(size - bend, rule, tuple(plain.labels[done : done + size]))
+        done += size
+    if role in ("a", "b"):
+        yield from (Stretch(own.size, penalty=own) for own in getattr(design, role).penalties)
     name, size = ("network", features) if features else ("bend", bend)
-    return {None: plain, Penalty(name, plain, size, None): size}
+    yield Stretch(size, penalty=Penalty(name, done - bend, size, None))
+
+
+def _added(
+    layout: Layout, slot: Slot, stem: str, role: Role, runs: list[Stretch]
+) -> Iterator[Block]:
+    first, plain = len(layout.start), sum(not run.penalty for run in runs)
+    for k, (size, rule, labels, penalty) in enumerate(runs, 1):
+        name, label, links = stem, slot.prefix + stem, dict[str, Any](labels=labels)
+        if penalty:
+            name, label = f"{stem}_smooth{k - plain}", f"{label}[{penalty.label}]"
+        elif plain > 1 or rule:
+            name, label = f"{stem}_part{k}", _label_of(labels, label)
+        if isinstance(rule, Distribution):
+            columns = columns_of(layout.rows, slot.index, role)
+            at = np.arange(len(layout.start) - first, len(layout.start) - first + size)
+            sizes = np.sqrt(np.mean(columns[:, at % columns.shape[1]] ** 2, axis=0))
+            links |= {"prior": written_prior(labels[0], rule), "units": slot.unit / sizes}
+        name, start = name + slot.suffix, np.zeros(size)
+        yield layout.add(name, label, role, slot.index, start, penalty=penalty, **links)
+        layout.shared[Stretch, layout.blocks[-1]] = rule
+
+
+def _label_of(labels: tuple[str, ...], stem: str) -> str:
+    if not labels:
+        return f"{stem} (the lines of smooths)"
+    return f"{labels[0]} to {labels[-1]}" if labels[1:] else labels[0]
+
+
+def columns_of(rows: Rows, index: int, role: Role) -> Array:
+    if role == "gamma" and rows.group_covariates is not None:
+        return rows.group_covariates
+    return getattr(rows.slots[index], "x" if role == "W" else role)
+
+
+def unruled(layout: Layout, slot: Slot, roles: Iterable[str]) -> list[Block]:
+    """The plain blocks of some ``roles`` for which the user asked nothing."""
+    parts = (part for role in roles for part in getattr(slot, role).members)
+    return [part for part in parts if not (part.penalty or layout.shared[Stretch, part])]
 
 
 class CoefficientTerm(Term):
@@ -81,29 +119,41 @@ class CoefficientTerm(Term):
 
     def _priors(self, layout: Layout) -> Iterator[Precision]:
         slot = self.slot
-        left = [part for b in (slot.gamma, *slot.coefficients) if b for part in b.members]
+        wholes = filter(None, (slot.gamma, *slot.coefficients))
+        left = [part for whole in wholes for part in whole.members if not part.prior]
         for entry in layout.learned["precision"][slot.index]:
-            blocks = [getattr(slot, role).members[0] for role in entry["roles"]]
+            blocks = unruled(layout, slot, entry["roles"])
             order = np.argsort(positions(blocks))
             blocks.sort(key=lambda block: block.start)
-            yield Fixed(blocks, np.asarray(entry["matrix"])[np.ix_(order, order)])
+            mean = np.asarray(entry["mean"])[order] if "mean" in entry else 0.0
+            yield Fixed(blocks, np.asarray(entry["matrix"])[np.ix_(order, order)], mean)
             left = [block for block in left if block not in blocks]
+        pools: dict[Any, list[Block]] = {}
         for block in left:
-            yield Scaled(block, self._scale(layout, block))
+            is_pooled = not block.penalty and block.role in layout.learned["ridge"][slot.index]
+            rule = layout.shared[Stretch, block] or ("ridge" if is_pooled else block)
+            pools.setdefault((block.role, rule), []).append(block)
+        for (role, rule), blocks in pools.items():
+            unit = slot.unit
+            if role == "b" and slot.deviations:  # b multiplies θ
+                unit /= math.hypot(layout.learned["centre"][slot.index], unit)
+            if rule == "horseshoe":
+                large = layout.learned["tau"][slot.index] * layout.prior_unit(unit / slot.unit)
+                yield from horseshoes(layout, slot, blocks, large)
+            else:
+                scale = self._scale(layout, blocks[0], unit, rule == "ridge")
+                yield from (Scaled(block, scale) for block in blocks)
 
-    def _scale(self, layout: Layout, block: Block) -> Block | float:
-        slot, penalty, unit = self.slot, block.penalty, self.slot.unit
-        if block.role == "gamma":
-            return WIDTH * layout.prior_unit(unit)
-        if block.role == "b" and slot.deviations:  # b multiplies θ
-            unit /= math.hypot(layout.learned["centre"][slot.index], unit)
+    def _scale(self, layout: Layout, block: Block, unit: float, is_pooled: bool) -> Block | float:
+        slot, penalty = self.slot, block.penalty
         if penalty and penalty.lam is not None:
             terms = getattr(self.terms, block.role)
             return penalty.lam**-0.5 / terms.stretch(penalty) if penalty.lam else WIDTH * unit
-        if not penalty and block.role not in layout.learned["ridge"][slot.index]:
-            return WIDTH * unit  # only guides the search for the start of a flat prior
+        if not (penalty or is_pooled):
+            # But for γ, this only guides the search for the start of a flat prior.
+            return WIDTH * (layout.prior_unit(unit) if block.role == "gamma" else unit)
         name = label = f"sigma_{block.role}"
-        prior = layout.chooser.scale(name, layout.prior_unit(unit))
+        prior = layout.chooser.scale(name.replace("gamma", "a"), layout.prior_unit(unit))
         if penalty:
             penalised = [part for part in getattr(slot, block.role).members if part.penalty]
             name, label = f"{name}_smooth{penalised.index(block) + 1}", f"{name}[{penalty.label}]"
@@ -132,7 +182,9 @@ class CoefficientTerm(Term):
             if slot.family.definitions[slot.position].role != "gap":  # seen in `Thresholds`
                 yield natural(slot, slot.spec.slot, reference, link, reference.name)
             return
-        yield as_held(slot, self._stem(reference), {}, reference)._replace(variable=reference.name)
+        if slot.spec.has_intercept:
+            theta = as_held(slot, self._stem(reference), {}, reference)
+            yield theta._replace(variable=reference.name)
         if slot.gamma and (own := self.design.group_covariates):
             yield in_units(slot, "gamma", "term", own.names, own.transform, slot.gamma)
         pairs = [(whole, own) for whole, own in ((slot.a, terms.a), (slot.b, terms.b)) if whole]
@@ -149,8 +201,8 @@ class CoefficientTerm(Term):
         for whole in (whole for whole in slot.coefficients if whole.role in terms.networks):
             axes = {"function": numbered((weights := whole.members[-1]).size)}
             yield as_held(slot, f"{self._stem(whole)}_network", axes, weights)
-        for precision in self.precisions:
-            yield from (hyper(slot, own) for own in precision.hypers if own.slot == slot.index)
+        scales = dict.fromkeys(scale for own in self.precisions for scale in own.hypers)
+        yield from (hyper(slot, scale) for scale in scales if scale.slot == slot.index)
 
     def _stem(self, block: Block) -> str:
         return block.label.removeprefix(self.slot.prefix)

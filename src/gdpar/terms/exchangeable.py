@@ -75,7 +75,7 @@ def tie_levels(layout: Layout, terms: Sequence[Term]) -> None:
 def _tie(layout: Layout, terms: Sequence[Term]) -> None:
     entries = iter(layout.learned["precision"][terms[0].slot.index])
     found: list[list[Precision]] = []
-    if len({tuple((type(own), own.rank) for own in term.precisions) for term in terms}) > 1:
+    if len(set(map(_outline, terms))) > 1:
         return  # the user's priors for single coefficients tell the levels apart
     for members in zip(*(term.precisions for term in terms), strict=True):
         first = members[0]
@@ -87,6 +87,14 @@ def _tie(layout: Layout, terms: Sequence[Term]) -> None:
             found.append(list(members))
     for term, own in zip(terms, zip(*found, strict=True), strict=False):
         term.precisions = own
+
+
+def _outline(term: Term) -> tuple:
+    """Its kinds of prior, and the parameters that each is for, whatever its slot."""
+    return tuple(
+        (type(own), *(block.label.removeprefix(term.slot.prefix) for block in own.blocks))
+        for own in term.precisions
+    )
 
 
 def _joint(members: Sequence[Fixed], entry: dict) -> Fixed:

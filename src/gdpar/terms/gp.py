@@ -261,7 +261,7 @@ class Process(Term):
             usual, own = math.log(USUAL_LENGTH * extent), f"[{inputs[j]}]" * bool(self.axes)
             prior = FixedPrior(Distribution("lognormal", (usual, 1.0)), LINKS["log"])
             names = f"{name}_length{j + 1}", f"{label}.length{own}"
-            lengths.append(layout.add(*names, "hyper", slot.index, [usual - 1], prior=prior))
+            lengths.append(layout.scalar(names, "hyper", slot.index, usual - 1, prior, prior.link))
         size, kernel = len(Box(self.learned).orders), Matern(SMOOTHNESS[effect.cov], len(inputs))
         self.block = layout.add(name, label, "basis", slot.index, np.zeros(size))
         self.rest = Block(f"{name}_rest", label, "effects", slot.index, 0, 0)  # has no known level

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from gdpar._util.stantext import snippet
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.cells import Cells
 from gdpar.terms.blocks import Block, positions
-from gdpar.terms.priors import FixedPrior
 from gdpar.terms.source import Source, joined
 from gdpar.terms.variables import CorrelationRoot, Quantity, correlation_root
 
@@ -149,8 +149,8 @@ class Scaled(Diagonal):
 class Fixed(Precision):
     """A known ``matrix`` and ``mean``."""
 
-    def __init__(self, blocks: Sequence[Block], matrix: Array, mean: float = 0.0) -> None:
-        self.blocks, self.matrix, self.mean = tuple(blocks), matrix, mean
+    def __init__(self, blocks: Sequence[Block], matrix: Array, mean: Array | float = 0.0) -> None:
+        self.blocks, self.matrix, self.mean = tuple(blocks), matrix, np.reshape(mean, (-1, 1))
 
     @cached_property
     def _root(self) -> Array:
@@ -166,7 +166,7 @@ class Fixed(Precision):
         return 2 * float(np.log(self._root.diagonal()).sum())
 
     def gap(self, values: Array) -> Array:
-        return values[self.at] - self.mean if self.mean else values[self.at]
+        return values[self.at] - self.mean if self.mean.any() else values[self.at]
 
     def times(self, own: Array, values: Array) -> Array:
         return np.dot(self.matrix, own)
@@ -176,7 +176,6 @@ class Fixed(Precision):
         return self.mean + np.linalg.solve(self._root.T, noise)
 
     def stan(self, source: Source) -> None:
-        assert not self.mean
         sizes = [source.size(block.name, block.size) for block in self.blocks]
         for block, size in zip(self.blocks, sizes, strict=True):
             source.defined[block] = source.vector(block, f"{block.name}_scaled", size)
@@ -184,6 +183,11 @@ class Fixed(Precision):
         note = "a triangular root of the prior's precision"
         root = source.declare(kind, f"prior_root_{name}", self._root.T.copy(), note)
         values = joined([source.value(block) for block in self.blocks])
+        if self.mean.any():
+            mean = source.declare(
+                f"vector[{' + '.join(sizes)}]", f"prior_mean_{name}", self.mean[:, 0]
+            )
+            values = f"({values} - {mean})"
         density = f"std_normal_lpdf({root} * {values}) + sum(log(diagonal({root})))"
         source.model.append(f"target += {density};  // multivariate normal")
 
@@ -192,7 +196,8 @@ class Correlated(Precision):
     """Σ⁻¹ ⊗ I: each level has one effect for each of the ``scales``.
 
     ``partials`` hold logit((1 + ρ) / 2) of the canonical partial correlations ρ, row by row through
-    the lower triangle (Lewandowski, Kurowicka and Joe, 2009). Without them Σ is diagonal.
+    the lower triangle (Lewandowski, Kurowicka and Joe, 2009). Without them Σ is diagonal. ``lkj``
+    is the shape of their joint prior, unless some have priors of their own.
     """
 
     def __init__(
@@ -201,9 +206,10 @@ class Correlated(Precision):
         scales: Sequence[Block],
         partials: Sequence[Block],
         grouping: Hashable,
+        lkj: float | None = None,
     ) -> None:
         self.blocks, self.scales, self.partials = tuple(blocks), tuple(scales), tuple(partials)
-        self.hypers, self.grouping = (*scales, *partials), grouping
+        self.hypers, self.grouping, self.lkj = (*scales, *partials), grouping, lkj
         self.levels, self._entries = self.rank // len(scales), np.tril_indices(len(scales))
 
     def root(self, values: Array) -> Array:
@@ -267,15 +273,10 @@ class Correlated(Precision):
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         return self.draw(generator, values, self.levels).reshape(self.rank, -1)
 
-    @property
-    def stan_correlation_root(self) -> str:
-        """The name of the Cholesky factor of the correlations, once `stan` has declared it."""
-        return f"{self.blocks[0].name}_L"
-
     def stan(self, source: Source) -> None:
         stem, count = self.blocks[0].name, len(self.scales)
         size, sds = source.size(f"{stem}_levels", self.levels), list(map(source.scale, self.scales))
-        root = self._stan_root(source) if self.partials else ""
+        root = self.stan_correlation_root(source) if self.partials else ""
         owners = [block for block in self.blocks for _ in range(block.size // self.levels)]
         names = [f"{stem}_effect{e + 1}" for e in range(count)]
         for e, at in enumerate(self.positions.reshape(count, -1)):
@@ -292,22 +293,24 @@ class Correlated(Precision):
             scaled = f"diag_pre_multiply([{', '.join(sd.stan for sd in sds)}]', {root})"
             source.model.append(f"target += correlated_normal_lpdf({table} |\n  {scaled});")
 
-    def _stan_root(self, source: Source) -> str:
-        """LKJ(η) gives the first partial correlation a symmetric beta of shape η + (k − 2)/2."""
-        name, count = self.stan_correlation_root, len(self.scales)
-        variable, prior = (
-            CorrelationRoot(name, (count, count), positions(self.partials)),
-            self.partials[0].prior,
-        )
-        if self.partials[0] in source.held:
-            held = variable.declared(source.tuning.point[:, None]).reshape(count, count).T
-            return source.declare(f"matrix[{count}, {count}]", name, held, "held")
-        assert isinstance(prior, FixedPrior)
-        shape = prior.distribution.args[0] - (count - 2) / 2
-        eta = source.declare("real<lower=0>", f"prior_{name}", shape, "lkj_corr_cholesky(shape)")
-        source.parameters.append(f"cholesky_factor_corr[{count}] {name};")
-        source.variables.append(variable)
-        source.model.append(f"target += lkj_corr_cholesky_lpdf({name} | {eta});")
+    def stan_correlation_root(self, source: Source) -> str:
+        """The Cholesky factor of the correlations: a parameter, or made of the partial ones."""
+        name, count = f"{self.blocks[0].name}_L", len(self.scales)
+        if self.lkj is None or self.partials[0] in source.held:
+            rest, rows = iter(self.partials), []
+            for e in range(count):
+                left, row = "1.0", []
+                for angle in (f"{source.linked(block)} / 2" for block in islice(rest, e)):
+                    row.append(f"{left} * tanh({angle})")
+                    left = f"{left} / cosh({angle})"
+                rows.append(f"[{', '.join([*row, left, *['0.0'] * (count - 1 - e)])}]")
+            return f"[{', '.join(rows)}]"
+        if f"prior_{name}" not in source.values:
+            note = "lkj_corr_cholesky(shape)"
+            eta = source.declare("real<lower=0>", f"prior_{name}", self.lkj, note)
+            source.parameters.append(f"cholesky_factor_corr[{count}] {name};")
+            source.variables.append(CorrelationRoot(name, (count, count), positions(self.partials)))
+            source.model.append(f"target += lkj_corr_cholesky_lpdf({name} | {eta});")
         return name
 
     def _stan_given(

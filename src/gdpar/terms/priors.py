@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypedDict
@@ -11,7 +12,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
-from gdpar.families.links import LINKS, Link
+from gdpar.families.links import IDENTITY, LINKS, Link
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior, gdpar_prior
 
@@ -45,7 +46,7 @@ class FixedPrior:
 
     def __post_init__(self) -> None:
         low, high = self.bounds
-        if not low < high:
+        if not low < high or (self.is_constant and not math.isfinite(self.value)):
             raise GdparInputError(
                 f"The prior {self.distribution} has no mass where its parameter can lie.",
                 argument="prior",
@@ -53,7 +54,7 @@ class FixedPrior:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        """The support on the link scale."""
+        """The support on the link scale. A constant is held, and so needs none."""
         low, high = self.distribution.support
         if self.link is None:
             return low, high
@@ -67,23 +68,59 @@ class FixedPrior:
 
     def logpdf(self, value: Array) -> Array:
         """The density of the link-scale value, up to the constant of any truncation."""
-        if self.link is None:
+        if self.link is None or self.is_constant:
             return self.distribution.logpdf(value)
         return self.distribution.logpdf(self.link.inverse(value)) + self.link.log_jacobian(value)
 
     @property
     def log_mass(self) -> float:
         """The constant of truncation that `logpdf` leaves out."""
-        return math.log(self.distribution.mass(*self.link.bounds)) if self.link else 0.0
+        if self.is_improper:
+            return math.nan
+        is_cut = self.link or self.distribution.is_truncated
+        return math.log(self.distribution.mass(*self.ends)) if is_cut else 0.0
 
     @property
-    def is_normal(self) -> bool:
-        return self.link is None and self.distribution.name == "normal"
+    def ends(self) -> tuple[float, float]:
+        """The support on the scale of the distribution."""
+        (low, high), (floor, ceiling) = self.distribution.support, (self.link or IDENTITY).bounds
+        return max(low, floor), min(high, ceiling)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.distribution.name == "constant"
+
+    @property
+    def value(self) -> float:
+        """A constant's, on the link scale."""
+        with np.errstate(invalid="ignore"):
+            return float((self.link or IDENTITY).link(np.float64(self.distribution.args[0])))
+
+    @property
+    def is_improper(self) -> bool:
+        return self.distribution.name == "flat" and not np.isfinite(self.ends).all()
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether it is normal or flat on the whole link scale, so that the value may be latent."""
+        law = self.distribution
+        return self.link is None and law.name in ("normal", "flat") and not law.is_truncated
 
     def sample(self, generator: np.random.Generator, size: int | tuple[int, ...]) -> Array:
         if self.link is None:
             return self.distribution.sample(generator, size)
         return self.link.link(self.distribution.sample(generator, size, *self.link.bounds))
+
+
+def written_prior(label: str, law: Distribution, link: Link | None = None) -> FixedPrior:
+    if law.name != "lkj":
+        with suppress(GdparInputError):
+            return FixedPrior(law, None if link is IDENTITY else link, is_written=True)
+    low, high = (link or IDENTITY).bounds
+    reason = f"it lies strictly between {low:g} and {high:g}"
+    if law.name == "lkj":
+        reason = "that is for all the correlations of a group term, as in cor_g"
+    raise GdparInputError(f"{label} cannot have the prior {law}: {reason}.", argument="prior")
 
 
 class Default(TypedDict):
@@ -214,6 +251,11 @@ class PriorChooser:
         if not is_written:
             law = Distribution(law.name, (*law.args[:-1], law.args[-1] * unit))
         return FixedPrior(law, LINKS["log"], is_written)
+
+    def own(self, label: str, default: FixedPrior, link: Link | None) -> FixedPrior:
+        """What `coefs` gives ``label``, the natural value under a ``link``, or the ``default``."""
+        law = self.prior.of_label(label)
+        return default if law is None else written_prior(label, law, link)
 
     def lkj(self) -> float:
         """The shape of the prior of a correlation matrix."""

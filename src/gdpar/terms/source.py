@@ -10,9 +10,9 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.families.links import IDENTITY
-from gdpar.terms.blocks import Block, Slot, positions
+from gdpar.terms.blocks import PLAIN_ROLES, Block, Slot, positions
 from gdpar.terms.priors import FixedPrior
-from gdpar.terms.variables import Quantity, Scalar, Variable, Vector
+from gdpar.terms.variables import Bounded, Quantity, Variable, Vector
 
 
 class Product(NamedTuple):
@@ -97,7 +97,7 @@ class Source(Code):
             return joined([self.value(part) for part in block.parts])
         if block not in self.defined:
             if block.prior:
-                self._scalar(block)
+                self._with_own_prior(block)
             else:
                 self.precision_of[block].stan(self)
         return self.defined[block]
@@ -105,10 +105,18 @@ class Source(Code):
     def scale(self, block: Block) -> Quantity:
         return Quantity(self.value(block), lambda values: np.exp(values[block.span]))
 
-    def _scalar(self, block: Block) -> None:
+    def linked(self, block: Block) -> str:
+        """A scalar as the model holds it."""
+        return (getattr(block.prior, "link", None) or IDENTITY).stan_link(self.value(block))
+
+    def _with_own_prior(self, block: Block) -> None:
         prior = block.prior
-        assert isinstance(prior, FixedPrior) and block.size == 1
+        assert isinstance(prior, FixedPrior)
         name, link, law = block.name, prior.link or IDENTITY, prior.distribution
+        shape = (block.size,) if block.role in (*PLAIN_ROLES, "local") else ()
+        kind = f"vector{{}}[{self.size(name, block.size)}]" if shape else "real{}"
+        if block.role in PLAIN_ROLES:
+            name = f"{name}_written"
         if block.role == "constant" and not prior.link:
             slot = self.slots[block.slot]
             name = f"{slot.family.links[slot.position].name}_{name}"
@@ -117,23 +125,20 @@ class Source(Code):
             name = f"natural_{name}"
             self.defined[block] = link.stan_link(name)
         if block in self.held:
-            self.declare("real", name, float(link.inverse(self.tuning.point[block.start])), "held")
+            held = link.inverse(self.tuning.point[block.span])
+            self.declare(kind.format(""), name, held if shape else float(held[0]), "held")
             return
-        ends = max(law.support[0], link.bounds[0]), min(law.support[1], link.bounds[1])
-        arguments = self.declare(
-            f"vector[{len(law.args)}]", f"prior_{name}", np.array(law.args), law.usage
-        )
-        texts = [f"{end:g}" for end in ends]
-        if law.name == "uniform":  # the one support that depends on the arguments
-            texts = [
-                self.declare("real", f"{name}_{side}", float(end))
-                for side, end in zip(("lower", "upper"), ends, strict=True)
-            ]
-        sides = zip(("lower", "upper"), texts, ends, strict=True)
-        bounds = ", ".join(f"{side}={text}" for side, text, end in sides if np.isfinite(end))
-        self.parameters.append(f"real{bounds and f'<{bounds}>'} {name};")
-        self.variables.append(Scalar(name, (), positions([block]), link, ends))
-        self.model.append(f"target += {law.stan(name, arguments)};")
+        if law.args:
+            vector, args = f"vector[{len(law.args)}]", np.array(law.args)
+            arguments = self.declare(vector, f"prior_{name}", args, law.usage)
+            self.model.append(f"target += {law.stan(name, arguments)};")
+        ends = {k: v for k, v in zip(("lower", "upper"), prior.ends, strict=True) if np.isfinite(v)}
+        texts = {side: f"{end:g}" for side, end in ends.items()}
+        if law.name == "uniform" or law.is_truncated:  # the user's numbers are data
+            texts = {k: self.declare("real", f"{name}_{k}", float(end)) for k, end in ends.items()}
+        bounds = ", ".join(map("=".join, texts.items()))
+        self.parameters.append(f"{kind.format(bounds and f'<{bounds}>')} {name};")
+        self.variables.append(Bounded(name, shape, positions([block]), link, prior.ends))
 
     def vector(
         self,

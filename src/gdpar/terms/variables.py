@@ -71,8 +71,8 @@ class Variable(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Scalar(Variable):
-    """A real within ``bounds``, which the model holds on the scale of a ``link``."""
+class Bounded(Variable):
+    """A real or a vector within ``bounds``, which the model holds on the scale of a ``link``."""
 
     link: Link
     bounds: tuple[float, float]
@@ -89,7 +89,7 @@ class Scalar(Variable):
     def fill(self, free: Array, values: Array) -> Array:
         declared, jacobian = from_free(free, *self.bounds)
         self.store(declared, values)
-        return (jacobian - self.link.log_jacobian(values[self.at]))[0]
+        return (jacobian - self.link.log_jacobian(values[self.at])).sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)

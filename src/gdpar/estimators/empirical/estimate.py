@@ -53,7 +53,7 @@ def estimate(
     surface, references = maximum.surface, [slot.reference for slot in model.modelled]
     error = laplace_error(surface, control.laplace_draws, generator)
     posterior = Posterior.of(likelihood, references, surface.local.values[:, 0])
-    if len(references) < len(model.blocks):
+    if len(references) + len(model.held) < len(model.blocks):
         draws = conditional = sample(posterior, settings, generator)
     else:
         fixed = np.tile(surface.local.values[..., None], (settings.chains, settings.draws))
@@ -89,7 +89,9 @@ def reestimate(
 
 def verdict(conditional: Draws, quick: bool = False) -> Diagnostics:
     """The diagnostics of conditional draws. A model of references alone leaves none to judge."""
-    is_fixed = all(block.role == "reference" for block in conditional.model.blocks)
+    is_fixed = all(
+        block.role == "reference" or block.is_constant for block in conditional.model.blocks
+    )
     found = conditional.verdict if quick else conditional.diagnostics
     return replace(found, messages=()) if is_fixed else found
 

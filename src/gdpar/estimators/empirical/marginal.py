@@ -6,6 +6,7 @@ With groups, θ is the anchors' mean. ψ holds the hyperparameters and the const
 import numpy as np
 from scipy.special import logsumexp
 
+from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.laplace.latent import outer_blocks
 from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.surface import Surface
@@ -22,7 +23,18 @@ def flat_references(model: Model) -> list[Block]:
 
 def empirical_marginal(likelihood: Likelihood) -> Marginal:
     model = likelihood.model
-    return Marginal(likelihood, [b for b in model.blocks if b.prior], flat=flat_references(model))
+    if fixed := [slot.reference.label for slot in model.modelled if slot.reference.is_constant]:
+        raise GdparUnsupportedFeatureError(
+            f"Empirical Bayes estimates {fixed[0]}, but this model has no intercept or holds it "
+            "constant. Use gdpar()."
+        )
+    if model.has_local_scales:
+        raise GdparUnsupportedFeatureError(
+            "Empirical Bayes integrates the coefficients by a normal approximation, which is far "
+            'from a horseshoe. Use gdpar(), or shrink="ridge".'
+        )
+    outer = [*outer_blocks(model), *(slot.reference for slot in model.modelled)]
+    return Marginal(likelihood, outer, flat=flat_references(model))
 
 
 def with_latent_references(marginal: Marginal) -> Marginal:
@@ -34,7 +46,8 @@ def with_latent_references(marginal: Marginal) -> Marginal:
 def log_likelihood(surface: Surface) -> float:
     """The marginal at the point visited last, without the prior of θ and ψ."""
     marginal, values = surface.marginal, surface.local.values
-    priors = sum(prior.logpdf(values[block.span]).sum() for block, prior in marginal.prior.own)
+    own = (pair for pair in marginal.prior.own if pair[0] not in marginal.latent)
+    priors = sum(prior.logpdf(values[block.span]).sum() for block, prior in own)
     return float(
         surface.value - priors - np.sum(marginal.outer.fill(values, surface.x[:, None])[1])
     )

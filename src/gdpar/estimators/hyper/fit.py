@@ -111,6 +111,12 @@ def _require_torch() -> None:
 
 
 def _check_terms(problem: Problem) -> None:
+    if not all(slot.has_intercept for slot in problem.design.spec.slots):
+        raise GdparInputError(
+            'A network has a constant of its own, so path="hyper" has no model without an '
+            "intercept. Drop the 0 or -1.",
+            argument="formula",
+        )
     for terms in (terms for slot in problem.design.slots for terms in slot.parts()):
         if terms.curves:
             raise GdparInputError(

@@ -12,7 +12,7 @@ from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
-from gdpar.errors import GdparInputError
+from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.estimators.stepwise.chain import STATS, SamplerState
 from gdpar.estimators.stepwise.inputs import Inputs, column_names, sigma_slot
 from gdpar.mcmc.callback import Callback, Draw, Reader
@@ -288,6 +288,11 @@ def gdpar_sampler(
     with single_blas_thread():
         table = as_table(data).copy()
         problem = prepare(options, table)
+        if problem.model.has_local_scales:
+            raise GdparUnsupportedFeatureError(
+                "A stepwise sampler follows its inputs with one normal approximation, which is far "
+                'from a horseshoe. Use shrink="ridge", or gdpar().'
+            )
         inputs = Inputs(options, table, problem, problem.rows, problem.design.data, {})
         if offset is not None:
             inputs = inputs.with_offset(offset, 0).relearned()
@@ -295,7 +300,7 @@ def gdpar_sampler(
             inputs = inputs.with_weights(weights)
         if sigma is not None:
             inputs = inputs.with_sigma(sigma)
-            if {"sigma_y", "log_sigma"} & {*problem.model.declared.given}:
+            if getattr(inputs.held[0].prior, "is_written", False):
                 raise GdparInputError("A fixed `sigma` has no prior. Remove one of the two.")
         many = pd.api.types.is_list_like(live_predictors)
         for name in live_predictors if many else [live_predictors]:

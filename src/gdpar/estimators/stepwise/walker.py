@@ -28,20 +28,13 @@ ESCAPES = 1 / 3  # share of the sweeps, while the inputs are near the tuned ones
 DIVERGENT = 1000.0  # error of the energy, as in Stan
 
 
-def _factorised(centre: Centre) -> Centre:
-    """With a true factor at every ψ, which alone takes values back to their coordinates."""
-    if not (old := centre.quadratic).is_rough:
-        return centre
-    return replace(centre, quadratic=Quadratic(old.marginal, old.local, centre.sds))
-
-
 class Walker(Ensemble):
     """Tuned to the ``inputs`` that it is built with. It `is_far` while the present ones differ."""
 
     def __init__(self, inputs: Inputs, generator: np.random.Generator) -> None:
         start = inputs.with_held(inputs.problem.model.start)
         posterior = Posterior.of(inputs.likelihood(), inputs.held, start)
-        super().__init__(replace(posterior, centre=_factorised(posterior.centre)), 1, generator)
+        super().__init__(replace(posterior, centre=posterior.centre.factorised()), 1, generator)
         self.inputs = self.tuned_inputs = inputs
         self.tuned, self.is_far = self.proposal, False
         self._slope = self._slope_of(self.posterior.centre.quadratic)
@@ -91,7 +84,7 @@ class Walker(Ensemble):
         if tuned.follows:
             marginal = Marginal(likelihood, held=inputs.held, assembly=marginal.assembly)
         centre = find_centre(marginal, inputs.with_held(tuned.centre.point))
-        return Proposal.plain(Posterior(_factorised(centre), (centre.peak,)))
+        return Proposal.plain(Posterior(centre.factorised(), (centre.peak,)))
 
     def enter(self, values: Array) -> None:
         """Give the chain the coordinates of ``values`` (dim,)."""

@@ -23,7 +23,7 @@ from gdpar.laplace.surface import STALLED, Surface
 from gdpar.linalg.factor import Factor
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
-from gdpar.terms.blocks import positions
+from gdpar.terms.blocks import PLAIN_ROLES, positions
 
 VAGUE = 0.5  # the standard error of a log scale whose variance is one standard error from 0
 WIDEST = 10.0  # a standard error on the link scale that says nothing
@@ -40,8 +40,9 @@ def restricted_marginal(likelihood: Likelihood, assembly: Assembly | None = None
     model = likelihood.model
     named = (b for slot in model.slots for b in (slot.gamma, *slot.coefficients) if b)
     plain = [part for block in named for part in block.members if not part.penalty]
-    outer = [block for block in model.blocks if block.prior and block.role != "reference"]
-    pooled = list(filter(None, map(model.scale_of, plain)))  # only a Bayesian fit has these
+    outer = [b for b in model.blocks if b.prior and b.role not in ("reference", *PLAIN_ROLES)]
+    # Only a Bayesian fit has these.
+    pooled = [h for b in plain if b in model.precision_of for h in model.precision_of[b].hypers]
     return Marginal(
         likelihood, outer, pooled, [*plain, *(b for b in model.blocks if b.prior)], assembly
     )

@@ -31,6 +31,9 @@ from gdpar.terms.priors import FixedPrior
 from gdpar.terms.reports import Reported, hyper, natural
 from gdpar.terms.source import Source
 
+_NEAR_ZERO = FixedPrior(Distribution("normal", (0.0, 1.0)))
+_ANY_SHARE = FixedPrior(Distribution("beta", (1.0, 1.0)), LOGIT)
+
 
 class Field(Term):
     """The field ``number`` of the design, in the predictor of ``slot``: the sum of its parts.
@@ -109,19 +112,22 @@ class BuiltInField(Field):
     declared: Latent
 
     def _precisions(self, layout: Layout, zeros: Array) -> list[Precision]:
-        declared, unit, add = self.declared, self.slot.unit, partial(self._add, layout)
-        law = Distribution("student_t", (3.0, 0.0, layout.prior_unit(unit)))
+        declared, slot, add = self.declared, self.slot, partial(self._add, layout)
+        name, label = self.variable, slot.prefix + self.stem
+        law = Distribution("student_t", (3.0, 0.0, layout.prior_unit(slot.unit)))
         if declared.sigma_prior is not None:
             law = parse_distribution(declared.sigma_prior, "sigma_prior")
-        sigma = add("sigma", "sigma", "scale", [math.log(unit / 2)], prior=FixedPrior(law, LOG))
+        prior = FixedPrior(law, LOG, declared.sigma_prior is not None)
+        sigma = layout.scale(slot, f"{name}_sigma", f"{self.stem}.sigma", slot.unit / 2, prior)
         if declared.kind == "ar1":
-            prior = FixedPrior(Distribution("normal", (0.0, 1.0)))
-            angle = add("atanh_rho", "rho (atanh scale)", "hyper", [0.3], prior=prior)
+            word = "rho" if layout.chooser.prior.of_label(f"{label}.rho") else "atanh_rho"
+            names, prior = (f"{name}_{word}", f"{label}.rho (atanh scale)"), _NEAR_ZERO
+            angle = layout.scalar(names, "hyper", slot.index, 0.3, prior, ATANH, f"{label}.rho")
             build = partial(structures.autoregression, self.nodes.starts)
             return [Autoregressive(add("", "", "effects", zeros), sigma, angle, build)]
         if declared.kind == "bym2":
-            prior = FixedPrior(Distribution("beta", (1.0, 1.0)), LOGIT)
-            phi = add("phi", "phi", "hyper", [0.3], prior=prior)
+            names = f"{name}_phi", f"{label}.phi"
+            phi = layout.scalar(names, "hyper", slot.index, 0.3, _ANY_SHARE, LOGIT)
             shared = VarianceShare(add("shared", "", "effects", zeros), sigma, phi, 1)
             unshared = VarianceShare(add("unshared", "unshared", "effects", zeros), sigma, phi, -1)
             return [Structured(shared, partial(structures.neighbourhood, declared)), unshared]

@@ -126,7 +126,7 @@ class Autoregressive(Structured):
 
     def stan(self, source: Source) -> None:
         (block,), cells = self.blocks, self.structure.cells
-        name, (sigma, angle) = block.name, map(source.value, self.hypers)
+        name, sigma, angle = block.name, source.value(self.hypers[0]), source.linked(self.hypers[1])
         cosh, sinh = f"cosh({angle})", f"sinh({angle})"
         weights = f"[1, square({cosh}), square({sinh}), -{sinh} * {cosh}]'"
         information = source.tuning.information[self.at]
