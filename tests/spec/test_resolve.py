@@ -31,6 +31,8 @@ def test_wrappers_match_r(oracle):
     # R refuses these, which gdpar reads.
     added = {"y ~ W(x1)": (None, None, True), "log(y) ~ a(x1)": ("~x1", None, False)}
     added["y ~ s(x1)"] = (None, None, False)
+    added["y ~ a(x1) - 1"] = ("~x1 - 1", None, False)
+    added["y ~ a(x1 + 0)"] = ("~x1 + 0", None, False)
     for case in oracle["wrapper_formulas"]:
         expected = added.get(case["formula"], case["r_result"])
         if expected == "gdpar_input_error":
