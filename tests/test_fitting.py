@@ -137,7 +137,7 @@ def test_without_groups_the_slopes_are_sampled_and_b_and_w_derived():
     np.testing.assert_allclose(fit.draws("b[x2]") * theta, fit.draws("c_b[x2]"))
     np.testing.assert_allclose(fit.draws("W[1,x3]") * (theta - 0.5), fit.draws("W_slope[x3]"))
     curved = gdpar.gdpar("y ~ W(x3)", general_data(), W=QUADRATIC, anchor="empirical_y", seed=1)
-    assert list(curved.summary().index) == ["theta_ref", "W_slope[x3]", "sigma"]
+    assert list(curved.summary().index) == ["Intercept", "theta_ref", "W_slope[x3]", "sigma"]
 
 
 def assert_near(fit, estimates, within):

@@ -1,7 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from trial_data import arms, bridge, study
+from trial_data import arms, bridge
 
 import gdpar
 
@@ -30,9 +30,19 @@ def test_each_slot_gets_a_panel_of_averages():
     assert [tick.get_text() for tick in axes[0].get_yticklabels()] == ["all", "treated", "controls"]
 
 
-def test_the_overlap_plot_counts_each_arm():
-    counts = [patch.get_data().values.sum() for patch in bridge().plot_overlap().patches]
-    assert counts == [study().arm.sum(), -(~study().arm).sum()]
+def test_the_overlap_plot_has_a_density_for_each_arm():
+    bars = [patch.get_data() for patch in bridge().plot_overlap().patches]
+    assert np.allclose([own.values @ np.diff(own.edges) for own in bars], [1, -1])
+
+
+def test_many_rows_get_a_trend_of_binned_means():
+    rows = bridge().newdata
+    many = bridge().predict(rows.iloc[np.arange(2000) % len(rows)].reset_index(drop=True))
+    x, y = many.plot("x").lines[-1].get_data()
+    first = (many.newdata["x"] <= many.newdata["x"].quantile(0.05)).to_numpy()
+    assert len(x) == 20 and np.isclose(x[0], many.newdata["x"][first].mean())
+    assert np.isclose(y[0], np.median(many.cate_draws[:, first].mean(axis=1)))
+    assert len(many.plot_averages(by=many.newdata["x"] > 0).get_yticklabels()) == 2
 
 
 def test_a_learners_label_stays_text():

@@ -102,7 +102,7 @@ def test_a_snapshot_holds_every_parameter_and_survives_its_file(shape, tmp_path)
     made = gdpar.gdpar_snapshot_fit(fit)
     means = {k: v["mean"] for group in made.continuous.values() for k, v in group.items()}
     ratios = ["b[z]", "W[1,w]"] if shape == "ungrouped" else []
-    assert means == dict(fit.summary()["mean"].drop(ratios))
+    assert means == dict(fit.summary()["mean"][fit.posterior.labels].drop(ratios))
     made.save(tmp_path / "golden.json")
     assert gdpar.load_snapshot(tmp_path / "golden.json") == made
 

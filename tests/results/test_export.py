@@ -21,9 +21,9 @@ def test_summary_and_loo_agree(shape):
     data = fit.to_arviz(log_likelihood=True, posterior_predictive=True, seed=1)
     summary = az.summary(data, kind="stats", round_to="none")
     assert [label.replace(", ", ",") for label in summary.index] == [
-        label.replace(", ", ",") for label in fit.summary().index
+        label.replace(", ", ",") for label in fit.posterior.labels
     ]
-    np.testing.assert_allclose(summary["mean"], fit.summary()["mean"])
+    np.testing.assert_allclose(summary["mean"], fit.summary()["mean"][fit.posterior.labels])
     loo = az.loo(data)
     elpd = loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo
     if fit.problem.rows.weights is None:

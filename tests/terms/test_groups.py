@@ -179,7 +179,7 @@ def test_levels_with_colons_stay_apart():
 def test_weights_count_rows():
     data = DATA.assign(w=DATA.m % 3)
     fits = [
-        quick(own, formula="y ~ x1 + (x1 | g)", iter_sampling=2000, **more).summary().iloc[:6]
+        quick(own, formula="y ~ x1 + (x1 | g)", iter_sampling=2000, **more).summary().iloc[:7]
         for own, more in ((data, {"weights": "w"}), (data.loc[data.index.repeat(data.w)], {}))
     ]
     assert (np.abs(fits[0]["q50"] - fits[1]["q50"]) < 0.15 * fits[0]["sd"]).all()

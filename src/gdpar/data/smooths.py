@@ -123,16 +123,16 @@ class SmoothBasis:
     def multiplier(self, level: int | None) -> Array:
         """What a curve is multiplied by in each row."""
         by = self.smooth.by
-        return self.evaluator.per_row(by) if by and level is None else self._rows(level)
+        return self.evaluator.per_row(by) if by and level is None else self.rows_of(level)
 
     def mean(self, values: Array, level: int | None) -> Array:
         """The weighted mean of ``values`` over a curve's rows."""
-        weights = self._rows(level) * (1.0 if self.weights is None else self.weights)
+        weights = self.rows_of(level) * (1.0 if self.weights is None else self.weights)
         return weights @ values / (weights.sum() or 1.0)
 
     def _require_spread(self, values: Array) -> None:
         for level, name in enumerate(self.levels or ()):
-            own = values[self._rows(level)]
+            own = values[self.rows_of(level)]
             if len(own) and (own == own[0]).all():
                 raise GdparInputError(
                     f"{self.smooth.label} needs a curve for the level {name!r}, whose "
@@ -152,7 +152,7 @@ class SmoothBasis:
     def points(self) -> list[Array]:
         return [self.evaluator.per_row(z) for z in self.smooth.variables]
 
-    def _rows(self, level: int | None) -> Array:
+    def rows_of(self, level: int | None) -> Array:
         by, evaluator = self.smooth.by, self.evaluator
         if by is None or self.levels is None:
             return np.ones(len(evaluator.index), dtype=bool)

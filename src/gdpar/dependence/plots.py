@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from gdpar._util import checks
 from gdpar.errors import GdparInputError
+from gdpar.results.overview import MOST_LOCAL
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, GREY, RED
 from gdpar.results.plots.parameters import Labels, listed
@@ -80,7 +81,7 @@ def intervals(result: Robust, labels: Labels = None, *, ax: Axes | None = None) 
     Parameters
     ----------
     labels
-        Rows of the table, or stems such as ``"a"``; all by default.
+        Rows of the table, or stems such as ``"a"``; by default all, but for those of many groups.
     ax
         Axes to draw on.
     """
@@ -89,6 +90,10 @@ def intervals(result: Robust, labels: Labels = None, *, ax: Axes | None = None) 
     known = [*dict.fromkeys([*stems, *names])]
     chosen = [checks.choice("labels", label, known) for label in listed("labels", labels)]
     table = result.table[names.isin(chosen) | stems.isin(chosen)] if chosen else result.table
+    if not chosen:  # a stem with a row for each of many groups would bury the others
+        sizes = stems.map(stems.value_counts())
+        is_local = stems.str.endswith(("theta_ref", "c_b")) & (sizes > MOST_LOCAL)
+        table = table if is_local.all() else table[~is_local]
     count = len(table)
     ax, y = canvas.panel(ax, 1.4 + 0.3 * min(count, 30)), np.arange(count)
     estimate, reach = table["estimate"], ndtri((1 + result.level) / 2) * table["model_se"]

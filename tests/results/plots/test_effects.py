@@ -41,3 +41,12 @@ def test_the_residual_plot_shows_every_residual(shape):
     np.testing.assert_array_equal(left.lines[0].get_ydata(), np.sort(found.scaled_residuals))
     np.testing.assert_array_equal(right.lines[0].get_ydata(), found.scaled_residuals)
     assert len(left.texts) == len(found.tests)
+
+
+def test_the_rows_lie_under_the_curve():
+    data = table()
+    dots = shaped("plain").plot_conditional_effects("x").collections[-1]
+    np.testing.assert_array_equal(dots.get_offsets(), data[["x", "y"]])
+    rug = shaped("binary").plot_conditional_effects("x").collections[-1]
+    np.testing.assert_array_equal([tick[0, 0] for tick in rug.get_segments()], np.sort(data["x"]))
+    assert len(shaped("plain").plot_conditional_effects("x", show="none").collections) == 1

@@ -123,7 +123,9 @@ def test_the_sample_of_version_2_keeps_its_group_effects():
     fit = gdpar.load_fit(DATA / "fit_2.npz")
     expected = json.loads((DATA / "fit_2.json").read_bytes())["means"]
     assert {"sigma_theta_ref", "sd_plot[x]", "cor_plot[Intercept,x]"} <= set(expected)
-    assert fit.summary()["mean"].to_dict() == pytest.approx(expected, rel=1e-8)
+    assert fit.summary()["mean"][fit.posterior.labels].to_dict() == pytest.approx(
+        expected, rel=1e-8
+    )
 
 
 @pytest.mark.parametrize("name", ["counts_fit_1", "fit_2"])

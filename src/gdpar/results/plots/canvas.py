@@ -136,6 +136,15 @@ def forest(ax: Any, labels: Sequence[str], ends: Array) -> Axes:
     return ax
 
 
+def level_ticks(ax: Axes, labels: list[str]) -> None:
+    """Name at most 20 of the levels at 0, 1, 2 and so on of the horizontal axis."""
+    at = spaced(len(labels), 20 if len(labels) <= MAX_TICKS else 10)
+    crowded = sum(len(labels[i]) + 2 for i in at.tolist()) > 45
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if crowded else {}
+    ax.set_xticks(at, [plain(labels[i]) for i in at.tolist()], **slant)
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
 def dots(count: int) -> dict[str, Any]:
     """Scatter settings that stay legible from tens of points to a million."""
     return {"s": float(np.clip(2e4 / count, 0.5, 30)), "linewidths": 0, "rasterized": count > 5000}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gdpar.results.fields import latent, named_fields
 from gdpar.results.plots import canvas
-from gdpar.results.plots.canvas import BLUE, GREY, MAX_TICKS, colour, plain
+from gdpar.results.plots.canvas import BLUE, COLOURS, GREY, MAX_TICKS, colour, plain
 from gdpar.results.tables import LEVEL
 from gdpar.terms.fields.latent import IN_TIME
 
@@ -40,8 +40,7 @@ def plot_latent(fit: Fit, name: str | None = None, *, level: float = LEVEL, ax: 
         if field.declared.kind == "tgmrf":
             _band(panel, table.reset_index(drop=True), BLUE)
         elif field.declared.by is not None:
-            for k, (_, series) in enumerate(table.groupby(level=0, sort=False)):
-                _band(panel, series.droplevel(0), colour(k))
+            _series(panel, table)
         elif field.declared.kind in IN_TIME:
             _band(panel, table, BLUE)
         else:
@@ -53,6 +52,16 @@ def _band(ax: Axes, table: pd.DataFrame, shade: str) -> None:
     lower, middle, upper = table.to_numpy().T
     ax.plot(table.index, middle, color=shade, linewidth=1)
     ax.fill_between(table.index, lower, upper, color=shade, alpha=0.2, linewidth=0)
+
+
+def _series(ax: Axes, table: pd.DataFrame) -> None:
+    """A band for each of a few series; of many, the medians."""
+    each = {name: own.droplevel(0) for name, own in table.groupby(level=0, sort=False)}
+    for k, own in enumerate(each.values()):
+        if len(each) <= len(COLOURS):
+            _band(ax, own, colour(k))
+        else:
+            ax.plot(own.iloc[:, 1], color=BLUE, linewidth=0.6, alpha=min(0.5, 60 / len(each)))
 
 
 def _ranked(ax: Axes, table: pd.DataFrame) -> None:

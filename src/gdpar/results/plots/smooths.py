@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util import checks
+from gdpar._util.arrays import Array
 from gdpar.results.curves import GRID, curve, find_term, smooths
-from gdpar.results.plots import canvas
+from gdpar.results.plots import canvas, observed
 from gdpar.results.plots.canvas import BLUE, GREY, INK, plain
+from gdpar.results.predictive import row_weights
 from gdpar.results.tables import LEVEL
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ def plot_smooths(
     ax: Any = None,
 ) -> Any:
     """Each smooth's `curve` and band in a panel; for ``te``, a map hatched where the band holds 0.
+
+    A rug, or dots on a map, show where the rows lie.
 
     Parameters
     ----------
@@ -49,25 +53,34 @@ def plot_smooths(
         find_term(fit, name, "terms") for name in ([terms] if isinstance(terms, str) else terms)
     ]
     tables = [curve(fit, term.name, level=level, simultaneous=simultaneous) for term in found]
-    axes = canvas.panels(ax, len(found), (4.0, 3.2))
+    axes = canvas.panels(ax, len(found), (4.4, 3.4))
+    weights = fit.problem.rows.weights
     for term, table, panel in zip(found, tables, axes, strict=True):
-        (_line if "z" in table else _surface)(panel, table)
+        basis = fit.design.layout(term.terms, weights).bases[term.curve.smooth]
+        rows = basis.rows_of(term.curve.level) & (row_weights(fit.problem.rows) > 0)
+        (_line if "z" in table else _surface)(panel, table, *(z[rows] for z in basis.points()))
         labels = [*(z.label for z in term.smooth.variables), "link scale"]
         panel.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]))
         panel.set_title(f"{plain(term.name)}, edf {term.edf(fit.shrinkage):.1f}", fontsize="medium")
     return canvas.returned(axes)
 
 
-def _line(ax: Axes, table: pd.DataFrame) -> None:
+def _line(ax: Axes, table: pd.DataFrame, z: Array) -> None:
     ax.plot(table["z"], table["fit"], color=BLUE)
     ax.fill_between(table["z"], table["lower"], table["upper"], color=BLUE, alpha=0.2, linewidth=0)
     ax.axhline(0, color=GREY, linewidth=0.6, zorder=0)
+    observed.rug(ax, z)
 
 
-def _surface(ax: Axes, table: pd.DataFrame) -> None:
+def _surface(ax: Axes, table: pd.DataFrame, x: Array, y: Array) -> None:
     z1, z2, height, _, lower, upper = table.to_numpy().T.reshape(-1, GRID[2], GRID[2])
     reach = np.abs(height).max()
-    ax.pcolormesh(z1, z2, height, cmap="RdBu_r", vmin=-reach, vmax=reach, shading="gouraud")
+    mesh = ax.pcolormesh(z1, z2, height, cmap="RdBu_r", vmin=-reach, vmax=reach, shading="gouraud")
     ax.clabel(ax.contour(z1, z2, height, colors=INK, linewidths=0.6), fontsize="x-small")
     unsure = np.maximum(lower, -upper)
-    ax.contourf(z1, z2, unsure, levels=[-np.inf, 0], colors="none", hatches=["."])
+    ax.contourf(z1, z2, unsure, levels=[-np.inf, 0], colors="none", hatches=["//"]).set_edgecolor(
+        "#00000030"
+    )
+    shown = observed.sample(len(x))
+    ax.scatter(x[shown], y[shown], color=INK, alpha=0.4, **canvas.dots(5 * max(len(shown), 800)))
+    ax.figure.colorbar(mesh, ax=ax, label="link scale")
