@@ -135,6 +135,16 @@ def many_outcomes(s):
     return call(g.gdpar, f"cbind({', '.join(data)}) ~ x0", data.assign(x0=s.data.x0), seed=1)
 
 
+def with_far_row(s):
+    return g.gdpar(s.formula("y"), s.data.assign(y=np.r_[100, s.data.y[1:]]), seed=1)
+
+
+def five_imputations(s):
+    rng, is_seen = np.random.default_rng(1), np.arange(s.n) % 5 > 0
+    tables = [s.data.assign(x0=s.data.x0.where(is_seen, rng.normal(size=s.n))) for _ in range(5)]
+    return call(g.gdpar, s.formula(), tables, family="poisson", seed=1)
+
+
 CUSTOM = {
     "name": "weibull",
     "link": "log",
@@ -152,6 +162,7 @@ PLACE = ["east", "north"]
 FITTING = [
     lambda s: s.on_counts(g.gdpar),
     ("gdpar, groups", lambda s: s.on_counts(g.gdpar, group="~ site")),
+    ("gdpar, 5 imputations", five_imputations),
     ("gdpar, NUTS", lambda s: s.on_counts(g.gdpar, sampler="nuts")),
     ("gdpar, wide logistic", wide_logistic),
     ("gdpar, many outcomes", many_outcomes),
@@ -175,6 +186,20 @@ RESULTS = [
     ("fit.conditional_effects", lambda s: call(s.fit.conditional_effects, "x0")),
     ("fit.contrasts", lambda s: call(s.fit.contrasts, "x0", [0, 1])),
     ("fit.slopes", lambda s: call(s.fit.slopes, "x0")),
+    ("fit.ratios", lambda s: s.grouped.ratios),
+    ("fit.hypothesis", lambda s: call(s.grouped.hypothesis, "-Intercept / a[x0] < a[x1]")),
+    ("fit.average_predictions", lambda s: call(s.grouped.average_predictions, by="site")),
+    (
+        "fit.average_predictions, over groups",
+        lambda s: call(s.grouped.average_predictions, groups="average"),
+    ),
+    ("fit.predict, typical group", lambda s: call(s.grouped.predict, s.data, groups="zero")),
+    (
+        "fit.contrasts, pairwise ratios",
+        lambda s: call(s.fit.contrasts, "x0", [0, 1, 2], pairwise=True, comparison="ratio"),
+    ),
+    ("fit.plot_conditional_effects", lambda s: call(s.fit.plot_conditional_effects, "x0")),
+    ("gdpar_snapshot_fit, a bridge", lambda s: call(g.gdpar_snapshot_fit, s.bridge)),
     ("fit.pp_check", lambda s: s.fit.pp_check),
     ("fit.plot_coefficients", lambda s: s.fit.plot_coefficients),
     ("fit.plot_trace", lambda s: s.fit.plot_trace),
@@ -193,6 +218,12 @@ RESULTS = [
 ]
 CHECKING = [
     lambda s: call(g.gdpar_loo, s.fit),
+    ("gdpar_loo, by group", lambda s: call(g.gdpar_loo, s.grouped, by="site")),
+    ("gdpar_loo, a far row", lambda s: call(g.gdpar_loo, with_far_row(s))),
+    (
+        "gdpar_dependence_robust, clusters",
+        lambda s: call(g.gdpar_dependence_robust, s.fit, cluster=s.data.site, n_jobs=1, seed=1),
+    ),
     lambda s: call(g.gdpar_kfold, s.fit, n_jobs=1, seed=1),
     lambda s: call(g.gdpar_compare, {"one": s.loo, "other": s.loo}),
     lambda s: call(g.gdpar_dharma_object, s.fit, seed=1),
@@ -213,6 +244,8 @@ CHECKING = [
 ]
 CAUSAL = [
     lambda s: call(g.gdpar_causal_bridge, *s.arms),
+    ("bridge.summary, subgroups", lambda s: call(s.bridge.summary, by=s.data.site)),
+    ("bridge.plot", lambda s: call(s.bridge.plot, "x0")),
     (
         "gdpar_compare_meta_learners, 50 trees",
         lambda s: call(g.gdpar_compare_meta_learners, s.bridge, [g.gdpar_adapter_grf(50)], seed=1),
