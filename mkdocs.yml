@@ -30,38 +30,36 @@ plugins:
             show_if_no_docstring: true
             separate_signature: true
 nav:
-  - Start:
-      - Overview: index.md
-      - A first fit: getting-started.md
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - Multilevel models: guides/multilevel.md
+      - Smooths: guides/smooths.md
+      - Time, maps and Gaussian processes: guides/latent-fields.md
+      - When a fit warns: guides/fitting.md
+      - Checking and comparing: guides/checking.md
+      - Predictions and effects: guides/results.md
+      - Plots: guides/plots.md
+      - Dependent data: guides/dependence.md
+      - Treatment effects: guides/causal.md
+      - Saving and pinning: guides/saving.md
+      - Coming from R: guides/coming-from-r.md
       - Examples: examples.md
-      - Coming from R: coming-from-r.md
-  - Write a model:
-      - The model: model.md
-      - Formulas and specifications: specifications.md
-      - Data and terms: data.md
-      - Families: families.md
-      - Multilevel models: multilevel.md
-      - Smooths: smooths.md
-      - Latent fields: latent-fields.md
-      - Hypernetworks: hypernetworks.md
-  - Fit it:
-      - How fitting works: fitting.md
-      - Empirical Bayes and Laplace: empirical-bayes.md
-      - Hard posteriors: geometry.md
-      - Composing samplers: composition.md
-  - Check it:
-      - Residuals and cross-validation: checking.md
-      - Dependent data: dependence.md
-      - Validity of the reference: validity.md
-      - Calibration: calibration.md
-  - Use it:
-      - Working with a fit: results.md
-      - Plots: plots.md
-      - Treatment effects: causal.md
-      - Saving and pinning: saving.md
   - Reference:
-      - API: api.md
-      - File formats and limits: limits.md
-      - Speed: speed.md
-      - Recovery of known truths: recovery.md
-      - Architecture: architecture.md
+      - The model: reference/model.md
+      - Formulas: reference/formulas.md
+      - Data: reference/data.md
+      - Families: families.md
+      - Empirical Bayes and Laplace: reference/empirical-bayes.md
+      - Hypernetworks: reference/hypernetworks.md
+      - Validity of the reference: reference/validity.md
+      - Simulation-based calibration: reference/calibration.md
+      - Composing samplers: reference/composition.md
+      - The geometry engine: reference/geometry.md
+      - API: reference/api.md
+      - Limits: reference/limits.md
+      - Evidence:
+          - Speed: evidence/speed.md
+          - Accuracy: evidence/accuracy.md
+  - Internals:
+      - Architecture: internals/architecture.md

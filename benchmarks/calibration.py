@@ -1,4 +1,4 @@
-"""Simulation-based calibration of gdpar's own fits. Prints the table of docs/calibration.md.
+"""Simulation-based calibration of gdpar's own fits. Prints a table of docs/evidence/methods.md.
 
     python benchmarks/calibration.py FOLDER [--trials 200] [--cores 1] [--only SCENARIO ...]
 

@@ -3,7 +3,8 @@
     python benchmarks/multilevel.py [--sections oracle fresh growth million] [--only MODEL ...]
         [--rscript PATH] [--bambi PYTHON] [--cap SECONDS]
 
-Prints the tables of docs/speed.md. Rscript needs lme4 and glmmTMB, and PYTHON bambi and nutpie.
+Prints the tables of docs/evidence/speed.md. Rscript needs lme4 and glmmTMB, and PYTHON bambi and
+nutpie.
 """
 
 import argparse

@@ -3,9 +3,9 @@
     python benchmarks/outcomes.py [--only CASE ...] [--rows 200 20000] [--bambi PYTHON] [--stan]
         [--draws 300] [--cap SECONDS]
 
-Prints the table of docs/speed.md. PYTHON needs bambi and nutpie, and --stan needs CmdStan. A peer
-runs one chain of `--draws`, and its time and effective draws are scaled to four chains of 1,000.
-Its set-up counts once, and compiling Stan not at all.
+Prints the table of docs/evidence/speed.md. PYTHON needs bambi and nutpie, and --stan needs CmdStan.
+A peer runs one chain of `--draws`, and its time and effective draws are scaled to four chains of
+1,000. Its set-up counts once, and compiling Stan not at all.
 """
 
 import argparse

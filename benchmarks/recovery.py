@@ -1,7 +1,7 @@
 """How closely fits recover known conditional moments: R gdpar's 64 scenarios, and six with groups.
 
-docs/recovery.md describes the scenarios. The bounds belong to R's priors: with --r-priors the
-script fails if a figure is past its bound. The defaults are shown beside maximum likelihood.
+docs/evidence/accuracy.md describes the scenarios. The bounds belong to R's priors: with --r-priors
+the script fails if a figure is past its bound. The defaults are shown beside maximum likelihood.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Imports point one way, down the layers that docs/architecture.md lists."""
+"""Imports point one way, down the layers that docs/internals/architecture.md lists."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+PAGE = (ROOT / "docs" / "internals" / "architecture.md").read_text("utf-8")
 TABLE = PAGE.split("| Package | Job |")[1].split("\n\n")[0]
 LISTED = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|([^|]*)\|", TABLE, re.MULTILINE)))
 # From the bottom up. A package may import its own modules, and those of the packages before it.

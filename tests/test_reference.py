@@ -42,13 +42,13 @@ def test_function_takes_the_arguments_of_r(name):
 
 
 def test_every_function_of_r_is_mapped():
-    table = page("coming-from-r.md").split("## The functions")[1].split("\n## ")[0]
+    table = page("guides/coming-from-r.md").split("## The functions")[1].split("\n## ")[0]
     assert len(R_ARGUMENTS) == 66
     assert set(R_ARGUMENTS) <= set(re.findall(r"`(\w+)`", table))
 
 
 def test_reference_has_every_public_name():
-    headings = re.findall(r"heading: (\S+)", HOOK["on_page_markdown"](page("api.md")))
+    headings = re.findall(r"heading: (\S+)", HOOK["on_page_markdown"](page("reference/api.md")))
     assert sorted(headings) == sorted({*EXPORTS, *CLASSES, *METHODS})
     methods = [name for name, _ in inspect.getmembers(gdpar.Fit, callable) if name[0] != "_"]
     assert {f"Fit.{name}" for name in methods} <= set(headings)
