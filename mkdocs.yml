@@ -34,6 +34,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Multilevel models: guides/multilevel.md
+      - Priors: guides/priors.md
       - Smooths: guides/smooths.md
       - Time, maps and Gaussian processes: guides/latent-fields.md
       - When a fit warns: guides/fitting.md
