@@ -160,6 +160,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             within / 10,
             60 if is_exact else 1 + (done > 4),
         )
+        guessed = centre is not None
         centre, plan, guess = Centre(quadratic, peak, sds), quadratic.curvature.plan, peak.sds
         # Where the curvature is barely definite, the quadratic's mean can lie anywhere.
         is_wild = not is_exact and marginal.overshoots(centre.point[:, None] - local.values)
@@ -168,7 +169,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
         move = peak.x - x[:, 0]
         remaining += abs(move @ peak.curvature @ move)
         # Far from where it was expanded, even an exact quadratic loses digits.
-        if np.abs(move / distances).max(initial=0) < 6 if is_exact else sds and remaining < within:
+        if np.abs(move / distances).max(initial=0) < 6 if is_exact else guessed and remaining < within:
             break
         if not (rounds := rounds - 1):
             break
@@ -202,9 +203,12 @@ def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:
 
 def averaging_sds(
     marginal: Marginal, point: Array, factor: Factor, earlier: list[Array] | None = None
-) -> list[Array]:
-    """For each outcome, the spread of the first predictor over which its rows are averaged."""
-    found = []
+) -> list[Array] | None:
+    """For each outcome, the spread of the first predictor over which its rows are averaged.
+
+    None if that would move the centre by too little to repay two passes over the rows.
+    """
+    found, shift = [], 0.0
     for k, outcome in enumerate(marginal.likelihood.outcomes):
         first, sds = outcome.predictors[0], np.zeros(len(outcome.y))
         # Under a constant σ the average would change only σ, which ψ's marginal already does.
@@ -214,7 +218,8 @@ def averaging_sds(
             sds = np.minimum(sds, WIDEST_SD * first.slot.unit)
             sds = sds if earlier is None else (2 * sds + earlier[k]) / 3
         found.append(sds)
-    return found
+        shift += len(point) * np.mean(np.square(sds / first.slot.unit)) / 4
+    return found if earlier or shift > SETTLED / 2 else None
 
 
 def _require_noise(model: Model, point: Array) -> None:
