@@ -54,6 +54,6 @@ def test_every_rule_estimates_the_same_integral_and_effects(formula, options):
 
 
 def test_many_small_binary_groups_need_no_gradients():
-    fit = gdpar.gdpar("hit ~ x + (1 | g)", small_groups(150, 4), family="bernoulli", seed=1)
+    fit = gdpar.gdpar("hit ~ x + (1 | g)", small_groups(400, 4), family="bernoulli", seed=1)
     assert fit.sampler["name"] == "independence" and fit.sampler["quadrature_nodes"] > 2
     assert fit.diagnostics.converged

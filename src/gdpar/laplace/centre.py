@@ -16,7 +16,7 @@ from gdpar.laplace.quadratic import Quadratic
 from gdpar.linalg.factor import Curvature, Factor
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
-from gdpar.terms.precisions import Fixed, Scaled
+from gdpar.terms.precisions import Fixed, Precision, Scaled
 
 ROUNDS = 80
 SETTLED = 0.05  # squared posterior standard deviations still to go
@@ -80,9 +80,20 @@ class Centre:
     @cached_property
     def shrinkage(self) -> dict[str, float]:
         local = self.quadratic.local
+        if not _penalised(self.marginal):
+            return {}
         if self.marginal.is_quadratic:  # it may have been expanded at another σ
             local = self.marginal.expand(self.point[:, None])
         return shrinkage(self.marginal, local, self.point)
+
+
+def _penalised(marginal: Marginal) -> list[tuple[int, Precision]]:
+    return [
+        (k, p)
+        for k, p in enumerate(marginal.prior.precisions)
+        if not isinstance(p, Fixed)
+        and (p.hypers or p.blocks[0].penalty or not isinstance(p, Scaled))
+    ]
 
 
 def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> dict[str, float]:
@@ -91,13 +102,7 @@ def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> d
     The trace is the derivative of log det A in the logarithm of that prior's weight.
     """
     precisions, step = marginal.prior.precisions, 1e-3
-    chosen = [
-        (k, p)
-        for k, p in enumerate(precisions)
-        if not isinstance(p, Fixed)
-        and (p.hypers or p.blocks[0].penalty or not isinstance(p, Scaled))
-    ]
-    if not chosen:
+    if not (chosen := _penalised(marginal)):
         return {}
     values = local.values if point is None else point[:, None]
     owner = np.concatenate([np.full(len(p.weights(values)), k) for k, p in enumerate(precisions)])
@@ -169,7 +174,11 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
         move = peak.x - x[:, 0]
         remaining += abs(move @ peak.curvature @ move)
         # Far from where it was expanded, even an exact quadratic loses digits.
-        if np.abs(move / distances).max(initial=0) < 6 if is_exact else guessed and remaining < within:
+        if (
+            np.abs(move / distances).max(initial=0) < 6
+            if is_exact
+            else guessed and remaining < within
+        ):
             break
         if not (rounds := rounds - 1):
             break

@@ -9,7 +9,7 @@ from gdpar.mcmc.mixture import Mixture
 from gdpar.mcmc.proposal import Proposal
 
 ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)
-GOOD_LAG = 1.8  # steps for an effective draw at which a proposal needs no more tuning
+PERFECT_LAG, GOOD_LAG = 1.2, 1.8  # steps for an effective draw that need no change, or no round
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 MOST_COMPONENTS = 6
 WIDEST_MARGIN = 0.35
@@ -73,25 +73,21 @@ def adapt(
         if lag < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
             best = proposal, lag
         # Another round should cost well under the steps that it could save.
-        is_enough = lag < GOOD_LAG or 4 * size > (lag - GOOD_LAG / 1.5) * max(draws, 1000)
+        is_enough = lag < GOOD_LAG or 4 * size > (lag - PERFECT_LAG) * max(draws, 1000)
         if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(lag)):
             break
         if done > max(fewest, 3) and lag > before:
             break
-        seen, weights = history.add(proposal.mixture, points, log_weight)
+        kept, weights = history.add(proposal.mixture, points, log_weight)
         effective = weights.sum() ** 2 / (weights @ weights)
         count = int(np.clip(effective / (12 * proposal.size), 1, MOST_COMPONENTS))
         count = max(count, 4) if proposal.dispersed else count if done > 1 and lag > 2.5 else 1
-        proposal = proposal.refitted(seen, weights, count, generator)
+        proposal = proposal.refitted(kept, weights, count, generator)
     proposal, lag = best
-    if (
-        proposal is tried
-        and proposal.size
-        and np.isfinite(lag)
-        and not proposal.mixture.shares[1:].size
-    ):
-        proposal = proposal.refitted(
-            *history.add(proposal.mixture, points, log_weight), 1, generator
-        )
+    if not (proposal.size and PERFECT_LAG < lag < math.inf):
+        return best
+    if proposal is tried and len(proposal.mixture.shares) == 1:
+        seen = history.add(proposal.mixture, points, log_weight)
+        proposal = proposal.refitted(*seen, 1, generator)
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
-    return proposal.widened(min(max(lag - 1.2, 0), WIDEST_MARGIN)), lag
+    return proposal.widened(min(lag - PERFECT_LAG, WIDEST_MARGIN)), lag

@@ -28,7 +28,7 @@ WORST_LEARNED_LAG = 30.0  # the same where the proposal must also cross between 
 BURN_IN = 10  # kept steps dropped from the start of each chain
 SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
 FEWEST_EFFECTIVE = 0.3  # share of the draws, below which R-hat would fail by chance
-OVERHEAD = 500  # cells for each draw that a fit's other work is worth
+OVERHEAD, STEP = 500, 25  # cells that a fit's other work is worth for each draw, and each step
 
 
 class Proposed(NamedTuple):
@@ -70,10 +70,15 @@ class Independence(Kernel):
     def stride(self) -> int:
         """The steps for each kept draw that give the most effective draws for the time."""
         posterior, lag = self.posterior, min(self.lag, self.worst)
-        # The slowest quantile stays put for longer than the pilot's average says.
-        stays, strides = 1 - 1 / (1 + 1.3 * (lag - 1)), np.arange(1, 4 * self.worst)
+        strides = np.arange(1, 4 * self.worst)
+        is_collapsed = (strides > 1) & posterior.is_exact
+        # The slowest quantile stays put for longer than the pilot's average says, and the more
+        # values share a stay, the surer it is that one of them spends it in a tail.
+        sharing = np.where(is_collapsed, len(posterior.peak.x) + 1, posterior.model.dim)
+        stays = 1 - 1 / (1 + np.maximum(np.log(sharing) / 3, 1.3) * (lag - 1))
         shares = (1 - stays**strides) / (1 + stays**strides)
-        rates = shares / (OVERHEAD + posterior.model.dim + strides * posterior.cost)
+        evaluations = strides + is_collapsed + min(lag - 1, 2)  # the last is the pilot's share
+        rates = shares / (OVERHEAD + posterior.model.dim + evaluations * (posterior.cost + STEP))
         best = 1 + int(np.argmax(rates * (shares > FEWEST_EFFECTIVE)))
         return best * 3**self.reruns * (self.settings.thin or 1)
 

@@ -23,7 +23,7 @@ from gdpar.terms.precisions import Precision
 
 # For a number of nodes, the scale of their logistic spacing at which a normal's error vanishes.
 SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55}
-OTHER_SPREAD = 0.25  # of log weights, from the proposal of the shared values
+OTHER_SPREAD = 0.15  # of log weights, from the proposal of the shared values
 
 
 @dataclass(frozen=True, eq=False)
