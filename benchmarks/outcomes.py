@@ -62,6 +62,24 @@ def drawn(name, later, bambi=None):
     return Case(name, outcome, ours, bambi and (theirs, bambi))
 
 
+def levelled(name, count):
+    """One of so many levels, or for "multinomial" their counts in 5 to 40 trials."""
+    levels = list("ABCDEFGHIJ"[:count])
+    family = gdpar.gdpar_family(name).with_levels(levels)
+
+    def outcome(rng, eta):
+        later = np.zeros(count - 2) if family.ordered else np.outer(np.linspace(-1, 1, count - 2), eta)
+        if family.needs_trials:
+            counts = family.drawn_counts([eta, *later], rng, rng.integers(5, 40, len(eta)))
+            return dict(zip(levels, counts.astype(int), strict=True))
+        return {"y": family.rng([eta, *later], rng).astype(int)}
+
+    listed = ", ".join(levels)
+    if family.needs_trials:
+        return Case(name, outcome, f"cbind({listed})", (f"c({listed})", name))
+    return Case(name, outcome, "y", ("y", name))
+
+
 CASES = {
     "beta_binomial": drawn("beta_binomial", [8], "beta_binomial"),
     "zero_inflated_binomial": drawn("zero_inflated_binomial", [0.3], "zero_inflated_binomial"),
@@ -71,6 +89,10 @@ CASES = {
     "skew_normal": drawn("skew_normal", [0.7, 3]),
     "inverse_gaussian": drawn("inverse_gaussian", [4], "wald"),
     "von_mises": drawn("von_mises", [4], "vonmises"),
+    "cumulative": levelled("cumulative", 5),
+    "sratio": levelled("sratio", 5),
+    "categorical": levelled("categorical", 4),
+    "multinomial": levelled("multinomial", 4),
 }
 
 

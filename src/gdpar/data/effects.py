@@ -12,6 +12,7 @@ from gdpar.data.evaluate import Evaluator
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparIdentifiabilityError, GdparInformationWarning, GdparInputError, warn
 from gdpar.families.base import Family
+from gdpar.families.levels import Levelled
 from gdpar.spec.effects import Learned
 from gdpar.spec.model import ModelSpec
 
@@ -69,7 +70,8 @@ def splits_alike(first: Array | None, second: Array | None) -> bool:
 
 def noise_like_levels(family: Family) -> str | None:
     """What an effect for each row, in the first slot, cannot be told from."""
-    return "chance" if family.binary else "sigma" if "sigma" in family.slots else None
+    is_choice = family.binary or (isinstance(family, Levelled) and not family.needs_trials)
+    return "chance" if is_choice else "sigma" if "sigma" in family.slots else None
 
 
 def lone_rows_problem(text: str, level: Array, counts: Array, family: Family) -> str | None:
