@@ -68,7 +68,9 @@ def levelled(name, count):
     family = gdpar.gdpar_family(name).with_levels(levels)
 
     def outcome(rng, eta):
-        later = np.zeros(count - 2) if family.ordered else np.outer(np.linspace(-1, 1, count - 2), eta)
+        later = (
+            np.zeros(count - 2) if family.ordered else np.outer(np.linspace(-1, 1, count - 2), eta)
+        )
         if family.needs_trials:
             counts = family.drawn_counts([eta, *later], rng, rng.integers(5, 40, len(eta)))
             return dict(zip(levels, counts.astype(int), strict=True))

@@ -11,7 +11,13 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from gdpar._util import limits
-from gdpar.data.binding import check_levels_used, counted_levels, total_of, with_levels
+from gdpar.data.binding import (
+    check_levels_used,
+    counted_levels,
+    total_of,
+    with_levels,
+    with_thresholds,
+)
 from gdpar.data.design import Design
 from gdpar.data.identify import check_design
 from gdpar.data.intake import as_table
@@ -138,6 +144,7 @@ def _problem(
             effects=effects,
         )
         families, unused = bound(len(spec.outcomes))
+        spec = with_thresholds(spec, families)
         settings: dict[str, Any] = {"na_action": options.na_action, "draws": draws, "sizes": sizes}
         found = learn_design(spec, table, families, autoscale=prior.autoscale, **settings, **by_row)
         return *found, families, unused

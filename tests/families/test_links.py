@@ -19,7 +19,9 @@ def test_inverse_and_jacobian(link):
     np.testing.assert_allclose(link.log_jacobian(ETA), np.log(slope), atol=1e-6)
     assert link.log_jacobian(1.1) == pytest.approx(link.log_jacobian(ETA)[3])
     far = np.inf if link.name in ("log", "skewness") else 1e4
-    np.testing.assert_allclose(link.inverse(np.array([-1e4, 1e4])), np.clip((-far, far), *link.bounds))
+    np.testing.assert_allclose(
+        link.inverse(np.array([-1e4, 1e4])), np.clip((-far, far), *link.bounds)
+    )
     assert pickle.loads(pickle.dumps(link)) is link
 
 

@@ -16,6 +16,8 @@ from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.categorical import Multinomial
 from gdpar.families.levels import MOST_LEVELS, Levelled
+from gdpar.families.ordinal import Ordinal
+from gdpar.spec.model import ModelSpec, SlotSpec
 from gdpar.spec.response import Left
 from gdpar.spec.tree import Node
 
@@ -62,6 +64,31 @@ def with_levels(
             levels, unused[node.label] = levels_seen(node, family, evaluator)
         found[k] = family.with_levels(levels, modelled)
     return tuple(found), unused
+
+
+def with_thresholds(spec: ModelSpec, families: Sequence[Family]) -> ModelSpec:
+    """Thresholds set the origin and the unit of an ordinal predictor, which its slots must leave."""
+    slots = []
+    for slot in spec.slots:
+        family = families[slot.coordinate]
+        if not family.definitions[family.slots.index(slot.slot)].has_intercept:
+            slot = _pinned(slot)
+        elif isinstance(family, Ordinal) and not slot.has_intercept:
+            raise GdparInputError(
+                f"The thresholds of the {family.name} family are its intercepts, so {slot.slot} "
+                "cannot be without one. Drop the 0 or -1."
+            )
+        slots.append(slot)
+    return replace(spec, slots=tuple(slots))
+
+
+def _pinned(slot: SlotSpec) -> SlotSpec:
+    if slot.b or slot.basis or not slot.modelled:
+        raise GdparInputError(
+            f"{slot.slot} has no reference of its own: it is 1 where its columns are 0. So it needs "
+            f'terms, and takes no b or W. Write it as in "{slot.slot} ~ x", or leave it out.'
+        )
+    return replace(slot, pinned=True, a=slot.a if slot.has_intercept else f"{slot.a} + 1")
 
 
 def check_levels_used(

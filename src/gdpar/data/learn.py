@@ -33,7 +33,7 @@ from gdpar.data.request import (
 )
 from gdpar.data.response import check_informative, check_response
 from gdpar.data.rows import Rows, SlotRows
-from gdpar.data.scaling import Scaling, Terms, learn_terms
+from gdpar.data.scaling import Scaling, Terms, from_origin, learn_terms
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.categorical import Multinomial
@@ -74,7 +74,7 @@ def learn_design(
     autoscale = checks.flag("autoscale", autoscale)
     table = as_table(data)
     grouping = groups.group_expression(group, table.columns)
-    if grouping and not all(slot.has_intercept for slot in spec.slots):
+    if grouping and not all(slot.has_intercept or slot.pinned for slot in spec.slots):
         raise GdparInputError(
             "`group` gives each group an intercept, theta_ref, so no formula can be without one. "
             f"Drop the 0 or -1, or write (1 | {grouping.text}) in place of `group`.",
@@ -278,6 +278,8 @@ def learn_slots(
     slots, rows = [], []
     for slot in spec.slots:
         a, b, x = map(learn, formulas(slot), scalings)
+        if slot.pinned:
+            a = from_origin(*a, layouts[a[0].formula].build()[1])
         slots.append(SlotDesign(a[0], b[0], x[0]))
         rows.append(SlotRows(a[1], b[1], x[1], offset_of(slot, evaluator)))
     return tuple(slots), tuple(rows)

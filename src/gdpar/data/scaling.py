@@ -1,6 +1,6 @@
 """The linear map from a formula's raw columns to the columns that the priors apply to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -123,6 +123,13 @@ def learn_terms(
             own = block.columns
             transform[own, own] = _exchangeable(covariance[own, own])
     return Terms(names, means, transform, formula, curves), _transformed(raw, transform)
+
+
+def from_origin(terms: Terms, columns: Array, raw: Array) -> tuple[Terms, Array]:
+    """With each plain column measured from 0, or from its nearest value if it stays on one side."""
+    means, plain = terms.means.copy(), raw[:, : terms.plain]
+    means[: terms.plain] = np.clip(0, plain.min(axis=0), plain.max(axis=0))
+    return replace(terms, means=means), columns + (terms.means - means) @ terms.transform
 
 
 def _exchangeable(covariance: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 from scipy.special import gammaln, rel_entr
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.families import slots
@@ -80,6 +80,19 @@ class Categorical(Levelled):
             if (chosen := y == code).any():
                 np.add(out, eta, out=out, where=chosen)
         return out
+
+    def _quick_sum(self, y: Array, given: Given) -> Array:
+        counts, shape = self._counts(y, given), np.broadcast(y, *given).shape
+        total, found = np.ones(shape), np.zeros(shape[1])
+        for count, eta in zip(counts[1:], given, strict=False):
+            total += np.exp(eta)
+            if count.any():
+                found += count[:, 0] @ eta if len(eta) == len(y) else count.sum() * eta[0]
+        if not self.needs_trials:
+            return found - sum_of_logs(total)
+        trials = np.asarray(sum(counts))[:, 0]
+        ways = gammaln(trials + 1).sum() - gammaln(np.add(counts, 1)).sum()
+        return found - trials @ np.log(total, out=total) + ways
 
     def _scores(self, y: Array, given: Given, slots: Sequence[int]) -> list[Array]:
         counts, shares = self._counts(y, given), self._probabilities(given)

@@ -81,6 +81,18 @@ class Levelled(Family):
         with np.errstate(over="ignore", divide="ignore", under="ignore"):
             return self._probabilities(given).reshape(len(self.levels), *shape)
 
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
+        given = [np.asarray(eta) for eta in etas]
+        given += [np.asarray(trials if name == "trials" else known[name]) for name in self.reads]
+        if np.shape(y)[1:] == (1,) and all(own.ndim == 2 for own in given):
+            with np.errstate(all="ignore"):
+                found = self._quick_sum(y, given)
+            if found is not None and np.isfinite(found).all():
+                return found
+        return super().log_likelihood(y, etas, trials, **known)
+
     def drawn_counts(self, etas: Etas, generator: np.random.Generator, trials: Array) -> Array:
         """How often each level comes up in so many ``trials``, along a new first axis."""
         shares = np.moveaxis(self.probabilities(etas), 0, -1)
@@ -142,6 +154,10 @@ class Levelled(Family):
     @abstractmethod
     def reading(self) -> str:
         """How to read a fit's parameters."""
+
+    @abstractmethod
+    def _quick_sum(self, y: Array, given: Given) -> Array | None:
+        """`log_likelihood` of a column, with few exponentials and logarithms. It may overflow."""
 
     @abstractmethod
     def _probabilities(self, given: Given) -> Array:

@@ -13,10 +13,11 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.families import slots
-from gdpar.families.base import Given
+from gdpar.families.base import Family, Given
+from gdpar.families.binomial import Bernoulli
 from gdpar.families.levels import Levelled
 from gdpar.families.links import LOG
 from gdpar.families.noise import NOISES, Noise
@@ -95,6 +96,21 @@ class Ordinal(Levelled):
         shift = np.average(by_row, weights=response.weights)
         gaps = self.gap.scale.link(np.diff(cuts))
         return float(-cuts.mean() - shift), *[0.0] * self.has_disc, *gaps.tolist()
+
+    def splits(self, response: Response) -> list[tuple[Family, Response]]:
+        """For each threshold, whether a row lies above it."""
+        above = (replace(response, y=1.0 * (response.y > code)) for code in self.codes[:-1])
+        return [(Bernoulli.default(), own) for own in above]
+
+    def _quick_sum(self, y: Array, given: Given) -> Array | None:
+        """Under the logit, one exponential serves all the thresholds."""
+        is_shared = all(len(eta) == 1 for eta in given[1:])
+        if self.link != "logit" or self.has_disc or not is_shared:
+            return None
+        cuts = np.exp(np.tensordot(self.loadings, self._gaps(given), 1))
+        position = self._position(y[:1] if y.min() == y.max() else y)
+        odds = np.exp(np.broadcast_to(given[0], np.broadcast(y, *given).shape))
+        return -sum_of_logs(self._inverse_mass(position, odds, cuts))
 
     def _gaps(self, given: Given) -> Array:
         """(gaps, ...), each with as many axes as the slots have."""
@@ -178,6 +194,10 @@ class Ordinal(Levelled):
         """F at each threshold, if the levels have these probabilities."""
 
     @abstractmethod
+    def _inverse_mass(self, position: Array, odds: Array, cuts: Array) -> Array:
+        """1 / P(y) under the logit, from exp(mu) and the thresholds' exponentials."""
+
+    @abstractmethod
     def _pulls(self, position: Array, gaps: Array, given: Given) -> list[Pull]: ...
 
 
@@ -216,6 +236,16 @@ class Cumulative(Ordinal):
         position, gaps = self._position(y), self._gaps(given)
         z = self._height(np.maximum(position - 1, 0), gaps, given)
         return self._log_mass(position, z, self._width(position, gaps, given))
+
+    def _inverse_mass(self, position: Array, odds: Array, cuts: Array) -> Array:
+        none = np.zeros_like(cuts[:1])
+        below, above = np.concatenate([none, cuts]), np.concatenate([1 / cuts, none])
+        rest = 1 - below * above
+        out = _picked(below / rest, position) / odds
+        odds *= _picked(above / rest, position)
+        out += odds
+        out += _picked(2 / rest - 1, position)
+        return out
 
     def _width(self, position: Array, gaps: Array, given: Given) -> Array:
         """Between the heights around each row's level. The two ends have no use for it."""
@@ -298,6 +328,13 @@ class StoppingRatio(Ordinal):
         for k, z in enumerate(self._heights(given)[: position.max() + 1]):
             total += self._log_step(position - k, z) * (position >= k)
         return total
+
+    def _inverse_mass(self, position: Array, odds: Array, cuts: Array) -> Array:
+        out = 1 + odds * _picked(np.concatenate([1 / cuts, np.zeros_like(cuts[:1])]), position)
+        np.reciprocal(odds, out=odds)
+        for k, cut in enumerate(cuts[: position.max()]):
+            out += out * (odds * (cut * (position > k)))
+        return out
 
     def _log_step(self, beyond: Array, z: Array) -> Array:
         """The log chance of passing a threshold, for levels ``beyond`` it, or else of stopping."""

@@ -20,9 +20,10 @@ from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.categorical import Categorical
-from gdpar.families.response import Response
+from gdpar.families.levels import Levelled
+from gdpar.families.ordinal import Ordinal
 from gdpar.families.start import start_of
-from gdpar.model import default_prior
+from gdpar.model import default_prior, level_priors
 from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
@@ -53,7 +54,6 @@ def calibrate(
       pseudo-observation. The matrix is over the roles' plain internal columns that have no rule,
       in that order. So is the "mean", which only a slot without an intercept has.
       A "start", if there is one, is the reference and those coefficients at the pilot fit.
-      For the slot of a level, "first" is the first level's matrix; see `_add_level_priors`.
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
     - "tau": the scale of the default prior of the references' spread.
     """
@@ -102,10 +102,10 @@ def calibrate(
     for k, family in enumerate(families if prior.autoscale else ()):
         indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
         weak = {i: {} if flat else _weak(plain[i], rows, learned, i) for i in indices}
-        if isinstance(family, Categorical):
-            _add_level_priors(design, family, rows.response(k), rows, learned, weak)
-        else:
-            _add_priors(design, Observed(family, rows.response(k)), rows, learned, weak)
+        outcome = Observed(family, rows.response(k))
+        (_add_level_priors if isinstance(family, Levelled) else _add_priors)(
+            design, outcome, rows, learned, weak
+        )
     return learned
 
 
@@ -170,36 +170,33 @@ def _add_priors(
 
 def _add_level_priors(
     design: Design,
-    family: Categorical,
-    response: Response,
+    outcome: Observed,
     rows: Rows,
     learned: dict[str, list],
     weak: dict[int, dict[str, Weak]],
 ) -> None:
-    """Priors that do not depend on which level is first.
+    """As `_add_priors`, for an outcome with levels."""
+    (family, response), (first, *later), slots = outcome, weak, design.spec.slots
+    alone = replace(
+        design, spec=replace(design.spec, slots=tuple(replace(s, slot="mu") for s in slots))
+    )
 
-    Every level, the first too, has coefficients with half the prior variance of its logistic
-    regression against the rest. A slot holds its level's less the first's. The references are
-    independent, so their priors are too wide to matter.
-    """
-    alone = replace(design.spec, slots=tuple(replace(s, slot="mu") for s in design.spec.slots))
-    regressions = family.against_rest(response)
+    def regress(split: Observed, i: int) -> level_priors.Logistic:
+        own = {key: list(values) for key, values in learned.items()}
+        own["precision"][i], (own["centre"][i],) = [], start_of(*split, rows.slots[i].offset)
+        _add_priors(alone, split, rows, own, {i: weak[i]})
+        return level_priors.Logistic(own["precision"][i], *own["reference"][i]["args"])
 
-    def entries(level: int, i: int) -> list[dict[str, Any]]:
-        outcome, own = Observed(*regressions[level]), {k: list(v) for k, v in learned.items()}
-        (own["centre"][i],) = start_of(*outcome)
-        _add_priors(replace(design, spec=alone), outcome, rows, own, {i: weak[i]})
-        return [{k: v for k, v in entry.items() if k != "start"} for entry in own["precision"][i]]
-
-    firsts: dict[tuple, list[dict[str, Any]]] = {}
-    for level, i in enumerate(weak, start=1):
-        taken = ((role, own.columns.shape, own.take.tobytes()) for role, own in weak[i].items())
-        if (key := (*formulas(design.spec.slots[i]), *taken)) not in firsts:
-            firsts[key] = entries(0, i)
-        pairs = zip(entries(level, i), firsts[key], strict=True)
-        learned["precision"][i] = [own | {"first": first["matrix"]} for own, first in pairs]
-        learned["reference"][i] = priors.normal(learned["centre"][i], 4 * priors.WIDTH)
-        learned["tau"][i] = priors.tau_scale(family, level - 1, 1.0)
+    if isinstance(family, Categorical):
+        keys = {
+            i: (formulas(slots[i]), *((role, own.take.tobytes()) for role, own in weak[i].items()))
+            for i in weak
+        }
+        level_priors.add_categorical(family, response, keys, regress, learned)
+    elif isinstance(family, Ordinal):
+        needed = weak if any(weak[i] for i in later) else {i: {} for i in weak}
+        _add_priors(design, outcome, rows, learned, needed)
+        level_priors.add_ordinal(family, response, first, regress, learned)
 
 
 def _joint_priors(

@@ -22,7 +22,8 @@ class SlotSpec:
 
     ``a``, ``b`` and ``x`` (the covariates of W) are one-sided formulas such as ``"~x1 + x2"``.
     ``x`` and ``basis`` are both set or both None. A slot that is not ``modelled`` is one constant
-    for all rows and groups; a family's first slot is always modelled.
+    for all rows and groups; a family's first slot is always modelled. A ``pinned`` one codes its
+    factors as if it had an intercept, which the family holds at 0.
     """
 
     coordinate: int  # from 0
@@ -34,10 +35,11 @@ class SlotSpec:
     basis: WBasis | None = None
     offsets: tuple[str, ...] = ()
     effects: tuple[Effect, ...] = ()
+    pinned: bool = False
 
     @property
     def has_intercept(self) -> bool:
-        return self.a is None or parse_terms(self.a).intercept
+        return not self.pinned and (self.a is None or parse_terms(self.a).intercept)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class ModelSpec:
             for s in self.slots
         ]
         for state in slots:
+            if not state["pinned"]:
+                del state["pinned"]
             if effects := state.pop("effects"):
                 state["effects"] = [[effect.keyword, effect.to_state()] for effect in effects]
         additions = {"additions": dict(self.additions)} if self.additions else {}

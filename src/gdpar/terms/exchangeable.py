@@ -5,14 +5,13 @@ Each slot holds a level's effects less those of the first level, which all slots
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Cells
 from gdpar.terms.base import Layout, Term
-from gdpar.terms.blocks import positions
 from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
 from gdpar.terms.references import GroupReferences
@@ -69,18 +68,17 @@ def tie_levels(layout: Layout, terms: Sequence[Term]) -> None:
         by_slot = {term.slot: term for term in terms if isinstance(term, kind)}
         rivals = (layout.rivals(slot, kind is CoefficientTerm) for slot in by_slot)
         for slots in dict.fromkeys(filter(None, rivals)):
-            _tie(layout, [by_slot[slot] for slot in slots])
+            _tie([by_slot[slot] for slot in slots])
 
 
-def _tie(layout: Layout, terms: Sequence[Term]) -> None:
-    entries = iter(layout.learned["precision"][terms[0].slot.index])
+def _tie(terms: Sequence[Term]) -> None:
     found: list[list[Precision]] = []
     if len(set(map(_outline, terms))) > 1:
         return  # the user's priors for single coefficients tell the levels apart
     for members in zip(*(term.precisions for term in terms), strict=True):
         first = members[0]
         if isinstance(first, Fixed):
-            found.append([_joint(members, next(entries))] * len(terms))
+            found.append([_joint(members)] * len(terms))
         elif isinstance(first, Scaled) and terms[1:] and (first.hypers or first.blocks[0].penalty):
             found.append([Exchangeable(members)] * len(terms))
         else:
@@ -97,11 +95,8 @@ def _outline(term: Term) -> tuple:
     )
 
 
-def _joint(members: Sequence[Fixed], entry: dict) -> Fixed:
-    blocks = sorted(members[0].blocks, key=lambda block: entry["roles"].index(block.role))
-    order = np.argsort(positions(blocks))
-    shared = np.linalg.inv(np.asarray(entry["first"])[np.ix_(order, order)])
-    covariance = block_diag(*(np.linalg.inv(own.matrix) for own in members))
-    covariance += np.tile(shared, (len(members), len(members)))
-    precision = np.linalg.inv(covariance / 2)
-    return Fixed([block for own in members for block in own.blocks], (precision + precision.T) / 2)
+def _joint(members: Sequence[Any]) -> Fixed:
+    """The members have one matrix, which stays each one's marginal."""
+    inverse = 2 * (np.eye(len(members)) - 1 / (1 + len(members)))
+    blocks = [block for own in members for block in own.blocks]
+    return Fixed(blocks, np.kron(inverse, members[0].matrix))
