@@ -36,6 +36,7 @@ nav:
       - Multilevel models: guides/multilevel.md
       - Priors: guides/priors.md
       - Smooths: guides/smooths.md
+      - Ratings and choices: guides/categories.md
       - Time, maps and Gaussian processes: guides/latent-fields.md
       - When a fit warns: guides/fitting.md
       - Checking and comparing: guides/checking.md
@@ -50,7 +51,7 @@ nav:
       - The model: reference/model.md
       - Formulas: reference/formulas.md
       - Data: reference/data.md
-      - Families: families.md
+      - Families: reference/families.md
       - Empirical Bayes and Laplace: reference/empirical-bayes.md
       - Hypernetworks: reference/hypernetworks.md
       - Validity of the reference: reference/validity.md

@@ -67,7 +67,7 @@ def with_levels(
 
 
 def with_thresholds(spec: ModelSpec, families: Sequence[Family]) -> ModelSpec:
-    """Thresholds set the origin and the unit of an ordinal predictor, which its slots must leave."""
+    """Thresholds set an ordinal predictor's origin and unit, which its slots must leave alone."""
     slots = []
     for slot in spec.slots:
         family = families[slot.coordinate]
@@ -85,8 +85,8 @@ def with_thresholds(spec: ModelSpec, families: Sequence[Family]) -> ModelSpec:
 def _pinned(slot: SlotSpec) -> SlotSpec:
     if slot.b or slot.basis or not slot.modelled:
         raise GdparInputError(
-            f"{slot.slot} has no reference of its own: it is 1 where its columns are 0. So it needs "
-            f'terms, and takes no b or W. Write it as in "{slot.slot} ~ x", or leave it out.'
+            f"{slot.slot} has no reference of its own: it is 1 where its columns are 0. So it "
+            f'needs terms, and takes no b or W. Write "{slot.slot} ~ x", or leave it out.'
         )
     return replace(slot, pinned=True, a=slot.a if slot.has_intercept else f"{slot.a} + 1")
 

@@ -81,7 +81,7 @@ def plot_conditional_effects(
         order = np.argsort(np.bincount(positions, ends[0, :, 1]), kind="stable")
         positions, ticks = np.argsort(order)[positions], pd.Index(ticks)[order]
     seen: list[Any] = [None] * len(names)
-    if (show, type) == ("data", "response"):
+    if (show, type) == ("data", "response") and not is_levelled:
         seen = observed.outcomes(fit)
     for name, panel, own, y in zip(names, axes, ends, seen, strict=True):
         artists = []
