@@ -151,7 +151,7 @@ COEFFICIENTS = [
 
 FAMILIES = [
     Case("datasets::trees", "31 rows", "Volume ~ log(Girth) + log(Height)", "gamma"),
-    Case("DAAG::ais", "skewed", "ferr ~ sex + lbm + bmi", "skew_normal"),
+    Case("DAAG::ais", "skewed", "ferr ~ sex + lbm + bmi", "skew_normal", r=""),
     Case("ISLR::Auto", "inverse Gaussian", "mpg ~ weight + year", "inverse_gaussian", r=""),
     Case("modeldata::concrete", "heavy tails", "compressive_strength ~ cement + water + log(age)",
          "student_t"),

@@ -72,9 +72,9 @@ def gaps(case: Case, fit: gdpar.Fit, data: pd.DataFrame, theirs: Row) -> Row:
     return row
 
 
-def measure(case: Case, seed: int, cap: float, theirs: Row | None) -> tuple[Row, Row | None]:
+def measure(name: str, seed: int, cap: float, theirs: Row | None) -> tuple[Row, Row | None]:
     """The case's row, and statsmodels' estimates: ``theirs``, or new ones if that is empty."""
-    data = case.load()
+    data = (case := CASES[name]).load()
     try:
         fit, row = timed(case, data, seed, cap)
     except (gdpar.GdparError, TypeError) as error:
@@ -82,7 +82,7 @@ def measure(case: Case, seed: int, cap: float, theirs: Row | None) -> tuple[Row,
     if row["call"] < REPEATED_UNDER:
         runs = [row, *(timed(case, data, seed + k, cap)[1] for k in (1, 2))]
         row = max(runs, key=lambda run: run["verdict"] != "ok")
-        row |= {name: np.median([run[name] for run in runs]) for name in ("call", "1,000 draws")}
+        row |= {key: np.median([run[key] for run in runs]) for key in ("call", "1,000 draws")}
     data = data.drop(fit.design.dropped)
     if theirs is not None:
         theirs = theirs or real_peers.estimates(case, data)
@@ -94,14 +94,14 @@ def measure(case: Case, seed: int, cap: float, theirs: Row | None) -> tuple[Row,
 def isolated(case: Case, seed: int, cap: float, theirs: Row | None) -> tuple[Row, Row | None]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         try:
-            return pool.submit(measure, case, seed, cap, theirs).result()
+            return pool.submit(measure, case.name, seed, cap, theirs).result()
         except BrokenProcessPool:
             return {"call": cap, "1,000 draws": cap, "verdict": "stopped"}, theirs
 
 
 def warm_up() -> None:
     """Load what fits load, so that no case pays for it."""
-    case = CASES["warpbreaks, interaction"]
+    case = CASES["Salaries, dollars"]
     for more in ({}, {"sampler": "nuts"}, {"path": "vcm"}):
         case.fit(case.load(), **more).summary()
     assert gdpar.HyperFit and gdpar.gdpar_eb

@@ -23,7 +23,7 @@ IN_R = {
     "beta": "beta_family",
     "beta_binomial": "betabinomial",
     "gamma": "Gamma(log)",
-    "hurdle_gamma": "ziGamma(log)",
+    "hurdle_gamma": 'ziGamma("log")',
     "hurdle_lognormal": "lognormal",
     "hurdle_neg_binomial_2": "truncated_nbinom2",
     "hurdle_poisson": "truncated_poisson",
