@@ -8,9 +8,14 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from gdpar._util.stantext import Code
+from gdpar.families.cox import Cox
+from gdpar.families.derivatives import derivatives, scores
+from gdpar.families.known_error import TAKERS, KnownError
 from gdpar.families.links import SKEWNESS
 from gdpar.families.registry import FAMILIES
+from gdpar.families.response import Response
 from gdpar.families.skewed import MOST_SKEWNESS
+from gdpar.linalg.differences import differences
 
 NAMES = [name for name in SCIPY if name in FAMILIES and name != "tweedie"]
 
@@ -146,6 +151,32 @@ def test_closed_forms_are_the_derivatives(name, shift):
         for m, other in enumerate(steps if information else ()):
             above, below = (family._score(y, given(etas + h), k) for h in (other, -other))
             assert_allclose(information[k][m] + 0 * y, (below - above) / 2e-5 + 0 * y, 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("censored", [0, -1, 1])
+@pytest.mark.parametrize(
+    "family",
+    [
+        *(FAMILIES[name] for name in ("weibull", "zinb", "skew_normal")),
+        *(KnownError.of(FAMILIES[name], has) for name in TAKERS for has in (False, True)),
+        Cox.sized(3),
+    ],
+    ids=lambda family: "-".join([family.name, *family.slots]),
+)
+def test_any_slots_get_their_own_derivatives(family, censored):
+    y, count = np.arange(1.0, 4)[:, None], len(family.slots)
+    response = Response(y, None, {"se": y / 2, "cens": np.full(y.shape, censored)})
+    etas = list(np.random.default_rng(0).normal(0, 0.3, (count, 3, 2)))
+
+    def moved(shifts):
+        return np.array([response.logpdf(family, list(map(np.add, etas, s))) for s in shifts.T])
+
+    _, gradient, hessian = differences(moved, np.zeros(count), np.full(count, 1e-3), 4)
+    for slots in (list(range(count)), [count - 1]):
+        score, information = derivatives(family, response, etas, 1.0, slots)
+        assert_allclose(score, gradient[slots], 1e-6, 1e-7)
+        assert_allclose(information, -hessian[np.ix_(slots, slots)], 1e-4, 1e-5)
+        assert_allclose(scores(family, response, etas, 1.0, slots), gradient[slots], 1e-4, 1e-5)
 
 
 def test_the_link_of_alpha_is_the_atanh_of_the_skewness():

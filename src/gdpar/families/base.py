@@ -25,8 +25,9 @@ STATE_VERSION = 1
 Etas: TypeAlias = Sequence[Array | float]
 # What a subclass computes from: each slot on its default scale, then the values that it `reads`.
 Given: TypeAlias = Sequence[Array]
-# The score in each slot, and the information in each pair of slots.
-Derivatives: TypeAlias = tuple[list[Array], list[list[Array]]]
+# The score in each slot, and the information in each pair of slots: lists of arrays that broadcast,
+# or whole arrays with the slots on the first axes.
+Derivatives: TypeAlias = tuple[Any, Any]
 
 
 @dataclass(frozen=True, repr=False)
@@ -403,18 +404,20 @@ class Family(ABC):
         return None
 
     def _derivatives(
-        self, y: Array, given: Given, upper: bool | None, order: int
+        self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
     ) -> Derivatives | None:
-        """Those of a tail, or of the density if ``upper`` is None, for all slots at once.
+        """Those of a tail, or of the density if ``upper`` is None, in ``slots``, if in closed form.
 
-        A family whose slots share most of the work overrides this, and for ``order`` 1 may leave
-        out the information.
+        For ``order`` 1 the information may be empty, and a score None. A family whose slots share
+        most of the work overrides this, and not `_score`, `_information` or `_tail_derivatives`.
         """
         if upper is not None:
-            return self._tail_derivatives(y, given, upper)
-        if (information := self._information(y, given)) is None:
+            found = self._tail_derivatives(y, given, upper)
+            return found and in_slots(found, slots)
+        if (information := self._information(y, given) if order > 1 else []) is None:
             return None
-        return [np.asarray(self._score(y, given, k)) for k in range(len(self.slots))], information
+        scores = [self._score(y, given, k) for k in slots]
+        return scores, information and [[information[k][m] for m in slots] for k in slots]
 
     def _cdf_below(self, y: Array, given: Given) -> Array:
         return self._cdf(np.ceil(y) - 1 if self.discrete else y, given)
@@ -425,16 +428,6 @@ class Family(ABC):
 
     def _information(self, y: Array, given: Given) -> list[list[Array]] | None:
         """Minus its second derivatives in every pair of slots, if every `_score` is given too."""
-        return None
-
-    def _scores(self, y: Array, given: Given, slots: Sequence[int]) -> Sequence[Array | None]:
-        """`_score` in several slots. A family with many, which share their work, overrides this."""
-        return [self._score(y, given, k) for k in slots]
-
-    def _stacked_derivatives(
-        self, y: Array, given: Given, slots: Sequence[int]
-    ) -> tuple[Array, Array] | None:
-        """Likewise, `_scores` and `_information` at once, with the slots on the first axes."""
         return None
 
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
@@ -466,6 +459,15 @@ class Family(ABC):
 
     @abstractmethod
     def _stan(self, site: Site, code: Code) -> None: ...
+
+
+def in_slots(every: Derivatives, slots: Sequence[int]) -> Derivatives:
+    """The part for ``slots`` of the derivatives in all."""
+    scores, information = every
+    if list(slots) == list(range(len(scores))):
+        return every
+    kept = [[information[k][m] for m in slots] for k in slots] if len(information) else []
+    return [scores[k] for k in slots], kept
 
 
 def _linked(link: Link, value: float, margin: float) -> float:

@@ -12,7 +12,7 @@ from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.families import slots
-from gdpar.families.base import Family, Given
+from gdpar.families.base import Derivatives, Family, Given
 from gdpar.families.binomial import Bernoulli, Binomial
 from gdpar.families.counts import whole
 from gdpar.families.levels import Levelled
@@ -94,14 +94,13 @@ class Categorical(Levelled):
         ways = gammaln(trials + 1).sum() - gammaln(np.add(counts, 1)).sum()
         return found - trials @ np.log(total, out=total) + ways
 
-    def _scores(self, y: Array, given: Given, slots: Sequence[int]) -> list[Array]:
+    def _derivatives(
+        self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
+    ) -> Derivatives:
         counts, shares = self._counts(y, given), self._probabilities(given)
-        return [counts[k + 1] - sum(counts) * shares[k + 1] for k in slots]
-
-    def _stacked_derivatives(
-        self, y: Array, given: Given, slots: Sequence[int]
-    ) -> tuple[Array, Array]:
-        counts, shares = self._counts(y, given), self._probabilities(given)
+        if order == 1:
+            trials = given[len(self.slots)] if self.needs_trials else 1
+            return [counts[k + 1] - trials * shares[k + 1] for k in slots], []
         shares = np.broadcast_to(shares, (len(shares), *np.broadcast(y, *given).shape))
         own, total = shares[np.add(slots, 1)], sum(counts)
         score, information = np.empty(own.shape), -(total * own) * own[:, None]

@@ -6,7 +6,7 @@ Weibull, and so do times beyond the knots. The log weights are a sum of cosines,
 each. The j-th is scaled by 1 / j, so that a prior of one width makes them a random walk.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,7 +16,7 @@ import numpy as np
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
-from gdpar.families.base import Derivatives, Family, Given
+from gdpar.families.base import Derivatives, Family, Given, in_slots
 from gdpar.families.lifetimes import TIME_REMEDY, TIMES, Weibull, extreme_tail, log1mexp_exp
 from gdpar.families.links import IDENTITY, LOG
 from gdpar.families.response import RIGHT, Response
@@ -175,12 +175,14 @@ class Cox(Family):
             return slope * first, second
         return slope * first, -(slope * second + (curvature * first)[:, None] * first)
 
-    def _derivatives(self, y: Array, given: Given, upper: bool | None, order: int) -> Derivatives:
+    def _derivatives(
+        self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
+    ) -> Derivatives:
         score, information = self._through_hazard(y, given, upper is not False, order)
         if upper is None:
             _, first, second = self._log_slopes(self._hazards(self._u(y)), given, order)
             score, information = score + first, information - second
-        return list(score), list(map(list, information)) if order > 1 else []
+        return in_slots((score, information if order > 1 else []), slots)
 
     def _deviance(self, y: Array, given: Given) -> Array:
         z = self._log_cumulative(y, given)

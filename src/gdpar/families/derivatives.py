@@ -50,43 +50,37 @@ def derivatives(
 def _scores(
     family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
 ) -> list[Array]:
-    given, found = _given(family, etas, part), list[Array | None]([None] * len(slots))
-    if given and part.y is not None:
-        found = list(family._scores(part.y, given, slots))
-    if any(own is None for own in found) and (closed := _closed(family, part, given, 1)):
-        found = [closed[0][k] for k in slots]
+    closed = _closed(family, part, etas, slots, 1)
     return [
         _differences(family, part, etas, unit, [k], 2)[0][0] if own is None else own
-        for k, own in zip(slots, found, strict=True)
+        for k, own in zip(slots, closed[0] if closed else [None] * len(slots), strict=True)
     ]
 
 
 def _derivatives(
     family: Family, part: Portion, etas: list[Array], unit: float, slots: list[int]
 ) -> tuple[Array, Array]:
-    given = _given(family, etas, part)
-    if (
-        given
-        and part.y is not None
-        and (found := family._stacked_derivatives(part.y, given, slots))
-    ):
-        return found
-    if not (closed := _closed(family, part, given, 2)):
+    if not (closed := _closed(family, part, etas, slots, 2)):
         return _differences(family, part, etas, unit, slots, 4)
-    score = np.empty((len(slots), *np.broadcast(part.column, *etas).shape))
-    curvature = np.empty((len(slots), *score.shape))
-    for at, k in enumerate(slots):
-        score[at] = closed[0][k]
-        for other, m in enumerate(slots):
-            curvature[at, other] = closed[1][k][m]
+    shape = (len(slots), *np.broadcast(part.column, *etas).shape)
+    if isinstance(closed[0], np.ndarray) and closed[0].shape == shape:
+        return closed
+    score, curvature = np.empty(shape), np.empty((len(slots), *shape))
+    for k, (first, row) in enumerate(zip(*closed, strict=True)):
+        score[k] = first
+        for m, second in enumerate(row):
+            curvature[k, m] = second
     return score, curvature
 
 
-def _closed(family: Family, part: Portion, given: list[Array], order: int) -> Derivatives | None:
+def _closed(
+    family: Family, part: Portion, etas: list[Array], slots: list[int], order: int
+) -> Derivatives | None:
+    given = _given(family, etas, part)
     if not given or (part.low is not None and part.high is not None):
         return None
     upper = None if part.y is not None else part.high is None
-    return family._derivatives(part.column, given, upper, order)
+    return family._derivatives(part.column, given, upper, slots, order)
 
 
 def _given(family: Family, etas: list[Array], part: Portion) -> list[Array]:

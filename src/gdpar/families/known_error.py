@@ -1,6 +1,6 @@
 """A normal or Student outcome whose standard error is known in each row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.errors import GdparInputError
-from gdpar.families.base import Derivatives, Family, Given
+from gdpar.families.base import Derivatives, Family, Given, in_slots
 from gdpar.families.links import IDENTITY
 from gdpar.families.site import Site, StanPredictor
 from gdpar.families.slots import FamilySlot
@@ -78,15 +78,14 @@ class KnownError(Family):
         return self.plain._logpdf(y, self._whole(given))
 
     def _derivatives(
-        self, y: Array, given: Given, upper: bool | None, order: int
+        self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
     ) -> Derivatives | None:
-        found = self.plain._derivatives(y, whole := self._whole(given), upper, 2)
-        if found is None:
+        whole, every = self._whole(given), range(len(self.plain.slots))
+        if not self.residual:
+            return self.plain._derivatives(y, whole, upper, [k + (k > 0) for k in slots], order)
+        if (found := self.plain._derivatives(y, whole, upper, every, 2)) is None:
             return None
         scores, information = found
-        if not self.residual:
-            kept = [k for k in range(len(scores)) if k != 1]
-            return [scores[k] for k in kept], [[information[k][m] for m in kept] for k in kept]
         share = np.exp(2 * (given[1] - whole[1]))  # d log scale / d log σ
         rates = [share if k == 1 else np.ones(1) for k in range(len(scores))]
         information = [
@@ -94,7 +93,8 @@ class KnownError(Family):
             for rate, row in zip(rates, information, strict=True)
         ]
         information[1][1] = information[1][1] - 2 * share * (1 - share) * scores[1]
-        return [rate * score for rate, score in zip(rates, scores, strict=True)], information
+        scores = [rate * score for rate, score in zip(rates, scores, strict=True)]
+        return in_slots((scores, information), slots)
 
     def _cdf(self, y: Array, given: Given) -> Array:
         return self.plain._cdf(y, self._whole(given))

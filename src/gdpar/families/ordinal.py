@@ -16,7 +16,7 @@ import numpy as np
 from gdpar._util.arrays import Array, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.families import slots
-from gdpar.families.base import Family, Given
+from gdpar.families.base import Derivatives, Family, Given
 from gdpar.families.binomial import Bernoulli
 from gdpar.families.levels import Levelled
 from gdpar.families.links import LOG
@@ -138,19 +138,17 @@ class Ordinal(Levelled):
         )
         return [-disc, *[pull.z] * self.has_disc, *by_gap]
 
-    def _scores(self, y: Array, given: Given, slots: Sequence[int]) -> list[Array]:
-        gaps = self._gaps(given)
-        pulls = self._pulls(self._position(y), gaps, given)
-        pairs = [(pull.first, self._jacobian(pull, gaps, given)) for pull in pulls]
-        return [np.asarray(sum(first * rates[k] for first, rates in pairs)) for k in slots]
-
-    def _stacked_derivatives(
-        self, y: Array, given: Given, slots: Sequence[int]
-    ) -> tuple[Array, Array]:
+    def _derivatives(
+        self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
+    ) -> Derivatives:
         gaps, shape = self._gaps(given), np.broadcast(y, *given).shape
+        pulls = self._pulls(self._position(y), gaps, given)
+        if order == 1:
+            pairs = [(pull.first, self._jacobian(pull, gaps, given)) for pull in pulls]
+            return [sum(first * rates[k] for first, rates in pairs) for k in slots], []
         score, information = np.zeros((len(slots), *shape)), np.zeros((*[len(slots)] * 2, *shape))
         before = score
-        for pull in self._pulls(self._position(y), gaps, given):
+        for pull in pulls:
             every = self._jacobian(pull, gaps, given)
             rates = np.array([np.broadcast_to(every[k], shape) for k in slots])
             score += pull.first * rates
