@@ -50,3 +50,11 @@ def test_the_rows_lie_under_the_curve():
     rug = shaped("binary").plot_conditional_effects("x").collections[-1]
     np.testing.assert_array_equal([tick[0, 0] for tick in rug.get_segments()], np.sort(data["x"]))
     assert len(shaped("plain").plot_conditional_effects("x", show="none").collections) == 1
+
+
+@pytest.mark.parametrize("family", ["cumulative", "categorical"])
+def test_an_outcomes_levels_share_a_panel_over_a_rug(family):
+    fit = quick(formula="I(pmin(count, 2) + 1) ~ x", family=family)
+    ax = fit.plot_conditional_effects("x")
+    np.testing.assert_allclose(sum(line.get_ydata() for line in ax.lines), 1, atol=0.05)
+    assert len(ax.collections[-1].get_segments()) == 240

@@ -44,6 +44,8 @@ def test_many_groups_are_all_drawn_with_few_labels():
     ax = fit.plot_anchors()
     assert len(ax.lines[0].get_xdata()) == 1000 and len(ticks(ax)) == 15
     assert len(fit.plot_trace()) == 12
+    many = quick(table(300, 100), formula="y ~ x", group="site", chains=4, iter_sampling=500)
+    assert {"a[x]", "sigma", "sigma_theta_ref"} < {own.get_title() for own in many.plot_trace()}
     with pytest.raises(gdpar.GdparInputError, match="panels"):
         fit.plot_rank("theta_ref")
 

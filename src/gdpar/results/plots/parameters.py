@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
+from gdpar.mcmc.convergence import MIN_ESS
 from gdpar.model.labels import by_label
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, GREY, INK, plain
@@ -180,8 +181,8 @@ def plot_trace(fit: Fit, labels: Labels = None, *, ax: Any = None) -> Any:
     Parameters
     ----------
     labels
-        Rows of the summary, or stems such as ``"a"``. By default all, or of many the twelve with
-        the fewest effective draws.
+        Rows of the summary, or stems such as ``"a"``. By default all, or of many twelve: any with
+        too few effective draws, then the population's before those of groups.
     ax
         Axes to draw on, one for each parameter.
     """
@@ -228,7 +229,9 @@ def _chain_panels(fit: Fit, labels: Labels, ax: Any) -> list[tuple[Axes, Array]]
     fit._require_one_table()  # the chains of different imputations should not agree
     if labels is None:
         sizes = np.nan_to_num(fit.posterior.mixing["ess_bulk"])
-        labels = list(fit.posterior.labels[np.sort(np.argsort(sizes)[:CHAIN_PANELS])])
+        local = [p.is_local or p.is_basis for p in fit.posterior.parameters for _ in p.draws]
+        order = np.lexsort([sizes, (sizes >= MIN_ESS) & local])
+        labels = list(fit.posterior.labels[np.sort(order[:CHAIN_PANELS])])
     names, draws = _chosen(fit, labels)
     axes = canvas.panels(ax, len(names), (3.6, 2.2))
     for name, panel in zip(names, axes, strict=True):

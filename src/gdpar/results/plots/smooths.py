@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from gdpar.results.fit import Fit
 
+TOO_FAR = 0.1  # from every row, in the unit square of a map, where mgcv too leaves it blank
+
 
 def plot_smooths(
     fit: Fit,
@@ -32,7 +34,7 @@ def plot_smooths(
 ) -> Any:
     """Each smooth's `curve` and band in a panel; for ``te``, a map hatched where the band holds 0.
 
-    A rug, or dots on a map, show where the rows lie.
+    A rug, or dots on a map, show where the rows lie. A map is blank far from all of them.
 
     Parameters
     ----------
@@ -74,13 +76,22 @@ def _line(ax: Axes, table: pd.DataFrame, z: Array) -> None:
 
 def _surface(ax: Axes, table: pd.DataFrame, x: Array, y: Array) -> None:
     z1, z2, height, _, lower, upper = table.to_numpy().T.reshape(-1, GRID[2], GRID[2])
+    height = np.ma.masked_where(is_far := _is_far(z1, z2, x, y), height)
     reach = np.abs(height).max()
     mesh = ax.pcolormesh(z1, z2, height, cmap="RdBu_r", vmin=-reach, vmax=reach, shading="gouraud")
     ax.clabel(ax.contour(z1, z2, height, colors=INK, linewidths=0.6), fontsize="x-small")
-    unsure = np.maximum(lower, -upper)
+    unsure = np.ma.masked_where(is_far, np.maximum(lower, -upper))
     ax.contourf(z1, z2, unsure, levels=[-np.inf, 0], colors="none", hatches=["//"]).set_edgecolor(
         "#00000030"
     )
     shown = observed.sample(len(x))
     ax.scatter(x[shown], y[shown], color=INK, alpha=0.4, **canvas.dots(5 * max(len(shown), 800)))
     ax.figure.colorbar(mesh, ax=ax, label="link scale")
+
+
+def _is_far(z1: Array, z2: Array, x: Array, y: Array) -> Array:
+    """An empty corner's extrapolation would take up the whole colour scale."""
+    from scipy.spatial import KDTree
+
+    sides = np.ptp(z1), np.ptp(z2)
+    return KDTree(np.c_[x, y] / sides).query(np.stack([z1, z2], axis=-1) / sides)[0] > TOO_FAR
