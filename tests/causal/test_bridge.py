@@ -251,3 +251,20 @@ def test_subgroups_average_their_own_rows_with_their_weights():
     assert (wider["upper"] - wider["lower"]).sum() > (plain["upper"] - plain["lower"]).sum()
     with pytest.raises(gdpar.GdparInputError, match="a label for each row"):
         bridge.summary(by="site")
+
+
+@pytest.mark.filterwarnings("ignore::gdpar.GdparWarning")
+def test_subgroups_in_the_datas_order_are_not_taken_for_the_bridges():
+    data = table().reset_index(drop=True)
+    arms = data[1::2], data[::2]
+    labelled, renumbered = (
+        gdpar.gdpar_causal_bridge(*(quick(own, formula="y ~ x") for own in tables))
+        for tables in (arms, [own.reset_index(drop=True) for own in arms])
+    )
+    for own, by in ((labelled, data["x"].to_numpy() > 0), (renumbered, data["x"] > 0)):
+        with pytest.raises(gdpar.GdparInputError, match="treated and then the controls"):
+            own.summary(by=by)
+    np.testing.assert_allclose(
+        labelled.summary(by=data["x"] > 0).subgroups,
+        renumbered.summary(by=renumbered.newdata["x"] > 0).subgroups,
+    )

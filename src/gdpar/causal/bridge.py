@@ -219,6 +219,7 @@ class CausalBridge(Effects):
         """The cells' labels, their rows' weights, and the draws (cells, slots, draws)."""
         table, is_list = self.newdata, isinstance(by, list | tuple) and len(by) != self.n_obs
         if not (isinstance(by, str) or is_list):
+            self._check_order(by)
             given = read_vector("by", by, table.index)
             table = given.to_frame(by := str(given.name or "subgroup"))
         hint = " The fits keep only their own columns: pass a label for each row, as data[name]."
@@ -227,6 +228,19 @@ class CausalBridge(Effects):
         weights = (codes == np.arange(len(labels))[:, None]) * self._weights
         labels, weights = labels[weights.any(axis=1)], weights[weights.any(axis=1)]
         return labels, weights, self._averager(population)(self.contrast, weights)
+
+    def _check_order(self, by: Any) -> None:
+        """The training rows are the treated and then the controls, which a user's seldom are."""
+        index = self.newdata.index
+        if not self.on_training_rows or (index.is_unique and index.is_monotonic_increasing):
+            return
+        if not (isinstance(by, pd.Series) and (by.index.equals(index) or index.is_unique)):
+            raise GdparInputError(
+                "The bridge's rows are the treated and then the controls, so `by` is matched to "
+                "them by label. Pass a Series with the labels of the fits' rows, such as "
+                "data[name]; if the arms share labels, one with the index of `bridge.newdata`.",
+                argument="by",
+            )
 
     def _subgroup_table(self, by: Any, population: bool) -> pd.DataFrame:
         (labels, weights, draws), names = self._subgroups(by, population), self.contrast.names
@@ -263,8 +277,8 @@ class CausalBridge(Effects):
         Parameters
         ----------
         by
-            A column of the bridge's rows, a list of them, or a label for each row. ``subgroups``
-            then has each one's mean effect, its number of rows ``n`` and their share of overlap.
+            A column of the bridge's rows, a list of them, or a Series of labels. ``subgroups`` then
+            has each one's mean effect, its number of rows ``n`` and their share of overlap.
         population
             Treat the fits' groups as a sample from a population, or without groups the rows.
         """
