@@ -49,6 +49,11 @@ def as_table(data: Any, name: str = "data") -> pd.DataFrame:
         raise GdparInputError(
             f"`{name}` is not a table of columns of equal length: {error}", argument=name
         ) from error
+    if is_imputed(data):
+        raise GdparInputError(
+            f"`{name}` is a list of data frames. Only gdpar() pools imputed tables; pass one here.",
+            argument=name,
+        )
     if not isinstance(data, pd.DataFrame):
         checks.reject(name, data, "a pandas or polars DataFrame, or a dict of columns")
     if data.columns.inferred_type != "string":

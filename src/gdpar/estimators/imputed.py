@@ -1,5 +1,6 @@
 """Fit a list of imputed tables, one by one, and pool the posteriors."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from gdpar.results.fit import Fit
 from gdpar.results.pooled import PooledFit, on_table
 from gdpar.spec.options import Options
 
+_FIGURE = re.compile(r"(?<= )-?\d[\d.,e+-]*")  # not a digit of a label
+
 
 def fit_imputations(
     options: Options, tables: Sequence[Any], draws: int, sample: Callable[[Problem], Fit]
@@ -25,7 +28,7 @@ def fit_imputations(
             "imputation: take a .copy() of each.",
             argument="data",
         )
-    problems, fits, found = list[Problem](), [], dict[str, tuple[GdparWarning, list[int]]]()
+    problems, fits, found = list[Problem](), [], dict[str, dict[int, GdparWarning]]()
     for k, table in enumerate(tables, start=1):
         with _labelled(k, found):
             own = prepare(options, table, draws * len(tables))
@@ -36,11 +39,14 @@ def fit_imputations(
                 fits.append(sample(problem))
             bar.update()
     conditions = []
-    for text, (warning, numbers) in found.items():
-        where = f"Imputation{'s' * (len(numbers) > 1)} {listing(numbers, len(numbers))}: "
-        conditions.append(
-            type(warning)(where * (len(numbers) < len(tables)) + text, **vars(warning))
-        )
+    for alike in found.values():
+        (first, warning), *others = alike.items()
+        where = f"Imputation{'s' * bool(others)} {listing(list(alike), len(alike))}"
+        if len(set(map(str, alike.values()))) > 1:
+            text = f"{where}, with the figures of {first}: {warning}"
+        else:
+            text = f"{where}: " * (len(alike) < len(tables)) + str(warning)
+        conditions.append(type(warning)(text, **vars(warning)))
         warn(conditions[-1])
     return PooledFit.of(fits, tuple(map(str, conditions)))
 
@@ -52,16 +58,24 @@ def _like(first: Problem, other: Problem) -> Problem:
             f"{len(first.rows):,}. Every table of `data` must complete the same rows.",
             argument="data",
         )
-    return on_table(first, other.design.data)
+    ours, theirs = first.design.data.index, other.design.data.index
+    if not theirs.equals(ours) and theirs.is_unique and theirs.isin(ours).all():
+        raise GdparInputError(
+            "It has the first one's rows in another order. Sort every table of `data` alike, as "
+            "with .sort_index().",
+            argument="data",
+        )
+    # Pieces of one long table, as mice exports it, have labels of their own for the same rows.
+    return on_table(first, other.design.data.set_axis(ours))
 
 
 @contextmanager
-def _labelled(k: int, found: dict[str, tuple[GdparWarning, list[int]]]) -> Iterator[None]:
-    """Name the imputation in an error, and note its warnings in ``found``."""
+def _labelled(k: int, found: dict[str, dict[int, GdparWarning]]) -> Iterator[None]:
+    """Name the imputation in an error, and note its warnings in ``found``, figures aside."""
     try:
         with withheld() as held:
             yield
     except GdparError as error:
         raise type(error)(f"Imputation {k}: {error}", **vars(error)) from error
     for warning in held:
-        found.setdefault(str(warning), (warning, []))[1].append(k)
+        found.setdefault(_FIGURE.sub("", str(warning)), {})[k] = warning

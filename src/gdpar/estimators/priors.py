@@ -6,6 +6,7 @@ import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.threads import single_blas_thread
+from gdpar.data.intake import is_imputed
 from gdpar.errors import GdparInputError
 from gdpar.model.listing import prior_table
 from gdpar.problem import prepare
@@ -29,6 +30,7 @@ def gdpar_prior_table(formula: Any, data: Any = None, **model: Any) -> pd.DataFr
     """
     checks.arguments("gdpar_prior_table()", model, MODEL_ARGUMENTS)
     if not isinstance(formula, Fit):
+        data = data[0] if is_imputed(data) else data  # whose priors all imputations share
         with single_blas_thread():
             return prior_table(prepare(Options(formula=formula, **model), data).model)
     if data is not None or model:

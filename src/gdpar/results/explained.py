@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util import checks
-from gdpar._util.arrays import Seed
+from gdpar._util.arrays import Array, Seed
 from gdpar.results.margins import margins
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.tables import LEVEL, Statistics
@@ -35,7 +35,13 @@ def bayes_r2(
     seed
         Repeats the references drawn for groups that the fit has not seen.
     """
-    statistics = Statistics(checks.level(level))
+    statistics, parts = Statistics(checks.level(level)), fit._parts if newdata is None else (fit,)
+    shares = np.hstack([_explained(own, newdata, trials, seed) for own in parts])
+    names = [margin.name for margin in margins(fit, None, by_level=True)]
+    return statistics.frame(shares, pd.Index(names, name="outcome"))
+
+
+def _explained(fit: Fit, newdata: Any, trials: Any, seed: Seed) -> Array:
     rows = read_rows(fit.design, fit.problem.rows, newdata, trials=trials, weighted=True)
     rows = rows.take(row_weights(rows) > 0)
     share = row_weights(rows) / row_weights(rows).sum()
@@ -52,5 +58,4 @@ def bayes_r2(
             second[k] += share[stretch] @ mean**2
             noise[k] += share[stretch] @ piece.variance()
     explained = np.maximum(second - first**2, 0)
-    index = pd.Index([margin.name for margin in chosen], name="outcome")
-    return statistics.frame(explained / (explained + noise), index)
+    return explained / (explained + noise)

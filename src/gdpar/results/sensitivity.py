@@ -15,7 +15,6 @@ from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.model.labels import by_label
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
-from gdpar.results.reported import leading_rows
 from gdpar.terms.precisions import Correlated
 from gdpar.terms.priors import FixedPrior
 
@@ -53,26 +52,34 @@ def prior_sensitivity(fit: Fit, *, threshold: float = 0.05) -> pd.DataFrame:
 
     The figures are arviz-stats's, from reweighted draws. ``diagnosis`` is "prior-data conflict" if
     both are high, and "weak likelihood" if only the prior's is. Effects of levels and nodes,
-    coefficients of bases, and constants have no row.
+    coefficients of bases, and constants have no row. Imputations are scaled apart, and averaged.
 
     Parameters
     ----------
     threshold
         The sensitivity that counts as high.
     """
-    from arviz_stats.base import array_stats
-
-    threshold, draws, model = checks.above("threshold", threshold), fit.posterior, fit.problem.model
+    threshold = checks.above("threshold", threshold)
     if fit.path != "bayes":
         raise GdparUnsupportedFeatureError(
             "Power scaling reweights draws from a full posterior, which only gdpar() with "
             'path="bayes" makes. Fit the model with that.'
         )
+    each = list(map(_sensitivities, getattr(fit, "imputations", [fit])))
+    table = pd.concat(each).groupby(level=0, sort=False).mean()
+    is_high = table >= threshold
+    verdict = np.where(is_high["likelihood"], "prior-data conflict", "weak likelihood")
+    return table.assign(diagnosis=np.where(is_high["prior"], verdict, ""))
+
+
+def _sensitivities(fit: Fit) -> pd.DataFrame:
+    from arviz_stats.base import array_stats
+
+    draws, model = fit.posterior, fit.problem.model
     values, shape = draws.values, draws.run.values.shape[1:]
     if values.shape[1] < FEWEST:
         raise GdparInputError(f"Power scaling needs {FEWEST} draws. Raise `iter_sampling`.")
-    every = [*leading_rows(model, fit.problem.rows, values), *draws.parameters]
-    rows = by_label(p for p in every if not (p.is_local or p.is_basis))
+    rows = by_label(p for p in fit._reported if not (p.is_local or p.is_basis))
     rows = {label: row.reshape(shape) for label, row in rows.items() if np.ptp(row) > 0}
     parts = {"prior": stated_log_prior(model, values)}
     parts["likelihood"] = Likelihood(model, fit.problem.rows)(values)
@@ -82,6 +89,4 @@ def prior_sensitivity(fit: Fit, *, threshold: float = 0.05) -> pd.DataFrame:
         weights = [softmax(array_stats.power_scale_lw(logs, alpha, (0, 1))) for alpha in POWERS]
         sense = (array_stats.power_scale_sense(row, *weights, *POWERS) for row in rows.values())
         table[name] = list(map(float, sense))
-    is_high = table >= threshold
-    verdict = np.where(is_high["likelihood"], "prior-data conflict", "weak likelihood")
-    return table.assign(diagnosis=np.where(is_high["prior"], verdict, ""))
+    return table
