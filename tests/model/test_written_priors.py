@@ -113,6 +113,46 @@ def test_a_rate_ratio_matches_quadrature():
     assert_moments(fit, ["a[t]"], *on_a_grid(grid, density))
 
 
+@pytest.mark.parametrize("kind", ["horseshoe", "ridge"])
+def test_shrunken_controls_match_an_average_over_the_priors_scales(kind):
+    """Given the scales the posterior is normal, and so is the evidence that weights them."""
+    rng, n, count = np.random.default_rng(5), 40, 100_000
+    X = np.c_[rng.normal(size=(n, 3)) * [1, 100, 0.01], np.arange(n) % 2]
+    y = X @ [0.8, 0.002, 0, 1] + rng.normal(size=n)
+    data, labels = pd.DataFrame(X, columns=[*"uvwt"]).assign(y=y), [f"a[{c}]" for c in "uvwt"]
+    coefs = {"theta_ref": "flat", "sigma": "constant(1)"}
+    sds = np.abs(0.1 * rng.standard_cauchy((count, 1))) * np.ones(3)
+    if kind == "horseshoe":
+        coefs |= {"sigma_a[global]": "cauchy(0, 0.1)", "sigma_a[slab]": "inv_gamma(4, 2)"}
+        sds, slab = sds * np.abs(rng.standard_cauchy(sds.shape)), 2 / rng.gamma(4, size=(count, 1))
+        sds = slab * sds / np.hypot(slab, sds)
+    else:
+        coefs |= {"sigma_a": "cauchy(0, 0.1)"}
+    prior = gdpar_prior(shrink={"a": kind, "a[t]": None}, coefs=coefs)
+    fit, centred = gdpar.gdpar("y ~ u + v + w + t", data, prior=prior, seed=1), X - X.mean(axis=0)
+    sds = np.c_[sds / X.std(axis=0)[:3], np.full(count, 1e3)]
+    covariances = np.linalg.inv(centred.T @ centred + np.eye(4) / sds[:, None] ** 2)
+    means = covariances @ (score := centred.T @ y)
+    logs = (np.linalg.slogdet(covariances)[1] + means @ score) / 2 - np.log(sds).sum(axis=1)
+    mean = softmax(logs) @ means
+    variance = softmax(logs) @ (covariances.diagonal(0, 1, 2) + (means - mean) ** 2)
+    assert_moments(fit, labels, mean, np.sqrt(variance))
+
+
+def test_a_prior_for_the_intercept_says_that_it_moves_the_reference():
+    fit = gdpar.gdpar("y ~ x", regression(), prior=written(Intercept="normal(0, 9)"), seed=1)
+    assert_allclose(fit.draws("theta_ref"), fit.draws("Intercept"))
+    assert "theta_ref too is at x = 0" in repr(fit.summary())
+    with pytest.raises(GdparInputError, match="thresholds and no Intercept"):
+        fit.update("I(1 + (y > 7) + (y > 8)) ~ x", family="cumulative")
+
+
+def test_a_shrinkage_that_written_priors_leave_idle_is_refused():
+    prior = gdpar_prior(coefs={"a": "normal(0, 1)"}, shrink={"a[x]": "horseshoe"})
+    with pytest.raises(GdparInputError, match="nothing to shrink"):
+        gdpar.gdpar_prior_table("y ~ x + z", regression(), prior=prior)
+
+
 def test_the_eight_schools():
     y, s = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
     data = pd.DataFrame({"y": y, "s": s, "school": list("ABCDEFGH")})
@@ -183,6 +223,7 @@ def test_models_without_an_intercept_match_maximum_likelihood(formula, family, p
     labels = [f"a[{name}]" for name in reference.params.index]
     assert_moments(fit, labels, reference.params, reference.bse)
     assert {*fit.summary().index} - {"sigma"} == {*labels} and not fit.warnings
+    assert fit.coef().summary()["theta_ref_mean"] == 0
 
 
 def test_cell_means_have_the_prior_that_contrasts_have():
@@ -234,6 +275,9 @@ def test_the_most_specific_key_counts():
     keys = Patterns(["a[f[T.b]]", "a[f]", "a[x*]", "a", "*", "a[*]"])
     labels = ["a[f[T.b]]", "a[f[T.c]]", "a[x2]", "a[f[T.b]:z]", "sigma"]
     assert list(map(keys.best, labels)) == ["a[f[T.b]]", "a[f]", "a[x*]", "a[*]", "*"]
+    keys = Patterns(["a[C(f,Sum)]", "a[I(x/2)]", "a[my x]"])
+    labels = ["a[C(f, Sum)[S.u]]", "a[I(x / 2)]", "a[myx]"]
+    assert list(map(keys.best, labels)) == ["a[C(f,Sum)]", "a[I(x/2)]", None]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from shaped_fits import quick, shaped, table
 import gdpar
 from gdpar import GdparInputError
 
-# Package, data set, formula, family, statsmodels' model, and a factor.
+# Package, data set, formula, family, statsmodels' model, and a column to vary.
 REAL = {
     "birthwt": ("MASS", "low ~ age + lwt + smoke + C(race)", "bernoulli", smf.logit, "race"),
     "warpbreaks": ("datasets", "breaks ~ wool * tension", "poisson", smf.poisson, "tension"),
@@ -24,7 +24,9 @@ REAL = {
         smf.glm,
         "sector",
     ),
+    "epil": ("MASS", "y ~ trt * np.log(base) + age", "poisson", smf.poisson, "base"),
 }
+STEP = 1e-5
 
 
 @cache
@@ -49,7 +51,7 @@ def delta(peer, function):
     return function(peer.params), np.sqrt(np.diag(slopes @ peer.cov_params() @ slopes.T))
 
 
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("name", ["birthwt", "warpbreaks", "CPS1985"])
 def test_intercept_marginal_means_and_contrasts_match_statsmodels(name):
     (data, fit, peer), factor = real(name), REAL[name][-1]
     assert_like(fit.summary().loc["Intercept"], peer.params["Intercept"], peer.bse["Intercept"])
@@ -72,6 +74,19 @@ def test_intercept_marginal_means_and_contrasts_match_statsmodels(name):
     logs = np.log(fit.contrasts(factor, levels, pairwise=True, comparison="ratio", level=0.6827))
     found = {"mean": logs["q50"], "sd": (logs.iloc[:, -1] - logs.iloc[:, -3]) / 2}
     assert_like(found, *delta(peer, lambda b: pairs(np.log(means(b)))))
+
+
+@pytest.mark.parametrize("name", ["birthwt", "CPS1985", "epil"])
+def test_average_slopes_match_statsmodels(name):
+    (data, fit, peer), (_, formula, _, model, column) = real(name), REAL[name]
+    column = {"birthwt": "lwt", "CPS1985": "experience"}.get(name, column)
+    up, down = (model(formula, data.assign(**{column: data[column] + h})).exog for h in (STEP, 0))
+
+    def slope(params):
+        high, low = (peer.model.predict(params.to_numpy(), X) for X in (up, down))
+        return np.array([np.mean(high - low) / STEP])
+
+    assert_like(fit.slopes(column), *delta(peer, slope))
 
 
 def test_slopes_and_odds_ratios_match_statsmodels():
@@ -152,8 +167,23 @@ def test_hypotheses_are_arithmetic_on_draws():
         ("mean(a[x])", "can call only"),
         ("a[x] & sigma", "join inequalities"),
         ([], "such as"),
+        ("a[kind] > 0", r"Did you mean 'a\[kind\[T"),
+        ("a[x] > 0 and sigma > 0", "write &"),
+        ("a[x] > 0, sigma > 0", r"'a\[x\] > 0, sigma > 0': ',' is not expected.*in a list"),
+        ("1 > 0", "names no parameter"),
     ],
 )
 def test_bad_hypotheses(text, message):
     with pytest.raises(GdparInputError, match=message):
         shaped("plain").hypothesis(text)
+
+
+def test_printed_coefficients_precede_the_groups():
+    text = repr(shaped("grouped").coef())
+    assert text.index("\na\n") < text.index("\nscales\n") < text.index("\ntheta_ref\n")
+
+
+def test_a_contrast_needs_no_column_for_what_it_sets():
+    fit = shaped("plain")
+    found = fit.contrasts("x", [0, 2], {"kind": ["_low"]})
+    assert found["mean"].item() == pytest.approx(2 * fit.draws("a[x]").mean())

@@ -90,7 +90,7 @@ def known_keys(name: str, given: Any, known: Collection[str]) -> dict[str, Any]:
         reject(name, given, "a dict")
     for key in given:
         if key not in known:
-            hint = suggestion(str(key), known) or f" It takes {', '.join(known)}."
+            hint = suggestion(str(key), known) or f" It takes {', '.join(known) or 'none'}."
             raise GdparInputError(f"`{name}` has no entry {key!r}.{hint}", argument=name)
     return dict(given)
 

@@ -11,6 +11,7 @@ from gdpar._util.text import listing
 from gdpar.errors import GdparInputError
 from gdpar.model.model import Model
 from gdpar.spec.patterns import Patterns
+from gdpar.spec.prior import Prior
 from gdpar.terms.blocks import PLAIN_ROLES, Parameter
 
 NEAR = 6  # labels that an error lists
@@ -51,6 +52,21 @@ def check_keys(model: Model) -> None:
         taken = {key for label in labels for key in keys.matching(label)}
         if idle := [key for key in keys.places if key not in taken]:
             raise GdparInputError(_unmatched(model, name, idle[0], labels), argument="prior")
+        if name == "shrink":
+            _check_shrunk(model.declared, labels)
+
+
+def _check_shrunk(prior: Prior, labels: list[str]) -> None:
+    """``coefs`` goes first, and may leave a shrinkage nothing to shrink."""
+    asked = [(prior.keys["shrink"].best(own), own) for own in labels if prior.shrinkage_of(own)]
+    used = {key for key, label in asked if prior.of_label(label) is None}
+    for key, label in asked:
+        if key not in used:
+            raise GdparInputError(
+                f"In `shrink`, {key!r} has nothing to shrink, since `coefs` gives {label} a prior. "
+                "Remove one of the two, or narrow the key in `coefs`.",
+                argument="prior",
+            )
 
 
 def _unmatched(model: Model, name: str, key: str, labels: list[str]) -> str:
@@ -61,7 +77,8 @@ def _unmatched(model: Model, name: str, key: str, labels: list[str]) -> str:
         message += f" {other} is computed from other parameters, or has its prior through them."
     if name == "coefs":
         slots = (s for s in model.modelled if s.spec.has_intercept and not (s.b or s.W))
-        labels = list(dict.fromkeys([*labels, *(f"{slot.prefix}Intercept" for slot in slots)]))
+        intercepts = (f"{slot.prefix}Intercept" for slot in slots if not slot.has_thresholds)
+        labels = list(dict.fromkeys([*labels, *intercepts]))
     inner = key.partition("[")[2].removesuffix("]") or key
     near = [label for label in labels if inner.lower() in label.lower()]
     near = list(dict.fromkeys([*get_close_matches(key, labels, NEAR), *near])) or labels

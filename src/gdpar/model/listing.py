@@ -30,7 +30,8 @@ def _described(model: Model) -> Iterator[tuple[Block, str, str]]:
             yield block, f"lkj({shapes[block]:g})", ""
         elif isinstance(prior, FixedPrior):
             on_link = block.role == "constant" and prior.link is None and not prior.is_constant
-            note = f" ({slot.family.links[slot.position].name} scale)" * on_link
+            link = slot.family.links[slot.position].name
+            note = f" ({link} scale)" * (on_link and link != "identity")
             if block.role == "hyper" and not prior.is_written:
                 note = block.label.removeprefix(block.labels[0])
             yield block, _rounded(prior.distribution), note

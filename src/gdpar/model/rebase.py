@@ -15,6 +15,7 @@ from gdpar.data.rows import Rows
 from gdpar.data.scaling import Terms
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
+from gdpar.families.ordinal import Ordinal
 from gdpar.spec.prior import Prior
 from gdpar.terms.rules import Plain, plain_parts, prefix_of, written_intercept
 
@@ -34,6 +35,14 @@ def rebased(
                 f"b and W read the reference at the columns' means, so {prefix}Intercept is "
                 f"computed from it and takes no prior. Give one to {prefix}"
                 f"{'mu_' * bool(design.group_levels)}theta_ref.",
+                argument="prior",
+            )
+        family = families[spec.coordinate]
+        if is_at_zero and isinstance(family, Ordinal) and spec.slot == family.slots[0]:
+            raise GdparInputError(
+                f"Ordered levels have thresholds and no {prefix}Intercept. {prefix}"
+                f"{'mu_' * bool(design.group_levels)}theta_ref places them, and takes a prior; "
+                "gdpar_prior_table() lists the rest.",
                 argument="prior",
             )
         uncentred += [bool(is_at_zero)] * spec.modelled

@@ -180,10 +180,16 @@ def combinations(fit: Fit, newdata: Any, at: Any) -> tuple[list[dict[str, Any]],
     }
     count = int(np.prod([len(values) for values in grids.values()], dtype=float))
     limits.check_limit(count, scenarios.MAX_VALUES, "`at`", "combinations", "Choose fewer values.")
-    if newdata is not None:  # it need not have the columns that are about to be set
-        table = as_table(newdata, "newdata").dropna(how="all")
-        newdata = table.assign(**{n: values[0] for n, values in grids.items() if n not in table})
-    return [dict(zip(grids, values, strict=True)) for values in product(*grids.values())], newdata
+    settings = [dict(zip(grids, values, strict=True)) for values in product(*grids.values())]
+    return settings, with_columns(newdata, settings[0])
+
+
+def with_columns(newdata: Any, setting: Mapping[str, Any]) -> pd.DataFrame | None:
+    """``newdata`` need not have the columns that are about to be set."""
+    if newdata is None:
+        return None
+    table = as_table(newdata, "newdata").dropna(how="all")
+    return table.assign(**{name: value for name, value in setting.items() if name not in table})
 
 
 def _as_list(given: Any) -> Any:

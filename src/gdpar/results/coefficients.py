@@ -93,15 +93,16 @@ class Coefficients(Displayed):
             name: self.table.loc[self.table["component"].isin(components), "k"].nunique()
             for name, components in sources.items()
         }
+        references = self.theta_ref  # held at 0 without an intercept
         return {
             "p": self.p,
             "n_active": active,
-            "theta_ref_mean": float(self.theta_ref["mean"].mean()),
+            "theta_ref_mean": 0.0 if references is None else float(references["mean"].mean()),
             "summary_stats": self.summary_stats,
         }
 
     def format(self, level: str = "global", digits: int = 4) -> str:
-        """The coefficients as text.
+        """The coefficients as text. The tables of single groups come last.
 
         Parameters
         ----------
@@ -116,7 +117,7 @@ class Coefficients(Displayed):
     def _view(self, level: str = "full", digits: int = 4) -> View:
         checks.choice("level", level, ("global", "coord", "full"))
         pattern = f"{{:.{checks.count('digits', digits, high=17)}g}}"
-        tables = {}
+        tables, of_groups = {}, {}
         for component in REFERENCES if level == "global" else (*ORDER, "scales"):
             rows = self.scales if component == "scales" else self._rows(component)
             if len(rows):
@@ -125,8 +126,10 @@ class Coefficients(Displayed):
                 is_whole = level == "full" or component in REFERENCES
                 shown = list(self.summary_stats if is_whole else ["mean"])
                 labelled = rows.fillna(dict.fromkeys(keys, "")).set_index(keys)
-                tables[component] = labelled[shown].map(pattern.format)
-        return View("Coefficients", {"p": self.p, "groups": self.J_groups}, tables)
+                section = of_groups if "g" in keys else tables
+                section[component] = labelled[shown].map(pattern.format)
+        fields = {"p": self.p, "groups": self.J_groups}
+        return View("Coefficients", fields, tables | of_groups)
 
 
 def _is_left_out(parameter: Parameter) -> bool:

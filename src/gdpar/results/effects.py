@@ -13,7 +13,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar.errors import GdparInputError
 from gdpar.results import increments, scenarios
-from gdpar.results.averages import AveragedRows, Averaging
+from gdpar.results.averages import AveragedRows, Averaging, with_columns
 from gdpar.results.population import Prediction
 from gdpar.results.tables import LEVEL, Statistics, noted
 
@@ -175,6 +175,7 @@ def contrasts(
         limits.check_limit(
             len(pairs), MOST_PAIRS, repr(variable), "pairs", "Choose fewer `values`."
         )
+    newdata = with_columns(newdata, {variable: chosen[0]})
     averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
     averaging.check_settable("variable", variable)
     kept, found = dict[int, Array](), []

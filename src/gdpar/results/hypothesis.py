@@ -17,6 +17,7 @@ from gdpar.data.intake import UsedRows
 from gdpar.errors import GdparInputError
 from gdpar.model.labels import by_label
 from gdpar.results.tables import LEVEL, Statistics, noted
+from gdpar.spec.patterns import Patterns
 from gdpar.spec.terms import CONSTANTS, ELEMENTWISE, parse_expression
 from gdpar.spec.tree import Node, refuse
 
@@ -72,7 +73,17 @@ class _Statement:
         )
         self.text, size = text, len(next(iter(draws.values())))
         quoted, labels = _quoted(text, draws)
-        self.root = parse_expression(quoted)
+        if not labels:
+            refuse(text, "it names no parameter. The labels are those of summary().")
+        try:
+            self.root = parse_expression(quoted)
+        except GdparInputError as error:  # whose advice is for formulas
+            problem = str(error).partition("': ")[2].split(". ")[0].rstrip(".")
+            raise GdparInputError(
+                f"Cannot use {text[:120]!r}: {problem}. Write as in a[x] - 2 * a[z] >= 0, and put "
+                "several statements in a list.",
+                argument="statements",
+            ) from error
         for node in self.root.walk():
             if node.kind == "call" and node.value not in FUNCTIONS:
                 refuse(text, f"in each draw it can call only {', '.join(FUNCTIONS)}.")
@@ -161,12 +172,15 @@ def _other(text: str, at: int, labels: Mapping[str, Any]) -> str:
         if is_lone and not in_call:
             refuse(text, _NO_POINT)
         return text[at]
+    if word[0] in ("and", "or", "not"):
+        refuse(text, "write &, | and ! for and, or and not.")
     rest = text[word.end() :].lstrip()
     is_keyword = rest.startswith("=") and in_call
     if word[0].lstrip(".")[:1].isdigit() or word[0] in CONSTANTS or rest[:1] == "(" or is_keyword:
         return word[0]
     whole = word[0] + (rest[: rest.find("]") + 1] if rest.startswith("[") else "")
-    within = [label for label in labels if label.endswith(f"[{whole}]")]
+    term = Patterns([whole])
+    within = [label for label in labels if label.endswith(f"[{whole}]") or term.matching(label)]
     hint = f" Did you mean {within[0]!r}?" if within else checks.suggestion(whole, labels)
     raise GdparInputError(
         f"The fit has no parameter {whole!r}.{hint} The labels are those of summary().",

@@ -25,6 +25,7 @@ from gdpar.spec.amm import AmmSpec, Components
 from gdpar.spec.model import SlotSpec
 from gdpar.spec.terms import names_in
 from gdpar.terms.blocks import Parameter
+from gdpar.terms.groups import INTERCEPT
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -123,6 +124,8 @@ def notes(fit: Fit) -> tuple[str, ...]:
         found.append(f"Effective degrees of freedom: {'; '.join(degrees)}. See curve().")
     if any(p.name == SLOPE for p in fit._leading):
         found.append("slope is a column's whole slope at mu_theta_ref; a, b and W are its parts.")
+    if any(own.prefix + INTERCEPT in own.reference.labels for own in fit.problem.model.modelled):
+        found.append("Intercept has a prior, so theta_ref too is at x = 0, not at the means.")
     if not design.group_levels and any(slot.b for slot in design.spec.slots):
         found.append("Without groups the data see only c_b = theta_ref·b; b is derived from it.")
     if not design.group_levels and any(slot.x for slot in design.spec.slots):
