@@ -11,7 +11,7 @@ from scipy import stats
 import gdpar
 from gdpar.laplace.latent import Outer
 from gdpar.linalg.factor import Curvature
-from gdpar.mcmc import hmc, independence, quadrature
+from gdpar.mcmc import hmc, independence, quadrature, skewness
 from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
 
@@ -75,8 +75,10 @@ def test_tails_match_quadrature(sampler, family):
 
 
 def force_nodes(patch, nodes):
+    """One node is the skewed effect itself."""
+
     def chosen(posterior):
-        return list(quadrature._options(posterior))[nodes - 1], 0.0
+        return list(quadrature._options(posterior))[nodes], 0.0
 
     patch.setattr(independence, "smoothed", chosen)
 
@@ -85,6 +87,13 @@ def force_nodes(patch, nodes):
 def test_integrated_levels_are_exact_with_any_number_of_nodes(nodes, monkeypatch):
     force_nodes(monkeypatch, nodes)
     assert worst_error("independence", "poisson") < 4
+
+
+def test_skewed_effects_are_exact_by_their_jacobian(monkeypatch):
+    force_nodes(monkeypatch, 1)
+    assert worst_error("independence", "poisson") < 4
+    monkeypatch.setattr(skewness, "sum_of_logs", lambda slopes: 0)
+    assert worst_error("independence", "poisson") > 4
 
 
 def test_a_rule_that_is_not_shifted_at_random_is_caught(monkeypatch):

@@ -19,6 +19,7 @@ from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.blocks import BlockPattern
 from gdpar.linalg.cells import Sums
 from gdpar.mcmc.posterior import ROUGH, Posterior
+from gdpar.mcmc.skewness import Skewed
 from gdpar.terms.precisions import Precision
 
 # For a number of nodes, the scale of their logistic spacing at which a normal's error vanishes.
@@ -134,8 +135,11 @@ def smoothed(posterior: Posterior) -> tuple[Posterior, float]:
 def _options(posterior: Posterior) -> Iterator[Posterior]:
     yield posterior
     plan = posterior.centre.quadratic.curvature.plan
-    if plan.blocks and not (plan.blocks.lead.rotated or posterior.follows or len(plan.constraints)):
-        given = {field.name: getattr(posterior, field.name) for field in fields(posterior)}
+    if posterior.follows or len(plan.constraints):
+        return
+    given = {field.name: getattr(posterior, field.name) for field in fields(posterior)}
+    yield Skewed(**given)
+    if plan.blocks and not plan.blocks.lead.rotated:
         for nodes in (2, *SPACINGS) if plan.blocks.q == 1 else (2,):
             yield Integrated(**given, nodes=nodes)
 
