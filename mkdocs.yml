@@ -33,35 +33,55 @@ nav:
   - Overview: index.md
   - Tutorial: tutorial.md
   - Guides:
-      - Multilevel models: guides/multilevel.md
-      - Priors: guides/priors.md
-      - Smooths: guides/smooths.md
-      - Ratings and choices: guides/categories.md
-      - Time, maps and Gaussian processes: guides/latent-fields.md
-      - When a fit warns: guides/fitting.md
-      - Checking and comparing: guides/checking.md
-      - Predictions and effects: guides/results.md
-      - Plots: guides/plots.md
-      - Dependent data: guides/dependence.md
-      - Treatment effects: guides/causal.md
-      - Saving and pinning: guides/saving.md
-      - Coming from R: guides/coming-from-r.md
+      - Write a model:
+          - Multilevel models: guides/multilevel.md
+          - Slopes that follow a group's level: guides/reference-model.md
+          - Counts, proportions and unequal spread: guides/outcomes.md
+          - Ratings and choices: guides/categories.md
+          - Smooths: guides/smooths.md
+          - Time series, maps and Gaussian processes: guides/latent-fields.md
+          - Priors: guides/priors.md
+          - Missing data: guides/missing-data.md
+      - Check it:
+          - When a fit warns, fails or is slow: guides/fitting.md
+          - Checking and comparing: guides/checking.md
+          - Clustered, serial and spatial errors: guides/dependence.md
+      - Report it:
+          - Predictions and effects: guides/results.md
+          - Treatment effects: guides/causal.md
+          - Saving and pinning: guides/saving.md
+      - Coming from:
+          - R's gdpar: guides/coming-from-r.md
       - Examples: examples.md
   - Reference:
-      - The model: reference/model.md
-      - Formulas: reference/formulas.md
-      - Data: reference/data.md
-      - Families: reference/families.md
-      - Empirical Bayes and Laplace: reference/empirical-bayes.md
-      - Hypernetworks: reference/hypernetworks.md
-      - Validity of the reference: reference/validity.md
-      - Simulation-based calibration: reference/calibration.md
-      - Composing samplers: reference/composition.md
-      - The geometry engine: reference/geometry.md
+      - Models:
+          - The model: reference/model.md
+          - Formulas: reference/formulas.md
+          - Terms: reference/terms.md
+          - Families: reference/families.md
+          - Data: reference/data.md
+      - Fitting:
+          - Estimators: reference/estimators.md
+          - The Stan program: reference/stan.md
+          - Empirical Bayes and audits: reference/empirical-bayes.md
+          - Hypernetworks: reference/hypernetworks.md
+          - The geometry engine: reference/geometry.md
+          - Composing samplers: reference/composition.md
+      - After the fit:
+          - Results: reference/results.md
+          - Plots: reference/plots.md
+          - Residuals, cross-validation and robust errors: reference/checks.md
+          - Validity of the reference: reference/validity.md
+          - Simulation-based calibration: reference/calibration.md
+          - Files: reference/files.md
       - API: reference/api.md
       - Limits: reference/limits.md
       - Evidence:
           - Speed: evidence/speed.md
           - Accuracy: evidence/accuracy.md
+          - Each method: evidence/methods.md
   - Internals:
       - Architecture: internals/architecture.md
+      - Samplers: internals/samplers.md
+      - Algorithms: internals/algorithms.md
+      - Tests: internals/tests.md
