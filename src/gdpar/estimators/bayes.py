@@ -96,7 +96,7 @@ def gdpar(
     weights
         A column name or vector; a weight of 2 counts a row twice.
     trials
-        A column name, vector or number, for the binomial family.
+        A column name, vector or number, for the binomial families.
     na_action
         ``"raise"``, or ``"drop"`` to leave out incomplete rows.
     skip_id_check
@@ -119,8 +119,8 @@ def gdpar(
     method
         ``"mcmc"``, or ``"laplace"`` for an approximation without MCMC.
     sampler
-        ``"auto"`` uses independence Metropolis where a pilot shows that it is efficient, and NUTS
-        otherwise. ``"nuts"`` and ``"independence"`` force one. Both are exact.
+        ``"auto"`` takes the first that suits the posterior of ``"independence"`` (Metropolis),
+        ``"hmc"``, ``"gibbs"`` (for a horseshoe) and ``"nuts"``. A name forces it. All are exact.
     backend
         What runs NUTS: ``"stanli"`` or ``"cmdstan"``, which also selects NUTS.
     chains
@@ -154,8 +154,8 @@ def gdpar(
     verbose
         Show progress, and warn of parameters that the data inform only weakly.
     callback
-        Called with each draw of the finished run: its ``chain``, ``index``, ``params`` and
-        ``train`` (eta). After a true result, the fit keeps the draws up to that index.
+        Called with each draw as it is made: its ``chain``, ``index``, ``params`` and ``train``
+        (eta). A true result ends the run, and the fit keeps the draws up to that index.
     """
     given = {name: value for name, value in locals().items() if name != "data"}
     _refuse_other_paths(checks.choice("path", path, PATH_ARGUMENTS), given)
