@@ -52,6 +52,21 @@ nav:
           - Saving and pinning: guides/saving.md
       - Coming from:
           - R's gdpar: guides/coming-from-r.md
+      - Multilevel models: guides/multilevel.md
+      - Priors: guides/priors.md
+      - Survival and censoring: guides/survival.md
+      - Meta-analysis: guides/meta-analysis.md
+      - Smooths: guides/smooths.md
+      - Ratings and choices: guides/categories.md
+      - Time, maps and Gaussian processes: guides/latent-fields.md
+      - When a fit warns: guides/fitting.md
+      - Checking and comparing: guides/checking.md
+      - Predictions and effects: guides/results.md
+      - Plots: guides/plots.md
+      - Dependent data: guides/dependence.md
+      - Treatment effects: guides/causal.md
+      - Saving and pinning: guides/saving.md
+      - Coming from R: guides/coming-from-r.md
       - Examples: examples.md
   - Reference:
       - Models:

@@ -2,31 +2,39 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.families.cox import Cox
+from gdpar.families.response import NONE, RIGHT
 from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity, reads_trials
 from gdpar.results.predictive import Predictive, read_rows, row_weights
 from gdpar.results.scenarios import group_columns, is_categorical
+from gdpar.results.survival import is_time, last_time, restricted_means
 
 NAMES = ("fit_treat", "fit_ctrl")
 
 
 @dataclass(frozen=True, eq=False)
 class Arms:
-    """The treated arm's fit and the controls'. ``seed`` fixes how their draws are paired."""
+    """The treated arm's fit and the controls'. ``seed`` fixes how their draws are paired.
+
+    Times count only up to the ``horizon``.
+    """
 
     treat: Fit
     ctrl: Fit
     seed: int
+    horizon: float = np.inf
 
     def __iter__(self) -> Iterator[Fit]:
         return iter((self.treat, self.ctrl))
@@ -90,6 +98,21 @@ class Arms:
         if alone := set(self.treat.design.variables) ^ set(self.ctrl.design.variables):
             notes.append(f"Only one arm adjusts for {', '.join(sorted(alone))}.")
         return notes
+
+    def until(self, horizon: Any, type: str) -> "Arms":
+        """A mean of censored times rests on what nobody saw, so by default it is restricted."""
+        families = [family for fit in self for family in fit.problem.model.families]
+        if type != "response" or not all(map(is_time, families)):
+            if horizon is not None:
+                checks.reject("horizon", horizon, 'None, except for times and type="response"')
+            return self
+        if horizon is None:
+            seen = [fit.problem.rows.response(k) for fit in self for k in range(fit.p)]
+            is_cut = any(np.any(own.known.get("cens", NONE) == RIGHT) for own in seen)
+            horizon = min(map(last_time, seen)) if is_cut else np.inf
+        if not (isinstance(horizon, Real) and float(horizon) > 0):
+            checks.reject("horizon", horizon, "a positive time, or np.inf")
+        return replace(self, horizon=float(horizon))
 
     def _shared_rows(self) -> list[str]:
         table, treated = self.training, self.treated
@@ -178,6 +201,8 @@ class Contrast:
     def blocks(self) -> Iterator[tuple[slice, Array]]:
         """Each stretch of rows, with its effects (names, rows, draws)."""
         first, second = (quantity(fit, self.type) for fit in self.arms)
+        if self.arms.horizon < np.inf:
+            first = second = partial(restricted_means, self.arms.horizon)
         # Each arm's blocks limit the BLAS threads while they last, so they must end in turn.
         for stretch in self.treat.stretches(1 << 20):
             shape = (len(self.names), stretch.stop - stretch.start, self.treat.draws)

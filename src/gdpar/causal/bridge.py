@@ -124,7 +124,10 @@ class CausalBridge(Effects):
     @property
     def units(self) -> tuple[str, ...]:
         """What each effect changes. A binomial outcome counts the successes in a row's trials."""
-        return tuple(units(self.contrast.arms.treat, self.type, "in the row's trials"))
+        fit, horizon = self.contrast.arms.treat, self.contrast.arms.horizon
+        if horizon < np.inf:
+            return tuple(f"E[min({name}, {horizon:g})]" for name in fit.design.outcome_names)
+        return tuple(units(fit, self.type, "in the row's trials"))
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -393,6 +396,7 @@ def gdpar_causal_bridge(
     level: float = 0.95,
     *,
     trials: Any = None,
+    horizon: float | None = None,
     seed: Seed = 0,
 ) -> CausalBridge:
     """The effect of treatment given the covariates, from a fit for each arm.
@@ -414,6 +418,9 @@ def gdpar_causal_bridge(
         The probability of the intervals.
     trials
         For a binomial outcome in ``newdata``: a column name, vector or number.
+    horizon
+        For times: give the effect on the restricted mean E[min(y, horizon)]. If any are
+        right-censored it is by default the end of the shorter follow-up; ``np.inf`` gives E[y].
     seed
         Fixes the random pairing of the arms' draws, and the references of unseen groups.
     """
@@ -422,4 +429,4 @@ def gdpar_causal_bridge(
     checks.choice("type", type, TYPES)
     level, table = read_level(level), None if newdata is None else as_table(newdata, "newdata")
     arms = Arms(fit_treat, fit_ctrl, int(checks.generator(seed).integers(1 << 63)))
-    return evaluate(arms, table, type, level, trials, tuple(arms.check(type)))
+    return evaluate(arms.until(horizon, type), table, type, level, trials, tuple(arms.check(type)))

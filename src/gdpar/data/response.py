@@ -77,7 +77,7 @@ def _events(node: Node, evaluator: Evaluator) -> Array:
         evaluator.memory[key] = True
     first = int(key in evaluator.memory)
     if words or not set(seen) <= {first, first + 1}:
-        found, example = words or [f"{v:g}" for v in seen], repr(words[0]) if words else seen[-1]
+        found, example = words or [f"{v:g}" for v in seen], repr(words[-1]) if words else seen[-1]
         coding = "0 and 1, or 1 and 2" if evaluator.learning else f"{first} and {first + 1}"
         raise _refuse(
             node,

@@ -430,6 +430,10 @@ class Family(ABC):
         """Minus its second derivatives in every pair of slots, if every `_score` is given too."""
         return None
 
+    def _latent_variance(self, given: Given) -> Array | None:
+        """If a function of y is the first slot plus noise, the variance of that noise."""
+        return None
+
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
         """Natural values of the later slots, from row means and weights that sum to one."""
         return ()

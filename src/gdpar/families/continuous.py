@@ -104,6 +104,9 @@ class Gaussian(Family):
     def _spread(self, y: Array, mu: Array, share: Array) -> tuple[float, ...]:
         return (residual_sd(y, mu, share),)
 
+    def _latent_variance(self, given: Given) -> Array:
+        return np.exp(2 * given[1])
+
     def _stan(self, site: Site, code: Code) -> None:
         site.add(code, "gaussian", y=site.outcome(code))
 

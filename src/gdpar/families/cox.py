@@ -1,9 +1,12 @@
 """Proportional hazards with a smooth baseline.
 
-The cumulative hazard is exp(eta) Σ wᵢ Iᵢ(u), where u = (t / scale)^power is that of a Weibull
-fitted without covariates, and the Iᵢ are integrals of cubic B-splines. So equal weights give that
-Weibull, and so do times beyond the knots. The log weights are a sum of cosines, with a slot for
-each. The j-th is scaled by 1 / j, so that a prior of one width makes them a random walk.
+The cumulative hazard is exp(eta) · scale · Σ wᵢ Iᵢ(u), where u = (t / scale)^power is that of a
+Weibull fitted without covariates, and the Iᵢ are integrals of cubic B-splines. So equal weights
+give a Weibull, and so do times beyond the knots. The log weights are a sum of cosines, with a slot
+for each. The j-th is scaled by 1 / j, so that a prior of one width makes them a random walk.
+
+The factor scale makes exp(eta) a rate per unit of time. Without it the reference θ would be about
+0 in all data, where b(x)·θ has no sign.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -67,6 +70,10 @@ class Cox(Family):
         is_proportional = not slot and self.link == "log"
         return {"hazard ratio": 1.0} if is_proportional else {}
 
+    def _latent_variance(self, given: Given) -> Array:
+        """That of the log cumulative hazard."""
+        return np.full((1, 1), Weibull.z_sd**2)
+
     def to_state(self) -> dict[str, Any]:
         return super().to_state() | {"baseline": [self.scale, self.power, *self.knots]}
 
@@ -105,7 +112,7 @@ class Cox(Family):
         from scipy.interpolate import BSpline
 
         padded = np.pad(self.knots, DEGREE, mode="edge")
-        splines = BSpline(padded, np.eye(self._count), DEGREE)
+        splines = BSpline(padded, self.scale * np.eye(self._count), DEGREE)
         return splines, splines.antiderivative()
 
     def _hazards(self, u: Array) -> Array:
@@ -114,8 +121,8 @@ class Cox(Family):
 
     def _integrals(self, u: Array) -> Array:
         found = self._splines[1](np.clip(u, self.knots[0], self.knots[-1]))
-        found[..., 0] += np.minimum(u, self.knots[0])
-        found[..., -1] += np.maximum(u - self.knots[-1], 0)
+        found[..., 0] += self.scale * np.minimum(u, self.knots[0])
+        found[..., -1] += self.scale * np.maximum(u - self.knots[-1], 0)
         return found
 
     @cached_property
@@ -191,7 +198,8 @@ class Cox(Family):
     def _moment(self, given: Given, power: int) -> Array:
         """The trapezoid rule in log u, on nodes that cover every cell."""
         weights, rate = self._weights(given), np.exp(given[0])
-        low, high = np.clip([-given[0].max() - 12, 8 - given[0].min()], -60, 60)
+        low, high = np.clip(-np.log([rate.max(), rate.min()]) - np.log(self.scale), -48, 52)
+        low, high = low - 12, high + 8
         high += np.log1p(power / self.power)
         total = mass = np.zeros(1)
         for u in np.exp(_STEP * np.arange(np.floor(low / _STEP), high / _STEP)):
@@ -209,7 +217,7 @@ class Cox(Family):
     def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         """Newton's method for the u at which the cumulative hazard is an exponential draw."""
         weights, target = self._weights(given), rng.standard_exponential(shape) * np.exp(-given[0])
-        low, high = target / weights.max(axis=-1), target / weights.min(axis=-1)
+        low, high = (target / self.scale / own(weights, axis=-1) for own in (np.max, np.min))
         u = np.sqrt(low) * np.sqrt(high)
         for _ in range(100):
             gap = np.vecdot(self._integrals(u), weights) - target
@@ -228,7 +236,7 @@ class Cox(Family):
         trials: Array | None = None,
         offset: Array | float | None = None,
     ) -> tuple[float, ...]:
-        exposure = self._u(y) * np.exp(0.0 if offset is None else offset)
+        exposure = self.scale * self._u(y) * np.exp(0.0 if offset is None else offset)
         rate = np.clip(1 / np.average(exposure, weights=weights), 1e-100, 1e100)
         first = np.clip(rate, 0, self.links[0].bounds[1] * 0.99)
         return float(self.links[0].link(first)), *[0.0] * (len(self.slots) - 1)

@@ -111,6 +111,9 @@ class Lifetime(Family):
             found = np.exp(2 * given[0] + second + np.log(share))
         return np.where(np.isinf(second), np.inf, found)
 
+    def _latent_variance(self, given: Given) -> Array:
+        return np.atleast_2d(self.z_sd * np.exp(-self._log_shape(given))) ** 2
+
     def _times(self, z: Array, given: Given) -> Array:
         times = np.exp(given[0] + z * np.exp(-self._log_shape(given)))
         return np.clip(times, *TIMES)

@@ -248,6 +248,8 @@ def _regression(
         size = priors.linked_spread(family, outcome.y, rows.weights, rows.trials, offset)
     elif family.links[position].name == "softplus":  # nearly the identity, for large values
         size = max(size, centre)
+    elif family.definitions[position].role == "baseline":  # each stratum's is as smooth as one
+        size = 1 / priors.WIDTH
     groupings = [] if rows.group is None else [rows.group]
     effects = zip(rows.effects, spec.effects, strict=True)
     groupings += [e.index for e, (i, _) in effects if i == index and e.index is not None]

@@ -14,6 +14,7 @@ from gdpar._util.text import listing
 from gdpar.data.request import covariates
 from gdpar.families.categorical import Categorical
 from gdpar.families.levels import Levelled
+from gdpar.families.response import CENSORING, Response
 from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.groupings import spreads
@@ -190,6 +191,7 @@ def _fields(fit: Fit) -> dict[str, Any]:
         "p": fit.p,
         "anchor": any(slot.x for slot in modelled) and fit.anchor,
         "n": f"{len(fit.problem.rows):,}",
+        **_how_seen(fit.problem.rows.response(0)),
         "dropped": len(design.dropped) > 0 and f"{len(design.dropped):,} incomplete rows",
         "redundant": listing(design.redundant, len(design.redundant)) or False,
         "weights": design.arguments["weights"] or False,
@@ -207,6 +209,20 @@ def _fields(fit: Fit) -> dict[str, Any]:
                 **fit.sampler
             )
     return {name: value for name, value in fields.items() if value is not False}
+
+
+def _how_seen(response: Response) -> dict[str, str]:
+    """Counts by which to check the coding of a status, and what else the left side says."""
+    known, found = response.known, {}
+    if "cens" in known:
+        counts = {name: np.count_nonzero(known["cens"] == code) for name, code in CENSORING.items()}
+        exact = counts.pop("none")
+        sides = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        found["censored"] = f"{sides or 0} ({exact:,} events or exact values)"
+    words = {"lb": "below", "ub": "above", "entry": "by delayed entry"}
+    if bounds := [word for name, word in words.items() if name in known]:
+        found["truncated"] = ", ".join(bounds)
+    return found | ({"standard errors": "known"} if "se" in known else {})
 
 
 def _convergence(fit: Fit) -> str:

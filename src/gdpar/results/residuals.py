@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gdpar.results.fit import Fit
 
 TYPES = ("quantile", "response", "pearson", "deviance", "martingale")
+QUADRATURES = 200  # draws, at most, for the moments of a censored or truncated row
 _REACH = 50.0  # units of the predictor, within which a censored row has reached its best
 _EDGE = 2.0**-53  # the gap under 1; both tails stop there, at ±8.2
 
@@ -85,6 +86,9 @@ def _residual(type: str, piece: Piece, uniforms: Array, unit: float) -> Array:
     if type == "martingale":
         return _martingale(piece)
     (family, etas, response), y = piece, piece.y[:, 0].copy()
+    if not response.is_complete:  # each draw costs a quadrature
+        stride = -(-etas[0].shape[1] // QUADRATURES)
+        piece = piece._replace(etas=(etas := [eta[:, ::stride].copy() for eta in etas]))
     if (censored := response.censored[:, 0]).any():
         own = response.take(censored)
         limited = own.window(family, pick_rows(etas, censored, response.y), own.limits(family))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import roots_sh_legendre
 
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
@@ -15,6 +16,7 @@ from gdpar._util.display import Displayed, View
 from gdpar._util.text import label
 from gdpar.data.intake import as_table, available
 from gdpar.errors import GdparInputError
+from gdpar.families.base import Family
 from gdpar.families.censoring import hazards
 from gdpar.families.response import NONE, RIGHT, Response
 from gdpar.results.averages import AveragedRows, Averaging, combinations
@@ -34,7 +36,10 @@ _EVEN = np.linspace(0, 1, 61)
 _WIDE = np.r_[
     _EVEN[1] * 2.0 ** np.arange(-14, 0), _EVEN[1:], 1.25 ** np.arange(1, 9), 8 * 2.0 ** np.arange(8)
 ]
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+# A rule on (0, 1). Squaring Gauss's nodes makes the integrand smooth, even where the hazard starts
+# infinite.
+_ROOTS, _GAUSS = roots_sh_legendre(24)
+_NODES, _WEIGHTS = _ROOTS**2, 2 * _ROOTS * _GAUSS
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,9 +137,8 @@ def survival(
     labels = [", ".join(filter(None, (s, c))) or "all" for s in _named(settings) for c in cells]
     limits.check_limit(len(labels), MOST_CURVES, "The result", "curves", "Choose fewer.")
 
-    # The square of a node makes the integrand smooth, even where the hazard starts infinite.
-    span, roots = horizon - after, (_NODES + 1) / 2
-    grids = [times, after + span * _WIDE, after + span * roots**2]
+    span = horizon - after
+    grids = [times, after + span * _WIDE, after + span * _NODES]
     every, place = np.unique(np.concatenate([[after], *grids]), return_inverse=True)
     shares = np.concatenate(
         [_averaged(averaging, own, k, every, ndraws) for own in settings], axis=1
@@ -144,7 +148,7 @@ def survival(
     shown, wide, nodes = np.split(shares, np.cumsum(list(map(len, grids)))[:-1])
     draws = {
         "median": after + span * _median(wide),
-        "restricted_mean": after + span * np.tensordot(_WEIGHTS * roots, nodes, 1),
+        "restricted_mean": after + span * np.tensordot(_WEIGHTS, nodes, 1),
     }
     index = pd.Index(labels, name="curve")
     gaps = {name: statistics.frame(own[1:] - own[0], index[1:]) for name, own in draws.items()}
@@ -167,9 +171,31 @@ def _named(settings: Sequence[Mapping[Any, Any]]) -> list[str]:
     return [", ".join(f"{name}={label(value)}" for name, value in own.items()) for own in settings]
 
 
+def is_time(family: Family) -> bool:
+    return family.has_cdf and not family.discrete and family.span()[0] >= 0
+
+
+def last_time(response: Response) -> float:
+    """The end of follow-up."""
+    if response.weights is not None:
+        response = response.take(response.weights > 0)
+    upper = response.known.get("upper", response.y)
+    return float(max(response.y.max(), upper[np.isfinite(upper)].max(initial=0)))
+
+
+def _beyond(piece: Piece, times: Array) -> list[Array]:
+    family, etas, response = piece
+    return response.window(family, etas, response.bounds(family, entry=False)).beyond(times)
+
+
+def restricted_means(horizon: float, pieces: list[Piece]) -> list[Array]:
+    """E[min(Y, horizon)] of each outcome."""
+    return [horizon * np.tensordot(_WEIGHTS, _beyond(own, horizon * _NODES), 1) for own in pieces]
+
+
 def _span(fit: Fit, k: int, after: Any, horizon: Any, times: Any) -> tuple[float, float, Array]:
     family, response = fit.problem.model.families[k], fit.problem.rows.response(k)
-    if not family.has_cdf or family.discrete or family.span()[0] < 0:
+    if not is_time(family):
         raise GdparInputError(
             f"Survival curves are for a positive, continuous outcome, which the {family.name} "
             'family does not describe. Fit the time itself, with a family such as "weibull", '
@@ -179,10 +205,8 @@ def _span(fit: Fit, k: int, after: Any, horizon: Any, times: Any) -> tuple[float
         response = response.take(response.weights > 0)
     if after is None:
         after = max(0.0, response.known["entry"].min()) if "entry" in response.known else 0.0
-    upper = response.known.get("upper", response.y)
-    last = max(response.y.max(), upper[np.isfinite(upper)].max(initial=0))
     after = checks.number("after", after)
-    horizon = checks.number("horizon", last if horizon is None else horizon)
+    horizon = checks.number("horizon", last_time(response) if horizon is None else horizon)
     if not 0 <= after < horizon:
         checks.reject("horizon", horizon, f"beyond `after` ({after:g}), which is at least 0")
     if times is None:
@@ -201,17 +225,13 @@ def _averaged(
 ) -> Array:
     """(times, cells, draws): the mean of P(Y > time) over each cell's rows."""
 
-    def beyond(pieces: list[Piece]) -> list[Array]:
-        family, etas, response = pieces[k]
-        return response.window(family, etas, response.bounds(family, entry=False)).beyond(times)
-
     def of(part: AveragedRows) -> Array:
         predictive = part.base.predictive
         most = max(FEWEST_DRAWS, CELLS // len(predictive.rows)) if ndraws is None else ndraws
         count = min(-(-checks.count("ndraws", most) // len(averaging.parts)), predictive.draws)
         limits.check_result_size(len(times) * part.cells * count, "The curves", "Lower `ndraws`.")
         thinned = predictive.taking(np.arange(count) * predictive.draws // count)
-        base = replace(part.base, compute=beyond, predictive=thinned)
+        base = replace(part.base, compute=lambda own: _beyond(own[k], times), predictive=thinned)
         base = base.at(settings) if settings else base
         return replace(part, share=part.share[[k] * len(times)]).average(base.refined())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -149,16 +149,26 @@ class _Sources:
             return np.full(self.values.shape[1], LATENT[link.name])
         slots = self.model.slots_of(self.slot.spec.coordinate)
         first, *later = (Predictor(self.model, i, self.rows).bind(self.values) for i in slots)
-        if family.normal and link.name == "identity":
-            return self._mean(lambda rows: family.links[1].inverse(later[0](rows)) ** 2)
+        scales = [own.scale for own in family.definitions]
+
+        def latent(rows: slice) -> Any:
+            pairs = zip(family.links[1:], later, scales[1:], strict=True)
+            others = [own.rescale(eta(rows), scale) for own, eta, scale in pairs]
+            return family._latent_variance([first(slice(1)), *others])
+
+        if link is scales[0] and latent(slice(1)) is not None:
+            return self._mean(latent) * np.ones(self.values.shape[1])
         typical = link.link(self._mean(lambda rows: link.inverse(first(rows))))[None]
 
         def noise(rows: slice) -> Array:
             others, one, step = [eta(rows) for eta in later], np.ones((1, 1)), 1e-4 * self.slot.unit
-            variance = family.variance([typical, *others], one)
+            known = {n: self.rows.known[n][rows, None] for n in family.reads if n != "trials"}
+            variance = family.variance([typical, *others], one, **known)
             if link.name == "identity":
                 return variance
-            up, down = (family.mean([typical + side, *others], one) for side in (step, -step))
+            up, down = (
+                family.mean([typical + side, *others], one, **known) for side in (step, -step)
+            )
             delta = variance / ((up - down) / (2 * step)) ** 2
             return np.log1p(delta) if link.name == "log" else delta
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -24,6 +24,8 @@ from gdpar.spec.wrappers import SlotFormula, expand, parse_formula, sum_of
 # The key of a formula or specification that names no slot: it is for each family's first.
 _FIRST = None
 _MU = "mu"  # the key of the first formula of `gdpar_bf`
+_BASELINE = "baseline"
+T = TypeVar("T")
 # By slot name, each coordinate's contents, not yet told their place.
 _Declared: TypeAlias = dict[str | None, list[SlotSpec]]
 Effects: TypeAlias = Mapping[str | None, tuple[Effect, ...]]
@@ -116,6 +118,7 @@ def resolve_model(
     check_basis("W", W)
     explicit = amm is not None and not head.wrapped and not isinstance(formula, FormulaSet)
     declared = _from_specs(amm, W, head, p) if explicit else _from_formulas(formulas, amm, W, p)
+    declared, effects = _numbered(declared, slots_of(p)), _numbered(effects, slots_of(p))
     slots = _place(declared, slots_of(p), by_level(p))
     slots = [replace(s, a=written_out(s.a), b=written_out(s.b)) for s in slots]
     if any(s.basis and not s.x for s in slots):
@@ -259,6 +262,17 @@ def _from_formulas(
     }
 
 
+def _numbered(
+    declared: Mapping[str | None, T], families: Sequence[Sequence[str]]
+) -> dict[str | None, T]:
+    """What is declared for "baseline" goes to each of baseline1, baseline2, ... without its own."""
+    found, known = dict(declared), [name for names in families for name in names]
+    if _BASELINE in found and _BASELINE not in known and f"{_BASELINE}1" in known:
+        shared = found.pop(_BASELINE)
+        found |= {name: found.get(name, shared) for name in known if name.startswith(_BASELINE)}
+    return found
+
+
 def _place(
     declared: _Declared, families: Sequence[Sequence[str]], by_level: Sequence[bool]
 ) -> list[SlotSpec]:
@@ -292,6 +306,12 @@ def _place(
 def _check_intercepts(slots: Sequence[SlotSpec], plain: str | None) -> None:
     if plain and not parse_terms(plain).intercept and slots[0].has_intercept:
         raise GdparInputError('With `amm`, remove the intercept there: amm_spec(a="~ 0 + x").')
+    with_baseline = {slot.coordinate for slot in slots if slot.slot == f"{_BASELINE}1"}
+    if any(s.slot == _MU and s.coordinate in with_baseline and not s.has_intercept for s in slots):
+        raise GdparInputError(
+            "The intercept of a Cox model is the level of its baseline hazard, so the formula "
+            "cannot be without one. Drop the 0 or -1."
+        )
     if any(not slot.has_intercept and (slot.b or slot.basis) for slot in slots):
         raise GdparInputError(
             "b and W read the intercept, theta_ref, so their formula cannot be without one. Drop "

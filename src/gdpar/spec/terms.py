@@ -72,6 +72,10 @@ _SPELLED_OTHERWISE = {
     "Q": "the column's name between backticks, as in `my column`",
     "Treatment": 'C(f, Treatment("level")) to choose the reference level',
     "cr": "ns(x, df) for a natural cubic spline",
+    "frailty": "(1 | g) for a normal frailty",
+    "cluster": "(1 | g), or call gdpar_dependence_robust(fit, cluster=...) afterwards",
+    "strata": 'gdpar_bf("Surv(t, event) ~ x + g", "baseline ~ g"), or "shape ~ g" for a Weibull',
+    "pspline": "s(x)",
     "interaction": "f:g, or combine the columns in the data",
 }
 
