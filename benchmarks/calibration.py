@@ -107,8 +107,23 @@ KERNELS = {
     "sufficient statistics by group": Scenario("y ~ a(x1) + b(x2)", GROUPS, 400, merged=True),
     "updated factor": Scenario("y ~ x1 + (1 | r) + (1 | m)", n=200, patches=UPDATED),
 }
+TIMES, WEIBULL = "Surv(y, event) ~ x1 + x2", {"family": "weibull"}
+COX, RIGHT = {"family": "cox"}, "y | cens(1 - event) ~ x1 + x2"
+PARTLY_SEEN = {
+    "weibull, censored": Scenario(TIMES, WEIBULL),
+    "exponential, censored": Scenario(TIMES, {"family": "exponential"}),
+    "loglogistic, censored": Scenario(TIMES, {"family": "loglogistic"}),
+    "cox, censored": Scenario(TIMES, COX),
+    "cox, delayed entry": Scenario("Surv(start, y, event) ~ x1", COX),
+    "weibull, frailty": Scenario("Surv(y, event) ~ x1 + (1 | g)", WEIBULL),
+    "left and interval censoring": Scenario("y | cens(side, upper) ~ x1 + x2"),
+    "poisson, censored": Scenario(RIGHT, POISSON),
+    "truncation": Scenario("y | trunc(lb=floor) ~ x1 + x2"),
+    "known error": Scenario("y | se(m / 8) ~ x1 + (1 | g)"),
+    "known error and sigma": Scenario("y | se(m / 8, sigma=TRUE) ~ x1", n=15),
+}
 SCENARIOS = {name: of_family(name) for name in FAMILIES} | STRUCTURES | LATENT_FIELDS
-SCENARIOS |= GROUP_EFFECTS | KERNELS
+SCENARIOS |= GROUP_EFFECTS | KERNELS | PARTLY_SEEN
 
 
 def template(scenario):
@@ -124,6 +139,10 @@ def template(scenario):
         family = FAMILIES[name]
         etas = [eta, *(LATER[slot] for slot in family.slots[1:])]
         data[column] = family.rng(etas, rng, data.m.to_numpy())
+    if data.y.dtype == float:  # how a study might have seen y
+        data["event"], data["side"] = 1 * (data.m > 2), np.array([-1, 0, 0, 2])[data.m % 4]
+        data["start"], data["upper"] = data.y * rng.uniform(0, 0.5, n), data.y + 1
+        data["floor"] = data.y - rng.exponential(1, n)
     return data
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from multilevel import HERE, peers
+from scipy import stats
 from speed_job import timed
 from speed_runner import CACHE, effective_sizes
 
@@ -82,7 +83,51 @@ def levelled(name, count):
     return Case(name, outcome, "y", ("y", name))
 
 
+def lifetimes(rng, eta):
+    """Weibull times, a third of them censored, with times of entry and ten rows to a group."""
+    g = np.arange(len(eta)) // 10
+    time, end = np.exp(eta) * rng.weibull(1.5, len(eta)), rng.uniform(0, 4, len(eta))
+    y, event = np.minimum(time, end), 1 * (time < end)
+    found = {"y": y, "event": event, "c": np.where(event, "none", "right"), "g": g}
+    return found | {"start": y * rng.uniform(0, 0.5, len(eta))}
+
+
+def frail(rng, eta):
+    return lifetimes(rng, eta + rng.normal(0, 0.4, len(eta) // 10).repeat(10))
+
+
+def visits(rng, eta):
+    """The same times, known only to lie between two looks."""
+    y = np.floor(2 * np.exp(eta) * rng.weibull(1.5, len(eta))) / 2
+    return {"y": np.minimum(y, 3), "upper": y + 0.5, "c": np.where(y < 3, "interval", "right")}
+
+
+def tobit(rng, eta):
+    y = np.maximum(rng.normal(eta), 0)
+    return {"y": y, "c": np.where(y > 0, "none", "left")}
+
+
+def positive(rng, eta):
+    return {"y": stats.truncnorm.rvs(-eta, np.inf, eta, random_state=rng)}
+
+
+def studies(rng, eta):
+    se = rng.uniform(0.1, 0.6, len(eta))
+    return {"y": rng.normal(eta, np.hypot(se, 0.3)), "s": se}
+
+
+SURVIVAL, CENSORED = "Surv(y, event)", "censored(y, c)"
 CASES = {
+    "weibull": Case("weibull", lifetimes, SURVIVAL, (CENSORED, "weibull")),
+    "exponential": Case("exponential", lifetimes, SURVIVAL, (CENSORED, "exponential")),
+    "loglogistic": Case("loglogistic", lifetimes, SURVIVAL),
+    "cox": Case("cox", lifetimes, SURVIVAL),
+    "entry": Case("weibull", lifetimes, "Surv(start, y, event)"),
+    "frailty": Case("weibull", frail, SURVIVAL, (CENSORED, "weibull"), " + (1 | g)"),
+    "interval": Case("weibull", visits, "y | cens(c, upper)"),
+    "tobit": Case("gaussian", tobit, "y | cens(c)", (CENSORED, "gaussian")),
+    "truncated": Case("gaussian", positive, "y | trunc(lb=0)", ("truncated(y, 0)", "gaussian")),
+    "known_error": Case("gaussian", studies, "y | se(s, sigma=TRUE)"),
     "beta_binomial": drawn("beta_binomial", [8], "beta_binomial"),
     "zero_inflated_binomial": drawn("zero_inflated_binomial", [0.3], "zero_inflated_binomial"),
     "zero_one_inflated_beta": drawn("zero_one_inflated_beta", [8, 0.3, 0.6]),

@@ -39,7 +39,7 @@ def _limits(
 
 
 @dataclass(frozen=True, eq=False)
-class Scheme:
+class CensoringScheme:
     """How each row of ``response`` is seen: as at most ``floor``, as above ``ceiling``, or else
     exactly. A row that was censored to an interval has its two ends for those, and is not exact.
     """
@@ -49,7 +49,7 @@ class Scheme:
     ceiling: Array
 
     @classmethod
-    def drawn(cls, response: Response, generator: np.random.Generator) -> "Scheme":
+    def drawn(cls, response: Response, generator: np.random.Generator) -> "CensoringScheme":
         y, code = response.y, response.known.get("cens")
         if code is None:
             return cls(response, np.array(-np.inf), np.array(np.inf))
@@ -79,6 +79,6 @@ def as_recorded(response: Response, replicates: Array, generator: np.random.Gene
         return replicates
     found, is_interval = replicates.copy(), response.known["cens"] == INTERVAL
     for own in found:
-        scheme = Scheme.drawn(response, generator)
+        scheme = CensoringScheme.drawn(response, generator)
         own[~is_interval] = np.clip(own, scheme.floor, scheme.ceiling)[~is_interval]
     return found

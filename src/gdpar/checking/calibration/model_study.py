@@ -19,7 +19,7 @@ from gdpar.checking.calibration.study import (
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.families.categorical import Multinomial
-from gdpar.families.censoring import Scheme
+from gdpar.families.censoring import CensoringScheme
 from gdpar.families.response import Response
 from gdpar.mcmc.settings import TREE_DEPTH, Settings
 from gdpar.model.labels import by_label, parameters
@@ -78,7 +78,9 @@ class ModelStudy:
         if isinstance(family, Multinomial):
             seen = family.with_counts(np.column_stack([*data.values()]), rows.response(0))
         elif "cens" in rows.known:
-            seen = Scheme.drawn(rows.response(0), np.random.default_rng(0)).applied(*data.values())
+            seen = CensoringScheme.drawn(rows.response(0), np.random.default_rng(0)).applied(
+                *data.values()
+            )
         else:
             return replace(rows, y=tuple(data.values()))
         return replace(rows, y=(seen.y,), known=seen.known)
