@@ -38,6 +38,8 @@ nav:
           - Slopes that follow a group's level: guides/reference-model.md
           - Counts, proportions and unequal spread: guides/outcomes.md
           - Ratings and choices: guides/categories.md
+          - Survival and censoring: guides/survival.md
+          - Meta-analysis: guides/meta-analysis.md
           - Smooths: guides/smooths.md
           - Time series, maps and Gaussian processes: guides/latent-fields.md
           - Priors: guides/priors.md
@@ -52,21 +54,6 @@ nav:
           - Saving and pinning: guides/saving.md
       - Coming from:
           - R's gdpar: guides/coming-from-r.md
-      - Multilevel models: guides/multilevel.md
-      - Priors: guides/priors.md
-      - Survival and censoring: guides/survival.md
-      - Meta-analysis: guides/meta-analysis.md
-      - Smooths: guides/smooths.md
-      - Ratings and choices: guides/categories.md
-      - Time, maps and Gaussian processes: guides/latent-fields.md
-      - When a fit warns: guides/fitting.md
-      - Checking and comparing: guides/checking.md
-      - Predictions and effects: guides/results.md
-      - Plots: guides/plots.md
-      - Dependent data: guides/dependence.md
-      - Treatment effects: guides/causal.md
-      - Saving and pinning: guides/saving.md
-      - Coming from R: guides/coming-from-r.md
       - Examples: examples.md
   - Reference:
       - Models:
