@@ -23,9 +23,9 @@ def test_errors_agree_with_the_sandwich(source, formula, family, peer, cluster):
     fit = gdpar.gdpar(formula, data, family=family, seed=1)
     found = gdpar.gdpar_dependence_robust(fit, data, cluster=cluster, seed=1)
     groups = {"groups": data[cluster].factorize()[0]}
-    expected = peer(formula, data).fit(cov_type="cluster", cov_kwds=groups, disp=0).bse[1:]
+    expected = peer(formula, data).fit(cov_type="cluster", cov_kwds=groups, disp=0).bse
     # Ours correct for the leverage of clusters, as CR2 does: by a few percent for 51 states.
-    assert_allclose(found.table["robust_se"][1:], expected, rtol=0.06)
+    assert_allclose(found.table["robust_se"].drop("theta_ref"), expected, rtol=0.06)
     assert found.n_clusters == data[cluster].nunique()
 
 

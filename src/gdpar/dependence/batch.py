@@ -21,8 +21,10 @@ from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
+from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.results.predictive import row_weights
+from gdpar.results.reported import leading_rows
 from gdpar.terms.base import Columns
 from gdpar.terms.blocks import Block, Parameter
 from gdpar.terms.precisions import Precision
@@ -34,28 +36,20 @@ _SMALL = 1e-3  # a share of a step over which products of parameters are linear
 NODES, WIDENING = 32, 1.3  # of the average over ψ: points for each dimension, and their spread
 
 
-def coefficients(found: list[Parameter]) -> tuple[list[str], Array]:
-    """The labels and values (labels, draws) that a bootstrap reports.
-
-    The population of groups is not resampled, so it is left out, as are scales, the values of
-    fields and group effects, and the single basis functions of smooths.
-    """
-    chosen = [p for p in found if p.slot.spec.modelled and p.name in REPORTED and not p.derived]
-    return [label for p in chosen for label in p.labels], np.vstack([p.draws for p in chosen])
-
-
 @dataclass(frozen=True, eq=False)
 class Modes:
     """Fast estimates for reweighted rows: modes, averaged over the learned scales.
 
     ``point`` is the full-data mode with the hyperparameters at their posterior mean if one was
-    ``found``, and otherwise that mean. The average is over the ``outer`` blocks.
+    ``found``, and otherwise that mean. The average is over the ``outer`` blocks. With
+    ``intercepts``, the estimates include the predictors at x = 0.
     """
 
     problem: Problem
     point: Array
     found: bool
     outer: tuple[Block, ...] = ()
+    intercepts: bool = False
 
     @classmethod
     def of(cls, problem: Problem, mean: Array) -> "Modes":
@@ -109,8 +103,20 @@ class Modes:
         parts = (self.linear(members[at : at + step]) for at in range(0, members.shape[0], step))
         return np.sum([np.vecdot(part, part) for part in parts], axis=0)
 
+    def coefficients(self, model: Model, values: Array) -> list[Parameter]:
+        """The parameters that a bootstrap reports, of the draws ``values`` of ``model``.
+
+        The population of groups is not resampled, so it is left out, as are scales, the values of
+        fields and group effects, and the single basis functions of smooths.
+        """
+        found = (p for p in parameters(model, values) if p.name in REPORTED and not p.derived)
+        chosen = [p for p in found if p.slot.spec.modelled]
+        if self.intercepts and not model.design.group_levels:
+            chosen = [*leading_rows(model, self.problem.rows, values), *chosen]
+        return sorted(chosen, key=lambda p: p.slot.index)
+
     def reported(self, values: Array) -> Array:
-        return coefficients(parameters(self.problem.model, values))[1]
+        return np.vstack([p.draws for p in self.coefficients(self.problem.model, values)])
 
     def influences(self) -> list["Influence"]:
         """One for each modelled slot."""

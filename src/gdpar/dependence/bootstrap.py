@@ -15,7 +15,7 @@ from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
 from gdpar.dependence import plots
-from gdpar.dependence.batch import Modes, coefficients
+from gdpar.dependence.batch import Modes
 from gdpar.dependence.blocks import SPREAD, Scheme
 from gdpar.dependence.inputs import FitRows
 from gdpar.dependence.refits import Resampler, sampler_settings
@@ -28,6 +28,7 @@ from gdpar.errors import (
     warn,
 )
 from gdpar.mcmc.settings import Settings
+from gdpar.terms.blocks import Parameter
 
 MAX_RESAMPLES = 1_000_000
 FEW_REFITS = 50  # so few whole fits are soon over, and need no notice
@@ -93,6 +94,7 @@ class Bootstrap:
     settings: Settings
     n_jobs: int | None
     verbose: bool
+    intercepts: bool = False
 
     @classmethod
     def read(
@@ -132,7 +134,8 @@ class Bootstrap:
         fit = self.source.fit
         with single_blas_thread():
             problem = replace(fit.problem, rows=self.source.rows)
-            return Modes.of(problem, fit.posterior.values.mean(axis=1))
+            modes = Modes.of(problem, fit.posterior.values.mean(axis=1))
+        return replace(modes, intercepts=self.intercepts)
 
     def directions(self, residual_type: str | None, randomize_seed: Seed) -> Array:
         """What an "auto" rule reads: the rows' scores, or each outcome's residuals."""
@@ -146,9 +149,10 @@ class Bootstrap:
     def run(self, scheme: Scheme, clusters: Array | None = None) -> dict[str, Any]:
         """The fields of a `Robust`. ``clusters`` has each row's block, if blocks never move."""
         fit = self.source.fit
-        labels, draws = coefficients(fit.posterior.parameters)
+        chosen = self._modes.coefficients(fit.problem.model, fit.posterior.values)
+        draws = np.vstack([p.draws for p in chosen])
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
-        refit, gap = self._method(labels, estimate, model_se)
+        refit, gap = self._method(chosen, estimate, model_se)
         if self.verbose and self.refit == "auto" and refit == "mcmc" and self.B > FEW_REFITS:
             warn(GdparInformationWarning(_long_run(self.B, gap)))
         with single_blas_thread():
@@ -162,7 +166,7 @@ class Bootstrap:
             raise GdparNumericalError(f"Fewer than two resamples could be fitted. {messages[0]}")
         for message in messages:
             warn(GdparDiagnosticWarning(message))
-        index = pd.Index(labels, name="parameter")
+        index = pd.Index([label for p in chosen for label in p.labels], name="parameter")
         moves = (refits.estimates - refits.estimates.mean(axis=1, keepdims=True)) / SPREAD
         if clusters is not None:
             # A control variate: the variance that the moves' linear parts should have is known.
@@ -186,7 +190,9 @@ class Bootstrap:
             "warnings": tuple(messages),
         }
 
-    def _method(self, labels: list[str], estimate: Array, model_se: Array) -> tuple[str, float]:
+    def _method(
+        self, chosen: list[Parameter], estimate: Array, model_se: Array
+    ) -> tuple[str, float]:
         """Modes stand in for posterior means unless the two disagree on the full data."""
         posterior = self.source.fit.posterior
         with single_blas_thread():
@@ -198,7 +204,7 @@ class Bootstrap:
         gaps = np.divide(abs(mode - estimate), model_se, np.zeros(len(mode)), where=model_se > 0)
         if self.refit != "auto" or gaps.max() <= MAX_GAP:
             return "mcmc" if self.refit == "mcmc" else "newton", float(gaps.max())
-        ess = posterior.mixing["ess_bulk"][posterior.labels.get_indexer(labels)]
+        ess = posterior.mixing_of(chosen)["ess_bulk"]
         disagree = (gaps > MAX_GAP + 2 / np.sqrt(np.nan_to_num(ess, nan=np.inf))).any()
         return "mcmc" if disagree else "newton", float(gaps.max())
 

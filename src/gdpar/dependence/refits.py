@@ -11,7 +11,7 @@ import numpy as np
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.parallel import repeat
-from gdpar.dependence.batch import Modes, coefficients
+from gdpar.dependence.batch import Modes
 from gdpar.dependence.blocks import Scheme
 from gdpar.errors import GdparError
 from gdpar.mcmc.settings import Settings, read_settings
@@ -135,7 +135,8 @@ class Resampler:
             except GdparError as error:
                 failures.append(str(error).split(". ")[0].split(": ")[0].rstrip(".") + ".")
                 continue
-            estimates[:, b] = coefficients(draws.parameters)[1].mean(axis=1)
+            chosen = self.modes.coefficients(draws.model, draws.values)
+            estimates[:, b] = np.concatenate([p.draws.mean(axis=1) for p in chosen])
             verdict = draws.diagnostics
             found.append((verdict.rhat_max, verdict.ess_bulk_min, verdict.divergent_count))
         return Refits(estimates, failures, found)

@@ -1,6 +1,6 @@
 """Standard errors and intervals that allow for serial, spatial or clustered dependence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -41,7 +41,7 @@ class DependenceRobust(Robust):
 
 @dataclass(frozen=True, eq=False)
 class ClusterRobust(Robust):
-    """A bootstrap of ``n_clusters`` whole clusters."""
+    """A bootstrap of ``n_clusters`` whole clusters. Without ``group=`` it reports ``Intercept``."""
 
     n_clusters: int
 
@@ -175,7 +175,8 @@ def _by_cluster(bootstrap: Bootstrap, cluster: Any, others: dict[str, Any]) -> C
     if not codes.any():
         checks.reject("cluster", cluster, "the labels of at least two clusters")
     scheme = TimeBlocks(Timeline.of(np.zeros_like(codes), codes), 1, False)
-    return ClusterRobust(n_clusters=int(codes.max()) + 1, **bootstrap.run(scheme, codes))
+    found = replace(bootstrap, intercepts=True).run(scheme, codes)
+    return ClusterRobust(n_clusters=int(codes.max()) + 1, **found)
 
 
 def gdpar_spatial_dependence_robust(
