@@ -1,7 +1,7 @@
 """Fit real tables with default settings, beside other tools, and print a Markdown table.
 
     python benchmarks/real_data.py [PART_OF_A_NAME ...] [--peers FILE] [--rscript PATH]
-        [--released SRC] [--seed N] [--cap SECONDS]
+        [--released FOLDER] [--seed N] [--cap SECONDS]
 
 benchmarks/README.md explains the columns. The exit status is 1 if a fit is refused, is stopped,
 does not converge, or differs from statsmodels without a cause.
@@ -151,7 +151,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="PART_OF_A_NAME")
     parser.add_argument("--peers", type=Path, help="a JSON file that keeps the peers' results")
     parser.add_argument("--rscript", help="an Rscript with glmmTMB and mgcv")
-    parser.add_argument("--released", help="the src folder of gdpar 0.1.1")
+    parser.add_argument("--released", help="a folder in which gdpar 0.1.1 is installed")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cap", type=float, default=60, help="CPU seconds for one fit")
     parser.add_argument("--json", action="store_true", help="print only gdpar's times, as JSON")

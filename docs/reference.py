@@ -12,7 +12,7 @@ MARK = re.compile(r"^<!-- names in (.+) -->$", re.MULTILINE)
 # Classes that results hold for the library's own use.
 INTERNAL = """
     Contrast CostlyFisher Displayed Draws Flow GpMass Identifiability Link MassField Point
-    EBOptions Options Posterior Problem SamplerState Targets TrainingArms Trials _Condition
+    EBOptions Options Posterior Problem SamplerState Shown Targets TrainingArms Trials _Condition
 """
 # Members that are there for other modules, not for users.
 PLUMBING = {
@@ -50,7 +50,7 @@ def members(cls):
         refuses = getattr(function, "__annotations__", {}).get("return") is NoReturn
         is_code = inspect.isfunction(function) or isinstance(member, property)
         if is_code and not refuses and _is_offered(cls, name):
-            yield name, function
+            yield name, inspect.unwrap(function)
 
 
 def documented(cls):
@@ -91,7 +91,7 @@ def _reached(value):
 
 def subjects():
     """Everything that gdpar exports, each followed by the classes that it brings in."""
-    found, pending = {}, [getattr(gdpar, name) for name in reversed(gdpar.__all__)]
+    found, pending = {}, [inspect.unwrap(getattr(gdpar, name)) for name in gdpar.__all__[::-1]]
     while pending:
         if found.setdefault((value := pending.pop()).__name__, value) is not value:
             raise ValueError(f"Two public objects are called {value.__name__}.")

@@ -79,7 +79,7 @@ def test_docstrings_are_in_numpy_style():
 @pytest.mark.parametrize("name", FUNCTIONS | METHODS)
 def test_docstring_names_every_argument(name):
     function = (FUNCTIONS | METHODS)[name]
-    found = inspect.getargs(function.__code__)
+    found = inspect.getargs(inspect.unwrap(function).__code__)
     arguments = {*found.args[name in METHODS :], found.varargs, found.varkw} - {None}
     text = inspect.getdoc(function) or ""
     section = text.partition("Parameters\n----------\n")[2]

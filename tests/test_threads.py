@@ -52,7 +52,7 @@ def test_nuts_feeds_its_bar_without_touching_stdout(monkeypatch, capsys, cores):
     monkeypatch.setattr(sys, "stderr", terminal)
 
     def update(bar, n=1):
-        steps.append((n * bar.visible, sys.stdout))
+        steps.append((n * (bar.visible and bar.description == "Sampling"), sys.stdout))
 
     monkeypatch.setattr(Progress, "update", update)
     gdpar.gdpar("y ~ x", wavy(0), iter_warmup=100, parallel_chains=cores, seed=1, verbose=True)

@@ -4,6 +4,7 @@ Names load on first use, so that importing the package costs almost nothing.
 """
 
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 __version__ = "0.2.0"
@@ -102,7 +103,10 @@ __all__ = list(_HOME)
 def __getattr__(name: str) -> Any:
     if name not in _HOME:
         raise AttributeError(f"module 'gdpar' has no attribute {name!r}")
-    return getattr(import_module(f"gdpar.{_HOME[name]}"), name)
+    found = getattr(import_module(f"gdpar.{_HOME[name]}"), name)
+    if isinstance(found, FunctionType):  # so that no function can run for long unseen
+        return import_module("gdpar._util.progress").exported(found)
+    return found
 
 
 def __dir__() -> list[str]:

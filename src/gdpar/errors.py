@@ -4,7 +4,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,8 @@ class GdparUnseenGroupWarning(GdparWarning):
 
 
 _HELD: ContextVar[tuple[tuple[type[Warning], list[Any]], ...]] = ContextVar("held", default=())
+# A line of progress sets this, to leave the screen while a warning is printed.
+AROUND_WARNING: ContextVar[Any] = ContextVar("around_warning", default=nullcontext)
 
 
 @contextmanager
@@ -85,4 +87,5 @@ def warn(warning: Warning) -> None:
     level, frame = 1, sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         level, frame = level + 1, frame.f_back
-    warnings.warn(warning, stacklevel=level)
+    with AROUND_WARNING.get()():
+        warnings.warn(warning, stacklevel=level)

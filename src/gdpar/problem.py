@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from gdpar._util import limits
+from gdpar._util.progress import progress
 from gdpar.data.binding import (
     check_levels_used,
     counted_levels,
@@ -67,6 +68,7 @@ class Problem:
         return build_model(self.design, families, rows, prior, learned)[0]
 
 
+@progress(None, "Reading the data")
 def prepare(
     options: Options,
     data: Any,

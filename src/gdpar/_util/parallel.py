@@ -13,7 +13,7 @@ import numpy as np
 
 from gdpar._util import checks
 from gdpar._util.arrays import Seed
-from gdpar._util.progress import progress
+from gdpar._util.progress import hidden, progress
 from gdpar._util.threads import single_blas_thread
 from gdpar.errors import warn, withheld
 
@@ -97,6 +97,7 @@ def _run(
 ) -> tuple[Result, list[Any]]:
     with (
         single_blas_thread(),
+        hidden(),
         withheld(Warning) as held,
         nullcontext() if os.getpid() == caller else _recorded(held),
     ):

@@ -64,6 +64,7 @@ def _executable(code: str) -> Path:
     return target
 
 
+@track(None, "Compiling")
 def _compile(code: str, target: Path, home: str) -> None:
     # make cannot build under a path with spaces or punctuation, which CmdStan's own never has.
     places = (gettempdir(), str(target.parent))

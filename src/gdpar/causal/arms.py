@@ -11,6 +11,7 @@ import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array
+from gdpar._util.progress import counted
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.families.cox import Cox
@@ -204,7 +205,7 @@ class Contrast:
         if self.arms.horizon < np.inf:
             first = second = partial(restricted_means, self.arms.horizon)
         # Each arm's blocks limit the BLAS threads while they last, so they must end in turn.
-        for stretch in self.treat.stretches(1 << 20):
+        for stretch in counted(self.treat.stretches(1 << 20), "Rows"):
             shape = (len(self.names), stretch.stop - stretch.start, self.treat.draws)
             effects = np.zeros(shape)
             for side, compute, add in (

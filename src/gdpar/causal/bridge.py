@@ -12,6 +12,7 @@ import pandas as pd
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
+from gdpar._util.progress import Shown
 from gdpar.causal import plots
 from gdpar.causal.arms import Arms, Contrast
 from gdpar.causal.overlap import overlap
@@ -33,7 +34,7 @@ _COLUMNS = ["effect", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
-class Effects(Displayed):
+class Effects(Shown, Displayed):
     """Each row's effect ``cate_mean`` (n,) and its interval ``cate_ci`` (n, 2).
 
     Several slots add an axis after the rows.

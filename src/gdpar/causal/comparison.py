@@ -14,6 +14,7 @@ from gdpar import __version__
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
+from gdpar._util.progress import Shown
 from gdpar.causal import plots
 from gdpar.causal.adapter import Adapter
 from gdpar.causal.bridge import CausalBridge, Effects, evaluate, mean_and_ends, read_level
@@ -99,7 +100,7 @@ class ComparisonSummary(Displayed):
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison(Displayed):
+class Comparison(Shown, Displayed):
     """The effects on E[y] of ``bridge`` and of each ``external`` learner, at the same rows.
 
     Those are the ``n_obs`` rows ``newdata``, with intervals of the probability ``level``.

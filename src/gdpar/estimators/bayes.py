@@ -150,7 +150,7 @@ def gdpar(
     seed
         A whole number or NumPy generator, to repeat a fit exactly.
     refresh
-        NUTS iterations between updates of the progress bar; 0 hides the bar.
+        NUTS iterations between updates of the progress bar; 0 hides all progress.
     verbose
         Show progress, and warn of parameters that the data inform only weakly.
     callback

@@ -10,6 +10,7 @@ import numpy as np
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
+from gdpar._util.progress import Shown
 from gdpar._util.threads import single_blas_thread
 from gdpar.estimators.bayes import judged_fit
 from gdpar.geometry.coordinates import Whitened
@@ -27,7 +28,7 @@ from gdpar.spec.options import Options
 
 
 @dataclass(frozen=True, eq=False)
-class Bridge(Displayed):
+class Bridge(Shown, Displayed):
     """A model in coordinates z, in which its posterior is near a standard normal.
 
     ``geom_target`` is its density in ``dim`` coordinates, ``fisher`` its Fisher information and

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdpar._util.arrays import Array
+from gdpar._util.progress import shown
 from gdpar.mcmc.convergence import Diagnostics, diagnose
 from gdpar.mcmc.kernel import Run
 from gdpar.mcmc.mixing import mixing, slowest
@@ -67,6 +68,7 @@ class Draws:
         return found
 
     @cached_property
+    @shown
     def diagnostics(self) -> Diagnostics:
         return self._judged(self.labels, self.mixing)
 

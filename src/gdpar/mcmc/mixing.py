@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from gdpar._util.arrays import Array
+from gdpar._util.progress import counted
 
 COLUMNS = ("mean", "sd", "q05", "q50", "q95", "mcse", "rhat", "ess_bulk", "ess_tail")
 _PROBABILITIES = np.array([0.05, 0.5, 0.95])
@@ -62,7 +63,7 @@ def slowest(draws: Array, count: int) -> Array:
 def _blocks(draws: Array) -> Iterator[tuple[Array, Array]]:
     """The positions and the draws of a few parameters at a time, leaving out any not finite."""
     step = max(1, _BLOCK_VALUES // (draws.shape[1] * draws.shape[2]))
-    for start in range(0, len(draws), step):
+    for start in counted(range(0, len(draws), step), "Checking the draws"):
         block = np.ascontiguousarray(draws[start : start + step], dtype=float)
         finite = np.flatnonzero(np.isfinite(block).all(axis=(1, 2)))
         if finite.size:

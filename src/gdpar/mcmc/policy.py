@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gdpar._util.progress import progress
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.mcmc.approximate import Approximation
 from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS
@@ -32,11 +33,14 @@ def tuned_kernels(
     if not (able := [kernel for kernel in kernels if not kernel.refusal()]):
         raise GdparUnsupportedFeatureError(str(kernels[0].refusal()))
     for kernel in able[:-1]:
-        if reason := kernel.objection() or kernel.pilot():
+        with progress(None, "Tuning"):
+            reason = kernel.objection() or kernel.pilot()
+        if reason:
             attempts.append(f"{kernel.name}: {reason}.")
         else:
             yield kernel
-    able[-1].pilot()
+    with progress(None, "Tuning"):
+        able[-1].pilot()
     yield able[-1]
 
 

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar._util.progress import progress
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, log_mass, units
 from gdpar.laplace.marginal import Conditional, Marginal
@@ -71,6 +72,7 @@ class Posterior:
     tracking: Quadratic | None = None  # in place of the centre's, for all but the marginal
 
     @classmethod
+    @progress(None, "Finding the mode")
     def of(
         cls, likelihood: Likelihood, held: Collection[Block] = (), start: Array | None = None
     ) -> "Posterior":

@@ -10,6 +10,7 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
+from gdpar._util.progress import Shown
 from gdpar.codegen.program import StanProgram
 from gdpar.data.design import Design
 from gdpar.data.report import IdentifiabilityReport
@@ -60,7 +61,7 @@ from gdpar.terms.blocks import Parameter
 
 
 @dataclass(frozen=True, eq=False)
-class Fit(Displayed):
+class Fit(Shown, Displayed):
     """A posterior, with the model and data that it came from.
 
     ``options`` are the checked arguments behind `call`, and ``warnings`` what the fit warned of.

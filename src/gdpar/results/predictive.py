@@ -10,6 +10,7 @@ import numpy as np
 
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
+from gdpar._util.progress import counted
 from gdpar._util.text import listing
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.design import Design
@@ -155,7 +156,7 @@ class Predictive:
         at = etas(model, rows, self.values, self.fresh)
         indices = [model.slots_of(k) for k in range(len(model.families))]
         with single_blas_thread():
-            for stretch in self.stretches(cells):
+            for stretch in counted(self.stretches(cells), "Rows"):
                 every, pieces = at(stretch), []
                 for k, family in enumerate(model.families):
                     own = [every[i] for i in indices[k]]

@@ -10,6 +10,7 @@ import pandas as pd
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
+from gdpar._util.progress import counted, line
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
@@ -100,10 +101,11 @@ class Sampler(Displayed):
         limits.check_result_size(kept * (n * slots + dim), "The run", "Use keep=False.")
         train = np.empty((kept, n, slots) if slots > 1 else (kept, n))
         values, stats, filled = np.empty((kept, dim)), np.empty((kept, len(STATS))), 0
-        with single_blas_thread():
-            for _ in range(n_burn):
+        # A user's own loop makes one sweep in each call, which should not pay for a line.
+        with single_blas_thread(), line("run", n_burn + n_draws > 1):
+            for _ in counted(range(n_burn), "Burning in"):
                 self._chain.sweep()
-            for index in range(n_draws):
+            for index in counted(range(n_draws), "Sweeping"):
                 row = min(index, kept - 1)
                 stats[row], filled = self._chain.sweep(), row + 1
                 draw = Draw.at(0, index, self._read(), self._values, self._inputs.offsets)

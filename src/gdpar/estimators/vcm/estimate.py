@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar._util.progress import progress
 from gdpar.errors import GdparInputError
 from gdpar.estimators.vcm.reml import FALL, Restricted, maximise_restricted
 from gdpar.laplace.centre import predictor_sds, shrinkage
@@ -35,6 +36,7 @@ class Estimate:
     posterior: Draws
 
 
+@progress(None, "Maximising")
 def estimate(
     problem: Problem,
     draws: int,
