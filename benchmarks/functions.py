@@ -157,12 +157,17 @@ CUSTOM = {
     "did_reference": None,
 }
 PLACE = ["east", "north"]
+WRITTEN = g.gdpar_prior(coefs={"a[x0]": "student_t(3, 0, 1, lb=0)", "Intercept": "normal(0, 2)"})
+HORSESHOE = g.gdpar_prior(shrink={"a": "horseshoe", "a[x0]": None})
 
 # Each entry prepares a call, which alone is timed. A label defaults to the function's name.
 FITTING = [
     lambda s: s.on_counts(g.gdpar),
     ("gdpar, groups", lambda s: s.on_counts(g.gdpar, group="~ site")),
     ("gdpar, 5 imputations", five_imputations),
+    ("gdpar, priors by label", lambda s: s.on_counts(g.gdpar, prior=WRITTEN)),
+    ("gdpar, horseshoe", lambda s: s.on_counts(g.gdpar, prior=HORSESHOE)),
+    ("gdpar, no intercept", lambda s: call(g.gdpar, s.formula("y") + " - 1", s.data, seed=1)),
     ("gdpar, NUTS", lambda s: s.on_counts(g.gdpar, sampler="nuts")),
     ("gdpar, wide logistic", wide_logistic),
     ("gdpar, many outcomes", many_outcomes),
@@ -212,6 +217,8 @@ RESULTS = [
     lambda s: call(g.preflight_per_dim, s.grouped.parametrization.report),
     lambda s: call(g.gdpar_posterior_predict, s.fit),
     lambda s: s.on_counts(g.gdpar_prior_predict),
+    lambda s: call(g.gdpar_prior_table, s.formula(), s.data, family="poisson"),
+    ("fit.prior_sensitivity", lambda s: s.fit.prior_sensitivity),
     lambda s: call(g.gdpar_snapshot_fit, s.grouped),
     lambda s: call(g.load_snapshot, s.file("snapshot.json", s.snapshot.save)),
     lambda s: call(g.gdpar_golden_compare, s.snapshot, s.snapshot),

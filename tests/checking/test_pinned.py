@@ -11,6 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::gdpar.GdparDiagnosticWarning")
 RESULTS = {
     "slopes": lambda fit, _: fit.slopes(by="kind"),
     "summary": lambda fit, _: fit.summary(0.95),
+    "sensitivity": lambda fit, _: fit.prior_sensitivity(),
     "coef": lambda fit, _: fit.coef(),
     "hypothesis": lambda fit, _: fit.hypothesis(["a[x] > 0.5", "a[x] > 0 & sigma < 1"]),
     "conditional": lambda fit, _: fit.conditional_effects("x", "kind"),
@@ -47,3 +48,13 @@ def test_other_rows_or_columns_fail():
         assert not gdpar.gdpar_golden_compare(gdpar.gdpar_snapshot_fit(other), golden)
     with pytest.raises(gdpar.GdparInputError, match="a table of numbers"):
         gdpar.gdpar_snapshot_fit("fit")
+
+
+def test_a_result_with_several_tables_is_pinned():
+    def snapshot(seed, shift=0):
+        data = {"y": [2, 8, -3, 7 + shift, 1], "s": [1, 2, 3, 1, 2], "study": [*"ABCDE"]}
+        fit = gdpar.gdpar("y | se(s) ~ (1 | study)", data, seed=seed)
+        return gdpar.gdpar_snapshot_fit(fit.meta_analysis(seed=seed))
+
+    assert gdpar.gdpar_golden_compare(snapshot(2), snapshot(1))
+    assert gdpar.gdpar_golden_compare(snapshot(1, 5), snapshot(1)).by_layer["continuous"]

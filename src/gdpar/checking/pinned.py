@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ EXACT = 1e-4  # the relative error of a figure that no draws made
 END = 2.7  # the error of a 2.5% quantile, over that of the mean
 _CENTRES = ("mean", "estimate", "effect", "fit", "cate_mean", "elpd", "elpd_diff", "se_diff", "p")
 _SCALES = ("robust_se", "sd", "se")
-_SPREADS = (*_SCALES, "model_se", "se_ratio", "variance")
+_SPREADS = (*_SCALES, "model_se", "se_ratio", "variance", "prior", "likelihood")
 _SHARES = ("prob", "weight")
 _DIAGNOSTICS = ("mcse", "rhat", "ess_bulk", "ess_tail", "pareto_k", "r_eff", "refitted")
 _QUANTILE = re.compile(r"q[0-9.]+|(ci_|cate_)?(lower|upper)")
 
 
 def tables_of(result: Any) -> dict[str, pd.DataFrame] | None:
-    """A result's ``_pinned`` tables if it names them, or else its one table; None without any."""
+    """A result's ``_pinned`` tables if it names them, or else its own; None without any."""
     if isinstance(result, pd.DataFrame):
         if result.columns.nlevels == 1:
             return {"": result}
@@ -34,7 +35,11 @@ def tables_of(result: Any) -> dict[str, pd.DataFrame] | None:
     if hasattr(type(result), "_pinned"):
         return result._pinned
     table = result.to_frame() if hasattr(result, "to_frame") else getattr(result, "table", None)
-    return tables_of(table) if isinstance(table, pd.DataFrame) else None
+    if isinstance(table, pd.DataFrame):
+        return tables_of(table)
+    held = vars(result).items() if is_dataclass(result) else ()
+    frames = {name: own for name, own in held if isinstance(own, pd.DataFrame) and len(own)}
+    return tables_of(frames) if frames else None
 
 
 def figures(table: pd.DataFrame, size: float = MIN_ESS) -> Iterator[tuple[str, dict[str, Any]]]:

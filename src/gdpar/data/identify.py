@@ -317,7 +317,7 @@ def check_design(
         message = (
             f"There are at least as many columns as rows or groups ({'; '.join(counts)}), so the "
             "prior decides what the data leave open. Columns of a, b and W that fill the rows are "
-            'pooled, as by gdpar_prior(shrink="ridge").'
+            'pooled, as by gdpar_prior(shrink="ridge"), unless `prior` gives them another.'
         )
         warn(GdparInformationWarning(message))
         return replace(report, message=message)
