@@ -10,7 +10,7 @@ import pandas as pd
 from gdpar._util import limits
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
-from gdpar.families.censoring import Scheme
+from gdpar.families.censoring import CensoringScheme
 from gdpar.families.derivatives import scores
 from gdpar.families.response import Response
 from gdpar.model.likelihood import Likelihood, Outcome
@@ -272,7 +272,7 @@ def _information(outcome: Outcome, etas: list[Array], generator: np.random.Gener
     total = slope * rate
     for _ in range(REPLICATES):
         y = response.rng(family, etas, generator)
-        score = _score(outcome, Scheme.drawn(response, generator).applied(y), etas)
+        score = _score(outcome, CensoringScheme.drawn(response, generator).applied(y), etas)
         rest = (
             np.nan_to_num(score - slope * (family.nearest(y, mean) - mean), posinf=0, neginf=0) ** 2
         )
