@@ -1,5 +1,6 @@
 """What every family offers. A subclass supplies the mathematics on its slots' default scales."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -297,7 +298,7 @@ class Family(ABC):
                 if slot.scale is not IDENTITY and (k or limit_first):
                     given[k] = limited(given[k])
             result = kernel(y, given)
-        if result.size == np.prod(shape):
+        if result.size == math.prod(shape):
             return result.reshape(shape)
         return np.broadcast_to(result, shape).copy()
 

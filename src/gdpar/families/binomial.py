@@ -117,6 +117,9 @@ class Bernoulli(Binomial):
     def _trials(self, given: Given) -> Array:
         return np.ones(1)
 
+    def _cdf(self, y: Array, given: Given) -> Array:
+        return np.where(y >= 1, 1.0, (y >= 0) / (1 + np.exp(given[0])))
+
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return (y == 0) | (y == 1), "values of 0 or 1"
 

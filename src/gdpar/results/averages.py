@@ -38,8 +38,9 @@ class AveragedRows:
         shares = self.share * factor
         sums = np.zeros((len(shares), self.cells, prediction.predictive.draws))
         for stretch, outputs in prediction.blocks():
-            cells, local = np.unique(self.cell[stretch], return_inverse=True)
-            members = local == np.arange(len(cells))[:, None]
+            local = self.cell[stretch]
+            cells = np.flatnonzero(np.bincount(local))
+            members = local == cells[:, None]
             for target, share, draws in zip(sums, shares, outputs, strict=True):
                 whole = np.broadcast_to(draws, (len(local), draws.shape[1]))
                 target[cells] += np.where(members, share[stretch], 0) @ whole

@@ -16,7 +16,8 @@ from gdpar.families.response import NONE, RIGHT
 from gdpar.families.special import highest
 from gdpar.families.windows import pick_rows
 from gdpar.results.margins import margins
-from gdpar.results.predictive import Piece, Predictive, observed_rows
+from gdpar.results.predictive import CELLS, Piece, Predictive, observed_rows
+from gdpar.results.thinning import mean_over_draws
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 TYPES = ("quantile", "response", "pearson", "deviance", "martingale")
 QUADRATURES = 200  # draws, at most, for the moments of a censored or truncated row
 _REACH = 50.0  # units of the predictor, within which a censored row has reached its best
+_MANY_ROWS = 4_000  # with fewer, the posterior is too wide for thinning to pay
 _EDGE = 2.0**-53  # the gap under 1; both tails stop there, at ±8.2
 
 
@@ -68,14 +70,23 @@ def residuals(
     predictive = Predictive.of(fit, rows, generator, ndraws)
     uniforms = generator.random((fit.p, len(rows), 1))
     table = np.empty((len(rows), len(chosen)))
-    for stretch, pieces in predictive.blocks():
+    is_thinned = type == "quantile" and len(rows) > _MANY_ROWS
+    for stretch, pieces in predictive.blocks(CELLS * (4 if is_thinned else 1)):
         for j, margin in enumerate(chosen):
             k = margin.coordinate
             unit = predictive.model.slots[predictive.model.slots_of(k)[0]].unit
-            table[stretch, j] = _residual(type, margin.of(pieces), uniforms[k, stretch], unit)
+            piece, own = margin.of(pieces), uniforms[k, stretch]
+            table[stretch, j] = (
+                _thinned(piece, own) if is_thinned else _residual(type, piece, own, unit)
+            )
     names = [margin.name for margin in chosen]
     frame = pd.DataFrame(table, index=rows.index, columns=names)
     return frame if len(chosen) > 1 else frame.iloc[:, 0]
+
+
+def _thinned(piece: Piece, uniforms: Array) -> Array:
+    """Quantile residuals, since a distribution function can cost fifty times a density."""
+    return normal_scores(mean_over_draws(lambda part, at: scaled(part, uniforms[at]), piece))
 
 
 def _residual(type: str, piece: Piece, uniforms: Array, unit: float) -> Array:
@@ -153,15 +164,18 @@ def mass_at_zero(piece: Piece) -> Array:
 
 def finite_mean(draws: Array) -> Array:
     """Each row's mean over the draws in which it exists; a heavy tail has no moment in some."""
-    exists = np.isfinite(draws)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
+        if np.isfinite(means := draws.mean(axis=1)).all():
+            return means
+        exists = np.isfinite(draws)
         return draws.sum(axis=1, where=exists) / exists.sum(axis=1)
 
 
 def predictive_moments(means: Array, variances: Array) -> tuple[Array, Array]:
     """E[y] and sd[y], by the law of total variance over draws."""
     centre, count = finite_mean(means), means.shape[1]
-    between = finite_mean((means - centre[:, None]) ** 2) * count / max(count - 1, 1)
+    gaps = means - centre[:, None]
+    between = finite_mean(np.square(gaps, out=gaps)) * count / max(count - 1, 1)
     return centre, np.sqrt(between + finite_mean(variances))
 
 
