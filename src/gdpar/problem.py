@@ -231,7 +231,8 @@ def _binomial_forms(left: list[Node], family: Family, trials: Any) -> tuple[list
     if trials is not None or len(left) > 2 or not family.needs_trials:
         return left, family, trials
     if len(left) == 1:
-        return left, gdpar_family("bernoulli", family.link), None
+        is_plain = family.key == "binomial"  # single trials say nothing of the others' slots
+        return left, gdpar_family("bernoulli", family.link) if is_plain else family, None
     successes, failures = left
     if failures.kind == "chain" and failures.value == ("-",):
         total, taken = failures.args

@@ -168,7 +168,10 @@ def _outcomes(spec: ModelSpec, families: Sequence[Family], trials: Any) -> list[
             argument="trials",
         )
     if trials is not None and not counted:
-        raise GdparInputError('`trials` needs family="binomial".', argument="trials")
+        raise GdparInputError(
+            '`trials` needs family="binomial", or one like it, such as "beta_binomial".',
+            argument="trials",
+        )
     return list(map(parse_expression, spec.outcomes))
 
 

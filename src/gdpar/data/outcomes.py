@@ -1,7 +1,5 @@
 """The levels of outcomes: which they are, in what order, and which families can take them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from gdpar._util import limits
@@ -45,16 +43,18 @@ def levels_seen(
         raise _refuse(
             node,
             f"has the levels {listing(used, len(used), 12)} without an order, which the "
-            f"{family.name} family needs. From the lowest to the highest, "
-            f'{_how_to_order(node, used)}. If they have no order, pass family="categorical".',
+            f"{family.name} family needs. With `levels` a list of them from the lowest to the "
+            f'highest, {_how_to_order(node, "levels")}. If they have no order, pass '
+            'family="categorical".',
         )
     return tuple(used[k] for k in numbers.argsort()), unused
 
 
-def _how_to_order(node: Node, levels: Sequence[str] | None) -> str:
+def _how_to_order(node: Node, levels: str | None) -> str:
+    """It spells out no list, since one in sorted order would be pasted as it is."""
     if node.kind != "column":
-        return f"list them in gdpar_family(name, levels={list(levels) if levels else '[...]'})"
-    column, listed = f"data[{node.value!r}]", f"{list(levels)}, " if levels else ""
+        return f"list them in gdpar_family(name, levels={levels or '[...]'})"
+    column, listed = f"data[{node.value!r}]", f"{levels}, " if levels else ""
     return f"write {column} = pd.Categorical({column}, {listed}ordered=True)"
 
 

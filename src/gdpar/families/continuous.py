@@ -113,6 +113,7 @@ class Gaussian(Family):
 
 class Lognormal(Gaussian):
     key = "lognormal"
+    remedy = 'Correct them or, for zeros, pass family="hurdle_lognormal".'
     stan_id = 7
     stan_density, stan_glm = "lognormal_lpdf($y | $eta1, $value2)", ""
     stan_lcdf = "std_normal_lcdf((log($y) - $eta1) / $value2 | )"
@@ -230,6 +231,7 @@ class StudentT(Family):
 
 class Gamma(Family):
     key = "gamma"
+    remedy = 'Correct them or, for zeros, pass family="hurdle_gamma" or "tweedie".'
     stan_id = 6
     parameters = (slots.MEAN, slots.SHAPE)
     stan_density = "gamma_lpdf($y | $value2, $value2 $times2 exp(-$eta1))"
@@ -309,6 +311,7 @@ def beta_shapes(logit_mu: Array, log_phi: Array) -> tuple[Array, Array]:
 
 class Beta(Family):
     key = "beta"
+    remedy = 'Correct them or, for values of 0 or 1, pass family="zero_one_inflated_beta".'
     stan_id = 5
     parameters = (slots.PROBABILITY, slots.PHI)
     stan_density = (

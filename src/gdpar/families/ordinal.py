@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -41,9 +41,14 @@ class Pull(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Ordinal(Levelled):
-    """The slot ``disc`` is there only if it is modelled, since a constant one is 1."""
+    """The slot ``disc`` is there only if it is modelled, since a constant one is 1.
+
+    The ``unplaced`` thresholds have rows on one side only, because a listed level is unused. They
+    stay out of the average, or θ would follow them as far as their prior lets them go.
+    """
 
     has_disc: bool = True
+    unplaced: tuple[int, ...] = ()
 
     parameters = (slots.PROBABILITY, slots.DISC)
     ordered = True
@@ -56,7 +61,17 @@ class Ordinal(Levelled):
         return replace(slots.PROBABILITY, scale=self.links[0]), *[slots.DISC] * self.has_disc, *gaps
 
     def _shaped(self, levels: tuple[str, ...], modelled: Collection[str]) -> Self:
-        return replace(self, levels=levels, has_disc=slots.DISC.name in modelled)
+        return replace(self, levels=levels, has_disc=slots.DISC.name in modelled, unplaced=())
+
+    def fitted_to(self, response: Response) -> Family:
+        used = self.totals(response) > 0
+        with np.errstate(invalid="ignore"):
+            below = self._below(used / used.sum())
+        is_placed = (below > 1e-9) & (below < 1 - 1e-9)
+        return replace(self, unplaced=tuple(np.flatnonzero(~is_placed & is_placed.any()).tolist()))
+
+    def to_state(self) -> dict[str, Any]:
+        return super().to_state() | {"unplaced": list(self.unplaced)}
 
     @property
     def reading(self) -> str:
@@ -76,7 +91,7 @@ class Ordinal(Levelled):
     def loadings(self) -> Array:
         """The thresholds are this matrix times the gaps."""
         sums = np.tri(len(self.levels) - 1, len(self.levels) - 2, -1)
-        return sums - sums.mean(axis=0)
+        return sums - np.delete(sums, self.unplaced, 0).mean(axis=0)
 
     @property
     def _noise(self) -> Noise:
@@ -95,7 +110,7 @@ class Ordinal(Levelled):
         by_row = np.broadcast_to(0.0 if offset is None else offset, response.y.shape)
         shift = np.average(by_row, weights=response.weights)
         gaps = self.gap.scale.link(np.diff(cuts))
-        return float(-cuts.mean() - shift), *[0.0] * self.has_disc, *gaps.tolist()
+        return float(-np.delete(cuts, self.unplaced).mean() - shift), *[0.0] * self.has_disc, *gaps.tolist()
 
     def splits(self, response: Response) -> list[tuple[Family, Response]]:
         """For each threshold, whether a row lies above it."""
@@ -167,14 +182,19 @@ class Ordinal(Levelled):
                 information[at, at] -= score[at]
         return score, information
 
+    def stan_first_cut(self, gaps: Sequence[str]) -> str:
+        count = len(self.levels) - 1 - len(self.unplaced)
+        shares = (round(-count * share) for share in self.loadings[0])
+        total = " + ".join(map("{} * {}".format, shares, gaps))
+        return f"-({total}) / {count}" if gaps else "0"
+
     def _stan_cuts(self, site: Site, code: Code) -> tuple[list[str], bool]:
         """Declare the thresholds, and say whether all rows share them."""
         gaps, count = site.predictors[self.first_gap :], len(self.levels) - 1
         is_shared = all(gap.constant for gap in gaps)
         kind = "real" if is_shared else f"vector[{site.size}]"
         names = [f"cut{k + 1}{site.suffix}" for k in range(count)]
-        total = " + ".join(f"{count - 1 - k} * {gap.natural}" for k, gap in enumerate(gaps))
-        first = f"-({total}) / {count}" if gaps else "0"
+        first = self.stan_first_cut([gap.natural for gap in gaps])
         code.model.append(f"{kind} {names[0]} = {first};  // the thresholds average 0")
         for (low, high), gap in zip(pairwise(names), gaps, strict=True):
             code.model.append(f"{kind} {high} = {low} + {gap.natural};")

@@ -18,6 +18,7 @@ from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.known_error import KnownError
 from gdpar.families.levels import MOST_LEVELS, Levelled
 from gdpar.families.links import LINKS, Link
+from gdpar.families.ordinal import Ordinal
 from gdpar.families.registry import BUILT_IN
 from gdpar.families.response import INCOMPLETE
 from gdpar.families.slots import DID_STATUSES, FamilySlot, Identifiability
@@ -56,7 +57,8 @@ def gdpar_family(
         ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"neg_binomial_2"``, ``"zip"``, ``"zinb"``,
         ``"hurdle_poisson"``, ``"hurdle_neg_binomial_2"``, ``"hurdle_gamma"``,
         ``"hurdle_lognormal"``, ``"beta_binomial"``, ``"zero_inflated_binomial"``,
-        ``"zero_one_inflated_beta"``, ``"skew_normal"``, ``"inverse_gaussian"`` or ``"von_mises"``.
+        ``"zero_one_inflated_beta"``, ``"skew_normal"``, ``"inverse_gaussian"``, ``"von_mises"``,
+        ``"cumulative"``, ``"sratio"``, ``"categorical"`` or ``"multinomial"``.
     link
         The link of ``mu``, if not the usual one: any of ``"identity"``, ``"log"``, ``"softplus"``,
         ``"logit"``, ``"probit"`` and ``"cloglog"`` that suits its support.
@@ -296,6 +298,9 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
             family = replace(family, links=(first, *family.links[1:]))
             if state["levels"]:
                 family = _with_levels(family, state["levels"], state["slots"])
+        if isinstance(family, Ordinal):
+            numbers = range(len(family.levels) - 1)
+            family = replace(family, unplaced=tuple(map(numbers.index, state["unplaced"])))
         if isinstance(family, VonMises):
             family = replace(family, middle=float(state["middle"]))
         slots = family.definitions

@@ -56,8 +56,8 @@ class WithThresholds(CoefficientTerm):
 
         def stan(source: Source) -> str:
             gaps = [link.stan_inverse(self._stan_intercept(gap, source)) for gap in self.gaps]
-            sums = f"cumulative_sum([{', '.join(['0.0', *gaps])}]')"
-            return f"{sums} - mean({sums}) - ({self._stan_intercept(slot, source)})"
+            first = f"{self.family.stan_first_cut(gaps)} - ({self._stan_intercept(slot, source)})"
+            return f"cumulative_sum([{', '.join([first, *gaps])}]')"
 
         axes = {"term": self.family.threshold_names}
         yield Reported(slot, "threshold", axes, numpy, stan, f"threshold{slot.suffix}")
