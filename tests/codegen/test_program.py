@@ -71,6 +71,32 @@ def test_every_latent_shape(shape):
     assert_one_posterior(problem_of(latent_data(), **LATENT_SHAPES[shape]))
 
 
+LEVELS = {
+    "plain": (["m ~ x1 + f"], {}),
+    "slots": (["m ~ x1", "disc ~ x2", "gap2 ~ f"], {"weights": "w"}),
+    "two levels": (["I(m > 4) ~ a(x1) + b(x2)"], {"group": "~ g"}),
+}
+
+
+@pytest.mark.parametrize("shape", LEVELS)
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("name", ["cumulative", "sratio"])
+def test_ordered_levels(name, link, shape):
+    (formulas, arguments), data = LEVELS[shape], general_data().query("3 <= m <= 6")
+    family = gdpar.gdpar_family(name, link, levels=range(2, 7) if shape == "plain" else None)
+    formula = gdpar.gdpar_bf(*formulas)
+    assert_one_posterior(problem_of(data, formula=formula, family=family, **arguments))
+
+
+@pytest.mark.parametrize("terms", ["x1 + x2", "s(x1, k=5) + (1 | p | g)", "a(x1) + b(x2)"])
+@pytest.mark.parametrize(
+    ("left", "name"), [("f", "categorical"), ("cbind(k, m, g)", "multinomial")]
+)
+def test_unordered_levels(left, name, terms):
+    model = {"formula": f"{left} ~ {terms}", "group": "~ g" if "b(" in terms else None}
+    assert_one_posterior(problem_of(general_data(), family=name, **model))
+
+
 @pytest.mark.parametrize("modelled", [False, True])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family(name, modelled):

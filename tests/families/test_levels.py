@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import gdpar
 from gdpar.families.derivatives import derivatives, scores
+from gdpar.families.registry import LEVELLED
 from gdpar.families.resolve import family_from_state
 from gdpar.families.response import Response
 from gdpar.families.special import LOG_LIMIT
@@ -98,6 +99,21 @@ def test_derivatives_match_differences(name, link, levels, modelled, by_row):
         np.testing.assert_allclose(information, -hessian[np.ix_(slots, slots)], 1e-5, 1e-5)
         for found, k in zip(scores(family, response, etas, 1.0, slots), slots, strict=True):
             np.testing.assert_allclose(np.broadcast_to(found, (10, 3)), gradient[k], atol=1e-8)
+
+
+@pytest.mark.parametrize("name", LEVELLED)
+@pytest.mark.parametrize("levels", ["ab", "abcde"])
+@pytest.mark.parametrize("size", [1, 900])  # the second overflows the quick way
+def test_the_quick_sum_is_that_of_the_rows(name, levels, size):
+    family, rng = family_of(name, levels=levels, modelled=()), np.random.default_rng(0)
+    etas = [rng.normal(0, size, (300, 8)), *rng.normal(0, 1, (len(family.slots) - 1, 1, 8))]
+    responses = [Response(rng.integers(low, len(levels), (300, 1)) * 1.0) for low in (0, len(etas))]
+    if family.needs_trials:
+        counts = rng.poisson(2, (300, 1, len(levels))) * 1.0
+        responses = [family.with_counts(counts, Response(None, None, {"trials": counts.sum(2)}))]
+    for response in responses:
+        expected = response.logpdf(family, etas).sum(axis=0)
+        np.testing.assert_allclose(response.log_likelihood(family, etas), expected, rtol=1e-11)
 
 
 @pytest.mark.parametrize(("name", "link"), [own for own in EVERY if own[1] != "cloglog"])

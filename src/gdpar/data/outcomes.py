@@ -44,7 +44,7 @@ def levels_seen(
             node,
             f"has the levels {listing(used, len(used), 12)} without an order, which the "
             f"{family.name} family needs. With `levels` a list of them from the lowest to the "
-            f'highest, {_how_to_order(node, "levels")}. If they have no order, pass '
+            f"highest, {_how_to_order(node, 'levels')}. If they have no order, pass "
             'family="categorical".',
         )
     return tuple(used[k] for k in numbers.argsort()), unused

@@ -110,7 +110,11 @@ class Ordinal(Levelled):
         by_row = np.broadcast_to(0.0 if offset is None else offset, response.y.shape)
         shift = np.average(by_row, weights=response.weights)
         gaps = self.gap.scale.link(np.diff(cuts))
-        return float(-np.delete(cuts, self.unplaced).mean() - shift), *[0.0] * self.has_disc, *gaps.tolist()
+        return (
+            float(-np.delete(cuts, self.unplaced).mean() - shift),
+            *[0.0] * self.has_disc,
+            *gaps.tolist(),
+        )
 
     def splits(self, response: Response) -> list[tuple[Family, Response]]:
         """For each threshold, whether a row lies above it."""

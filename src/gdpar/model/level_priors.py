@@ -16,6 +16,7 @@ from gdpar.model.default_prior import Observed
 from gdpar.terms import priors
 
 MOST_SPLITS = 5
+WIDER = 3  # times that of an exchangeable prior, so that which level is first does not show
 Entry = dict[str, Any]  # under "precision"; see `calibrate`
 
 
@@ -69,15 +70,15 @@ def add_categorical(
     (K − 1)² / K, since up to K − 1 boundaries lie between two levels. The references stay
     independent, under priors that are too wide to matter.
     """
-    count, found = len(family.levels), dict[Hashable, list[Entry]]()
+    count, found = len(family.levels), dict[Hashable, tuple[list[Entry], float]]()
+    factor = 2 * (count - 1) ** 2 / count
     for position, (i, key) in enumerate(keys.items()):
         if key not in found:
-            each = [regress(Observed(*own), i).entries for own in family.against_rest(response)]
-            found[key] = [
-                _widened(own, 2 * (count - 1) ** 2 / count) for own in zip(*each, strict=True)
-            ]
-        learned["precision"][i] = found[key]
-        learned["reference"][i] = priors.normal(learned["centre"][i], 4 * priors.WIDTH)
+            each = [regress(Observed(*own), i) for own in family.against_rest(response)]
+            entries = zip(*(own.entries for own in each), strict=True)
+            found[key] = [_widened(own, factor) for own in entries], max(own.sd for own in each)
+        learned["precision"][i], sd = found[key]
+        learned["reference"][i] = priors.normal(learned["centre"][i], WIDER * factor**0.5 * sd)
         learned["tau"][i] = priors.tau_scale(family, position, 1.0)
 
 
