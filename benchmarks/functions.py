@@ -218,6 +218,7 @@ RESULTS = [
     lambda s: call(g.gdpar_posterior_predict, s.fit),
     lambda s: s.on_counts(g.gdpar_prior_predict),
     lambda s: call(g.gdpar_prior_table, s.formula(), s.data, family="poisson"),
+    lambda s: call(g.gdpar_stan_code, s.formula(), s.data, family="poisson"),
     ("fit.prior_sensitivity", lambda s: s.fit.prior_sensitivity),
     lambda s: call(g.gdpar_snapshot_fit, s.grouped),
     lambda s: call(g.load_snapshot, s.file("snapshot.json", s.snapshot.save)),

@@ -255,7 +255,7 @@ def test_subgroups_average_their_own_rows_with_their_weights():
 
 @pytest.mark.filterwarnings("ignore::gdpar.GdparWarning")
 def test_subgroups_in_the_datas_order_are_not_taken_for_the_bridges():
-    data = table().reset_index(drop=True)
+    data = table(1200).reset_index(drop=True)
     arms = data[1::2], data[::2]
     labelled, renumbered = (
         gdpar.gdpar_causal_bridge(*(quick(own, formula="y ~ x") for own in tables))
@@ -264,6 +264,7 @@ def test_subgroups_in_the_datas_order_are_not_taken_for_the_bridges():
     for own, by in ((labelled, data["x"].to_numpy() > 0), (renumbered, data["x"] > 0)):
         with pytest.raises(gdpar.GdparInputError, match="treated and then the controls"):
             own.summary(by=by)
+        assert "Binned means" in [text.get_text() for text in own.plot("x").get_legend().texts]
     np.testing.assert_allclose(
         labelled.summary(by=data["x"] > 0).subgroups,
         renumbered.summary(by=renumbered.newdata["x"] > 0).subgroups,

@@ -221,9 +221,8 @@ class CausalBridge(Effects):
 
     def _subgroups(self, by: Any, population: bool) -> tuple[pd.DataFrame, Array, Array]:
         """The cells' labels, their rows' weights, and the draws (cells, slots, draws)."""
-        table, is_list = self.newdata, isinstance(by, list | tuple) and len(by) != self.n_obs
-        if not (isinstance(by, str) or is_list):
-            self._check_order(by)
+        table = self.newdata
+        if not self._names_columns(by):
             given = read_vector("by", by, table.index)
             table = given.to_frame(by := str(given.name or "subgroup"))
         hint = " The fits keep only their own columns: pass a label for each row, as data[name]."
@@ -232,6 +231,9 @@ class CausalBridge(Effects):
         weights = (codes == np.arange(len(labels))[:, None]) * self._weights
         labels, weights = labels[weights.any(axis=1)], weights[weights.any(axis=1)]
         return labels, weights, self._averager(population)(self.contrast, weights)
+
+    def _names_columns(self, by: Any) -> bool:
+        return isinstance(by, str) or (isinstance(by, list | tuple) and len(by) != self.n_obs)
 
     def _check_order(self, by: Any) -> None:
         """The training rows are the treated and then the controls, which a user's seldom are."""
@@ -247,6 +249,8 @@ class CausalBridge(Effects):
             )
 
     def _subgroup_table(self, by: Any, population: bool) -> pd.DataFrame:
+        if not self._names_columns(by):
+            self._check_order(by)
         (labels, weights, draws), names = self._subgroups(by, population), self.contrast.names
         at, inside = np.arange(len(labels)).repeat(len(names)), self.overlap["overlap"].to_numpy()
         levels = [column.iloc[at] for _, column in labels.items()]

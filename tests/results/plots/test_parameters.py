@@ -115,3 +115,8 @@ def test_W_is_not_called_the_slope_where_a_adds_to_it():
         seed=1,
     )
     assert [ax.get_ylabel() for ax in fit.plot_W()] == ["W's part of the slope of x", "Slope of w"]
+
+
+def test_a_constant_has_no_trace():
+    fit = quick(formula="y ~ x + z", prior=gdpar.gdpar_prior(coefs={"a[z]": "constant(1)"}))
+    assert [ax.get_title() for ax in fit.plot_trace()] == ["theta_ref", "a[x]", "sigma"]

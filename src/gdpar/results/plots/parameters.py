@@ -231,6 +231,8 @@ def _chain_panels(fit: Fit, labels: Labels, ax: Any) -> list[tuple[Axes, Array]]
         sizes = np.nan_to_num(fit.posterior.mixing["ess_bulk"])
         local = [p.is_local or p.is_basis for p in fit.posterior.parameters for _ in p.draws]
         order = np.lexsort([sizes, (sizes >= MIN_ESS) & local])
+        held = [label for b in fit.problem.model.blocks if b.is_constant for label in b.labels]
+        order = order[~fit.posterior.labels[order].isin(held)]
         labels = list(fit.posterior.labels[np.sort(order[:CHAIN_PANELS])])
     names, draws = _chosen(fit, labels)
     axes = canvas.panels(ax, len(names), (3.6, 2.2))
