@@ -75,3 +75,15 @@ def test_counts_under_a_continuous_family_are_named():
     data = {"x": rng.standard_normal(200), "y": rng.poisson(2, 200)}
     with pytest.raises(gdpar.GdparNumericalError, match="only whole numbers"):
         gdpar.gdpar("y ~ x", data, family="tweedie", seed=1)
+
+
+def test_the_centre_is_found_where_following_the_scales_would_overshoot():
+    """The quadratic's own mean ran to σ = exp(−20) on these rows."""
+    rng = np.random.default_rng(0)
+    x, (f, h) = rng.normal(size=(3, 240))[0], (rng.integers(k, size=240) for k in (8, 6))
+    data = {"x": x, "f": f, "h": h, "g": np.arange(240) % 10}
+    rng.integers(2, size=240)
+    data["y"] = x + rng.normal(size=240) + data["g"] / 5
+    formula = gdpar.gdpar_bf("y ~ C(f) + x", "sigma ~ C(h)")
+    fit = gdpar.gdpar(formula, data, group="~ g", method="laplace", seed=1, verbose=False)
+    assert abs(fit.draws("sigma.mu_theta_ref").mean()) < 0.15

@@ -18,6 +18,7 @@ from gdpar.data.evaluate import Evaluator
 from gdpar.data.labels import Labels, check_is_factor, check_not_misread, recode, rows_phrase
 from gdpar.data.smooths import Curve, SmoothBasis
 from gdpar.errors import GdparInputError
+from gdpar.linalg.indexed import IndexedMatrix, LevelColumns
 from gdpar.spec.terms import Term, contrasts_of, parse_terms
 from gdpar.spec.tree import Node
 
@@ -25,6 +26,7 @@ Levels = Mapping[str, Sequence[str]]
 # A piece of a term: the factors coded by contrasts, and those coded by all their levels.
 _Piece = tuple[frozenset[str], frozenset[str]]
 _TRUTH = ("False", "True")
+MOST_DUMMIES = 50  # beyond which looking up a level is quicker than a product
 
 
 def learn_levels(expressions: Sequence[Node], evaluator: Evaluator) -> dict[str, tuple[str, ...]]:
@@ -266,31 +268,60 @@ class ColumnLayout:
                 "Pass `newdata` without those rows, or fit without the interaction."
             )
 
-    def _write_curves(self, matrix: Array) -> list[str]:
+    def large_factors(self, weights: Array | None) -> list[slice]:
+        """The columns of main effects with many levels, on which no other term is built."""
+        found, blocks = [], self.blocks()
+        margins = [span for own in blocks for span in own.margins]
+        margins += [own.columns for own in blocks if own.margins]
+        for (node, *others), span in zip(self.terms, self.spans, strict=True):
+            count = span.stop - span.start
+            if others or node.text not in self.levels or count <= MOST_DUMMIES or span in margins:
+                continue
+            if self.intercept and contrasts_of(node) == "Treatment":
+                self._choices.setdefault((node.text, False), self._code(node, False))
+                totals = np.bincount(self._codes(node), weights, count + 1)
+                found += [span] * bool(totals.min() > 1e-9 * totals.sum())
+        return found
+
+    def _write_curves(self, matrix: Array, skipped: int) -> list[str]:
         names: dict[int, str] = {}
         every = (columns for basis in self.bases for columns in basis.columns())
         for curve, columns in zip(self.curves, every, strict=True):
-            matrix[:, curve.columns] = columns
+            matrix[:, np.subtract(curve.columns, skipped)] = columns
             names |= {at: f"{curve.label}[{j}]" for j, at in enumerate(curve.columns, 1)}
         return [names[at] for at in sorted(names)]
 
-    def build(self) -> tuple[tuple[str, ...], Array]:
-        """Column names, and a new matrix with contiguous columns."""
-        matrix = np.empty((len(self.evaluator.index), self.width), order="F")
-        names = []
+    def build(self, indexed: Sequence[slice] = ()) -> tuple[tuple[str, ...], Any]:
+        """Column names, and a new matrix with contiguous columns.
+
+        With some of the `large_factors` to be ``indexed``, it is an `IndexedMatrix`.
+        """
         self._check_estimable()
-        kept = (parts for j, parts in enumerate(self._products) if j not in self.aliases)
-        for column, parts in zip(matrix.T, kept, strict=False):
-            names.append(name_of(parts))
+        kept = [parts for j, parts in enumerate(self._products) if j not in self.aliases]
+        names, skipped = list(map(name_of, kept)), {j for span in indexed for j in np.r_[span]}
+        matrix = np.empty((len(self.evaluator.index), self.width - len(skipped)), order="F")
+        dense = (parts for j, parts in enumerate(kept) if j not in skipped)
+        for column, parts in zip(matrix.T, dense, strict=False):
             first, *others = (part.values() for part in parts)
             column[:] = first
             for values in others:
                 with np.errstate(over="ignore", invalid="ignore"):
                     column *= values
             if others and not np.isfinite(column).all():
-                raise GdparInputError(f"The product {names[-1]!r} overflows. Use larger units.")
-        names += self._write_curves(matrix)
+                raise GdparInputError(
+                    f"The product {name_of(parts)!r} overflows. Use larger units."
+                )
+        names += self._write_curves(matrix, len(skipped))
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise GdparInputError(f"Two design columns are called {twice!r}. Rename a column.")
-        return tuple(names), matrix
+        factors = tuple(_dummies(span, kept[span.start][0].codes) for span in indexed)
+        return tuple(names), IndexedMatrix(matrix, factors) if factors else matrix
+
+
+def _dummies(span: slice, codes: Array) -> LevelColumns:
+    from scipy import sparse
+
+    count = span.stop - span.start
+    coding = sparse.eye_array(count + 1, count, k=-1, format="csr")
+    return LevelColumns(span.start, codes.astype(np.intp), coding)

@@ -196,7 +196,8 @@ class Design:
         return ColumnLayout(terms.formula, self.levels, self._evaluate(request, self.data), weights)
 
     def _columns(self, terms: Terms, evaluator: Evaluator) -> Array:
-        return terms.internal(ColumnLayout(terms.formula, self.levels, evaluator).build()[1])
+        layout = ColumnLayout(terms.formula, self.levels, evaluator)
+        return terms.internal(layout.build(terms.indexed)[1])
 
     def _slot_rows(self, evaluator: Evaluator) -> tuple[SlotRows, ...]:
         return tuple(
@@ -233,7 +234,10 @@ class Design:
             described.append({"names": list(terms.names), "formula": terms.formula})
             if terms.curves:
                 described[-1]["curves"] = list(map(asdict, terms.curves))
-            if terms.names:
+            if terms.indexed:
+                described[-1]["indexed"] = [[own.start, own.stop] for own in terms.indexed]
+                arrays[f"design.terms{i}"] = np.r_[terms.means, terms.core.ravel()]
+            elif terms.names:
                 arrays[f"design.terms{i}"] = np.vstack([terms.means, terms.transform])
         header = {
             "format": FORMAT,
@@ -275,9 +279,12 @@ class Design:
         for i, entry in enumerate(header["terms"]):
             width = len(entry["names"])
             stacked = arrays[f"design.terms{i}"] if width else np.empty(0)
-            stacked = stacked.reshape(width + 1, width)
+            indexed = [slice(*ends) for ends in entry.get("indexed", ())]
+            dense = width - sum(own.stop - own.start for own in indexed)
+            means, core = stacked.ravel()[:width], stacked.ravel()[width:].reshape(dense, dense)
             names, curves = tuple(entry["names"]), map(Curve.from_state, entry.get("curves", ()))
-            terms.append(Terms(names, stacked[0], stacked[1:], entry["formula"], tuple(curves)))
+            found = Terms(names, means, core, entry["formula"], tuple(curves))
+            terms.append(found.with_core(core, indexed))
         grouped = len(terms) > 3 * len(spec.slots)
         slots = list(map(SlotDesign, terms[::3], terms[1::3], terms[2::3]))
         for i, roles in enumerate(header.get("networks", ())):

@@ -9,10 +9,13 @@ import pandas as pd
 from gdpar._util.arrays import Array
 from gdpar.data.columns import Levels
 from gdpar.data.evaluate import Evaluator
+from gdpar.data.gram import least_squares
 from gdpar.data.rows import Rows
+from gdpar.data.scaling import gram
 from gdpar.errors import GdparIdentifiabilityError, GdparInformationWarning, GdparInputError, warn
 from gdpar.families.base import Family
 from gdpar.families.levels import Levelled
+from gdpar.linalg.indexed import beside
 from gdpar.spec.effects import Learned
 from gdpar.spec.model import ModelSpec
 
@@ -115,9 +118,9 @@ def check_not_absorbed(spec: ModelSpec, rows: Rows, plain: Sequence[int]) -> Non
         if not levels <= sum(part.shape[1] for part in parts) < len(rows):
             continue
         # Columns that span one arbitrary set of effects span them all.
-        columns, effects = np.hstack(parts), np.random.default_rng(0).standard_normal((levels, 1))
+        columns, effects = beside(parts), np.random.default_rng(0).standard_normal((levels, 1))
         shifts = np.linalg.qr(effects[own.index] * (1 if own.loadings is None else own.loadings))[0]
-        rest = shifts - columns @ np.linalg.lstsq(columns.T @ columns, columns.T @ shifts)[0]
+        rest = shifts - columns @ least_squares(gram(columns, None), (shifts.T @ columns).T)
         if np.linalg.svdvals(rest)[-1] < 1e-6:
             raise GdparIdentifiabilityError(
                 f"The ordinary terms already give each of the {levels:,} levels of "

@@ -150,8 +150,8 @@ class Check:
     def test(self, parts: Sequence[ScaledColumns]) -> GramTest:
         group, weights = self.rows.group, self.rows.weights
         products = cross_products(parts, group, weights)
-        if group is not None and self.has_room(len(products)):
-            products -= between_groups(parts, group, weights, self.groups)
+        if group is not None and self.has_room(products.shape[0]):
+            products = products - between_groups(parts, group, weights, self.groups)
         return gram_test(products, parts, self.n, self.tol)
 
     def aliased_with_groups(self) -> dict[str, GramTest]:

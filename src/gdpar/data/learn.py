@@ -38,6 +38,7 @@ from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.categorical import Multinomial
 from gdpar.families.response import Response
+from gdpar.linalg.indexed import dense_part
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.terms import check_nothing_idle, names_in, parse_expression
 from gdpar.spec.tree import Node
@@ -237,8 +238,9 @@ def _check_varies(name: str, y: Array, weights: Array | None, trials: Array | No
 
 
 def _check_not_constant(terms: Terms, matrix: Array) -> None:
+    matrix, places = dense_part(matrix), np.arange(len(terms.names))[terms.places]
     suspects = np.flatnonzero(matrix[0] == 0)
-    if constant := [terms.names[j] for j in suspects if not matrix[:, j].any()]:
+    if constant := [terms.names[places[j]] for j in suspects if not matrix[:, j].any()]:
         raise GdparInputError(
             f"{listing(constant, len(constant))} is constant over the {len(matrix):,} rows, so its "
             f"effect cannot be told from theta_ref. Remove it from the model.",
@@ -269,13 +271,14 @@ def learn_slots(
     autoscale: bool,
 ) -> tuple[tuple[SlotDesign, ...], tuple[SlotRows, ...]]:
     """Each slot's terms and columns. Slots with the same formula share one matrix."""
+    modulated = {formula for slot in spec.slots for formula in formulas(slot)[1:]}
 
     @cache
     def learn(formula: str, scaling: Scaling) -> tuple[Terms, Array]:
         layout = layouts[formula]
-        return learn_terms(
-            formula, *layout.build(), layout.blocks(), scaling, weights, layout.curves
-        )
+        is_indexed = scaling == "whiten" and formula not in modulated
+        built = layout.build(layout.large_factors(weights) if is_indexed else ())
+        return learn_terms(formula, *built, layout.blocks(), scaling, weights, layout.curves)
 
     scalings: tuple[Scaling, ...] = ("whiten",) * 3 if autoscale else ("centre", "centre", "sd")
     slots, rows = [], []

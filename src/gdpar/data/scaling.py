@@ -1,14 +1,16 @@
 """The linear map from a formula's raw columns to the columns that the priors apply to."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.columns import TermColumns
+from gdpar.data.contrasts import haar, to_units
 from gdpar.data.smooths import Curve, Penalty
 from gdpar.errors import GdparInputError
+from gdpar.linalg.indexed import IndexedMatrix, dense_part
 from gdpar.spec.terms import parse_terms
 
 Scaling: TypeAlias = Literal["centre", "sd", "whiten"]
@@ -24,7 +26,8 @@ _BLOCK_CELLS = 1 << 20
 class Terms:
     """The learned columns of ``formula``: internal = (raw - means) @ transform.
 
-    The user's coefficients are therefore ``transform @ internal coefficients``.
+    The user's coefficients are therefore ``transform @ internal coefficients``. With large factors,
+    the transform and the internal columns are each an `IndexedMatrix`.
     """
 
     names: tuple[str, ...]
@@ -47,14 +50,40 @@ class Terms:
     def penalties(self) -> list[Penalty]:
         return [penalty for curve in self.curves for penalty in curve.penalties]
 
+    @property
+    def indexed(self) -> list[slice]:
+        """The columns of each large factor."""
+        return [own.span for own in getattr(self.transform, "factors", ())]
+
+    @property
+    def places(self) -> Any:
+        """The other columns."""
+        return getattr(self.transform, "places", slice(None))
+
+    @property
+    def core(self) -> Array:
+        """Their transform."""
+        return dense_part(self.transform)[self.places]
+
+    def with_core(self, core: Array, indexed: list[slice]) -> "Terms":
+        transform: Any = to_units(core, self.means, indexed) if indexed else core
+        return replace(self, transform=transform)
+
     def stretch(self, penalty: Penalty) -> float:
         """A penalty's raw coefficients over its internal ones."""
         return float(self.transform[penalty.start, penalty.start])
 
-    def internal(self, raw: Array) -> Array:
+    def internal(self, raw: Any) -> Any:
         """The internal columns. ``raw`` is overwritten."""
-        raw -= self.means
-        return _transformed(raw, self.transform)
+        if not isinstance(raw, IndexedMatrix):
+            raw -= self.means
+            return _transformed(raw, np.asarray(self.transform))
+        return self.coded(raw, _transformed(raw.dense - self.means[self.places], self.core))
+
+    def coded(self, raw: IndexedMatrix, dense: Array) -> IndexedMatrix:
+        """The internal ``dense`` columns, with the contrasts of the factors of ``raw``."""
+        factors = (own._replace(coding=haar(self.means[own.span])) for own in raw.factors)
+        return IndexedMatrix(dense, tuple(factors))
 
 
 def _transformed(centred: Array, transform: Array) -> Array:
@@ -73,7 +102,9 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
 
 
 def gram(matrix: Array, weights: Array | None) -> Array:
-    """Z' diag(weights) Z, without a weighted copy of Z."""
+    """Z' diag(weights) Z, without a weighted copy of Z. It is sparse if Z is indexed."""
+    if isinstance(matrix, IndexedMatrix):
+        return matrix.cross(matrix, weights)
     if weights is None:
         return matrix.T @ matrix
     total = np.zeros((matrix.shape[1],) * 2)
@@ -91,12 +122,22 @@ def learn_terms(
     scaling: Scaling,
     weights: Array | None,
     curves: tuple[Curve, ...] = (),
-) -> tuple[Terms, Array]:
+) -> tuple[Terms, Any]:
     """Terms, and their internal columns written over ``raw``. A constant column becomes zero.
 
     Moments are weighted, so that a weight of 2 acts as a row written twice.
     """
     total = len(raw) if weights is None else float(weights.sum())
+    if isinstance(raw, IndexedMatrix):
+        own = tuple(names[j] for j in raw.places)
+        terms, dense = learn_terms(
+            formula, own, raw.dense, _among(raw.places, blocks), scaling, weights
+        )
+        means = raw.transposed_times(np.ones(len(raw)) if weights is None else weights) / total
+        means[raw.places] = terms.means
+        terms = replace(terms, names=names, means=means, curves=curves)
+        terms = terms.with_core(terms.transform, [own.span for own in raw.factors])
+        return terms, terms.coded(raw, dense)
     with np.errstate(all="ignore"):
         means = (raw.sum(axis=0) if weights is None else _weighted_sums(raw, weights)) / total
         if not parse_terms(formula).intercept:  # a smooth has no constant either way
@@ -129,7 +170,25 @@ def from_origin(terms: Terms, columns: Array, raw: Array) -> tuple[Terms, Array]
     """With each plain column measured from 0, or from its nearest value if it stays on one side."""
     means, plain = terms.means.copy(), raw[:, : terms.plain]
     means[: terms.plain] = np.clip(0, plain.min(axis=0), plain.max(axis=0))
-    return replace(terms, means=means), columns + (terms.means - means) @ terms.transform
+    return recentred(terms, columns, means)
+
+
+def recentred(terms: Terms, columns: Array, means: Array) -> tuple[Terms, Array]:
+    """About other ``means``. Factors are sparse only about their own."""
+    transform = np.asarray(terms.transform)
+    moved = columns + (terms.means - means) @ transform
+    return replace(terms, means=means, transform=transform), moved
+
+
+def _among(places: Array, blocks: list[TermColumns]) -> list[TermColumns]:
+    """The blocks, counted among the columns at ``places``. Those of other columns become empty."""
+
+    def moved(span: slice) -> slice:
+        return slice(*np.searchsorted(places, [span.start, span.stop]).tolist())
+
+    return [
+        replace(b, columns=moved(b.columns), margins=tuple(map(moved, b.margins))) for b in blocks
+    ]
 
 
 def _exchangeable(covariance: Array) -> Array:

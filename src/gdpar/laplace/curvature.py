@@ -1,13 +1,14 @@
 """The log likelihood's gradient and Gauss-Newton curvature, from each row's derivatives in eta."""
 
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.families.derivatives import derivatives, scores
 from gdpar.linalg.cells import Sums
+from gdpar.linalg.indexed import IndexedMatrix
 from gdpar.model.likelihood import Likelihood, Outcome, spread_over
 from gdpar.terms.base import Columns
 
@@ -64,6 +65,52 @@ class _Pair:
         return found.reshape(-1, weights.shape[1])[self.kept]
 
 
+class _IndexedPair:
+    """A `_Pair` of which one or both have large factors."""
+
+    def __init__(self, one: Columns, other: Columns) -> None:
+        found = _cross(_pattern(one), _pattern(other), None).tocoo()
+        kept = found.row >= found.col if one is other else slice(None)
+        self.at = found.row[kept].astype(np.intp), found.col[kept].astype(np.intp)
+        rows, columns = one.block.start + self.at[0], other.block.start + self.at[1]
+        self.rows, self.columns = np.maximum(rows, columns), np.minimum(rows, columns)
+
+    def cells(self, one: Columns, other: Columns, weights: Array) -> Array:
+        each = enumerate(weights.T)
+        found = (_cross(_design(one, k), _design(other, k), own) for k, own in each)
+        return np.column_stack([own[self.at] for own in found])
+
+
+def _is_indexed(columns: Columns) -> bool:
+    return isinstance(columns.loadings, IndexedMatrix)
+
+
+def _design(columns: Columns, draw: int) -> Any:
+    if (loadings := columns.loadings) is None or loadings.ndim == 2:
+        return loadings if _is_indexed(columns) else columns.matrix()
+    return columns._replace(loadings=loadings[..., min(draw, loadings.shape[2] - 1)]).matrix()
+
+
+def _pattern(columns: Columns) -> Any:
+    if isinstance(loadings := columns.loadings, IndexedMatrix):
+        return loadings.pattern()
+    return columns._replace(loadings=None if loadings is None else np.ones(loadings.shape)).matrix()
+
+
+def _cross(one: Any, other: Any, weights: Array | None) -> Any:
+    if isinstance(one, IndexedMatrix):
+        return one.cross(other, weights)
+    return other.cross(one, weights).T
+
+
+def _pair(one: Columns, other: Columns, sums: list[Sums | None]) -> _Pair | _IndexedPair:
+    return (
+        _IndexedPair(one, other)
+        if _is_indexed(one) or _is_indexed(other)
+        else _Pair(one, other, sums)
+    )
+
+
 def _loaded(columns: Columns, by_row: Array) -> Array:
     """(rows, effects, draws)."""
     if columns.loadings is None:
@@ -88,7 +135,7 @@ class Assembly:
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._sums: list[list[Sums | None]] = []
-        self._pairs: list[dict[tuple[int, int], _Pair]] = []
+        self._pairs: list[dict[tuple[int, int], _Pair | _IndexedPair]] = []
         with np.errstate(all="ignore"):
             start = likelihood.model.start[:, None]
             found = [[own for _, own in jacobian(each, start)] for each in likelihood.outcomes]
@@ -97,7 +144,7 @@ class Assembly:
             both = combinations_with_replacement(range(len(parts)), 2)
             self._sums.append(sums)
             self._pairs.append(
-                {(i, j): _Pair(parts[i], parts[j], [sums[i], sums[j]]) for i, j in both}
+                {(i, j): _pair(parts[i], parts[j], [sums[i], sums[j]]) for i, j in both}
             )
         every = [pair for own in self._pairs for pair in own.values()]
         self.rows = np.concatenate([pair.rows for pair in every])
@@ -112,6 +159,8 @@ class Assembly:
                 continue
             if sums is not None:
                 found = sums(_loaded(own, score)).swapaxes(0, 1).reshape(own.block.size, -1)
+            elif isinstance(own.loadings, IndexedMatrix):
+                found = own.loadings.transposed_times(score)
             elif own.loadings is not None and own.loadings.ndim == 2:
                 found = np.dot(own.loadings.T, score)
             else:

@@ -11,6 +11,7 @@ from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.blocks import Lead
 from gdpar.linalg.cells import Cells
 from gdpar.linalg.differences import differences
+from gdpar.linalg.updates import FEWEST_VARIABLES, MOST_UPDATED
 from gdpar.model.model import Model
 from gdpar.terms.blocks import PLAIN_ROLES, Block, positions
 from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
@@ -121,6 +122,10 @@ class LatentPrior:
                 mean, sd = prior.distribution.args
                 self.precisions.append(Fixed([block], np.eye(block.size) / sd**2, mean))
         self.dim, self.free = model.dim, np.isin(np.arange(model.dim), positions(latent))
+        # The contrasts of large factors, if they are too many to treat as a dense matrix.
+        designs = (model.design.slots[s.index].a for s in model.slots if s.a and s.is_linear)
+        count = sum(own.stop - own.start for terms in designs for own in terms.indexed)
+        self.contrasts = count if count > FEWEST_VARIABLES else 0
 
     @cached_property
     def cells(self) -> Cells:
@@ -170,7 +175,7 @@ class LatentPrior:
         """The largest set of values whose precision is block-diagonal.
 
         Given each value's slot, coefficients whose prior has one weight count too, unless a large
-        field would then fill in.
+        field would then fill in. Nor may they, or a few levels, fill in the ``contrasts``.
         """
         sets: dict[Hashable, list[Precision]] = defaultdict(list)
         for precision in self.precisions:
@@ -196,4 +201,6 @@ class LatentPrior:
             for own in sets.values():
                 at = np.sort(np.concatenate([p.positions[self.free[p.at]] for p in own]))
                 leads += [Lead(at[None], rotated=True)] * (len(at) >= effects)
+        if self.contrasts:
+            leads = [own for own in leads if not own.rotated and own.positions.size > MOST_UPDATED]
         return max(leads, key=lambda lead: lead.positions.size, default=None)

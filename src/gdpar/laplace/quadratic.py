@@ -9,6 +9,7 @@ same for a whole batch.
 """
 
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 
@@ -48,7 +49,8 @@ class Quadratic:
             plan = marginal.plan(lead) if lead and lead.rotated else marginal.single_plan
         curvature = Curvature(plan, local.cells)
         self.curvature: Curvature | Updates = curvature
-        if is_rough := rough and len(outer) > 0 and Updates.would_pay(curvature):
+        is_fixed = 2 * marginal.prior.contrasts > plan.pattern.size
+        if is_rough := rough and len(outer) > 0 and Updates.would_pay(curvature, is_fixed):
             self.curvature = Updates(curvature, local.factor, marginal.prior.weights(self.point))
         self.is_rough, self.is_exact = is_rough, marginal.is_quadratic and not is_rough
         self.read = positions(b for b in outer.blocks if b.role not in ("scale", "hyper"))
@@ -183,6 +185,11 @@ class Quadratic:
             rest = self._log_likelihood(values, moves) + prior.log_volume
             rest = rest + prior.log_density(values, self._known) - self._squares @ factors[2] / 2
         return Conditional.of(values, factor, white, jacobian, rest)
+
+    @cached_property
+    def only(self) -> Conditional:
+        """The one approximation of a marginal without outer values."""
+        return self.at(np.empty((0, 1)))
 
     def _log_likelihood(self, values: Array, moves: Array) -> Array:
         """ℓ(u₀, ψ). A normal's has a closed form in σ."""

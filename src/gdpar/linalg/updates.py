@@ -2,7 +2,8 @@
 
 Crossed groupings leave a large dense Schur complement. The scale of a large grouping is known to a
 few percent, so rescaling to the new diagonal follows it closely. Small terms, whose scales move
-freely, get an exact update of low rank. A sampler that uses the result stays exact.
+freely, get an exact update of low rank. The same serves very many coefficients under a fixed prior,
+whose curvature only a dispersion scales. A sampler that uses the result stays exact.
 """
 
 from dataclasses import dataclass, replace
@@ -51,7 +52,7 @@ class Updates:
     """Stands in for a ``curvature`` whose ``exact`` factor has the ``weights`` (pieces, 1)."""
 
     def __init__(self, curvature: Curvature, exact: Factor, weights: Array) -> None:
-        assert curvature.blocks is not None and isinstance(exact.rest, Rest)
+        assert isinstance(exact.rest, Rest)
         self.plan, self.blocks, self.exact = curvature.plan, curvature.blocks, exact.rest
         plan, prior, size = self.plan, self.plan.prior_cells, len(self.plan.rest)
         # A term's pieces share their variables, or are few, so a variable's smallest count decides.
@@ -80,23 +81,30 @@ class Updates:
             prior.rows[on], prior.piece[on], prior.values[on], (size, len(weights))
         )
         self.data = curvature.cells[np.searchsorted(plan.keys, np.arange(size) * (size + 1))]
-        self.before = self._diagonal(weights, self.blocks.eliminate(weights)[0])
+        self.before = self._eliminated(weights)[2]
 
     @staticmethod
-    def would_pay(curvature: Curvature) -> bool:
+    def would_pay(curvature: Curvature, is_fixed: bool) -> bool:
+        """``is_fixed`` says that the rest is mostly coefficients under a fixed prior."""
         plan = curvature.plan
-        has_levels = plan.blocks is not None and not plan.blocks.lead.rotated
-        if not (has_levels and plan.pattern.is_dense and plan.pattern.size > FEWEST_VARIABLES):
+        if plan.pattern.size <= FEWEST_VARIABLES or (plan.blocks and plan.blocks.lead.rotated):
+            return False
+        if not (is_fixed or (plan.blocks and plan.pattern.is_dense)):
             return False
         prior = plan.prior_cells  # the rest must hold a large term under one scale
         return bool(np.bincount(prior.piece, prior.rows == prior.columns).max() > MOST_UPDATED)
 
-    def _diagonal(self, weights: Array, blocks: BlockFactor) -> Array:
-        return self.data + self.diagonal @ weights - self.blocks.schur_diagonal(blocks)
+    def _eliminated(self, weights: Array) -> tuple[BlockFactor | None, Array, Array]:
+        """The blocks' factor, its log determinant, and the diagonal that they leave."""
+        diagonal = self.data + self.diagonal @ weights
+        if self.blocks is None:
+            return None, np.zeros(1), diagonal
+        blocks, log_det = self.blocks.eliminate(weights)
+        return blocks, log_det, diagonal - self.blocks.schur_diagonal(blocks)
 
     def factor(self, weights: Array, scale: Array | None = None) -> Factor:
-        blocks, log_det = self.blocks.eliminate(weights)
-        ratios = np.where(self.is_large[:, None], self._diagonal(weights, blocks) / self.before, 1)
+        blocks, log_det, diagonal = self._eliminated(weights)
+        ratios = np.where(self.is_large[:, None], diagonal / self.before, 1)
         identity = (self.pattern.rows == self.pattern.columns)[:, None]
         middle = self.pattern.factor(identity + self.changes @ (weights - self.weights))
         assert isinstance(middle, Dense)

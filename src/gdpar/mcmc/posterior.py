@@ -191,7 +191,7 @@ class Posterior:
             )
             return self.marginal.at(x, start, 0.1 if is_near else 1e-3, steps=12)
         quadratic = self.tracking if self.tracking and not with_marginal else self.centre.quadratic
-        return quadratic.at(x if len(x) else x[:, :1], with_marginal)
+        return quadratic.at(x, with_marginal) if len(x) else quadratic.only
 
     def log_marginal(self, x: Array) -> Array:
         parts = np.array_split(x, -(-x.shape[1] // self.width), axis=1)

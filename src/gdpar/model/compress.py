@@ -1,10 +1,13 @@
 """Fewer rows with exactly the same likelihood."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import EffectRows, Rows, SlotRows
+from gdpar.linalg.indexed import IndexedMatrix, dense_part
 from gdpar.model.model import Model
 
 QR_ROWS = 8192  # factorised at a time, to stay in cache
@@ -17,12 +20,14 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     weights = np.ones(len(y)) if rows.weights is None else rows.weights
     group = np.zeros(len(y), dtype=np.intp) if rows.group is None else rows.group
     cells, indexed = None, [e.index for e in rows.effects if e.index is not None]
-    if indexed:  # rows merge only within a cell: one group, and one level of each effect
+    factors = [getattr(slot.a, "factors", ()) for slot in own]
+    indexed += [factor.level for some in factors for factor in some]
+    if indexed:  # rows merge only within a cell: one group, and one level of each effect and factor
         cells, group = _cells([group, *indexed])
     summable = model.noise(coordinate) is not None
     if summable and own[0].offset is not None:
         y, own[0] = y - own[0].offset, SlotRows(own[0].a, own[0].b, own[0].x)
-    parts = [part for slot in own for part in (slot.a, slot.b, slot.x, slot.offset)]
+    parts = [part for slot in own for part in (dense_part(slot.a), slot.b, slot.x, slot.offset)]
     parts += [*(effect.loadings for effect in rows.effects), *rows.known.values(), y]
     table = np.column_stack([part for part in parts if part is not None])
     if not weights.all():
@@ -53,6 +58,10 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
         EffectRows(None if effect.index is None else levels.pop(0), next(columns))
         for effect in rows.effects
     ]
+    for i, some in zip(indices, factors, strict=True):
+        if some:
+            kept = tuple(factor._replace(level=levels.pop(0)) for factor in some)
+            slots[i] = replace(slots[i], a=IndexedMatrix(slots[i].a, kept))  # type: ignore[arg-type]
     return Rows(
         pd.RangeIndex(len(table)),
         tuple(slots),

@@ -14,7 +14,7 @@ as one with a far covariate value, does not tighten the prior.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from gdpar._util.arrays import Array
 from gdpar.data.scaling import gram
 from gdpar.families.base import Family
 from gdpar.families.response import Response
+from gdpar.linalg.cells import Sums
+from gdpar.linalg.indexed import IndexedMatrix
 from gdpar.terms.priors import WIDTH
 
 PILOT_ROWS = 10_000
@@ -30,6 +32,7 @@ PILOT_PASSES = 12
 SETTLED = 0.01  # the mean squared move of a predictor, in units, at which the pilot stops
 SINGULAR = 1e-14  # an eigenvalue this small beside the largest is rounding error
 LEAST_TRUST = 1e-12
+OPEN = 1e-6  # of its diagonal: keeps a sparse prior proper in directions that the rows leave open
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Regression:
     """One slot's plain ``columns`` (n, p), and the rest of its predictor.
 
     ``unit`` is a typical spread of the predictor. ``groupings`` has, for every factor whose levels
-    get a random intercept, each row's level and the mean number of rows in a level.
+    get a random intercept, each row's level and the mean number of rows in a level. With large
+    factors, ``whole`` has every column, and the pilot fits only the dense ``columns``.
     """
 
     columns: Array
@@ -45,6 +49,7 @@ class Regression:
     unit: float
     offset: Array | None = None
     groupings: tuple[tuple[Array, float], ...] = ()
+    whole: IndexedMatrix | None = None
 
 
 class Information(NamedTuple):
@@ -207,16 +212,45 @@ def _pseudo_observations(
         return _moments(regression.columns, information)
     share = information / information.sum()
     centre = share @ regression.columns
-    centred = regression.columns - centre
-    for level, size in regression.groupings:
-        # Levels are fewer than rows, and say less. Between them the p pseudo-observations count
-        # as one, much as generalised least squares takes out part of each level's mean.
-        totals = np.bincount(level, share)
-        sums = np.column_stack([np.bincount(level, share * column) for column in centred.T])
-        kept = np.clip(size, 1, len(centre)) ** -0.5
-        centred -= (1 - kept) * sums[level] / totals[level, None]
+    centred = _discounted(regression.columns - centre, share, regression.groupings, len(centre))
     leverages = share * (1 + _distances(centred, gram(centred, share)))
     return gram(centred, leverages), centre
+
+
+def sparse_scatter(regression: Regression, information: Array, by_leverage: bool) -> Any:
+    """`_pseudo_observations` of the ``whole`` columns, with the factors about their plain means.
+
+    A row's leverage is its share of each of its levels, plus its leverage within those levels.
+    """
+    from scipy import sparse
+
+    whole, share = regression.whole, information / information.sum()
+    assert whole is not None
+    centred = regression.columns - share @ regression.columns
+    if by_leverage:
+        within = centred = _discounted(centred, share, regression.groupings, whole.shape[1])
+        shares = np.zeros(len(share))
+        for level in (factor.level for factor in whole.factors):
+            within = within - _level_means(within, share, level)
+            shares += share / np.bincount(level, share)[level]
+        share = shares + share * _distances(within, gram(within, share))
+    found: Any = gram(replace(whole, dense=centred), share)  # type: ignore[arg-type]
+    return found + sparse.diags_array(OPEN * found.diagonal())
+
+
+def _level_means(columns: Array, share: Array, level: Array) -> Array:
+    sums = Sums(level, level.max() + 1)(share[:, None] * columns)
+    return sums[level] / np.bincount(level, share)[level, None]
+
+
+def _discounted(
+    centred: Array, share: Array, groupings: tuple[tuple[Array, float], ...], width: int
+) -> Array:
+    for level, size in groupings:
+        # Levels are fewer than rows, and say less. Between them the p pseudo-observations count
+        # as one, much as generalised least squares takes out part of each level's mean.
+        centred -= (1 - np.clip(size, 1, width) ** -0.5) * _level_means(centred, share, level)
+    return centred
 
 
 def _thinned(outcome: Observed, regressions: list[Regression]) -> tuple[Observed, list[Regression]]:

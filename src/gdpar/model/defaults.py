@@ -23,6 +23,8 @@ from gdpar.families.categorical import Categorical
 from gdpar.families.levels import Levelled
 from gdpar.families.ordinal import Ordinal
 from gdpar.families.start import start_of
+from gdpar.linalg.cells import Cells
+from gdpar.linalg.indexed import IndexedMatrix, beside, dense_part
 from gdpar.model import default_prior, level_priors
 from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
@@ -52,7 +54,8 @@ def calibrate(
     - "whitening": how W's basis is recombined, if it is. Its last "bend" functions share a scale.
     - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
       pseudo-observation. The matrix is over the roles' plain internal columns that have no rule,
-      in that order. So is the "mean", which only a slot without an intercept has.
+      in that order. So is the "mean", which only a slot without an intercept has. With large
+      factors, the lower "cells" of the matrix stand in its place.
       A "start", if there is one, is the reference and those coefficients at the pilot fit.
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
     - "tau": the scale of the default prior of the references' spread.
@@ -138,9 +141,10 @@ def _add_priors(
 ) -> None:
     """Set the default priors of one outcome's slots, whose indices are the keys of ``weak``."""
     spec, family, indices = design.spec, outcome.family, list(weak)
+    curved = [i for i in indices if rows.group is not None and {"b", "W"} & weak[i].keys()]
+    weak = weak | {i: _densified(weak[i]) for i in curved}
     columns = {i: {role: own.columns for role, own in weak[i].items()} for i in indices}
     regressions = [_regression(spec, outcome, rows, learned, i, columns[i]) for i in indices]
-    curved = [i for i in indices if rows.group is not None and {"b", "W"} & weak[i].keys()]
     homoscedastic = family.normal and not spec.slots[indices[1]].modelled
     if (homoscedastic and not curved) or not any(weak.values()):
         pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
@@ -151,7 +155,10 @@ def _add_priors(
         adjusted = list(start_of(family, outcome.response, pilots[0].eta))
     for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
         moved = 0.0
-        if weak[i]:
+        if r.whole is not None:
+            by_leverage = not outcome.is_location(position)
+            learned["precision"][i], moved = _sparse_prior(rows, weak[i], r, found, by_leverage)
+        elif weak[i]:
             learned["precision"][i], moved = _joint_priors(
                 spec, rows, learned, i, weak[i], r, found
             )
@@ -188,6 +195,7 @@ def _add_level_priors(
         return level_priors.Logistic(own["precision"][i], *own["reference"][i]["args"])
 
     if isinstance(family, Categorical):
+        weak = {i: _densified(own) for i, own in weak.items()}  # their covariances are averaged
         keys = {
             i: (formulas(slots[i]), *((role, own.take.tobytes()) for role, own in weak[i].items()))
             for i in weak
@@ -197,6 +205,28 @@ def _add_level_priors(
         needed = weak if any(weak[i] for i in later) else {i: {} for i in weak}
         _add_priors(design, outcome, rows, learned, needed)
         level_priors.add_ordinal(family, response, first, regress, learned)
+
+
+def _densified(weak: dict[str, Weak]) -> dict[str, Weak]:
+    return {role: own._replace(columns=np.asarray(own.columns)) for role, own in weak.items()}
+
+
+def _sparse_prior(
+    rows: Rows, weak: dict[str, Weak], regression: Regression, found: Information, by_leverage: bool
+) -> tuple[list[dict[str, Any]], float]:
+    """`_joint_priors` for a slot with large factors."""
+    assert regression.whole is not None
+    width, information = priors.WIDTH * regression.unit, found.information
+    if information is None:
+        information = np.ones(len(rows)) if rows.weights is None else rows.weights
+    scatter = default_prior.sparse_scatter(regression, information, by_leverage)
+    entry = {"roles": list(weak), "cells": list(Cells.of(scatter / width**2)[:3]), "sd": width}
+    joint = default_prior.covariance(found.scatter, regression.unit)
+    moved = 0.0 if found.eta is None else float(np.sqrt(found.centre @ joint @ found.centre))
+    if moved > regression.unit:
+        entry["start"] = start = np.zeros(1 + regression.whole.shape[1])
+        start[np.r_[0, 1 + regression.whole.places]] = found.coefficients
+    return [entry], moved
 
 
 def _joint_priors(
@@ -254,10 +284,11 @@ def _regression(
     effects = zip(rows.effects, spec.effects, strict=True)
     groupings += [e.index for e, (i, _) in effects if i == index and e.index is not None]
     columns = list(own.values()) or [np.empty((len(rows), 0))]
-    stacked = columns[0] if len(columns) == 1 else np.hstack(columns)
+    stacked = beside(columns)
     count = len(rows) if rows.weights is None else float(rows.weights.sum())
     sized = tuple((level, count / np.count_nonzero(np.bincount(level))) for level in groupings)
-    return Regression(stacked, centre, size, offset, sized)
+    whole = stacked if isinstance(stacked, IndexedMatrix) else None
+    return Regression(dense_part(stacked), centre, size, offset, sized, whole)
 
 
 def _weak(
@@ -272,7 +303,8 @@ def _weak(
     ]
     parts, found = {role: plain[role] for role in roles}, {}
     shaping = {role: own.by_column(own.is_default | own.is_written) for role, own in parts.items()}
-    if _is_wide(shaping.values(), rows):
+    # A margin of a sparse prior would be dense.
+    if _is_wide(shaping.values(), rows) or isinstance(rows.slots[index].a, IndexedMatrix):
         shaping = {role: own.by_column(own.is_default) for role, own in parts.items()}
     for role, own in parts.items():
         columns = columns_of(rows, index, role)[:, : own.terms.free]

@@ -12,6 +12,7 @@ import numpy as np
 from gdpar.families.categorical import Categorical
 from gdpar.families.ordinal import Ordinal
 from gdpar.families.response import Response
+from gdpar.linalg.cells import Cells
 from gdpar.model.default_prior import Observed
 from gdpar.terms import priors
 
@@ -45,7 +46,14 @@ def add_ordinal(
     found = [regress(Observed(*own), first) for own in splits]
     middle, centre = found[weights.argmax()], learned["centre"][first]
     for k, entry in enumerate(middle.entries):
-        entry["matrix"] = np.average([own.entries[k]["matrix"] for own in found], 0, weights)
+        if "cells" in entry:  # repeated cells add up
+            each = zip(
+                (own.entries[k]["cells"] for own in found), weights / weights.sum(), strict=True
+            )
+            cells = Cells.joined([Cells(i, j, values * share, i) for (i, j, values), share in each])
+            entry["cells"] = list(cells[:3])
+        else:
+            entry["matrix"] = np.average([own.entries[k]["matrix"] for own in found], 0, weights)
         if "start" in entry:
             entry["start"][0] += centre - middle.centre
     sd = max(own.sd for own in found)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
+from gdpar.linalg.indexed import IndexedMatrix
 from gdpar.model.model import Model
 from gdpar.terms.base import Columns, Term
 from gdpar.terms.blocks import Block, Slot, by_level
@@ -86,6 +87,8 @@ def _bound(
     columns: Columns, values: Array, fresh: Mapping[Block, Array]
 ) -> Callable[[slice], Array]:
     block, loadings, index = columns
+    if isinstance(loadings, IndexedMatrix):
+        return loadings.bind(values[block.span])
     if index is None:
         assert loadings is not None
         return lambda stretch: np.dot(loadings[stretch], values[block.span])

@@ -12,10 +12,11 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.data.design import Design
 from gdpar.data.rows import Rows
-from gdpar.data.scaling import Terms
+from gdpar.data.scaling import Terms, recentred
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.ordinal import Ordinal
+from gdpar.linalg.indexed import dense_part, with_dense_part
 from gdpar.spec.prior import Prior
 from gdpar.terms.rules import Plain, plain_parts, prefix_of, written_intercept
 
@@ -73,7 +74,7 @@ def rebased(
 
 
 def _uncentred(terms: Terms, columns: Array) -> tuple[Terms, Array]:
-    return replace(terms, means=0 * terms.means), columns + terms.means @ terms.transform
+    return recentred(terms, columns, 0 * terms.means)
 
 
 def _apart(uses: list[Plain], columns: Array, weights: Array | None) -> tuple[Terms, Array]:
@@ -86,9 +87,21 @@ def _apart(uses: list[Plain], columns: Array, weights: Array | None) -> tuple[Te
         written[: terms.free] |= plain.by_column(plain.is_written)
         shrunk[: terms.free] |= plain.by_column([rule == "horseshoe" for rule in plain.rules])
         # A ridge keeps a term's white columns, so that no level is special, unless it splits one.
-        shrunk |= pool & transform[:, ~pool].any(axis=1)
-    if not len(own := np.flatnonzero(written | shrunk)):
+        if pool.any():
+            shrunk |= pool & transform[:, ~pool].any(axis=1)
+    if not (ruled := written | shrunk).any():
         return terms, columns
+    if any(ruled[span].any() for span in terms.indexed):
+        terms, columns = replace(terms, transform=np.asarray(transform)), np.asarray(columns)
+    at = terms.places
+    core, dense = _recombined(terms.core, dense_part(columns), written[at], shrunk[at], weights)
+    return terms.with_core(core, terms.indexed), with_dense_part(columns, dense)
+
+
+def _recombined(
+    transform: Array, columns: Array, written: Array, shrunk: Array, weights: Array | None
+) -> tuple[Array, Array]:
+    own = np.flatnonzero(written | shrunk)
     sizes, change = np.linalg.norm(transform, axis=1), np.eye(len(transform))
     change[own] = transform[own] / sizes[own, None]
     inverse = np.linalg.inv(change)
@@ -100,4 +113,4 @@ def _apart(uses: list[Plain], columns: Array, weights: Array | None) -> tuple[Te
     found = transform @ inverse
     found[own] = 0  # exactly, so that a constant stays one
     found[own, own] = np.where(written, 1.0, sizes * factors)[own]
-    return replace(terms, transform=found), columns @ inverse
+    return found, columns @ inverse

@@ -8,6 +8,7 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparInformationWarning, GdparNumericalError
 from gdpar.laplace.centre import find_centre
 from gdpar.laplace.marginal import Local, Marginal
+from gdpar.linalg.indexed import row_norms
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.posterior import Posterior
 from gdpar.model.labels import by_label, parameters
@@ -17,6 +18,7 @@ from gdpar.terms.coefficients import CoefficientTerm
 
 FAR = 2.0  # standard errors
 NAMED = 3
+PROBES = 500  # random directions, which give any number of standard errors to within 3%
 VANISHED = 1e-8  # a gain; one far row gives long steps too, but they end before this
 
 
@@ -88,7 +90,7 @@ def _separation(model: Model, step: Array) -> GdparInformationWarning:
             if block:
                 change = terms.transform @ step[block.span][: terms.transform.shape[1]]
                 names += map(repr, terms.names)
-                sizes += list(np.abs(change) / np.linalg.norm(terms.transform, axis=1))
+                sizes += list(np.abs(change) / row_norms(terms.transform))
     columns = tuple(names[j] for j in np.argsort(sizes)[::-1][:5] if sizes[j] > 0.05 * max(sizes))
     return GdparInformationWarning(
         f"The outcome is separated by {', '.join(columns)}: the likelihood keeps rising as the "
@@ -100,8 +102,12 @@ def _separation(model: Model, step: Array) -> GdparInformationWarning:
 
 def _shifts(model: Model, local: Local, draws: Draws) -> Iterator[GdparInformationWarning]:
     shared = np.flatnonzero(model.is_shared)
-    root = np.zeros((model.dim, 1 + len(shared)))
-    root[shared, 1:] = np.asarray(np.linalg.qr(local.factor.root(shared).T, mode="r")).T
+    root = np.zeros((model.dim, 1 + min(len(shared), PROBES)))
+    if len(shared) > PROBES:
+        noise = np.sign(local.factor.noise(np.random.default_rng(0), PROBES))
+        root[:, 1:] = local.factor.colour(noise) / PROBES**0.5
+    else:
+        root[shared, 1:] = np.asarray(np.linalg.qr(local.factor.root(shared).T, mode="r")).T
     found, sampled = (
         by_label(filter(_is_plain, every))
         for every in (parameters(model, local.values + root), draws.parameters)

@@ -23,9 +23,9 @@ from gdpar.terms.source import Product, Source
 class Columns(NamedTuple):
     """How the rows of a slot depend on a block.
 
-    Without an ``index`` the ``loadings`` are a dense design (rows, values). With one, each row
-    reads the effects of its own level, times its ``loadings`` (rows, effects), or once if there are
-    none. A Jacobian's loadings may have a last axis of draws.
+    Without an ``index`` the ``loadings`` are a design (rows, values), dense or an `IndexedMatrix`.
+    With one, each row reads the effects of its own level, times its ``loadings`` (rows, effects),
+    or once if there are none. A Jacobian's loadings may have a last axis of draws.
     """
 
     block: Block
@@ -43,7 +43,7 @@ class Columns(NamedTuple):
     def matrix(self) -> Any:
         """The design (rows, values) of a single point: sparse if there is an ``index``."""
         if self.index is None:
-            return self.loadings
+            return np.asarray(self.loadings)
         from scipy import sparse
 
         places = (self.index[:, None] + self.levels * np.arange(self.width)).ravel()

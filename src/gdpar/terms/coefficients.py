@@ -11,6 +11,8 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.data.smooths import Penalty
+from gdpar.linalg.cells import Cells, matrix
+from gdpar.linalg.indexed import beside
 from gdpar.spec.distributions import Distribution
 from gdpar.terms.base import Columns, Layout, Term
 from gdpar.terms.blocks import PLAIN_ROLES, Block, Role, Slot, positions
@@ -105,6 +107,13 @@ def unruled(layout: Layout, slot: Slot, roles: Iterable[str]) -> list[Block]:
     return [part for part in parts if not (part.penalty or layout.shared[Stretch, part])]
 
 
+def _matrix_of(entry: dict[str, Any]) -> Any:
+    if "cells" not in entry:
+        return np.asarray(entry["matrix"])
+    rows, columns, values, _ = Cells(*entry["cells"], entry["cells"][0]).mirrored()
+    return matrix(rows, columns, values, (int(rows.max()) + 1,) * 2)
+
+
 class CoefficientTerm(Term):
     """With groups, b and W enter through `Modulation`; otherwise they are columns like a."""
 
@@ -126,7 +135,7 @@ class CoefficientTerm(Term):
             order = np.argsort(positions(blocks))
             blocks.sort(key=lambda block: block.start)
             mean = np.asarray(entry["mean"])[order] if "mean" in entry else 0.0
-            yield Fixed(blocks, np.asarray(entry["matrix"])[np.ix_(order, order)], mean)
+            yield Fixed(blocks, _matrix_of(entry)[order][:, order], mean)
             left = [block for block in left if block not in blocks]
         pools: dict[Any, list[Block]] = {}
         for block in left:
@@ -165,7 +174,7 @@ class CoefficientTerm(Term):
         if self.slot.gamma:
             parts = [mean_design(rows, len(self.design.group_levels))[rows.group]]
         parts += [own.a] if self.slot.deviations else [own.a, own.b, own.x]
-        return [Columns(self.linear, np.hstack(parts))]
+        return [Columns(self.linear, beside(parts))]
 
     def stan(self, source: Source, rows: Rows) -> list[str | Product]:
         slot, own = self.slot, rows.slots[self.slot.index]

@@ -13,6 +13,8 @@ from gdpar._util.arrays import Array
 from gdpar._util.stantext import snippet
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.cells import Cells
+from gdpar.linalg.cholesky import Pattern
+from gdpar.linalg.indexed import as_dense
 from gdpar.terms.blocks import Block, positions
 from gdpar.terms.source import Source, joined
 from gdpar.terms.variables import CorrelationRoot, Quantity, correlation_root
@@ -147,14 +149,25 @@ class Scaled(Diagonal):
 
 
 class Fixed(Precision):
-    """A known ``matrix`` and ``mean``."""
+    """A known ``matrix``, dense or sparse, and ``mean``."""
 
-    def __init__(self, blocks: Sequence[Block], matrix: Array, mean: Array | float = 0.0) -> None:
+    def __init__(self, blocks: Sequence[Block], matrix: Any, mean: Array | float = 0.0) -> None:
         self.blocks, self.matrix, self.mean = tuple(blocks), matrix, np.reshape(mean, (-1, 1))
 
     @cached_property
     def _root(self) -> Array:
-        return np.linalg.cholesky(self.matrix)
+        return np.linalg.cholesky(as_dense(self.matrix))
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    @cached_property
+    def _log_det(self) -> float:
+        if not self.is_sparse:
+            return 2 * float(np.log(self._root.diagonal()).sum())
+        rows, columns, values, _ = self.cells()
+        return float(Pattern(rows, columns, self.rank).factor(values[:, None]).log_det[0])
 
     def cells(self) -> Cells:
         return Cells.of(self.matrix)
@@ -163,13 +176,13 @@ class Fixed(Precision):
         return np.ones((1, values.shape[1]))
 
     def log_det(self, values: Array) -> float:
-        return 2 * float(np.log(self._root.diagonal()).sum())
+        return self._log_det
 
     def gap(self, values: Array) -> Array:
         return values[self.at] - self.mean if self.mean.any() else values[self.at]
 
     def times(self, own: Array, values: Array) -> Array:
-        return np.dot(self.matrix, own)
+        return self.matrix @ own if self.is_sparse else np.dot(self.matrix, own)
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         noise = generator.standard_normal((self.rank, values.shape[1]))

@@ -76,7 +76,9 @@ def in_units(
         size = source.size(f"{axis}_{variable}", len(transform))
         width = " + ".join(source.size(part.name, part.size) for part in block.members)
         note = "from the scaled columns to the units of the data"
-        matrix = source.declare(f"matrix[{size}, {width}]", f"to_units_{variable}", transform, note)
+        matrix = source.declare(
+            f"matrix[{size}, {width}]", f"to_units_{variable}", np.asarray(transform), note
+        )
         return f"{matrix} * {source.value(block)}"
 
     axes = {axis: list(labels)}
