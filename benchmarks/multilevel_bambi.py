@@ -18,6 +18,8 @@ data = pd.read_csv(path)
 family = {"binomial": "bernoulli", "nbinom2": "negativebinomial"}.get(family, family)
 formula = formula.replace("^", "**").replace("total.fruits", "fruits")
 data = data.rename(columns={"total.fruits": "fruits"})
+if family in ("cumulative", "sratio", "categorical"):
+    data["y"] = pd.Categorical(data["y"], ordered=True)
 
 
 # bambi's default for these is 1/μ or 1/μ², where gdpar's is the logarithm.
