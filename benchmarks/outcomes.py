@@ -4,8 +4,8 @@
         [--draws 300] [--cap SECONDS]
 
 Prints the table of docs/evidence/speed.md. PYTHON needs bambi and nutpie, and --stan needs CmdStan.
-A peer runs one chain of `--draws`, and its time and effective draws are scaled to four chains of
-1,000. Its set-up counts once, and compiling Stan not at all.
+A peer runs one chain of `--draws`, after as many of warm-up. The time to compile it is left out,
+while gdpar's is that of the whole call.
 """
 
 import argparse
