@@ -2,10 +2,10 @@
 
 Usage: OMP_NUM_THREADS=1 python benchmarks/geometry.py [seeds]
 
-The effective size is the least bulk or tail ESS over the coordinates. Times include warm-up, and
-for the orchestrator its pilots and searches, but not Stan's compilation. NUTS has Stan's defaults:
-4 chains of 1,000 + 1,000, on stanli. Each cell is the median over the seeds, and in brackets the
-runs that passed R-hat, ESS, divergences and E-BFMI.
+The effective size is the least bulk or tail ESS over the coordinates. Times include warm-up and
+that estimate, and the orchestrator's pilots and searches, but not compiling. NUTS has Stan's
+defaults: 4 chains of 1,000 + 1,000, on stanli. Each cell is the median over the seeds, and in
+brackets the runs that passed R-hat, ESS, divergences and E-BFMI.
 """
 
 import sys
@@ -18,6 +18,12 @@ import gdpar
 from gdpar.backends.base import Nuts, Program, build
 from gdpar.mcmc.convergence import diagnose
 from gdpar.mcmc.mixing import mixing
+
+LOGISTIC = """
+data { int n; int k; matrix[n, k] x; array[n] int y; }
+parameters { vector[k] beta; }
+model { beta ~ normal(0, 2.5); y ~ bernoulli_logit_glm(x, 0, beta); }
+"""
 
 
 def timed(function, *arguments, **more):
@@ -36,11 +42,18 @@ def hmc(target, seed):
 
 
 def nuts(target, seed):
-    engine = build("stanli", Program(target.stan_code, target.stan_data, {"theta": (target.dim,)}))
-    inits = np.random.default_rng(seed).uniform(-2, 2, (4, target.dim))
-    chains, seconds = timed(engine.sample, Nuts(seed=seed), inits, None)
-    columns = mixing(np.moveaxis(chains.points, 2, 0))
-    return diagnose(target.param_names, columns, chains.stats, 10), seconds
+    engine = build("stanli", Program(target.stan_code, target.stan_data, {}))
+    (draws, stats), seconds = timed(engine.sample_saved, Nuts(seed=seed))
+    columns, more = timed(mixing, np.array(list(draws.values())))
+    return diagnose(list(draws), columns, stats, 10), seconds + more
+
+
+def regression(rows, columns=10):
+    """An easy target whose gradient costs something, as a Stan program."""
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(rows, columns))
+    y = rng.binomial(1, 1 / (1 + np.exp(-x @ np.linspace(-0.5, 0.5, columns))))
+    return gdpar.gdpar_geom_target(LOGISTIC, data={"n": rows, "k": columns, "x": x, "y": y})
 
 
 def cost_of_four_chains(target):
@@ -60,8 +73,10 @@ def main(seeds: str = "5") -> None:
     orchestrator(suite["G0_isotropic"].make(), 0)  # loads SciPy's optimiser
     print("| Target | Orchestrator | `gdpar_geom_hmc` | Stan's NUTS | 4 chains / 1 |")
     print("|---" * 5 + "|")
-    for name, entry in suite.items():
-        target, cells = entry.make(), []
+    targets = {name: entry.make() for name, entry in suite.items()}
+    targets |= {f"Logistic, {rows:,} rows": regression(rows) for rows in (200, 1000, 5000)}
+    for name, target in targets.items():
+        cells = []
         for sampler in (orchestrator, hmc, nuts):
             runs = [sampler(target, seed) for seed in range(1, int(seeds) + 1)]
             rate = np.median([min(d.ess_bulk_min, d.ess_tail_min) / seconds for d, seconds in runs])
