@@ -121,7 +121,8 @@ def test_shrunken_controls_match_an_average_over_the_priors_scales(kind):
     y = X @ [0.8, 0.002, 0, 1] + rng.normal(size=n)
     data, labels = pd.DataFrame(X, columns=[*"uvwt"]).assign(y=y), [f"a[{c}]" for c in "uvwt"]
     coefs = {"theta_ref": "flat", "sigma": "constant(1)"}
-    sds = np.abs(0.1 * rng.standard_cauchy((count, 1))) * np.ones(3)
+    overall = np.abs(0.1 * rng.standard_cauchy(count))
+    sds = np.outer(overall, np.ones(3))
     if kind == "horseshoe":
         coefs |= {"sigma_a[global]": "cauchy(0, 0.1)", "sigma_a[slab]": "inv_gamma(4, 2)"}
         sds, slab = sds * np.abs(rng.standard_cauchy(sds.shape)), 2 / rng.gamma(4, size=(count, 1))
@@ -137,6 +138,17 @@ def test_shrunken_controls_match_an_average_over_the_priors_scales(kind):
     mean = softmax(logs) @ means
     variance = softmax(logs) @ (covariances.diagonal(0, 1, 2) + (means - mean) ** 2)
     assert_moments(fit, labels, mean, np.sqrt(variance))
+    found = np.log(fit.draws("sigma_a" + "[global]" * (kind == "horseshoe")))
+    mean, sd = on_a_grid(np.log(overall), logs)
+    assert_allclose([found.mean(), found.std()], [mean, sd], atol=0.1 * sd)
+
+
+@pytest.mark.parametrize(("text", "high"), [("constant(0.2)", 0.2), ("cauchy(0, 1, ub=0.3)", 0.3)])
+def test_a_horseshoes_global_scale_keeps_to_its_prior(text, high):
+    prior = gdpar_prior(shrink="horseshoe", coefs={"sigma_a[global]": text})
+    fit = gdpar.gdpar("y ~ x + z + f", regression(), prior=prior, seed=1)
+    assert fit.sampler["name"] == "gibbs"
+    assert fit.draws("sigma_a[global]").max() == pytest.approx(high, rel=0.01)
 
 
 def test_a_prior_for_the_intercept_says_that_it_moves_the_reference():

@@ -14,7 +14,7 @@ from gdpar.laplace.marginal import Conditional
 from gdpar.mcmc.hmc import Ensemble, SplitHmc, State, autocorrelation_time
 from gdpar.mcmc.posterior import Posterior
 from gdpar.terms.blocks import positions
-from gdpar.terms.horseshoe import Horseshoe
+from gdpar.terms.horseshoe import Horseshoe, trade_scales
 
 BURN_IN = (20, 20)  # sweeps, after each run of which the approximation moves to the chains
 WATCHED = 30  # sweeps over which the mixing of the coefficients is judged
@@ -46,13 +46,19 @@ class LocalEnsemble(Ensemble):
         with np.errstate(all="ignore"):
             for horseshoe in self.horseshoes:
                 horseshoe.update_local(values, self.generator)
+            for overall in dict.fromkeys(own.hypers[0] for own in self.horseshoes):
+                if overall in self.posterior.marginal.outer.owners:  # and so is not held
+                    sharing = [own for own in self.horseshoes if own.hypers[0] is overall]
+                    trade_scales(sharing, values, self.generator)
             self.point[self.local] = values[self.local]
             self.state = self._entered(values)
         return found
 
     def _entered(self, values: Array) -> State:
-        """The state of the same ``values`` under the approximation for their new local scales."""
-        posterior, state = self.posterior, self._at(self.state.points, self.state.z)
+        """The state of the same ``values`` under the approximation for their new scales."""
+        posterior, peak = self.posterior, self.posterior.peak
+        x = (posterior.marginal.outer.free(values) - peak.x[:, None]) / peak.sds[:, None]
+        state = self._at(self.proposal.margins.inverse(x), self.state.z)
         if posterior.is_exact:  # the values are drawn afresh
             return state
         z = state.z - state.given.factor.project(state.z) + posterior.whitened(state.given, values)

@@ -13,7 +13,7 @@ from gdpar.families.links import LOG
 from gdpar.linalg.cells import Cells
 from gdpar.spec.distributions import Distribution
 from gdpar.terms.base import Layout
-from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.precisions import Diagonal
 from gdpar.terms.priors import FixedPrior
 from gdpar.terms.source import Source
@@ -22,6 +22,7 @@ SHARE = 0.1  # of the coefficients that are expected to matter; at least one
 # Of c, in units. It has the median and the tail of the paper's Student-t(4, 0, 2) slab.
 SLAB_SHAPE, SLAB_SCALE = 4.0, 8.0
 WALKS = (3.0, 1.5, 3.0, 1.5)  # the steps in log λ of one update
+TRADES = 4  # Metropolis steps along τλ = constant
 
 
 class Horseshoe(Diagonal):
@@ -54,6 +55,28 @@ class Horseshoe(Diagonal):
             there = density(proposed := local + step * generator.standard_normal(local.shape))
             moved = there - here > -generator.standard_exponential(local.shape)
             local[moved], here[moved] = proposed[moved], there[moved]
+
+
+def trade_scales(sharing: list[Horseshoe], values: Array, generator: np.random.Generator) -> None:
+    """Multiply the τ that some horseshoes share, and divide each λ alike.
+
+    The data see only the products, along which steps in τ or in a λ alone would creep.
+    """
+    overall, at = sharing[0].hypers[0], positions(own.local for own in sharing)
+    assert overall.prior is not None
+    prior, local, moves = overall.prior, values[at], np.zeros(values.shape[1])
+
+    def density(shift: Array) -> Array:
+        cauchies = np.logaddexp(local - shift, shift - local).sum(axis=0)
+        return prior.logpdf(values[overall.span] + shift)[0] - cauchies
+
+    here, step = density(moves), 2.4 / math.sqrt((len(at) + 1) / 2)
+    for _ in range(TRADES):
+        there = density(proposed := moves + step * generator.standard_normal(len(moves)))
+        moved = there - here > -generator.standard_exponential(len(moves))
+        moves[moved], here[moved] = proposed[moved], there[moved]
+    values[overall.span] += moves
+    values[at] -= moves
 
 
 def horseshoes(layout: Layout, slot: Slot, blocks: list[Block], unit: float) -> list[Horseshoe]:
