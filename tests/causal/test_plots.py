@@ -15,7 +15,7 @@ def figures():
 
 def test_effects_are_drawn_against_a_covariate_or_sorted():
     inside = bridge().overlap.overlap.to_numpy()
-    points = bridge().plot("x").collections[1].get_offsets()
+    points = bridge().plot("x").collections[0].get_offsets()
     assert np.array_equal(points, np.c_[bridge().newdata.x, bridge().cate_mean][inside])
     rank, effect = bridge().plot().collections[1].get_offsets().T
     assert (np.diff(effect[rank.argsort()]) >= 0).all()

@@ -65,7 +65,7 @@ def test_each_grouping_prints_after_the_population(formula, arguments, spread):
 def test_many_groups_print_without_their_diagnostics_and_are_all_drawn():
     rng, g = np.random.default_rng(0), np.repeat(np.arange(500), 3)
     fit = quick("y ~ (1 | g)", {"y": rng.normal(size=500)[g] + rng.normal(size=1500), "g": g})
-    assert "(500 levels)" in repr(fit) and len(fit.coef().table) == 3
+    assert "(500 levels)" in repr(fit) and len(fit.coef().table) == 4
     assert "mixing" not in vars(fit.posterior)
     ax, medians = fit.plot_ranef(), fit.ranef("g").loc["Intercept", "q50"]
     assert_allclose(ax.lines[0].get_xdata(), np.sort(medians)[::-1])

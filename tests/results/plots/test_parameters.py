@@ -90,7 +90,7 @@ def test_traces_and_ranks_show_each_chain():
         (lambda fit: fit.plot_rank(ax="left"), "ax"),
         (lambda fit: fit.plot_coefficients(level=90), "level"),
         (lambda fit: fit.plot_decomposition(slot="pi"), "slot"),
-        (lambda fit: fit.pp_check("bars"), "type"),
+        (lambda fit: fit.pp_check("pie"), "type"),
         (lambda fit: fit.pp_check(stat="sd"), "stat"),
         (lambda fit: fit.pp_check(coord=2), "coord"),
         (lambda fit: fit.pp_check(ndraws=0), "ndraws"),
