@@ -109,6 +109,30 @@ def test_every_family(name, modelled):
     assert_one_posterior(problem_of(data, formula=formula, **arguments))
 
 
+EVERY_WAY = "y2 | cens(c, y2 + 1) + trunc(lb=low, ub=high)"
+PARTLY_SEEN = [
+    *((name, f"{EVERY_WAY} ~ x1") for name in ("gaussian", "gamma", "exponential", "cox")),
+    ("loglogistic", f"{EVERY_WAY} + weights(w) ~ x1 + (1 | g)"),
+    ("lognormal", gdpar.gdpar_bf(f"{EVERY_WAY} ~ s(x1, k=5)", "sigma ~ x2")),
+    ("weibull", gdpar.gdpar_bf("Surv(y2 / 3, y2, m > 2) ~ a(x1) + b(x2)", "shape ~ x3")),
+    ("cox", gdpar.gdpar_bf("Surv(y2 / 3, y2, m > 2) ~ x1 + f + (1 | g)", "baseline ~ f")),
+    ("zinb", "k | cens(c, k + 2) + trunc(ub=40) ~ x1"),
+    ("gaussian", "y | se(w) ~ x1 + (1 | g)"),
+    ("gaussian", gdpar.gdpar_bf("y | se(w, sigma=TRUE) + cens(m < 3) ~ x1", "sigma ~ x2")),
+    ("student_t", "y | se(w) + cens(m < 3) ~ x1"),
+]
+
+
+@pytest.mark.parametrize(("family", "formula"), PARTLY_SEEN)
+def test_censoring_truncation_and_known_error(family, formula):
+    data = general_data(80).eval("c = m % 4 - 1")
+    data["low"], data["high"] = (
+        data.y2 / 2 * (data.x1 > 0),
+        (3 * data.y2).where(data.x2 > 0, np.inf),
+    )
+    assert_one_posterior(problem_of(data, formula=formula, family=family))
+
+
 @pytest.mark.parametrize("group", [None, "~ g"])
 @pytest.mark.parametrize("autoscale", [True, False])
 def test_a_line_in_theta_and_learned_scales(group, autoscale):

@@ -67,10 +67,10 @@ class Snippets:
         arguments = ["real row_eta", *(f"real log_{each}" for each in self.dispersions)]
         lines = ["array[1] real eta = {row_eta};"]
         lines += [f"array[1] real {each} = {{exp(log_{each})}};" for each in self.dispersions]
-        for name in self.columns:
-            kind = "int" if name.startswith("vint") else "real"
-            arguments.append(f"{kind} row_{name}")
-            lines.append(f"array[1] {kind} {name} = {{row_{name}}};")
+        for column in self.columns:
+            kind = "int" if column.startswith("vint") else "real"
+            arguments.append(f"{kind} row_{column}")
+            lines.append(f"array[1] {kind} {column} = {{row_{column}}};")
         if result != "y_pred":
             arguments.insert(0, f"{self.y_type} row_y")
             lines.append("array[1] real y_real = {1.0 * row_y};")

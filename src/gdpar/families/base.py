@@ -60,6 +60,7 @@ class Family(ABC):
     has_cdf: ClassVar[bool] = True
     native: ClassVar[bool] = True
     resists_outliers: ClassVar[bool] = False
+    has_exact_hazard: ClassVar[bool] = False  # `logsf` keeps its digits even where it is near 0
     period: ClassVar[float] = 0.0  # of an outcome that wraps around
     # Stan's own density (see `Site.arguments`), and its function for a linear predictor. NUTS on
     # stanli uses them only if they are as quick there as `_stan`, which also takes weights.

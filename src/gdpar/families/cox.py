@@ -11,7 +11,7 @@ The factor scale makes exp(eta) a rate per unit of time. Without it the referenc
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from gdpar.families.links import IDENTITY, LOG
 from gdpar.families.response import RIGHT, Response
 from gdpar.families.site import Site
 from gdpar.families.slots import FamilySlot
+from gdpar.families.special import blank
 from gdpar.families.start import start_of
 
 DF, MOST_DF = 6, 20
@@ -33,6 +34,7 @@ DEGREE = 3
 # posterior nearly normal.
 FINER = 2
 HAZARD = FamilySlot("mu", LOG, "location", "mu")
+MOST_KEPT_ROWS = 512  # of times whose splines are remembered
 _STEP = 0.2  # of log u, in the integral for a moment
 
 
@@ -46,6 +48,7 @@ class Cox(Family):
 
     key = "cox"
     remedy = TIME_REMEDY
+    has_exact_hazard = True
 
     @classmethod
     def sized(cls, df: int = DF) -> Self:
@@ -133,27 +136,36 @@ class Cox(Family):
 
     def _weights(self, given: Given) -> Array:
         """On a last axis."""
-        later = np.stack(np.broadcast_arrays(*given[1:]), axis=-1)
-        return np.exp(np.clip(later @ self._cosines.T, -100, 100))
+        later = np.empty((*np.broadcast(*given[1:]).shape, len(given) - 1))
+        for j, eta in enumerate(given[1:]):
+            later[..., j] = eta
+        out = later @ self._cosines.T
+        return np.exp(out.clip(-100, 100, out=out), out=out)
+
+    def _bases(self, y: Array) -> tuple[Array, Array]:
+        """The hazards per unit of time, and their integrals. A sampler asks for the same often."""
+        y = np.asarray(y, float)
+        compute = _bases_at if y.size > MOST_KEPT_ROWS else _kept_bases
+        return compute(self, y.tobytes(), y.shape)
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"
 
-    def _cumulative(self, u: Array, eta: Array, weights: Array) -> Array:
-        return np.exp(eta) * _mixed(self._integrals(u), weights)
-
     def _logpdf(self, y: Array, given: Given) -> Array:
-        u, weights = self._u(y), self._weights(given)
-        out = np.log(_mixed(self._hazards(u), weights)) + given[0]
-        out -= self._cumulative(u, np.minimum(given[0], 700), weights)
-        out += self._log_rate(y)
+        (hazards, integrals), weights = self._bases(y), self._weights(given)
+        out = np.minimum(given[0], 700, out=blank(y, *given))
+        np.exp(out, out=out)
+        out *= _mixed(integrals, -weights)
+        out += given[0]
+        out += np.log(work := _mixed(hazards, weights), out=work)
         return out
 
     def _logsf(self, y: Array, given: Given) -> Array:
-        return -self._cumulative(self._u(y), given[0], self._weights(given))
+        out = np.exp(given[0], out=blank(y, *given))
+        return np.multiply(out, _mixed(self._bases(y)[1], -self._weights(given)), out=out)
 
     def _log_cumulative(self, y: Array, given: Given) -> Array:
-        return given[0] + np.log(_mixed(self._integrals(self._u(y)), self._weights(given)))
+        return given[0] + np.log(_mixed(self._bases(y)[1], self._weights(given)))
 
     def _logcdf(self, y: Array, given: Given) -> Array:
         return log1mexp_exp(self._log_cumulative(y, given))
@@ -161,34 +173,35 @@ class Cox(Family):
     def _cdf(self, y: Array, given: Given) -> Array:
         return -np.expm1(self._logsf(y, given))
 
-    def _log_slopes(self, basis: Array, given: Given, order: int) -> tuple[Array, Array, Array]:
-        """eta + log Σ wᵢ basisᵢ, with its first and, for ``order`` 2, second derivatives."""
-        weights, loadings = self._weights(given), np.c_[np.ones(self._count), self._cosines]
-        terms = basis * weights
-        total = terms.sum(axis=-1)
-        shares = np.moveaxis(terms / total[..., None], -1, 0)
-        first = second = np.tensordot(loadings.T, shares, 1)
-        if order > 1:
-            products = loadings.T[:, None] * loadings.T
-            second = np.tensordot(products, shares, 1) - first[:, None] * first
-        return given[0] + np.log(total), first, second
+    @cached_property
+    def _loadings(self) -> tuple[Array, Array]:
+        """Of each slot on the log weights, and the products of each pair; splines come last."""
+        loadings = np.vstack([np.ones(self._count), self._cosines.T])
+        return loadings, loadings[:, None] * loadings
 
-    def _through_hazard(
-        self, y: Array, given: Given, upper: bool, order: int
-    ) -> tuple[Array, Array]:
-        z, first, second = self._log_slopes(self._integrals(self._u(y)), given, order)
-        slope, curvature = extreme_tail(z, upper)
-        if order == 1:
-            return slope * first, second
-        return slope * first, -(slope * second + (curvature * first)[:, None] * first)
+    def _log_slopes(self, terms: Array, order: int) -> tuple[Array, Array, Array]:
+        """The sum of ``terms``, and its derivatives in the slots, each divided by that sum."""
+        flat, shape = terms.reshape(-1, self._count).T, terms.shape[:-1]
+        sums = [(own @ flat).reshape(*own.shape[:-1], *shape) for own in self._loadings[:order]]
+        total = sums[0][0].copy()
+        for own in sums:
+            own /= total
+        return total, sums[0], sums[-1]
 
     def _derivatives(
         self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
     ) -> Derivatives:
-        score, information = self._through_hazard(y, given, upper is not False, order)
+        (hazards, integrals), weights = self._bases(y), self._weights(given)
+        total, first, second = self._log_slopes(integrals * weights, order)
+        slope, curvature = extreme_tail(given[0] + np.log(total), upper is not False)
+        score, information = slope * first, -slope * second if order > 1 else np.empty(0)
+        if order > 1 and upper is False:
+            information += ((slope - curvature) * first)[:, None] * first
         if upper is None:
-            _, first, second = self._log_slopes(self._hazards(self._u(y)), given, order)
-            score, information = score + first, information - second
+            _, first, second = self._log_slopes(hazards * weights, order)
+            score += first
+            if order > 1:
+                information += first[:, None] * first - second
         return in_slots((score, information if order > 1 else []), slots)
 
     def _deviance(self, y: Array, given: Given) -> Array:
@@ -277,6 +290,16 @@ class Cox(Family):
         weights = self._stan_weights(code, etas, names["s"], any("[i]" in eta for eta in etas))
         log_survival = f"-exp({names['eta1']}) * ({names['y']} * {weights})"
         return log_survival if upper else f"log1m_exp({log_survival})"
+
+
+def _bases_at(family: Cox, times: bytes, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    u = family._u(y := np.frombuffer(times).reshape(shape))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rate = np.exp(np.minimum(family._log_rate(y), 600))
+    return family._hazards(u) * rate[..., None], family._integrals(u)
+
+
+_kept_bases = lru_cache(256)(_bases_at)
 
 
 def _mixed(basis: Array, weights: Array) -> Array:

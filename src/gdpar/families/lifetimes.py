@@ -42,6 +42,7 @@ class Lifetime(Family):
 
     parameters: tuple[slots.FamilySlot, ...] = (slots.MEAN, slots.SHAPE)  # type: ignore[misc]
     remedy = TIME_REMEDY
+    has_exact_hazard = True
     proportional: str  # the ratio that a constant shape makes the same at all times
     z_sd: float
     stan_z: str  # the log density of a vector {z}

@@ -63,7 +63,9 @@ def _add_tails(family: Family, part: Portion, whole: Site, chosen: Array, code: 
 
     low, high = ends
     lines = []
-    if low and high:
+    if low and high and family.has_exact_hazard:
+        value = f"log_diff_exp({tail(low, True)}, {tail(high, True)})"
+    elif low and high:
         # The difference is taken in the tail in which the window lies.
         lines = [f"real lcdf_low = {tail(low, False)};"]
         value = (

@@ -3,7 +3,7 @@
 An infinite limit is none. Censoring, truncation and delayed entry are all such windows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from gdpar.families.base import Etas, Family
 REJECTIONS = 8  # rounds of plain draws, before the cells that are left are inverted
 MOST_TERMS = 100_000  # of a sum over counts
 _NEARLY_ALL = -1e-3  # above this log CDF, a difference is taken in the upper tail
+_UNDERFLOW = -600.0  # a log mass that a cumulative hazard still holds
 # Takahasi and Mori's double-exponential rule on (0, ∞).
 _STEP = 0.125
 _NODES = np.arange(-3.5, 3.51, _STEP)
@@ -36,10 +37,14 @@ def log_mass(
         return family.logcdf(np.asarray(high), etas, **known)
     if high is None:
         return family.logsf(low, etas, **known)
+    above: Iterable[Array] = (family.logsf(limit, etas, **known) for limit in (low, high))
+    if family.has_exact_hazard:
+        found = log_difference(*(above := tuple(above)))
+        if (found > _UNDERFLOW).all():
+            return found
     below = family.logcdf(low, etas, **known)
     found = log_difference(family.logcdf(high, etas, **known), below)
     if (is_far := below > _NEARLY_ALL).any():
-        above = (family.logsf(limit, etas, **known) for limit in (low, high))
         found = np.where(is_far, log_difference(*above), found)
     return found
 

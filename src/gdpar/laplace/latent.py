@@ -13,13 +13,12 @@ from gdpar.linalg.cells import Cells
 from gdpar.linalg.differences import differences
 from gdpar.linalg.updates import FEWEST_VARIABLES, MOST_UPDATED
 from gdpar.model.model import Model
-from gdpar.terms.blocks import PLAIN_ROLES, Block, positions
+from gdpar.terms.blocks import Block, positions
 from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
 from gdpar.terms.priors import BlockPrior, FixedPrior
 from gdpar.terms.variables import from_free, to_free
 
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
-LINEAR_ROLES = ("reference", *PLAIN_ROLES)
 VAGUE = 1e3  # in units: a prior so wide would cost a rotated lead its digits
 
 
@@ -30,7 +29,7 @@ def outer_blocks(model: Model) -> list[Block]:
         for block in model.blocks
         if block.prior
         and block not in model.held
-        and not (block.role in LINEAR_ROLES and getattr(block.prior, "is_quadratic", False))
+        and not (block.is_coefficient and getattr(block.prior, "is_quadratic", False))
     ]
 
 

@@ -87,7 +87,8 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     else:
         prior = layout.chooser.reference(family, position, spec.modelled, learned["reference"][i])
         link = None if spec.modelled else family.links[position]
-        reference = layout.scalar(names, role, i, learned["centre"][i], prior, link)
+        start, is_baseline = learned["centre"][i], own.role == "baseline"
+        reference = layout.scalar(names, role, i, start, prior, link, is_baseline=is_baseline)
     unit = defaults.unit(family, position, learned["spread"][i])
     slot = Slot(i, spec, family, position, prefix, suffix, unit, learned["anchor"][i], reference)
     return with_coefficients(layout, slot)

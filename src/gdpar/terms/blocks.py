@@ -42,6 +42,12 @@ class Block:
     parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
     labels: tuple[str, ...] = ()  # by which `coefs` can give it, or its values, a prior
     units: Array | None = None  # typical sizes of its values, if they are in the user's units
+    is_baseline: bool = False  # a constant that is a coefficient of the log baseline hazard
+
+    @property
+    def is_coefficient(self) -> bool:
+        """Whether the likelihood is about as near normal in it as in a slope."""
+        return self.is_baseline or self.role in ("reference", *PLAIN_ROLES)
 
     def unit(self, slot: "Slot") -> Array | float:
         return slot.unit if self.units is None else self.units

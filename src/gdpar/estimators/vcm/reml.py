@@ -23,7 +23,7 @@ from gdpar.laplace.surface import STALLED, Surface
 from gdpar.linalg.factor import Factor
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
-from gdpar.terms.blocks import PLAIN_ROLES, positions
+from gdpar.terms.blocks import positions
 
 VAGUE = 0.5  # the standard error of a log scale whose variance is one standard error from 0
 WIDEST = 10.0  # a standard error on the link scale that says nothing
@@ -40,12 +40,12 @@ def restricted_marginal(likelihood: Likelihood, assembly: Assembly | None = None
     model = likelihood.model
     named = (b for slot in model.slots for b in (slot.gamma, *slot.coefficients) if b)
     plain = [part for block in named for part in block.members if not part.penalty]
-    outer = [b for b in model.blocks if b.prior and b.role not in ("reference", *PLAIN_ROLES)]
+    outer = [b for b in model.blocks if b.prior and not b.is_coefficient]
     # Only a Bayesian fit has these.
     pooled = [h for b in plain if b in model.precision_of for h in model.precision_of[b].hypers]
-    return Marginal(
-        likelihood, outer, pooled, [*plain, *(b for b in model.blocks if b.prior)], assembly
-    )
+    # The prior of a baseline hazard is its penalty, as a smooth's is.
+    flat = [*plain, *(b for b in model.blocks if b.prior and not b.is_baseline)]
+    return Marginal(likelihood, outer, pooled, flat, assembly)
 
 
 @dataclass(frozen=True, eq=False)
