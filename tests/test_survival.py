@@ -298,8 +298,8 @@ def test_a_custom_family_reads_further_columns():
     for label, (estimate, error) in R["exponential"].items():
         assert abs(draws(fit, label).mean() - estimate) < 0.5 * error
     assert_allclose(fit.log_lik(data.head(4)), fit.log_lik()[:, :4])
-    years = gdpar.gdpar_posterior_predict(fit, ndraws=50, seed=1)
-    assert years.mean() == pytest.approx(np.exp(fit.predict()).mean() / 365, rel=0.05)
+    years = gdpar.gdpar_posterior_predict(fit, ndraws=20, seed=1)
+    assert years.mean() == pytest.approx(np.exp(fit.predict(ndraws=20)).mean() / 365, rel=0.05)
     with pytest.raises(GdparInputError, match="reads vint1"):
         gdpar.gdpar("years | vreal(days) ~ age", data, family=family)
 

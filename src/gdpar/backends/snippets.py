@@ -55,7 +55,7 @@ class Snippets:
     def _passed(self, cell: str, first: int) -> list[str]:
         """The `columns` as arguments, from reals that ``cell`` numbers from ``first``."""
         cells = ((name, cell.format(k)) for k, name in enumerate(self.columns, first))
-        return [f"to_int({own})" if name.startswith("vint") else own for name, own in cells]
+        return [f"custom_whole({own})" if name.startswith("vint") else own for name, own in cells]
 
     def function(self, block: str, suffix: str = "") -> tuple[str, str]:
         """The name and text of a Stan function of y (unless drawn), the slots and columns."""
@@ -87,6 +87,8 @@ class Snippets:
 
     def _program(self, block: str, template: str, row: str = "i") -> str:
         name, function = self.function(block)
+        if any(column.startswith("vint") for column in self.columns):
+            function = snippet("families/custom_whole") + "\n" + function
         slots = range(1, 2 + len(self.dispersions))
         # Where nothing is differentiated, the columns travel beside the slots.
         is_data, after = template == "custom_density", len(slots) + 1
