@@ -28,8 +28,13 @@ def test_a_known_effect_is_recovered_with_the_errors_of_least_squares():
 
 def test_averages_over_all_rows_the_treated_and_the_controls():
     summary, data = bridge().summary(), study()
+    one, other = (smf.ols("y ~ x + z + kind", data[data.arm == arm]).fit() for arm in (True, False))
     for name, rows in {"all": data, "treated": data[data.arm], "controls": data[~data.arm]}.items():
-        assert summary.averages.lower[name] < effect(rows).mean() < summary.averages.upper[name]
+        x = smf.ols("y ~ x + z + kind", rows).exog.mean(axis=0)
+        se = np.sqrt(x @ (one.cov_params() + other.cov_params()) @ x)
+        expected = x @ (one.params - other.params) + np.array([0, -1.96, 1.96]) * se
+        # An end of the interval has a Monte Carlo error of 0.08 se.
+        assert summary.averages.loc[name].to_numpy() == pytest.approx(expected, abs=0.3 * se)
     assert summary.averages.lower["treated"] > summary.averages.upper["controls"]
     draws = bridge().cate_draws
     assert summary.ate == pytest.approx(draws.mean())

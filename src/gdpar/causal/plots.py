@@ -60,7 +60,8 @@ def effects(bridge: CausalBridge, by: str | None = None, *, ax: Any = None) -> A
                     faint = float(np.clip(250 / n, 0.01, 0.6))
                     lines = panel.vlines(x[chosen], *ends[chosen, j].T, color=colour, alpha=faint)
                     lines.set(linewidth=1, rasterized=n > 5000)
-                style = canvas.dots(n if trend else 4 * n) | {"alpha": 0.3 if trend else 1}
+                style = canvas.dots(n if trend else 4 * n)
+                style["alpha"] = 0.3 if trend else 1
                 panel.scatter(x[chosen], means[chosen, j], color=colour, zorder=2, **style)
                 entries.append((panel.plot([], [], "o", color=colour)[0], label))
         if crowded and along is None:  # the bands would hide the means

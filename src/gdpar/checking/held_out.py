@@ -123,9 +123,9 @@ class Integrator:
         step, found = max(1, CELLS // max(len(places) ** 2, len(rows))), []
         for start in range(0, self.values.shape[1], step):
             draws = slice(start, start + step)
-            prior = self._prior(own, draws, len(places))
+            prior, half = self._prior(own, draws, len(places))
             with np.errstate(all="ignore"):
-                found.append(likelihood.log_ratio(self._work[:, draws], *prior, generator))
+                found.append(likelihood.log_ratio(self._work[:, draws], prior, half, generator))
         self._work[places] = self.values[places]
         return np.concatenate(found)
 

@@ -243,7 +243,7 @@ def _pooled(fit: PooledFit, aggregation: str, r_eff: Any, cores: int, by: Any, r
     first = each[0]
     if not all(own.pointwise.index.equals(first.pointwise.index) for own in each):
         checks.reject("by", by, "the same groups in every imputation")
-    ways = {"pareto_k": np.max, "r_eff": np.fmin.reduce, "refitted": np.max}
+    ways: dict[str, Any] = {"pareto_k": np.max, "r_eff": np.fmin.reduce, "refitted": np.max}
     columns = {
         name: ways.get(name, np.mean)([own.pointwise[name] for own in each], axis=0)
         for name in first.pointwise

@@ -73,7 +73,8 @@ class Hurdle(Family):
         return self.part.transform(y)
 
     def ratios(self, slot: int, constants: Mapping[str, Array]) -> dict[str, Array | float]:
-        return (self._linked_part if slot < self._pi else super()).ratios(slot, constants)
+        own = self._linked_part.ratios if slot < self._pi else super().ratios
+        return own(slot, constants)
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         inside, words = self.part._support(y, trials)

@@ -117,7 +117,7 @@ class Coefficients(Displayed):
     def _view(self, level: str = "full", digits: int = 4) -> View:
         checks.choice("level", level, ("global", "coord", "full"))
         pattern = f"{{:.{checks.count('digits', digits, high=17)}g}}"
-        tables, of_groups = {}, {}
+        tables, of_groups = dict[str, pd.DataFrame](), dict[str, pd.DataFrame]()
         for component in REFERENCES if level == "global" else (*ORDER, "scales"):
             rows = self.scales if component == "scales" else self._rows(component)
             if len(rows):

@@ -182,7 +182,8 @@ def contrasts(
     for pair in pairs:
         means = {j: kept[j] if j in kept else averaging.at({variable: chosen[j]}) for j in pair}
         kept |= means if pairwise else {0: means[0]}
-        found.append(statistics(np.vstack([*_compared(*means.values(), comparison)])))
+        before, after = means.values()
+        found.append(statistics(np.vstack([*_compared(before, after, comparison)])))
     labels = [f"{_label(chosen[j])} {joint} {_label(chosen[i])}" for i, j in pairs]
     table = averaging.frame(pd.DataFrame({"contrast": labels}), found, statistics.columns)
     return noted(table, [f"{what} of {averaging.subject}."])

@@ -86,7 +86,7 @@ def _sensitivities(fit: Fit) -> pd.DataFrame:
     table = pd.DataFrame(0.0, pd.Index(rows, name="variable"), list(parts))
     for name, logs in ((name, logs) for name, logs in parts.items() if np.ptp(logs) > 0):
         logs = (logs - logs.mean()).reshape(shape)
-        weights = [softmax(array_stats.power_scale_lw(logs, alpha, (0, 1))) for alpha in POWERS]
-        sense = (array_stats.power_scale_sense(row, *weights, *POWERS) for row in rows.values())
+        low, high = (softmax(array_stats.power_scale_lw(logs, alpha, (0, 1))) for alpha in POWERS)
+        sense = (array_stats.power_scale_sense(row, low, high, *POWERS) for row in rows.values())
         table[name] = list(map(float, sense))
     return table

@@ -110,7 +110,8 @@ def unruled(layout: Layout, slot: Slot, roles: Iterable[str]) -> list[Block]:
 def _matrix_of(entry: dict[str, Any]) -> Any:
     if "cells" not in entry:
         return np.asarray(entry["matrix"])
-    rows, columns, values, _ = Cells(*entry["cells"], entry["cells"][0]).mirrored()
+    rows, columns, values = entry["cells"]
+    rows, columns, values, _ = Cells(rows, columns, values, rows).mirrored()
     return matrix(rows, columns, values, (int(rows.max()) + 1,) * 2)
 
 

@@ -38,7 +38,7 @@ class Plain(NamedTuple):
 
     def by_column(self, chosen: Array | list[bool]) -> Array:
         """Which columns have a coefficient that is ``chosen``."""
-        return np.reshape(chosen, (-1, self.terms.free)).any(axis=0)
+        return np.asarray(np.reshape(chosen, (-1, self.terms.free)).any(axis=0))
 
 
 def prefix_of(design: Design, families: Sequence[Family], index: int, named: bool = False) -> str:

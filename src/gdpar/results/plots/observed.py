@@ -50,7 +50,7 @@ def points(ax: Axes, x: Array, y: Array, colours: Any = GREY) -> None:
     bottom, top = ax.get_ylim()
     reach = FAR * (max(high, top) - min(low, bottom))
     shown = shown[(y[shown] > min(low, bottom) - reach) & (y[shown] < max(high, top) + reach)]
-    style = canvas.dots(3 * max(len(shown), 500)) | {"zorder": 0.5, "alpha": 0.45}
+    style: dict[str, Any] = canvas.dots(3 * max(len(shown), 500)) | {"zorder": 0.5, "alpha": 0.45}
     ax.scatter(
         x[shown], y[shown], c=colours if isinstance(colours, str) else colours[shown], **style
     )
