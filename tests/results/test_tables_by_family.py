@@ -27,7 +27,7 @@ def test_levels_are_averaged_over_groups_and_rows(family):
     change = fit.contrasts("x", [0, 1], data[:20], groups="average")["mean"]
     assert_allclose(change, means[1] - means[0])
     assert np.isfinite(gdpar.gdpar_loo(fit, by="site", refits=0).elpd_loo)
-    assert len(fit.plot_conditional_effects("x")) == 3
+    assert len(fit.plot_conditional_effects("x").lines) == 3
 
 
 @pytest.mark.parametrize("family", ["cox", "weibull"])
