@@ -108,3 +108,28 @@ def test_the_first_call_to_start_may_end_first(monkeypatch, store):
         assert other.submit(blas.get_num_threads).result() == 1
         other.submit(second.__exit__, None, None, None).result()
         assert other.submit(blas.get_num_threads).result() == blas.get_num_threads() == 8
+
+
+@pytest.mark.parametrize(
+    ("family", "sampler"),
+    [("gaussian", "independence"), ("poisson", "independence"), ("poisson", "hmc")],
+)
+def test_long_fits_share_their_work_and_keep_their_draws(monkeypatch, family, sampler):
+    monkeypatch.setattr("gdpar.mcmc.independence.SEGMENT_CELLS", 1 << 13)
+    monkeypatch.setattr("gdpar.mcmc.adaptation.LONG_CELLS", 0)
+    monkeypatch.setattr("gdpar.model.likelihood.LONG_CELLS", 0)
+    monkeypatch.setattr("gdpar.model.likelihood.CELLS", 1 << 11)
+    rng, names = np.random.default_rng(1), set()
+    data = {"x": rng.normal(size=200), "g": np.arange(200) % 20}
+    data["y"] = rng.poisson(np.exp(1 + data["x"] / 2 + rng.normal(0, 0.5, 20)[data["g"]]))
+    model = {"family": family, "sampler": sampler, "iter_sampling": 200, "seed": 1}
+    with withheld():
+        alone = gdpar.gdpar("y ~ x + (1 | g)", data, parallel_chains=1, **model)
+        monkeypatch.setattr(threading.Thread, "run", _noting(threading.Thread.run, names))
+        shared = gdpar.gdpar("y ~ x + (1 | g)", data, parallel_chains=3, **model)
+    np.testing.assert_array_equal(shared.posterior.values, alone.posterior.values)
+    assert names and not names & {own.name for own in threading.enumerate()}
+
+
+def _noting(run, names):
+    return lambda thread: names.add(thread.name) or run(thread)

@@ -1,13 +1,40 @@
-"""Control of the linear-algebra threads."""
+"""Threads: ours, which share the long loops of a fit, and those of linear algebra."""
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+SHARES = 4  # even parts into which work is cut, whatever the cores, so that results are the same
+_POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+
+
+@contextmanager
+def cores(count: int) -> Iterator[None]:
+    """Let `in_threads` use so many threads. None starts until there is work for it."""
+    with ThreadPoolExecutor(count) as pool:
+        token = _POOL.set(pool if count > 1 else None)
+        try:
+            yield
+        finally:
+            _POOL.reset(token)
+
+
+def in_threads(job: Callable[..., Result], *parts: Iterable, is_long: bool) -> Iterator[Result]:
+    """`map`, on the `cores` if the work ``is_long``. NumPy lets other threads run meanwhile."""
+    if not is_long or (pool := _POOL.get()) is None:
+        return map(job, *parts)
+    context = copy_context()  # it holds NumPy's error state
+    context.run(_POOL.set, None)  # a job that waited for the pool could wait for itself
+    return pool.map(lambda *own: context.copy().run(job, *own), *parts)
 
 
 @cache

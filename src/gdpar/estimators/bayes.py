@@ -146,7 +146,7 @@ def gdpar(
         How the pre-flight report sums up the coordinates: ``"any_ncp"`` (the default),
         ``"majority"`` or ``"per_k"``.
     parallel_chains
-        How many chains may run at once; the draws do not depend on it.
+        How many cores a long fit may use, up to ``chains``; the draws do not depend on it.
     seed
         A whole number or NumPy generator, to repeat a fit exactly.
     refresh

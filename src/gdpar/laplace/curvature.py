@@ -1,5 +1,6 @@
 """The log likelihood's gradient and Gauss-Newton curvature, from each row's derivatives in eta."""
 
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -178,18 +179,21 @@ class Assembly:
         total = np.zeros(values.shape)
         for k, (outcome, own) in enumerate(zip(likelihood.outcomes, slots, strict=True)):
             found = np.empty((len(own), len(outcome.y), values.shape[1]))
-            unit = outcome.predictors[0].slot.unit
-            for rows, etas in outcome.stretches(values):
-                for at, score in enumerate(
-                    scores(outcome.family, *outcome.given(rows, etas), unit, own)
-                ):
-                    found[at, rows] = score
+            outcome.over(partial(_fill_scores, found, outcome, own), values)
             if outcome.weights is not None:
                 found *= outcome.weights
             self.add_gradient(
                 total, k, jacobian(outcome, values), dict(zip(own, found, strict=True))
             )
         return total
+
+
+def _fill_scores(
+    found: Array, outcome: Outcome, slots: list[int], rows: slice, etas: list[Array]
+) -> None:
+    unit = outcome.predictors[0].slot.unit
+    for at, score in enumerate(scores(outcome.family, *outcome.given(rows, etas), unit, slots)):
+        found[at, rows] = score
 
 
 def jacobian(outcome: Outcome, values: Array) -> list[tuple[int, Columns]]:

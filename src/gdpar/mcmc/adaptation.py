@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar._util.threads import SHARES, in_threads
 from gdpar.mcmc.mixture import Mixture
-from gdpar.mcmc.proposal import Proposal
+from gdpar.mcmc.proposal import Batch, Proposal
 
 ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)
 PERFECT_LAG, GOOD_LAG = 1.2, 1.8  # steps for an effective draw that need no change, or no round
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 MOST_COMPONENTS = 6
 WIDEST_MARGIN = 0.35
+LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
 
 
 def steps_per_draw(log_weight: Array) -> float:
@@ -27,10 +29,16 @@ def steps_per_draw(log_weight: Array) -> float:
 
 def try_out(proposal: Proposal, size: int, generator: np.random.Generator) -> tuple[Array, Array]:
     """The mixture's points of ``size`` proposals, and their log weights."""
-    posterior, found = proposal.posterior, []
-    for done in range(0, size, posterior.width):
-        batch = proposal.draw(generator, min(posterior.width, size - done))
-        found.append((batch.points, posterior.log_weight(batch.x, batch.z) - batch.log_density))
+    posterior, found = proposal.posterior, list[tuple[Array, Array]]()
+    is_long, width = posterior.cost * size > LONG_CELLS, posterior.width
+
+    def weigh(batch: Batch) -> tuple[Array, Array]:
+        return batch.points, posterior.log_weight(batch.x, batch.z) - batch.log_density
+
+    for first in range(0, size, SHARES * width):
+        starts = range(first, size, width)[:SHARES]
+        batches = [proposal.draw(generator, min(width, size - done)) for done in starts]
+        found += in_threads(weigh, batches, is_long=is_long and len(batches) > 1)
     points, log_weights = zip(*found, strict=True)
     return np.hstack(points), np.concatenate(log_weights)
 

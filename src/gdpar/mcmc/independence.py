@@ -6,8 +6,7 @@ normal outcome with linear terms, only ψ is proposed, and u is drawn afterwards
 """
 
 import math
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar._util.progress import progress
+from gdpar._util.threads import SHARES, in_threads
 from gdpar.mcmc.adaptation import adapt
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
@@ -112,31 +112,34 @@ class Independence(Kernel):
         most = min(SEGMENT_VALUES // (dim * kept), SEGMENT_CELLS // (posterior.cost * stride))
         length, walks = max(most // chains, 8), [_Walk() for _ in range(chains)]
         is_long = posterior.cost * stride * chains * draws > SEGMENT_CELLS
-        with (
-            progress(draws, "Sampling", self.settings.show_progress) as bar,
-            ThreadPoolExecutor(self.settings.parallel_chains) as pool,
-        ):
 
-            def each(job: Callable[..., Any], parts: list[Any]) -> list[Any]:
-                """Every part has a stream of its own, so the draws do not depend on the threads."""
-                mapper = pool.map if is_long and self.settings.parallel_chains > 1 else map
-                return list(mapper(job, self.generator.spawn(len(parts)), parts))
+        def advance(
+            chain: int, parts: list[Proposed], noise: Array, streams: list, at: slice
+        ) -> None:
+            own = Proposed(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+            state, found = walks[chain].through(own, stride, at.stop - at.start, noise)
+            for name, row in found.items():
+                stats[name][chain, at] = row
+            if self.is_collapsed:
+                pieces = np.array_split(state, len(streams), axis=1)
+                state = np.concatenate(list(map(self._complete, streams, pieces)), axis=1)
+            values[:, chain, at] = state
 
+        with progress(draws, "Sampling", self.settings.show_progress) as bar:
             for done in range(0, draws, length):
-                count = min(length, draws - done)
-                total = chains * (count + BURN_IN * (not done)) * stride
-                sizes = np.diff(np.linspace(0, total, -(-total // posterior.width) + 1).astype(int))
-                parts = zip(*each(self._propose, sizes.tolist()), strict=True)
-                proposed = Proposed(*(np.concatenate(part, axis=-1) for part in parts))
-                for chain, walk in enumerate(walks):
-                    own = Proposed(*(np.split(part, chains, axis=-1)[chain] for part in proposed))
-                    state, found = walk.through(own, stride, count, self.generator)
-                    for name, row in found.items():
-                        stats[name][chain, done : done + count] = row
-                    if self.is_collapsed:
-                        pieces = np.array_split(state, -(-count // posterior.width), axis=1)
-                        state = np.concatenate(each(self._complete, pieces), axis=1)
-                    values[:, chain, done : done + count] = state
+                at = slice(done, done + (count := min(length, draws - done)))
+                steps = (count + BURN_IN * (not done)) * stride
+                pieces = -(-chains * steps // posterior.width)
+                pieces = min(pieces + -pieces % SHARES * is_long, chains * steps)
+                sizes = np.diff(np.linspace(0, chains * steps, pieces + 1).astype(int))
+                # Every part has a stream of its own, so the draws do not depend on the threads.
+                jobs: Any = self.generator.spawn(pieces), sizes.tolist()
+                dealt = _dealt(in_threads(self._propose, *jobs, is_long=is_long), chains, steps)
+                noise = self.generator.standard_exponential((chains, steps))
+                needed = -(-count // posterior.width) * self.is_collapsed
+                streams = [self.generator.spawn(needed) for _ in walks]
+                jobs = range(chains), dealt, noise, streams, [at] * chains
+                list(in_threads(advance, *jobs, is_long=is_long))
                 bar.update(count)
                 yield done + count
 
@@ -157,6 +160,18 @@ class Independence(Kernel):
         return pays or self.settings.sampler == self.name
 
 
+def _dealt(batches: Iterable[Proposed], chains: int, steps: int) -> list[list[Proposed]]:
+    """For each chain in turn, views of the next ``steps`` proposals."""
+    found, start = [list[Proposed]() for _ in range(chains)], 0
+    for batch in batches:
+        stop = start + len(batch.log_weight)
+        for chain in range(start // steps, -(-stop // steps)):
+            own = slice(max(chain * steps - start, 0), (chain + 1) * steps - start)
+            found[chain].append(Proposed(*(part[..., own] for part in batch)))
+        start = stop
+    return found
+
+
 class _Walk:
     """One chain, carried from one stretch of proposals to the next."""
 
@@ -165,11 +180,11 @@ class _Walk:
         self.age = 0
 
     def through(
-        self, proposed: Proposed, stride: int, count: int, generator: np.random.Generator
+        self, proposed: Proposed, stride: int, count: int, noise: Array
     ) -> tuple[Array, dict[str, Array]]:
         """Every ``stride``-th state, the last ``count`` of them, and their statistics."""
         size = len(proposed.log_weight)
-        bids = proposed.log_weight + generator.standard_exponential(size)
+        bids = proposed.log_weight + noise  # standard exponential
         visited = accepted(
             proposed.log_weight, bids, self.held.log_weight if self.held else -math.inf
         )

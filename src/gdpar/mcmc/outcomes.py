@@ -8,6 +8,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar._util.progress import progress
+from gdpar._util.threads import cores
 from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.mcmc.callback import Callback, Draw, Reader
@@ -53,7 +54,9 @@ def sample_outcomes(
     own = replace(settings, verbose=settings.verbose and len(pieces) == 1, watched=bool(callback))
     posteriors = (Posterior.of(Likelihood(*piece)) for piece in pieces)
     if callback:
-        parts = _watched(list(posteriors), places, own, generator, Reader(model, rows), callback)
+        with cores(settings.parallel_chains):
+            reader = Reader(model, rows)
+            parts = _watched(list(posteriors), places, own, generator, reader, callback)
     else:
         parts = []
         with progress(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gdpar._util.progress import progress
+from gdpar._util.threads import cores
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.mcmc.approximate import Approximation
 from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS
@@ -45,6 +46,11 @@ def tuned_kernels(
 
 
 def sample(posterior: Posterior, settings: Settings, generator: np.random.Generator) -> Draws:
+    with cores(settings.parallel_chains):
+        return _sample(posterior, settings, generator)
+
+
+def _sample(posterior: Posterior, settings: Settings, generator: np.random.Generator) -> Draws:
     attempts: list[str] = []
     # So few draws cannot pass the rules on mixing, however good the sampler.
     is_short = settings.chains * settings.draws < 4 * MIN_ESS

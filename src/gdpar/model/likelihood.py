@@ -1,12 +1,14 @@
 """The log likelihood of the training rows, for many points at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from gdpar._util.arrays import Array
+from gdpar._util.threads import SHARES, Result, in_threads
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.families.resolve import resolve_families
@@ -16,6 +18,7 @@ from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 
 CELLS = 1 << 15  # rows × draws evaluated at a time, so that temporaries stay in cache
+LONG_CELLS = 16 * CELLS  # that are worth sharing among threads
 DRAWS = 128
 MOST_STRETCHES = 4096
 
@@ -39,20 +42,33 @@ class Outcome:
         assert self.rows.y is not None
         return self.rows.y[0]
 
-    def stretches(self, values: Array, points: int = 1) -> Iterator[tuple[slice, list[Array]]]:
+    def stretches(
+        self, values: Array, points: int = 1, share: int = 0, shares: int = 1
+    ) -> Iterator[tuple[slice, list[Array]]]:
         """Stretches of rows with their etas, for a computation that takes so many ``points``."""
         bound = [predictor.bind(values) for predictor in self.predictors]
         step = max(1, CELLS // (values.shape[1] * points))
-        for at in range(0, len(self.y), step):
-            yield slice(at, at + step), [eta(slice(at, at + step)) for eta in bound]
+        count = -(-len(self.y) // step)
+        for k in range(count * share // shares, count * (share + 1) // shares):
+            rows = slice(k * step, (k + 1) * step)
+            yield rows, [eta(rows) for eta in bound]
+
+    def over(self, job: Callable[[slice, list[Array]], Result], values: Array) -> list[Result]:
+        """``job`` on each of the `stretches`. Threads share many of them."""
+
+        def some(share: int) -> list[Result]:
+            return [job(*own) for own in self.stretches(values, 1, share, shares)]
+
+        shares = SHARES if len(self.y) * values.shape[1] > LONG_CELLS else 1
+        return [own for part in in_threads(some, range(shares), is_long=shares > 1) for own in part]
 
     def given(self, rows: slice, etas: list[Array]) -> tuple[Response, list[Array]]:
         """Those rows in columns, which are kept since censored ones learn how they are split."""
-        if (key := (rows.start, rows.stop)) not in self._columns:
+        if (found := self._columns.get(key := (rows.start, rows.stop))) is None:
             if len(self._columns) > MOST_STRETCHES:
                 self._columns.clear()
-            self._columns[key] = Response(self.y, None, self.rows.known).column(rows)
-        return self._columns[key], etas
+            found = self._columns[key] = Response(self.y, None, self.rows.known).column(rows)
+        return found, etas
 
     def _logpdf(self, rows: slice, etas: list[Array]) -> Array:
         return self.given(rows, etas)[0].logpdf(self.family, etas)
@@ -68,6 +84,11 @@ class Outcome:
             return self.given(rows, etas)[0].log_likelihood(self.family, etas)
         terms, weights = self._logpdf(rows, etas), self.weights[rows]
         return weights[:, 0] @ terms if weights.shape[1] == 1 else (weights * terms).sum(axis=0)
+
+    def averaged(self, sds: Array | None, rows: slice, etas: list[Array]) -> Array:
+        if sds is None:
+            return self.total(rows, etas)
+        return np.mean([self.total(rows, side) for side in spread_over(etas, sds, rows)], axis=0)
 
 
 def spread_over(etas: list[Array], sds: Array | None, rows: slice) -> list[list[Array]]:
@@ -117,9 +138,9 @@ class Likelihood:
             return np.concatenate([self(batch, sds) for batch in batches])
         total = np.full(values.shape[1], sum(outcome.constant for outcome in self.outcomes))
         for k, outcome in enumerate(self.outcomes):
-            for rows, etas in outcome.stretches(values):
-                for side in (sides := spread_over(etas, sds[k] if sds else None, rows)):
-                    total += outcome.total(rows, side) / len(sides)
+            total = sum(
+                outcome.over(partial(outcome.averaged, sds[k] if sds else None), values), total
+            )
         return total
 
 
