@@ -17,6 +17,7 @@ from gdpar._util.arrays import Array
 from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.linalg.cells import Cells
+from gdpar.linalg.dual import Dual
 from gdpar.linalg.factor import Curvature, Plan
 from gdpar.linalg.updates import Updates
 from gdpar.terms.blocks import positions
@@ -47,11 +48,14 @@ class Quadratic:
         if plan is None:
             lead = marginal.prior.lead(slots) if len(outer) else None
             plan = marginal.plan(lead) if lead and lead.rotated else marginal.single_plan
-        curvature = Curvature(plan, local.cells)
-        self.curvature: Curvature | Updates = curvature
-        is_fixed = 2 * marginal.prior.contrasts > plan.pattern.size
+        curvature, weights = Curvature(plan, local.cells), marginal.prior.weights(self.point)
+        rows, columns = marginal.assembly.rows, marginal.assembly.columns
+        self._data = Cells(rows, columns, local.cells[:, 0], rows)
+        dual = Dual.of(plan, self._data, marginal.prior.cells, weights) if len(outer) else None
+        self.curvature: Curvature | Dual | Updates = dual or curvature
+        is_fixed, rough = 2 * marginal.prior.contrasts > plan.pattern.size, rough and not dual
         if is_rough := rough and len(outer) > 0 and Updates.would_pay(curvature, is_fixed):
-            self.curvature = Updates(curvature, local.factor, marginal.prior.weights(self.point))
+            self.curvature = Updates(curvature, local.factor, weights)
         self.is_rough, self.is_exact = is_rough, marginal.is_quadratic and not is_rough
         self.read = positions(b for b in outer.blocks if b.role not in ("scale", "hyper"))
         noises = [model.noise(k) for k in range(len(model.families))]
@@ -124,10 +128,7 @@ class Quadratic:
 
     def following(self, scales: Array, others: list[Local]) -> "Quadratic":
         """A copy that also agrees with ``others``, each settled at another value of one scale."""
-        found, assembly, here = copy(self), self.marginal.assembly, self.local.expansion
-        cells = Cells(
-            assembly.rows, assembly.columns, self.local.cells[:, 0], assembly.rows
-        ).mirrored()
+        found, cells, here = copy(self), self._data.mirrored(), self.local.expansion
         rates, pulls = (
             np.zeros((len(self._rates), len(scales))),
             np.empty((len(self.point), len(scales))),
@@ -211,8 +212,16 @@ class Quadratic:
         return np.concatenate(parts)
 
     @property
+    def cost(self) -> int:
+        """Roughly, the cells that a true factor takes."""
+        if isinstance(own := self.curvature, Dual):
+            return own.root.size + int(own.cost) // 30
+        return len(own.plan.keys) + int(own.plan.pattern.cost) // 30
+
+    @property
     def width(self) -> int:
         """How many columns are best taken at once."""
         plan = self.curvature.plan
         rest = 0 if self.is_rough else len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense
-        return int(np.clip(2**17 // (len(self.point) + rest), 32 if self.is_rough else 8, 8192))
+        fewest = 8 if isinstance(self.curvature, Curvature) else 32
+        return int(np.clip(2**17 // (len(self.point) + rest), fewest, 8192))

@@ -35,14 +35,19 @@ class Pattern:
             return Sparse([_Supernodal(self, column) for column in cells.T])
         table = np.zeros((cells.shape[1], self.size, self.size))
         table[:, self.rows, self.columns] = cells.T
-        try:
-            return Dense(np.linalg.cholesky(table))
-        except np.linalg.LinAlgError:
-            lower = np.full(table.shape, np.nan)
-            for own, square in zip(lower, table if len(table) > 1 else (), strict=False):
-                with suppress(np.linalg.LinAlgError):
-                    own[:] = np.linalg.cholesky(square)
-            return Dense(lower)
+        return dense(table)
+
+
+def dense(table: Array) -> "Dense":
+    """Of the lower triangles of ``table`` (batch, size, size)."""
+    try:
+        return Dense(np.linalg.cholesky(table))
+    except np.linalg.LinAlgError:
+        lower = np.full(table.shape, np.nan)
+        for own, square in zip(lower, table if len(table) > 1 else (), strict=False):
+            with suppress(np.linalg.LinAlgError):
+                own[:] = np.linalg.cholesky(square)
+        return Dense(lower)
 
 
 @dataclass(frozen=True, eq=False)

@@ -170,8 +170,7 @@ class Posterior:
     @cached_property
     def cost(self) -> int:
         """Roughly, the cells that one evaluation of the density takes."""
-        plan = self.centre.quadratic.curvature.plan
-        quadratic, rest = self.centre.quadratic, len(plan.keys) + int(plan.pattern.cost) // 30
+        quadratic, rest = self.centre.quadratic, self.centre.quadratic.cost
         own = self.model.dim + (rest // 100 if quadratic.is_rough or not len(self.peak.x) else rest)
         return (own + self.likelihood.size * (not quadratic.is_exact)) * (20 if self.follows else 1)
 
