@@ -136,7 +136,7 @@ def template(scenario):
     eta = (0.6 + 0.4 * data.x1 - 0.3 * data.x2).to_numpy()
     names = np.atleast_1d(scenario.model.get("family", "gaussian"))
     for column, name in zip(("y", "y2"), names, strict=False):
-        family = FAMILIES[name]
+        family = FAMILIES["weibull" if name == "cox" else name]
         etas = [eta, *(LATER[slot] for slot in family.slots[1:])]
         data[column] = family.rng(etas, rng, data.m.to_numpy())
     if data.y.dtype == float:  # how a study might have seen y
