@@ -228,7 +228,7 @@ def test_a_matrix_outcome_whose_first_cell_is_missing(data):
         ("y ~ x", {"y": ["no", "yes"] * 20}, {}, 'family="bernoulli"'),
         ("y ~ x", {}, {"family": "normal"}, "Did you mean 'gaussian'"),
         ("y ~ x", {}, {"family": "binomial(link='probit')"}, r"gdpar_family\(name, link"),
-        ("hits ~ x", {}, {"family": "binomial"}, "with `trials`"),
+        ("hits ~ x", {}, {"family": "binomial"}, r"successes \| trials"),
         ("hits / k ~ x", {}, {"family": "binomial", "trials": "k"}, r"round\(p \* n\)"),
         ("cbind(hits, k - hits) ~ x", {}, {"family": "binomial", "trials": "k"}, "add up"),
         ("cbind(k, hits - k) ~ x", {}, {"family": "binomial"}, "number of trials"),

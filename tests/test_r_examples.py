@@ -1,4 +1,4 @@
-"""What the examples of R gdpar's manual do, done in Python, mostly at the same sizes."""
+"""What R gdpar's manual and guides do, done in Python, mostly at the same sizes."""
 
 import numpy as np
 import pandas as pd
@@ -54,6 +54,13 @@ def test_bases():
     parts = gdpar.as_per_k(gdpar.W_basis(type="polynomial", degree=2, p=3))
     assert [part.dim for part in parts] == [2, 2, 2]
     assert "polynomial" in repr(pair)
+
+
+def test_dim_of_a_built_in_basis_is_checked():
+    assert gdpar.W_basis("polynomial", degree=2, dim=2) == QUADRATIC
+    assert gdpar.W_basis("bspline", df=4, dim=8, p=2).dim == 8
+    with pytest.raises(gdpar.GdparInputError, match="`dim` must be 1, as `degree`"):
+        gdpar.W_basis("polynomial", dim=3)
 
 
 def test_builder_of_one_coordinate():
@@ -139,6 +146,52 @@ def test_fit(which, request):
     means = fit.summary().loc[["a[x1]", "a[x2]", "sigma"], "mean"]
     assert_allclose(means, [0.5, -0.3, 0.5], atol=0.12)
     assert "a[x1]" in repr(fit)
+
+
+@pytest.mark.parametrize("estimator", [gdpar.gdpar, gdpar.gdpar_eb])
+def test_arguments_for_cmdstanr_point_to_ours(estimator):
+    data = normal_columns(20, "x", "y")
+    for name, pointer in {"show_messages": "verbose=False", "init": "Leave it out"}.items():
+        with pytest.raises(gdpar.GdparInputError, match=pointer):
+            estimator("y ~ x", data, **{name: False})
+    with pytest.raises(gdpar.GdparInputError, match="`formula`, `data` by position"):
+        estimator("y ~ x", gdpar.gdpar_family("gaussian"), data=data)
+
+
+def test_a_level_for_draws_points_to_quantiles(full):
+    with pytest.raises(gdpar.GdparInputError, match='summary="quantiles"'):
+        full.predict(level=0.9)
+
+
+def test_a_dict_of_formulas_is_a_set_of_them():
+    formulas = gdpar.gdpar_bf("y ~ a(x)", "sigma ~ a(z)")
+    data = normal_columns(60, "x", "z", "y")
+    fit = gdpar.gdpar(formulas[["mu", "sigma"]], data, seed=1)
+    assert fit.call["formula"] == formulas and fit.slot_names == ("mu", "sigma")
+
+
+def test_the_guide_to_grouped_anchors():
+    data = normal_columns(120, "x1", "x2", "y").assign(school=np.resize(list("ABCDEF"), 120))
+    prior = gdpar.gdpar_prior(sigma_theta_ref="student_t(3, 0, 1)")
+    model = {"formula": "y ~ x1 + x2", "amm": gdpar.amm_spec(a="~ x1 + x2"), "group": "~ school"}
+    fit = gdpar.gdpar(
+        **model, family=gdpar.gdpar_family("gaussian"), data=data, prior=prior, seed=1
+    )
+    found = fit.coef()
+    assert found.group_levels == tuple(fit.group_info["levels"]) == tuple("ABCDEF")
+    assert list(found.theta_ref) == ["g", "k", "mean", "q05", "q50", "q95"]
+    assert len(found.mu_theta_ref) == len(found.sigma_theta_ref) == 1
+    assert {"mu_theta_ref", "sigma_theta_ref"} <= set(found.to_frame()["component"])
+    assert fit.parametrization.meta and fit.call["group"] == "~ school"
+    with pytest.warns(gdpar.GdparUnseenGroupWarning, match="X"):
+        draws = fit.predict(
+            newdata=data.head(10).assign(school=list("AAAAAAAAXX")), summary="draws"
+        )
+    assert draws.shape == (4000, 10)
+    with pytest.raises(gdpar.GdparInputError, match="school"):
+        fit.predict(data.drop(columns="school"))
+    with pytest.raises(gdpar.GdparError, match="school"):
+        gdpar.gdpar("y ~ factor(school)", data, group="~ school")
 
 
 def test_empirical_against_full_bayes(empirical, full):
@@ -387,6 +440,13 @@ def location_scale():
 def test_geometry_of_a_fit(location_scale):
     fit = gdpar.gdpar(**location_scale, **SHORT | {"chains": 1}, refresh=0, seed=1)
     assert gdpar.gdpar_geom_bridge(fit).dim == 4  # a reference and a slope per slot
+
+
+def test_a_grid_of_one_pilots_the_whole_data(location_scale):
+    target = {"type": "gdpar", "formula": "y ~ x", "data": location_scale["data"]}
+    assert list(gdpar.gdpar_geometry_diagnostic(target, n_grid=1).signals["n"]) == [80]
+    with pytest.raises(gdpar.GdparInputError, match="`n_grid` must be 1 or None"):
+        gdpar.gdpar_geometry_diagnostic(normal_target(), n_grid=[10, 100])
 
 
 def test_fit_by_the_orchestrator(location_scale):

@@ -102,7 +102,8 @@ __all__ = list(_HOME)
 
 def __getattr__(name: str) -> Any:
     if name not in _HOME:
-        raise AttributeError(f"module 'gdpar' has no attribute {name!r}")
+        hint = import_module("gdpar._util.pointers").for_function(name)
+        raise AttributeError(f"module 'gdpar' has no attribute {name!r}.{hint}")
     found = getattr(import_module(f"gdpar.{_HOME[name]}"), name)
     if isinstance(found, FunctionType):  # so that no function can run for long unseen
         return import_module("gdpar._util.progress").exported(found)

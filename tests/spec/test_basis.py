@@ -158,7 +158,7 @@ def doubling(t):
         ({"type": "spline"}, "one of"),
         ({"degree": 0}, "degree"),
         ({"knots": [0]}, "takes no `knots`"),
-        ({"dim": 2}, "user"),
+        ({"dim": 2}, "`degree`"),
         ({"type": "bspline"}, "exactly one"),
         ({"type": "bspline", "df": 5, "knots": [0]}, "exactly one"),
         ({"type": "bspline", "df": 2}, "from 3"),

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
+from functools import cache
+from inspect import getfullargspec
 from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
+from gdpar._util import pointers
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
+
+_parameters = cache(getfullargspec)
 
 
 def reject(name: str, value: Any, expected: str) -> NoReturn:
@@ -99,9 +104,22 @@ def arguments(caller: str, given: Mapping[str, Any], known: Collection[str]) -> 
     """The further keyword arguments ``given`` to ``caller``, which must all be ``known``."""
     for name in given:
         if name not in known:
-            message = f"{caller} has no argument `{name}`.{suggestion(name, known)}"
-            raise GdparInputError(message, argument=name)
+            hint = pointers.for_argument(name, known) or suggestion(name, known)
+            raise GdparInputError(f"{caller} has no argument `{name}`.{hint}", argument=name)
     return dict(given)
+
+
+def call(function: Callable[..., Any], count: int, named: Mapping[str, Any], skip: int) -> None:
+    """Refuse a call of ``count`` positional arguments that Python would, but with a remedy.
+
+    The first ``skip`` parameters, such as a method's own object, are not the caller's to give.
+    """
+    spec, caller = _parameters(function), f"{function.__name__}()"
+    if not spec.varkw:
+        arguments(caller, named, [*spec.args, *spec.kwonlyargs])
+    if (count > len(spec.args) and not spec.varargs) or named.keys() & spec.args[:count]:
+        order = ", ".join(f"`{name}`" for name in spec.args[skip:]) or "nothing"
+        raise GdparInputError(f"{caller} takes {order} by position. Name any other argument.")
 
 
 def jobs(name: str, value: Any) -> int | None:

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from time import time
 from typing import Any, ParamSpec, TypeVar
 
+from gdpar._util import checks
 from gdpar.errors import AROUND_WARNING
 
 Given = ParamSpec("Given")
@@ -132,12 +133,13 @@ def line(name: str, enabled: bool = True) -> AbstractContextManager[None]:
     return _opened(_ProgressLine(name) if enabled and _watched() else None)
 
 
-def shown(function: Callable[Given, Result]) -> Callable[Given, Result]:
+def shown(function: Callable[Given, Result], is_method: bool = False) -> Callable[Given, Result]:
     """``function`` with a `line`, which its arguments ``verbose`` and ``refresh`` can turn off."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
 
     @wraps(function)
     def call(*arguments: Given.args, **named: Given.kwargs) -> Result:
+        checks.call(function, len(arguments), named, is_method)
         given = dict(zip(names, arguments, strict=False)) | named
         # As text, since the function has yet to check them.
         is_quiet = str(given.get("verbose")) == "False" or str(given.get("refresh")) == "0"
@@ -162,7 +164,7 @@ class Shown:
         super().__init_subclass__()
         for name, member in list(vars(cls).items()):
             if inspect.isfunction(member) and not name.startswith("_"):
-                setattr(cls, name, shown(member))
+                setattr(cls, name, shown(member, is_method=True))
 
 
 @contextmanager

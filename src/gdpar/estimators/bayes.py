@@ -71,7 +71,8 @@ def gdpar(
     ----------
     formula
         Such as ``"y ~ x1 + x2"``, ``"y ~ a(x1) + b(x2) + W(x3)"`` or ``"cbind(y1, y2) ~ x"``, or
-        the result of `gdpar_bf` to model several family parameters.
+        the result of `gdpar_bf` to model several family parameters. A list stands for the
+        arguments of `gdpar_bf`, and a dict for those of `gdpar_formula_set`.
     data
         A pandas or polars data frame, or a dict of columns. A list of imputed data frames gives a
         `PooledFit`.
@@ -209,6 +210,8 @@ def _refuse_other_paths(path: str, given: Mapping[str, Any]) -> None:
         if name not in PATH_ARGUMENTS[path] and not (
             isinstance(value, type(default)) and value == default
         ):
+            is_mcmc_length = (name, path) == ("draws", "bayes")
+            remedy = "Write `iter_sampling`." if is_mcmc_length else "Remove one of the two."
             raise GdparInputError(
-                f'`{name}` has no meaning with path="{path}". Remove one of the two.', argument=name
+                f'`{name}` has no meaning with path="{path}". {remedy}', argument=name
             )

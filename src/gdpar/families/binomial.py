@@ -107,8 +107,8 @@ class Bernoulli(Binomial):
     binary = True
     needs_trials = False
     remedy = (
-        'For counts of successes, pass family="binomial" with `trials`; for two other codes, '
-        "write the outcome as factor(y)."
+        'For counts or proportions, pass family="binomial" and write successes | trials(n) or '
+        "cbind(successes, failures); for two other codes, write the outcome as factor(y)."
     )
     stan_density = "bernoulli_logit_lpmf($y | $eta1)"
     stan_glm, stan_is_quick = "bernoulli_logit_glm_lpmf($y | $linear)", True

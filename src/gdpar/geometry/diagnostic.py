@@ -165,7 +165,8 @@ def gdpar_geometry_diagnostic(
         ``stan_data``, and optionally ``bounds`` (name → low, high) and ``data_n_fn`` (n → data); or
         a dict with ``type="gdpar"``, ``formula`` and ``data``.
     n_grid
-        Sizes of the data, each with a pilot, to see whether the difficulty grows.
+        Sizes of the data, each with a pilot, to see whether the difficulty grows. Except for a
+        suite entry, 1 alone means the whole of the data.
     difficulty
         Of a suite entry.
     pilot_warmup
@@ -189,7 +190,7 @@ def gdpar_geometry_diagnostic(
     verbose, pilots = checks.flag("verbose", verbose), {}
     with single_blas_thread():
         source = read_source(target, difficulty, model_arguments)
-        sizes = read_grid(n_grid, source.n_grid)
+        sizes = read_grid(n_grid, source, source.n_grid)
         targets = [source.at(n) for n in sizes]
         with progress(len(sizes), "Pilots", verbose) as bar:
             for n, own in zip(sizes, targets, strict=True):

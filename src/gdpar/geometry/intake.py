@@ -65,10 +65,16 @@ def _read_bounds(bounds: Any, target: Target) -> Bounds:
     }
 
 
-def read_grid(n_grid: Any, default: tuple[int, ...]) -> tuple[int, ...]:
+def read_grid(n_grid: Any, source: Targets, default: tuple[int, ...]) -> tuple[int, ...]:
     if n_grid is None:
         return default
     sizes = np.atleast_1d(np.asarray(n_grid, dtype=object))
     if not sizes.size:
         checks.reject("n_grid", n_grid, "one or more sizes")
-    return tuple(sorted({checks.count("n_grid", n) for n in sizes}))
+    grid = tuple(sorted({checks.count("n_grid", n) for n in sizes}))
+    if source.entry is None and grid == (1,):  # as in R, one pilot on the data as they are
+        return (source.default_n,)
+    if source.entry is None and not source.varies:
+        expected = "1 or None for a target of one size; `data_n_fn` gives a Stan target others"
+        checks.reject("n_grid", n_grid, expected)
+    return grid

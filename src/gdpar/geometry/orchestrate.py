@@ -128,7 +128,7 @@ def gdpar_geom_orchestrate(
     speed
         Of the relativistic level; likewise ``rest_mass``.
     n_grid
-        Sizes of the data for the pilots.
+        Sizes of the data for the pilots, as for `gdpar_geometry_diagnostic`.
     checkpoint_dir
         Every finished run is saved here, and the same call resumes from them.
     laplace_fallback
@@ -155,7 +155,7 @@ def gdpar_geom_orchestrate(
         seed, allowance = checks.whole_seed(seed), read_budget(budget)
         required, levels = read_criteria(criteria), _read_levels(level_map)
         controls, source = _read_diagnostic(target, diagnostic)
-        sizes = read_grid(n_grid, source.n_grid if source.varies else (source.default_n,))
+        sizes = read_grid(n_grid, source, source.n_grid if source.varies else (source.default_n,))
         for n in sizes:
             source.at(n)
         sampled = source.at(source.default_n)

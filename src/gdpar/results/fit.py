@@ -3,11 +3,11 @@
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from gdpar._util import checks
+from gdpar._util import checks, pointers
 from gdpar._util.arrays import Array
 from gdpar._util.display import Displayed, View
 from gdpar._util.progress import Shown
@@ -265,6 +265,13 @@ class Fit(Shown, Displayed):
 
     def _view(self) -> View:
         return overview.view(self)
+
+    if not TYPE_CHECKING:  # which would then allow any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if hint := pointers.for_method(name):
+                raise AttributeError(f"A fit has no attribute {name!r}.{hint}")
+            return object.__getattribute__(self, name)  # the error that Python would give
 
 
 def require_fit(name: str, value: Any, imputed: bool = False) -> None:

@@ -13,6 +13,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
+from gdpar.errors import GdparInputError
 from gdpar.families.categorical import Multinomial
 from gdpar.families.levels import Levelled
 from gdpar.model.model import Model
@@ -145,7 +146,10 @@ def predict(
     names, compute = prediction_names(fit, type), quantity(fit, type)
     checks.choice("summary", summary, ("draws", "mean_se", "quantiles"))
     if summary == "draws" and level is not None:
-        checks.reject("level", level, 'None unless `summary` is "mean_se" or "quantiles"')
+        raise GdparInputError(
+            'Draws have no interval, so `level` needs summary="quantiles" or "mean_se".',
+            argument="level",
+        )
     statistics = Statistics(level, "se")
     if summary == "quantiles":
         statistics = Statistics(LEVEL if level is None else level, None)

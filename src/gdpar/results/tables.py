@@ -92,7 +92,10 @@ class NotedFrame(pd.DataFrame):
     """A data frame that prints ``attrs["notes"]`` under itself. Frames made from it are plain."""
 
     def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *self.attrs.get("notes", ())])
+        # In a terminal pandas would drop the middle columns, and with them an end of the interval.
+        rows = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
+        table = self.to_string(**rows, show_dimensions="truncate")
+        return "\n".join([table, *self.attrs.get("notes", ())])
 
     def _repr_html_(self) -> str:
         return (super()._repr_html_() or "") + View("", notes=self.attrs.get("notes", ())).html()

@@ -216,7 +216,7 @@ def W_basis(
         Maps the vector θ to the basis's values, by arithmetic, indexing and NumPy functions. It is
         called once, on symbols.
     dim
-        How many values ``basis_fn`` returns; checked when given.
+        The number of basis functions. The other arguments decide it, so it is only checked.
     p
         The number of outcome coordinates. With it, ``basis_fn`` receives all of them; without it,
         each coordinate applies the basis to its own θ.
@@ -228,11 +228,13 @@ def W_basis(
             checks.reject("basis_fn", basis_fn, "a function of theta")
         length = 1 if p is None else checks.count("p", p, high=MAX_COORDINATES)
         functions = symbolic.trace(basis_fn, length)
-        if dim is not None and checks.count("dim", dim) != len(functions):
-            checks.reject("dim", dim, f"{len(functions)}, the length of basis_fn's result")
-    elif basis_fn is not None or dim is not None:
-        raise GdparInputError(f'`basis_fn` and `dim` need type="user"; got type={type!r}.')
-    return WBasis.from_state({"type": type, "p": p, "functions": functions, **state})
+    elif basis_fn is not None:
+        raise GdparInputError(f'`basis_fn` needs type="user"; got type={type!r}.')
+    basis = WBasis.from_state({"type": type, "p": p, "functions": functions, **state})
+    if dim is not None and checks.count("dim", dim) != (size := basis.dim or basis.size):
+        source = "the length of basis_fn's result" if functions else "as `degree`, `df` and `p` say"
+        checks.reject("dim", dim, f"{size}, {source}")
+    return basis
 
 
 def check_basis(name: str, value: Any) -> WBasis | None:

@@ -1,7 +1,7 @@
 """A formula for each modelled parameter (slot) of a family."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +88,12 @@ def gdpar_bf(*formulas: str, **named: str) -> FormulaSet:
     named
         Formulas by slot. If the first formula is among them, it models that slot.
     """
+    if "nl" in named and not isinstance(named["nl"], str):
+        raise GdparInputError(
+            "There are no nonlinear formulas (`nl`). For a curve write s(x); for one that scales "
+            'with its group\'s level, b(s(x)) with group="~ g".',
+            argument="nl",
+        )
     given = [*((None, text) for text in formulas), *named.items()]
     if not given:
         raise GdparInputError('gdpar_bf needs formulas: gdpar_bf("y ~ a(x)", "sigma ~ a(z)").')
@@ -103,3 +109,10 @@ def gdpar_bf(*formulas: str, **named: str) -> FormulaSet:
             raise GdparInputError(f"The slot {slot!r} has two formulas; merge them.")
         slots[slot] = formula.text.removeprefix(formula.left)
     return gdpar_formula_set(**slots)
+
+
+def gathered(formula: Any) -> Any:
+    """A dict of formulas by slot, or a list of two-sided ones, as a set; anything else as it is."""
+    if isinstance(formula, Mapping) and all(isinstance(slot, str) for slot in formula):
+        return gdpar_formula_set(**formula)
+    return gdpar_bf(*formula) if isinstance(formula, list | tuple) else formula

@@ -15,7 +15,7 @@ from gdpar._util.arrays import Seed
 from gdpar.backends.base import BACKENDS
 from gdpar.spec.amm import AmmSpec
 from gdpar.spec.basis import WBasis
-from gdpar.spec.formula_set import FormulaSet
+from gdpar.spec.formula_set import FormulaSet, gathered
 from gdpar.spec.prior import Prior
 
 FORMS = {"a": "a", "b": "b", "W": "W", "anchors": "theta_ref"}  # role -> name in arguments
@@ -62,8 +62,10 @@ class ModelOptions:
     id_check_rigor: str = "full"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "formula", gathered(self.formula))
         if not isinstance(self.prior, Prior | None):
-            checks.reject("prior", self.prior, "the result of gdpar_prior()")
+            example = 'gdpar_prior(coefs={"a[x]": "normal(0, 1)"})'
+            checks.reject("prior", self.prior, f"the result of gdpar_prior(), as in {example}")
         _settle(self, "skip_id_check", checks.flag)
         _settle(self, "id_check_rigor", checks.choice, ("full", "fast"))
 

@@ -25,6 +25,11 @@ from gdpar.spec.wrappers import SlotFormula, expand, parse_formula, sum_of
 _FIRST = None
 _MU = "mu"  # the key of the first formula of `gdpar_bf`
 _BASELINE = "baseline"
+_NOT_COLUMNS = {
+    "T": " For truth, write TRUE.",
+    "F": " For falsity, write FALSE.",
+    "Intercept": ' Leave out `0 + Intercept`: a prior under the label "Intercept" is at x = 0.',
+}
 T = TypeVar("T")
 # By slot name, each coordinate's contents, not yet told their place.
 _Declared: TypeAlias = dict[str | None, list[SlotSpec]]
@@ -48,7 +53,7 @@ class _Columns:
         hint = checks.suggestion(name, list(map(str, self.names)))
         if any(name in re.split(r"[;\t|,]", str(known))[:-1] for known in self.names):
             hint = " It is part of a longer name: read the file with its separator, as in sep=';'."
-        hint = {"T": " For truth, write TRUE.", "F": " For falsity, write FALSE."}.get(name, hint)
+        hint = _NOT_COLUMNS.get(name, hint)
         hint = hint or f" Its columns are {listing(self.names, len(self.names), 10)}."
         raise GdparInputError(f"`data` has no column {name!r}.{hint}", column=name)
 

@@ -16,6 +16,11 @@ _TERMS = {
 }
 _COLUMNS = ("vreal", "vint")  # any number of columns, for a custom family
 _SYNONYMS = {"y2": "upper", "start": "time", "stop": "time2"}
+_SPELLED_OTHERWISE = {
+    "rate": "add offset(log(exposure)) to the right side",
+    "mi": "impute first, and pass the list of imputed tables as `data`",
+    "subset": "select the rows of `data` first",
+}
 _UNBOUNDED = {"lb": ("-Inf", "-np.inf", "-math.inf"), "ub": ("Inf", "np.inf", "math.inf")}
 
 
@@ -87,6 +92,8 @@ def _term(call: Node) -> dict[str, Node]:
     name = str(call.value).removeprefix("resp_") if call.kind == "call" else call.text
     if call.kind == "call" and name in _COLUMNS and set(call.keywords) == {""}:
         return {f"{name}{k}": node for k, node in enumerate(call.args, start=1)}
+    if call.kind == "call" and name in _SPELLED_OTHERWISE:
+        refuse(call.text, f"{_SPELLED_OTHERWISE[name]}.")
     if call.kind != "call" or name not in _TERMS:
         known = [*_TERMS, *_COLUMNS]
         refuse(

@@ -77,6 +77,19 @@ _SPELLED_OTHERWISE = {
     "strata": 'gdpar_bf("Surv(t, event) ~ x + g", "baseline ~ g"), or "shape ~ g" for a Weibull',
     "pspline": "s(x)",
     "interaction": "f:g, or combine the columns in the data",
+    **dict.fromkeys(("p", "prop", "proportion"), "successes | trials(n) on the left"),
+    **dict.fromkeys(("censored", "truncated"), "y | cens(c) or y | trunc(lb=0) on the left"),
+    "T": 'C(f, Treatment("level")) to choose the reference level',
+    "S": "C(f, Sum) for sum contrasts",
+    "t2": "te(x, z)",
+    "hsgp": "gp(x)",
+    **dict.fromkeys(("ar", "ar1"), "latent(ar1(time, by=g)) for an autoregressive effect"),
+    "car": 'latent(name), with latents={"name": gdpar.icar(...)}',
+    "mo": "C(x) or s(x), since there are no monotonic effects",
+    "cs": 'gdpar_bf("y ~ x", "gap1 ~ x") for an effect that differs between thresholds',
+    **dict.fromkeys(("mi", "me"), "the column itself, and pass a list of imputed tables as `data`"),
+    "gr": "(1 | g); for a known covariance of the levels, see gdpar.tgmrf",
+    "mm": "one grouping, as in (1 | g), since there is no multiple membership",
 }
 
 Term = tuple[Node, ...]
