@@ -53,8 +53,15 @@ nav:
           - Treatment effects: guides/causal.md
           - Saving and pinning: guides/saving.md
       - Coming from:
+          - lme4, brms and bambi: guides/coming-from-lme4.md
           - R's gdpar: guides/coming-from-r.md
-      - Examples: examples.md
+      - Case studies:
+          - Growth curves: cases/growth.md
+          - A panel with clustered errors: cases/panel.md
+          - An ordinal rating: cases/rating.md
+          - Survival: cases/survival.md
+          - A meta-analysis: cases/meta-analysis.md
+          - Post-stratification: cases/post-stratification.md
   - Reference:
       - Models:
           - The model: reference/model.md

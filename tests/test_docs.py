@@ -58,6 +58,9 @@ def test_page_runs(page, tmp_path, monkeypatch, capsys):
                 exec(compile(source, str(page), "exec"), namespace)
     finally:
         plt.close("all")
+    if page.parent.name == "cases":
+        drawn = [picture.name for picture in tmp_path.glob("*.png")]
+        assert drawn and drawn == re.findall(r"\(\.\./images/(.*)\)", text)
 
 
 @pytest.mark.parametrize(
