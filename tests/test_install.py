@@ -1,10 +1,11 @@
-"""The wheel is complete, and runs the first example away from the checkout."""
+"""The sdist is complete, and so is the wheel built from it, which runs away from the checkout."""
 
 import os
 import shutil
 import site
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -15,18 +16,36 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    # Building from a copy keeps stale files out of the wheel, and new ones out of the checkout.
-    source, wheels, target = map(tmp_path_factory.mktemp, ("source", "wheels", "site"))
-    for folder in ("src", "stan"):
-        leftovers = shutil.ignore_patterns("__pycache__", "*.egg-info")
-        shutil.copytree(ROOT / folder, source / folder, ignore=leftovers)
-    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", wheels, source], check=True)
-    (wheel,) = wheels.glob("*.whl")
-    subprocess.run([*PIP, "install", "--no-deps", "--target", target, wheel], check=True)
+def source(tmp_path_factory):
+    """Building from a copy keeps stale files out of the sdist, and new ones out of the checkout."""
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    return shutil.copytree(ROOT, tmp_path_factory.mktemp("source") / "gdpar", ignore=leftovers)
+
+
+@pytest.fixture(scope="module")
+def sdist(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    build = "import sys, setuptools.build_meta as backend; backend.build_sdist(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", build, folder], cwd=source, check=True)
+    (archive,) = folder.glob("*.tar.gz")
+    return archive
+
+
+@pytest.fixture(scope="module")
+def installed(sdist, tmp_path_factory):
+    target = tmp_path_factory.mktemp("site")
+    offline = ["--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-compile"]
+    subprocess.run([*PIP, "install", *offline, "--target", target, sdist], check=True)
     return target
+
+
+def test_the_sdist_holds_all_that_the_tests_read(source, sdist):
+    with tarfile.open(sdist) as archive:
+        held = {name.partition("/")[2] for name in archive.getnames()}
+    wanted = [source / "run.py", source / "mkdocs.yml"]
+    for folder in ("benchmarks", "docs", "examples", "tests"):
+        wanted += filter(Path.is_file, (source / folder).rglob("*"))
+    assert {path.relative_to(source).as_posix() for path in wanted} - held == set()
 
 
 def sources(folder):
