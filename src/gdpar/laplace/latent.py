@@ -18,6 +18,7 @@ from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
 from gdpar.terms.priors import BlockPrior, FixedPrior
 from gdpar.terms.variables import from_free, to_free
 
+MOST_ROTATED = 400  # nodes of a field; beyond that, a sparse factor is quicker
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
 VAGUE = 1e3  # in units: a prior so wide would cost a rotated lead its digits
 
@@ -173,8 +174,9 @@ class LatentPrior:
     def lead(self, slots: Array | None = None) -> Lead | None:
         """The largest set of values whose precision is block-diagonal.
 
-        Given each value's slot, coefficients whose prior has one weight count too, unless a large
-        field would then fill in. Nor may they, or a few levels, fill in the ``contrasts``.
+        Given each value's slot, coefficients or a small intrinsic field whose prior has one weight
+        count too, unless a large field would then fill in. Nor may they, or a few levels, fill in
+        the ``contrasts``.
         """
         sets: dict[Hashable, list[Precision]] = defaultdict(list)
         for precision in self.precisions:
@@ -200,6 +202,10 @@ class LatentPrior:
             for own in sets.values():
                 at = np.sort(np.concatenate([p.positions[self.free[p.at]] for p in own]))
                 leads += [Lead(at[None], rotated=True)] * (len(at) >= effects)
+            for p in self.precisions:
+                is_field = p.constraints is not None and effects <= len(p.positions) <= MOST_ROTATED
+                if is_field and self.free[p.at].all() and not p.cells().piece.any():
+                    leads.append(Lead(p.positions[None], True, p.constraints))
         if self.contrasts:
             leads = [own for own in leads if not own.rotated and own.positions.size > MOST_UPDATED]
         return max(leads, key=lambda lead: lead.positions.size, default=None)

@@ -22,11 +22,13 @@ class Lead(NamedTuple):
     """``positions`` (effects, levels) of variables that meet only within a level.
 
     If ``rotated``, they all meet, but their prior is one weight times a fixed matrix. One rotation
-    then makes both that and the data's curvature diagonal.
+    then makes both that and the data's curvature diagonal. The rows of ``barred`` span that
+    matrix's null space, in which constraints allow no solution, so it may be made definite there.
     """
 
     positions: Array
     rotated: bool = False
+    barred: Array | None = None
 
 
 def inverse_root(blocks: Array) -> Array:
@@ -122,7 +124,10 @@ class BlockData:
         self.rotation, self.log_det = None, 0.0
         if pattern.lead.rotated:
             data = _symmetric(rows, columns, values[inside], levels)
-            root = np.linalg.cholesky(_symmetric(*pattern.prior[:3], levels))
+            prior, barred = _symmetric(*pattern.prior[:3], levels), pattern.lead.barred
+            if barred is not None:
+                prior += prior.diagonal().mean() * barred.T @ barred
+            root = np.linalg.cholesky(prior)
             inverse = np.linalg.inv(root)
             self.blocks, axes = np.linalg.eigh(inverse @ data @ inverse.T)
             self.rotation = inverse.T @ (axes * np.where(axes[0] < 0, -1, 1))
