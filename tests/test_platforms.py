@@ -51,6 +51,12 @@ def test_markers_leave_out_what_has_no_wheel(system, machine, left_out, monkeypa
     assert UNPORTABLE - set(found) == left_out
 
 
+@pytest.mark.parametrize(("version", "has_wheel"), [("3.11", True), ("3.15", False)])
+def test_cvxopt_is_asked_for_only_where_it_has_a_wheel(version, has_wheel, monkeypatch):
+    environment = {"sys_platform": "linux", "python_version": version}
+    assert ("cvxopt" in installed(dependencies(monkeypatch, "glibc"), environment)) == has_wheel
+
+
 @pytest.mark.parametrize("libc", ["", "musl"])  # Python names musl from 3.14
 def test_they_are_left_out_on_alpine(libc, monkeypatch):
     _, _, *extras = runpy.run_path(str(ROOT / "run.py"))["requirements"]("test", musl=True)

@@ -6,6 +6,7 @@ A matrix that is not positive definite gets a log determinant of NaN.
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gdpar._util.arrays import Array
 
 MOST_DENSE = 150  # variables that are factored as dense whatever their pattern
 DENSE_SHARE = 0.03  # of filled cells, above which a sparse factor fills in anyway
+HAS_CHOLMOD = find_spec("cvxopt") is not None  # which lacks wheels for some platforms
 
 
 class Pattern:
@@ -32,7 +34,8 @@ class Pattern:
     def factor(self, cells: Array) -> "Dense | Sparse":
         """Of ``cells`` (cells, batch)."""
         if not self.is_dense:
-            return Sparse([_Supernodal(self, column) for column in cells.T])
+            kind = _Supernodal if HAS_CHOLMOD else _UnpivotedLU
+            return Sparse([kind(self, column) for column in cells.T])
         table = np.zeros((cells.shape[1], self.size, self.size))
         table[:, self.rows, self.columns] = cells.T
         return dense(table)
@@ -129,9 +132,38 @@ class _Supernodal:
         return np.array(work)
 
 
+class _UnpivotedLU:
+    """The same from SciPy: without pivoting, the LU factorisation of a symmetric matrix is LDLᵀ."""
+
+    def __init__(self, pattern: Pattern, values: Array) -> None:
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        self.log_det = np.nan
+        if not np.isfinite(values).all():
+            return
+        lower = sparse.csc_matrix((values, (pattern.rows, pattern.columns)), (pattern.size,) * 2)
+        square = sparse.csc_matrix(lower + sparse.tril(lower, -1).T)
+        with suppress(RuntimeError):  # it is singular
+            lu = splu(square, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+            pivots = lu.U.diagonal()
+            if (pivots > 0).all() and (lu.perm_r == lu.perm_c).all():
+                # SuperLU solves with one triangle only as a factorisation of its own.
+                self.lower = splu(lu.L, "NATURAL", 0)
+                self.places, self.roots = lu.perm_c.copy(), np.sqrt(pivots)[:, None]
+                self.log_det = np.log(pivots).sum()
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        if not np.isfinite(self.log_det):
+            return np.full(right.shape, np.nan)
+        if transposed:
+            return self.lower.solve(right / self.roots, "T")[self.places]
+        return self.lower.solve(right[np.argsort(self.places)]) / self.roots
+
+
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    factors: list[_Supernodal]
+    factors: list[_Supernodal | _UnpivotedLU]
 
     @property
     def log_det(self) -> Array:
