@@ -77,9 +77,8 @@ def levelled(name, count):
             return dict(zip(levels, counts.astype(int), strict=True))
         return {"y": family.rng([eta, *later], rng).astype(int)}
 
-    listed = ", ".join(levels)
-    if family.needs_trials:
-        return Case(name, outcome, f"cbind({listed})", (f"c({listed})", name))
+    if family.needs_trials:  # nutpie fails on the commas in bambi's name for such an outcome
+        return Case(name, outcome, f"cbind({', '.join(levels)})")
     return Case(name, outcome, "y", ("y", name))
 
 
