@@ -83,6 +83,17 @@ def test_large_blocks_equal_single_rows_and_leave_their_inputs_alone(family):
         assert family.logpdf(y[:0], [eta[:0] for eta in etas], trials_for(family)).shape == (0, 20)
 
 
+def test_the_log_likelihood_is_the_sum_over_the_rows(family):
+    rng, y = np.random.default_rng(3), np.sort(sample(family, 200))[:, None]
+    for rows, height in itertools.product((y, y[:10], y[100:140]), (0, 1)):
+        first, *others = typical(family)
+        etas = [rng.normal(first, 1, (len(rows), 20))]
+        etas += [rng.normal(e, 1, (height or len(rows), 20)) for e in others]
+        trials = trials_for(family, rows.shape)
+        expected = family.logpdf(rows, etas, trials).sum(axis=0)
+        np.testing.assert_allclose(family.log_likelihood(rows, etas, trials), expected, rtol=1e-10)
+
+
 def test_mass_moments_and_cdf_follow_from_the_density(family):
     etas, trials = typical(family), trials_for(family)
     mean = family.mean(etas, trials)

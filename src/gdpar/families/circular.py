@@ -60,8 +60,9 @@ class VonMises(Family):
         """factor · kappa · sin²((y − mu) / 2), which keeps its digits where 1 − cos would not."""
         out = np.subtract(y, given[0], out=blank(y, *given))
         out *= 0.5
-        np.sin(out, out=out)
+        np.tan(out, out=out)  # NumPy vectorises this, and not the sine
         out *= out
+        out /= out + 1
         out *= factor * np.exp(given[1])
         return out
 

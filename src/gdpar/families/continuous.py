@@ -131,6 +131,16 @@ class Lognormal(Gaussian):
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"
 
+    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+        mu, log_sigma = map(np.asarray, etas)
+        if self.links != (IDENTITY, LOG) or log_sigma.ndim != 2 or len(log_sigma) > 1:
+            return super().log_likelihood(y, etas, trials)
+        log_y, log_sigma = np.log(y), limited(log_sigma[0])
+        gaps = log_y - mu
+        with np.errstate(over="ignore"):
+            squares = np.einsum("ij,ij->j", gaps, gaps) * np.exp(-2 * log_sigma)
+        return -squares / 2 - len(gaps) * (log_sigma + LOG_ROOT_2PI) - log_y.sum(axis=0)
+
     def _logpdf(self, y: Array, given: Given) -> Array:
         log_y = np.log(y)
         out = super()._logpdf(log_y, given)

@@ -26,7 +26,8 @@ def _normal_hazard(x: Array) -> Array:
 
 def _log_kernel(z: Array, alpha: Array) -> Array:
     """The log density of the standard skew normal, 2 φ(z) Φ(αz)."""
-    out = special.log_ndtr(alpha * z)
+    tilt = alpha * z
+    out = np.log(special.ndtr(tilt)) if tilt.min(initial=0) > -30 else special.log_ndtr(tilt)
     out -= 0.5 * z * z
     out += np.log(2) - LOG_ROOT_2PI
     return out

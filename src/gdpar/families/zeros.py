@@ -5,6 +5,7 @@ A hurdle is the same mixture, with a part that gives no zeros itself.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -14,13 +15,14 @@ from gdpar._util.arrays import Array
 from gdpar._util.stantext import Code
 from gdpar.errors import GdparInputError
 from gdpar.families import slots
-from gdpar.families.base import Family, Given
+from gdpar.families.base import Etas, Family, Given
 from gdpar.families.binomial import Bernoulli, Binomial, require_several_trials
 from gdpar.families.continuous import Beta, Gamma, Lognormal
 from gdpar.families.counts import NegativeBinomial, Poisson
+from gdpar.families.links import LOGIT
 from gdpar.families.positive_counts import PositiveNegativeBinomial, PositivePoisson
 from gdpar.families.site import Site
-from gdpar.families.special import by_zero, softplus
+from gdpar.families.special import by_zero, limited, softplus
 
 if TYPE_CHECKING:
     from gdpar.families.response import Response
@@ -48,7 +50,7 @@ class Hurdle(Family):
         """The position of the spike's slot."""
         return len(self.part.parameters)
 
-    @property
+    @cached_property
     def _linked_part(self) -> Family:
         return replace(self.part, links=self.links[: self._pi])
 
@@ -86,6 +88,17 @@ class Hurdle(Family):
 
         out = by_zero(self._folded(y), given, self._zero_odds, elsewhere)
         return _minus(out, softplus(given[self._pi]))
+
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
+        """Rows outside the spike, which a likelihood keeps together, are summed by the part."""
+        pi = np.asarray(etas[self._pi])
+        is_shared = pi.ndim == 2 and len(pi) == 1 and self.links[self._pi] is LOGIT
+        if not (is_shared and np.shape(y)[1:] == (1,) and self._folded(y).all()):
+            return super().log_likelihood(y, etas, trials)
+        own = self._linked_part.log_likelihood(y, etas[: self._pi], trials)
+        return own - len(y) * softplus(limited(pi[0]))
 
     def _score(self, y: Array, given: Given, slot: int) -> Array | None:
         (own, pi), (share, y) = self._split(given), self._from_part(y, given)
