@@ -18,6 +18,10 @@ from gdpar.model.model import Model
 from gdpar.terms.blocks import Parameter
 
 SCREENED = 10
+GAVE_UP = (
+    "Sampling gave up early, since {}. Do not rely on these draws. Simplify the model, or write a "
+    'more informative prior there; sampler="nuts" makes every attempt in full.'
+)
 STICKY = (
     "The {} sampler stayed too long at one point, so it may miss a tail of the "
     'posterior. Use sampler="auto" or "nuts".'
@@ -95,6 +99,8 @@ class Draws:
             return replace(found, messages=() if self.run.passed else (doubt,))
         if self.run.sampler == "normal":
             return replace(found, messages=tuple(self.run.details["faults"]))
+        if reason := self.run.details.get("gave_up"):
+            found = replace(found, messages=(GAVE_UP.format(reason), *found.messages))
         if self.run.passed:
             return found
         return replace(found, messages=(*found.messages, STICKY.format(self.run.sampler)))

@@ -15,9 +15,11 @@ from gdpar.data.rows import Rows
 from gdpar.laplace.centre import find_centre, log_mass, units
 from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.optimise import Peak
-from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics
+from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Kernel, Run
 from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.prospects import DOUBT, deep_trees, obstacle, slowness
 from gdpar.mcmc.settings import TREE_DEPTH
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
@@ -34,6 +36,7 @@ ATTEMPTS = (Care(140, 0.85, 1), Care(600, 0.95, 2), Care(1000, 0.99, 4))
 LEARNING_WARMUP = 300  # the shortest warm-up that also learns the metric
 DENSE = 100  # coordinates for which a dense metric is cheap, whatever the data
 FIRST_STRETCH = 25
+WARMUP_DEPTH, HASTY_DEPTH = 10, 6  # of trees: until a run shows promise, and once it is given up
 
 
 def program_of(
@@ -104,7 +107,7 @@ class NutsKernel(Kernel):
             )
             for care in (first, *ATTEMPTS[1:])
         )
-        self._plans = list(dict.fromkeys(plans))
+        self._plans, self._gave_up = list(dict.fromkeys(plans)), ""
 
     def _starts(self) -> Array:
         """Draws of the approximation around each peak, from the half that the posterior favours."""
@@ -121,7 +124,9 @@ class NutsKernel(Kernel):
         values[:, np.isinf(weights)] = posterior.centre.point[:, None]
         return values[:, generator.choice(np.argsort(weights)[2 * chains :], chains, replace=False)]
 
-    def _advance(self, warmup: int, draws: int, thin: int) -> tuple[Array, dict[str, Array]]:
+    def _advance(
+        self, warmup: int, draws: int, thin: int, depth: int = TREE_DEPTH
+    ) -> tuple[Array, dict[str, Array]]:
         """Go on from where the chains stand, for values (dim, chains · draws) and their stats."""
         settings = self.settings
         nuts = backends.Nuts(
@@ -130,7 +135,7 @@ class NutsKernel(Kernel):
             draws=draws * thin,
             thin=thin,
             adapt_delta=self._plans[0].adapt_delta,
-            max_treedepth=settings.max_treedepth or TREE_DEPTH,
+            max_treedepth=settings.max_treedepth or depth,
             seed=int(self.generator.integers(2**32)),
             parallel_chains=settings.parallel_chains,
             step_size=self._step_size,
@@ -151,20 +156,55 @@ class NutsKernel(Kernel):
         if np.isfinite(squares).all():
             self._metric = (squares + earlier * self._metric) / (free.shape[1] + earlier)
 
+    @property
+    def _may_stop(self) -> bool:
+        """A user who chose NUTS gets every run in full. A short run fails however good it is."""
+        own = self.settings
+        is_long = own.chains * own.draws >= 4 * MIN_ESS and own.draws > 4 * FIRST_STRETCH
+        return own.sampler == "auto" and is_long and not own.watched
+
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
         (warmup, _, thin), (dim, chains, total) = self._plans[0], values.shape
+        settings, may_stop, done = self.settings, self._may_stop, 0
+        depth = WARMUP_DEPTH if may_stop else TREE_DEPTH
         if warmup >= LEARNING_WARMUP:
-            self._learn(self._advance(warmup // 8, warmup // 8, 1)[0])
-            self._learn(self._advance(warmup // 8, warmup // 4, 1)[0])
+            for length in (warmup // 8, warmup // 4):
+                self._learn(self._advance(warmup // 8, length, 1, depth)[0])
             warmup -= 3 * (warmup // 8) + warmup // 4
-        done = 0
+            if may_stop:
+                self._advance(warmup - 1, 1, 1, depth)
+                warmup, depth = 0, TREE_DEPTH
+        ends = [FIRST_STRETCH, total // 4] * may_stop
         while done < total:
-            end = min(total, max(2 * done, FIRST_STRETCH)) if self.settings.watched else total
-            found, own = self._advance(0 if done else warmup, end - done, thin)
+            end = ends.pop(0) if ends else total
+            end = min(total, max(2 * done, FIRST_STRETCH)) if settings.watched else end
+            found, own = self._advance(0 if done else warmup, end - done, thin, depth)
             values[..., done:end] = found.reshape(dim, chains, -1)
             for name, table in own.items():
                 stats.setdefault(name, np.zeros((chains, total), table.dtype))[:, done:end] = table
             yield (done := end)
+            if may_stop and done < total and not self._gave_up:
+                begun = {name: table[:, :done] for name, table in stats.items()}
+                run = Run(self.name, values[..., :done], begun, {"max_treedepth": depth})
+                if self._should_stop(Draws(self.posterior.model, run), total):
+                    return
+                depth = TREE_DEPTH
+                if self._gave_up:  # the draws keep their shape, at little cost
+                    ends, thin, depth = [], 1, HASTY_DEPTH
+
+    def _should_stop(self, begun: Draws, total: int) -> bool:
+        """Whether to go on to the next plan at once. If none could converge, it gives up."""
+        (plan, *later), (_, chains, done) = self._plans, begun.run.values.shape
+        longest = total / done * self._plans[-1].thin / plan.thin
+        found = obstacle(begun, longest) if done > FIRST_STRETCH else deep_trees(begun)
+        if found and (found.is_final or plan.warmup >= LEARNING_WARMUP):
+            self._gave_up = found.reason
+            return False
+        diverged = begun.verdict.divergent_count > MAX_DIVERGENT * chains * total
+        is_slow = done > FIRST_STRETCH and slowness(begun.verdict, total / done * DOUBT)
+        if plan.warmup >= LEARNING_WARMUP and slowness(begun.verdict, longest / DOUBT):
+            return False  # the whole run will tell whether a longer one is worth making
+        return bool(later and (found or diverged or is_slow))
 
     def report(self, stats: dict[str, Array]) -> tuple[dict[str, Any], bool]:
         warmup, adapt_delta, thin = self._plans[0]
@@ -175,10 +215,15 @@ class NutsKernel(Kernel):
             "max_treedepth": self.settings.max_treedepth or TREE_DEPTH,
             "steps_per_draw": thin,
         }
-        return details, True
+        return details | ({"gave_up": self._gave_up} if self._gave_up else {}), True
 
     def retry(self, run: Run, verdict: Diagnostics) -> bool:
-        if is_left := len(self._plans) > 1:
+        plan, last = self._plans[0], self._plans[-1]
+        if self._may_stop and plan.warmup >= LEARNING_WARMUP and not self._gave_up:
+            reach = last.thin / plan.thin * self.settings.draws / run.values.shape[2]
+            if plan is not last and (found := slowness(verdict, reach)):
+                self._gave_up = run.details["gave_up"] = found.reason
+        if is_left := len(self._plans) > 1 and not self._gave_up:
             del self._plans[0]
         return is_left
 

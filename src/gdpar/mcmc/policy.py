@@ -54,17 +54,25 @@ def _sample(posterior: Posterior, settings: Settings, generator: np.random.Gener
     attempts: list[str] = []
     # So few draws cannot pass the rules on mixing, however good the sampler.
     is_short = settings.chains * settings.draws < 4 * MIN_ESS
+    best: Draws | None = None
     for kernel in tuned_kernels(posterior, settings, generator, attempts):
         while True:
             run = empty_run(kernel)
             draws = finished(kernel, run, max(kernel.run(run.values, run.stats)), attempts)
             verdict = draws.verdict
             sound = draws.run.passed and verdict.divergent_relative <= MAX_DIVERGENT
-            if verdict.converged or (is_short and sound):
+            is_whole = draws.run.values.shape == run.values.shape
+            if is_whole and (verdict.converged or (is_short and sound)):
                 return draws
-            attempts.append(f"{kernel.name}: {verdict.messages[0].split('. ')[0]}.")
+            fault = verdict.messages[0].split(". ")[0] if verdict.messages else "its trees are deep"
+            attempts.append(f"{kernel.name}: {fault}.")
+            if is_whole and not (best and best.verdict.ess_bulk_min > verdict.ess_bulk_min):
+                best = draws
             if not kernel.retry(draws.run, verdict):
                 break
+    if best and (reason := draws.run.details.get("gave_up")):  # its last draws were hasty
+        run = replace(best.run, details=best.run.details | {"gave_up": reason})
+        return Draws(best.model, run, tuple(attempts))
     return draws
 
 
