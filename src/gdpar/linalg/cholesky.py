@@ -14,6 +14,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 
 MOST_DENSE = 150  # variables that are factored as dense whatever their pattern
+PANEL = 256  # rows of a triangle that are multiplied at a time
 DENSE_SHARE = 0.03  # of filled cells, above which a sparse factor fills in anyway
 HAS_CHOLMOD = find_spec("cvxopt") is not None  # which lacks wheels for some platforms
 
@@ -53,6 +54,25 @@ def dense(table: Array) -> "Dense":
         return Dense(lower)
 
 
+def inverse_lower(lower: Array) -> Array:
+    if len(lower) > MOST_DENSE:  # worth the import: it does an eighth of the work
+        from scipy.linalg.lapack import dtrtri
+
+        return dtrtri(lower.T)[0].T
+    # With a unit diagonal, the variables' units cannot upset the pivoting.
+    return np.linalg.inv(lower / lower.diagonal()[:, None]) / lower.diagonal()
+
+
+def times_lower(lower: Array, right: Array, transposed: bool = False) -> Array:
+    """The product with a lower triangle, or its transpose, which skips most of the zeros."""
+    if (size := len(lower)) < 2 * PANEL:
+        return (lower.T if transposed else lower) @ right
+    spans = [(at, min(at + PANEL, size)) for at in range(0, size, PANEL)]
+    if transposed:
+        return np.concatenate([lower[a:, a:b].T @ right[a:] for a, b in spans])
+    return np.concatenate([lower[a:b, :b] @ right[:b] for a, b in spans])
+
+
 @dataclass(frozen=True, eq=False)
 class Dense:
     lower: Array  # (batch, size, size)
@@ -64,12 +84,7 @@ class Dense:
     @cached_property
     def _inverse(self) -> Array:
         (lower,) = self.lower
-        if len(lower) > MOST_DENSE:  # worth the import: it does an eighth of the work
-            from scipy.linalg.lapack import dtrtri
-
-            return dtrtri(lower, lower=True)[0]
-        # With a unit diagonal, the variables' units cannot upset the pivoting.
-        return np.linalg.inv(lower / lower.diagonal()[:, None]) / lower.diagonal()
+        return inverse_lower(lower)
 
     @cached_property
     def _by_cell(self) -> Array:
@@ -79,7 +94,7 @@ class Dense:
         """L⁻¹·right or L⁻ᵀ·right, for ``right`` (size, batch), which may be overwritten."""
         batch, size, _ = self.lower.shape
         if batch == 1:
-            return (self._inverse.T if transposed else self._inverse) @ right
+            return times_lower(self._inverse, right, transposed)
         if size > min(batch, 40):
             from scipy.linalg.blas import dtrsv
 

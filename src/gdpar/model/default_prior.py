@@ -12,7 +12,8 @@ Both weigh rows by their information in a pilot fit, so a row that the likelihoo
 as one with a far covariate value, does not tighten the prior.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from gdpar.data.scaling import gram
 from gdpar.families.base import Family
 from gdpar.families.response import Response
 from gdpar.linalg.cells import Sums
+from gdpar.linalg.cholesky import inverse_lower, times_lower
 from gdpar.linalg.indexed import IndexedMatrix
 from gdpar.terms.priors import WIDTH
 
@@ -98,7 +100,8 @@ def pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Informat
     moments = [equal_information(r.columns, outcome.weights) for r in regressions]
     roots = [_whitener(found.scatter) for found in moments]
     white = [
-        replace(r, columns=r.columns @ root) for r, root in zip(regressions, roots, strict=True)
+        replace(r, columns=_times(r.columns, root))
+        for r, root in zip(regressions, roots, strict=True)
     ]
     found = []
     with np.errstate(all="ignore"):
@@ -110,8 +113,8 @@ def pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Informat
                 found.append(plain._replace(eta=etas[k]))
                 continue
             score, information = _derivatives(outcome, etas, density, k, r.unit)
-            scatter, centre = _pseudo_observations(r, information, not outcome.is_location(k))
-            back = root.T @ plain.scatter
+            X, h, centre = _pseudo_observations(r, information, not outcome.is_location(k))
+            scatter, back = gram(X, h), _times(plain.scatter, root).T
             centre = plain.centre + (centre - plain.centre @ root) @ back
             own = np.r_[fitted[k][0], root @ fitted[k][1:]]
             found.append(
@@ -133,6 +136,8 @@ def covariance(scatter: Array, unit: float) -> Array:
 
 def marginal_precision(joint: Array, own: Array) -> Array:
     """The precision of the coefficients at ``own``, from the covariance of all."""
+    if (root := _triangular_whitener(joint[np.ix_(own, own)])) is not None:
+        return root @ root.T
     values, vectors, sd = _spectrum(joint[np.ix_(own, own)])
     root = vectors / np.sqrt(np.maximum(values, SINGULAR * values[-1])) / sd[:, None]
     return root @ root.T
@@ -185,8 +190,25 @@ def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:
     return *np.linalg.eigh(matrix / np.outer(sd, sd)), sd
 
 
+def _triangular_whitener(scatter: Array) -> Array | None:
+    """From Cholesky's factor, at a tenth of the cost, unless the rank is in any doubt."""
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        inverse = np.tril(inverse_lower(np.linalg.cholesky(scatter)))
+        # The trace of the correlations' inverse, times their size, bounds their condition number.
+        if np.vecdot(inverse.T, inverse.T) @ scatter.diagonal() * len(scatter) < SINGULAR**-0.75:
+            return inverse.T
+    return None
+
+
+def _times(columns: Array, root: Array) -> Array:
+    is_triangle = root.shape[1] == len(root) and not np.tril(root, -1).any()
+    return times_lower(root.T, columns.T).T if is_triangle else columns @ root
+
+
 def _whitener(scatter: Array) -> Array:
     """R with R' scatter R = I, and as many columns as the rank."""
+    if (root := _triangular_whitener(scatter)) is not None:
+        return root
     values, vectors, sd = _spectrum(scatter)
     kept = values > SINGULAR * values.max(initial=0)
     return vectors[:, kept] / np.sqrt(values[kept]) / sd[:, None]
@@ -200,21 +222,21 @@ def _moments(columns: Array, weights: Array) -> tuple[Array, Array]:
 
 def _distances(centred: Array, scatter: Array) -> Array:
     """Squared Mahalanobis distances."""
-    white = centred @ _whitener(scatter)
+    white = _times(centred, _whitener(scatter))
     return np.einsum("ij,ij->i", white, white)
 
 
 def _pseudo_observations(
     regression: Regression, information: Array, by_leverage: bool
-) -> tuple[Array, Array]:
-    """X' diag(h) X, and the centre of X."""
-    if not by_leverage:
-        return _moments(regression.columns, information)
+) -> tuple[Array, Array, Array]:
+    """The rows X, their weights h, and the centre that they are taken from."""
     share = information / information.sum()
     centre = share @ regression.columns
-    centred = _discounted(regression.columns - centre, share, regression.groupings, len(centre))
-    leverages = share * (1 + _distances(centred, gram(centred, share)))
-    return gram(centred, leverages), centre
+    centred = regression.columns - centre
+    if not by_leverage:
+        return centred, share, centre
+    centred = _discounted(centred, share, regression.groupings, len(centre))
+    return centred, share * (1 + _distances(centred, gram(centred, share))), centre
 
 
 def sparse_scatter(regression: Regression, information: Array, by_leverage: bool) -> Any:
@@ -312,6 +334,8 @@ def _bounded_influence(columns: Array, weights: Array | None) -> Array:
         scatter, centre = _moments(columns, counts * found)
         distances = np.maximum(_distances(columns - centre, scatter), far)
         found = np.maximum((far / distances) ** 2, LEAST_TRUST)
+        if (found == 1).all():
+            break
     return found
 
 
@@ -337,13 +361,13 @@ def _fit(outcome: Observed, regressions: list[Regression]) -> list[Array]:
             if not done:
                 score, information = score * trust[k], information * trust[k]
             by_leverage = done > 0 and not outcome.is_location(k)
-            step, precision = _newton_step(r, fitted[k], score, information, by_leverage)
-            before = density.sum() - fitted[k][1:] @ precision @ fitted[k][1:] / 2
+            step, penalty = _newton_step(r, fitted[k], score, information, by_leverage)
+            before = density.sum() - penalty(fitted[k][1:])
             for _ in range(30):
                 moved = fitted[k] + step
                 trial = [*etas[:k], _eta(r, moved), *etas[k + 1 :]]
                 after = outcome.logpdf(trial)
-                if after.sum() - moved[1:] @ precision @ moved[1:] / 2 >= before:
+                if after.sum() - penalty(moved[1:]) >= before:
                     squares = np.square((trial[k] - etas[k]) / r.unit)
                     if r.columns.size or outcome.is_location(0):
                         largest = max(largest, (squares * information).sum() / information.sum())
@@ -357,14 +381,17 @@ def _fit(outcome: Observed, regressions: list[Regression]) -> list[Array]:
 
 def _newton_step(
     r: Regression, at: Array, score: Array, information: Array, by_leverage: bool
-) -> tuple[Array, Array]:
-    """The step in one slot's intercept and slopes, and the slopes' prior precision."""
+) -> tuple[Array, Callable[[Array], float]]:
+    """The step in one slot's intercept and slopes, and the prior's penalty on slopes."""
     weak, total = (WIDTH * r.unit) ** -2, information.sum()
     shift = np.clip(score.sum() / (total + weak), -WIDTH * r.unit, WIDTH * r.unit)
     if not r.columns.size:
-        return np.array([shift]), np.empty((0, 0))
-    scatter, centre = _pseudo_observations(r, information, by_leverage)
-    centred, precision = r.columns - centre, weak * scatter
-    root = _whitener(gram(centred, information) + precision)
-    slopes = root @ ((score @ centred - precision @ at[1:]) @ root)
-    return np.r_[shift - centre @ slopes, slopes], precision
+        return np.array([shift]), lambda slopes: 0.0
+    X, h, centre = _pseudo_observations(r, information, by_leverage)
+    h, centred = weak * h, r.columns - centre if r.groupings else X
+    curvature = (
+        gram(X, information + h) if centred is X else gram(centred, information) + gram(X, h)
+    )
+    root = _whitener(curvature)
+    slopes = root @ ((score @ centred - (h * (X @ at[1:])) @ X) @ root)
+    return np.r_[shift - centre @ slopes, slopes], lambda own: h @ np.square(X @ own) / 2
