@@ -7,13 +7,16 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 import gdpar
+from gdpar.data import columns
 from gdpar.laplace.latent import Outer
 from gdpar.linalg.factor import Curvature
 from gdpar.mcmc import hmc, independence, quadrature, skewness
 from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
+from gdpar.model.likelihood import Likelihood
 
 LEVELS = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
 OUTCOMES = {"poisson": [1, 4, 2, 3, 9, 5], "gaussian": [0.3, -0.5, 0.1, 1.2, 2.4, -1.0]}
@@ -179,3 +182,31 @@ def test_a_kernel_without_its_correction_or_a_jacobian_is_caught(sampler, mutate
     mutate(monkeypatch)
     with np.errstate(all="ignore"):
         assert worst_error(sampler, "poisson") > 4
+
+
+def worst_error_of_levels(patch):
+    """As `worst_error`, for a factor with few counts whose levels are indexed and skewed."""
+    patch.setattr(columns, "MOST_DUMMIES", 1)
+    force_nodes(patch, 1)
+    data = {"y": [1, 0, 2, 0, 1, 7, 3], "f": list("aabbbcc")}
+    options = {"family": "poisson", "sampler": "independence", "iter_sampling": 4000, "seed": 1}
+    with warnings.catch_warnings(action="ignore", category=gdpar.GdparWarning):
+        fit = gdpar.gdpar("y ~ f", data, **options)
+    model, drawn = fit.problem.model, fit.posterior.run.values
+    axes = [np.linspace(-5, 4, 91) + shift for shift in (0, 1, 1)]
+    grid = np.array(np.meshgrid(*axes, indexing="ij")).reshape(3, -1)
+    mass = softmax(model.log_prior(grid) + Likelihood(model, fit.problem.rows)(grid))
+    errors = []
+    for k, axis in enumerate(axes):
+        below = np.bincount(np.searchsorted(axis, grid[k]), mass).cumsum()
+        for at in np.searchsorted(below, LEVELS):
+            is_below = (drawn[k] < axis[at] + 0.05)[None]
+            error = np.sqrt(below[at] * (1 - below[at]) / ess(is_below)[0])
+            errors.append(abs(is_below.mean() - below[at]) / error)
+    return max(errors)
+
+
+def test_skewed_levels_are_exact_by_their_jacobian(monkeypatch):
+    assert worst_error_of_levels(monkeypatch) < 4
+    monkeypatch.setattr(skewness, "sum_of_logs", lambda slopes: 0)
+    assert worst_error_of_levels(monkeypatch) > 4

@@ -91,6 +91,9 @@ def autocorrelation_time(paths: Array) -> float:
     for lag, least in ((1, 0.0), (len(paths) // 2, 0.35)):
         jumps = np.square(paths[lag:] - paths[:-lag]).mean(axis=(0, 2))
         rho = np.max(1 - jumps / (2 * spreads), where=spreads > 1e-300, initial=0)
+        # The largest of very many estimates is high by chance.
+        chance = max(math.sqrt(2 * math.log(max(len(spreads), 1))) - 2, 0)
+        rho -= chance * (1 - rho) / math.sqrt((len(paths) - lag) * paths.shape[2])
         if rho > least:
             found = max(found, 2 / max(1 - rho ** (1 / lag), 1e-9) - 1)
     return float(found)

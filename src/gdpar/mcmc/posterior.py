@@ -233,9 +233,11 @@ class Posterior:
         density += self.likelihood(values)
         return values, np.where(np.isfinite(density), density, -np.inf)
 
-    def before_data(self, given: Conditional, z: Array) -> tuple[Array, Array]:
-        """`evaluate` without the likelihood."""
-        values, factor = given.draw(z), given.factor
+    def before_data(
+        self, given: Conditional, z: Array, values: Array | None = None
+    ) -> tuple[Array, Array]:
+        """`evaluate` without the likelihood. ``values`` stand in for those that z gives."""
+        values, factor = given.draw(z) if values is None else values, given.factor
         density = self.marginal.prior.log_density(values) + given.log_jacobian
         z = factor.project(z)  # what the constraints remove stays standard normal
         density += (

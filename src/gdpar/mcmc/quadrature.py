@@ -19,7 +19,7 @@ from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.blocks import BlockPattern
 from gdpar.linalg.cells import Sums
 from gdpar.mcmc.posterior import ROUGH, Posterior
-from gdpar.mcmc.skewness import Skewed
+from gdpar.mcmc.skewness import Skewed, SkewedLevels, large_factors
 from gdpar.terms.precisions import Precision
 
 # For a number of nodes, the scale of their logistic spacing at which a normal's error vanishes.
@@ -117,6 +117,8 @@ class Integrated(Posterior):
 def smoothed(posterior: Posterior) -> tuple[Posterior, float]:
     """The form of it that promises the quickest effective draw, and its log weights' spread."""
     shared = np.flatnonzero(posterior.model.is_shared)
+    if any(large_factors(posterior)):  # its levels are spread over all z, so none is held still
+        shared = shared[:0]
     if posterior.is_exact or len(shared) == posterior.model.dim:
         return posterior, 0.0
     best, least, spread = posterior, np.inf, np.inf
@@ -138,7 +140,10 @@ def _options(posterior: Posterior) -> Iterator[Posterior]:
     if posterior.follows or len(plan.constraints):
         return
     given = {field.name: getattr(posterior, field.name) for field in fields(posterior)}
-    yield Skewed(**given)
+    if not posterior.model.is_shared.all():
+        yield Skewed(**given)
+    if any(large_factors(posterior)):
+        yield SkewedLevels(**given)
     if plan.blocks and not plan.blocks.lead.rotated:
         for nodes in (2, *SPACINGS) if plan.blocks.q == 1 else (2,):
             yield Integrated(**given, nodes=nodes)

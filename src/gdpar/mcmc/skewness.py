@@ -4,13 +4,17 @@ To first order, a term Heₙ(z)/n in the log weights is removed by adding Heₙ�
 Cornish and Fisher's expansion. The Jacobian keeps the posterior exact.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gdpar._util.arrays import Array, sum_of_logs
+from gdpar.data.contrasts import haar
 from gdpar.laplace.marginal import Conditional
+from gdpar.linalg.cells import Cells
 from gdpar.mcmc.posterior import Posterior
 
 PAIRS = 48
@@ -36,10 +40,9 @@ class Skewed(Posterior):
         moves = generator.standard_normal((len(peak.x), PAIRS)) * np.minimum(peak.sds, 1)[:, None]
         given, z = self.given(peak.x[:, None] + moves), self.noise(generator, PAIRS)
         up, down = (np.nan_to_num(self.force(given, side * z)) for side in (1, -1))
-        even, odd = (
-            own * ~self.model.is_shared[:, None] / 2 for own in (up + down, (up - down) * z)
-        )
-        terms, squares = self._terms(given), z * z - 1
+        z, up, down = self._by_effect(given, z, up, down)
+        even, odd = (up + down) / 2, (up - down) * z / 2
+        terms, squares = np.broadcast_to(self._terms(given), (1 + len(peak.x), PAIRS)), z * z - 1
         solver = np.linalg.pinv(terms)
         rest = squares - squares @ solver @ terms
         skews = (np.vecdot(even, rest) / (np.vecdot(rest, rest) + 1))[:, None]
@@ -48,12 +51,67 @@ class Skewed(Posterior):
         most = 0.85 / LINEAR
         return (even - skews * squares) @ solver, scales, np.clip(skews / 3, -most, most)
 
-    def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+    def _by_effect(self, given: Conditional, z: Array, *forces: Array) -> list[Array]:
+        """In the coordinates that are skewed."""
+        return [z, *(own * ~self.model.is_shared[:, None] for own in forces)]
+
+    def _mapped(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+        """The new coordinates, and the log Jacobian."""
         (means, scales, skews), terms = self._fitted, self._terms(given)
         damping, logs = 1 / np.sqrt(1 + np.square(z / LINEAR)), scales @ terms
         bent = skews * z * damping
         moved = (z + bent * z - 0.95 * skews) * np.exp(logs) + means @ terms
+        return moved, logs.sum(axis=0) + sum_of_logs(1 + bent * (1 + damping * damping))
+
+    def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+        moved, jacobian = self._mapped(given, z)
         values, density = super().evaluate(given, moved)
-        density += logs.sum(axis=0) + sum_of_logs(1 + bent * (1 + damping * damping))
+        density += jacobian
         density += (np.einsum("ij,ij->j", z, z) - np.einsum("ij,ij->j", moved, moved)) / 2
         return values, np.where(np.isfinite(density), density, -np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class SkewedLevels(Skewed):
+    """The same for a large factor. Its contrasts mix the levels, whose intercepts are skewed."""
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Any, Any]:
+        """The positions of θ and the contrasts, their map to standardised intercepts, and back."""
+        from scipy import sparse
+
+        marginal, local = self.marginal, self.centre.quadratic.local
+        at, contrasts, shares = max(large_factors(self), key=lambda own: len(own[0]))
+        forth = sparse.hstack([np.ones((len(at), 1)), contrasts], format="csr")
+        back = (forth.T * shares).tocsr()  # contrasts are white under the levels' shares
+        prior, assembly = marginal.prior.cells, marginal.assembly
+        weighted = prior.values * marginal.prior.weights(local.values)[prior.piece, 0]
+        data = Cells(assembly.rows, assembly.columns, local.cells[:, 0], assembly.rows)
+        rows, columns, values, _ = Cells.joined([data, prior._replace(values=weighted)]).mirrored()
+        curvature = sparse.csr_array((values, (rows, columns)))[at][:, at]
+        roots = np.sqrt((back * (curvature @ back)).sum(axis=0))
+        return at, (forth * roots[:, None]).tocsr(), (back * (1 / roots)).tocsr()
+
+    def _by_effect(self, given: Conditional, z: Array, *forces: Array) -> list[Array]:
+        at, forth, _ = self._axes
+        return [forth @ given.factor.colour(own)[at] for own in (z, *forces)]
+
+    def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+        (at, forth, back), values = self._axes, given.draw(z)
+        intercepts = forth @ (values[at] - self.centre.point[at, None])
+        moved, jacobian = self._mapped(given, intercepts)
+        values[at] += back @ (moved - intercepts)
+        values, density = self.before_data(given, z, values)
+        density += jacobian + self.likelihood(values)
+        return values, np.where(np.isfinite(density), density, -np.inf)
+
+
+def large_factors(posterior: Posterior) -> Iterator[tuple[Array, Any, Array]]:
+    """For each that is latent: the positions of θ and its values, its contrasts and its shares."""
+    model = posterior.model
+    for slot in (slot for slot in model.slots if slot.a):
+        terms = model.design.slots[slot.index].a
+        for span in terms.indexed:
+            at, means = np.r_[slot.reference.start, slot.a.start + np.r_[span]], terms.means[span]
+            if posterior.marginal.prior.free[at].all():
+                yield at, haar(means), np.r_[1 - means.sum(), means]
