@@ -33,7 +33,7 @@ def test_a_stuck_fit_gives_up_unless_nuts_was_chosen(transitions, monkeypatch):
     with pytest.warns(gdpar.GdparDiagnosticWarning) as caught:
         fit = gdpar.gdpar(**MODEL)
     assert "gave up early" in (text := str(caught[0].message)) and "a[x] moves least" in text
-    assert len(fit.draws("a[x]")) == 4000 and not fit.diagnostics.converged
+    assert fit.draws("a[x]").shape == (4, 1000) and not fit.diagnostics.converged
     early = sum(transitions)
     with pytest.warns(gdpar.GdparDiagnosticWarning):
         chosen = gdpar.gdpar(**MODEL, sampler="nuts")
