@@ -158,6 +158,15 @@ def test_arguments_for_cmdstanr_point_to_ours(estimator):
         estimator("y ~ x", gdpar.gdpar_family("gaussian"), data=data)
 
 
+def test_show_messages_points_to_ours_wherever_r_passes_it_on(empirical):
+    for function, subject in [
+        (gdpar.gdpar_dependence_robust, empirical),
+        (gdpar.gdpar_geometry_diagnostic, normal_target()),
+    ]:
+        with pytest.raises(gdpar.GdparInputError, match="Leave it out"):
+            function(subject, show_messages=False)
+
+
 def test_a_level_for_draws_points_to_quantiles(full):
     with pytest.raises(gdpar.GdparInputError, match='summary="quantiles"'):
         full.predict(level=0.9)

@@ -10,7 +10,7 @@ def _by_name(table: Mapping[str, str]) -> dict[str, str]:
     return {name: value for names, value in table.items() for name in names.split()}
 
 
-# The advice is given only by functions that take the argument of ours that stands before it.
+# Advice is given only by functions that take the argument of ours, if any, that stands before it.
 _ARGUMENTS = {
     "link": ("family", "Write family=gdpar_family(name, link=...)."),
     "priors": ("prior", 'Write prior=gdpar_prior(coefs={"a[x]": "normal(0, 1)"}).'),
@@ -35,8 +35,8 @@ _ARGUMENTS = {
     ),
     "noncentered": ("parametrization", 'Leave it out, or write parametrization="ncp".'),
     "show_messages show_exceptions silent progressbar": (
-        "verbose",
-        "Stan prints nothing here; verbose=False hides the progress bar.",
+        None,
+        "Leave it out: Stan prints nothing here, and verbose=False hides a fit's progress bar.",
     ),
     "file output_dir": ("chains", "Call fit.save(path) afterwards, and load_fit(path)."),
     "save_pars idata_kwargs": ("chains", "Leave it out: every fit can give log_lik() and LOO."),
@@ -99,7 +99,7 @@ _FUNCTIONS = _METHODS | _by_name(
 def for_argument(name: str, known: Collection[str]) -> str:
     """A sentence on what replaces ``name`` in a function that takes ``known``, or nothing."""
     for names, (ours, advice) in _ARGUMENTS.items():
-        if name.replace(".", "_") in names.split() and ours in known:
+        if name.replace(".", "_") in names.split() and ours in (None, *known):
             return f" {advice}"
     return ""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar._util import checks
+from gdpar._util import checks, pointers
 from gdpar.errors import GdparInputError
 from gdpar.geometry.models import model_source
 from gdpar.geometry.sources import Bounds, Targets
@@ -19,7 +19,8 @@ def read_source(target: Any, difficulty: Any = None, model_arguments: Any = None
         target = model_source({**target, **(model_arguments or {})})
     elif model_arguments:
         name = next(iter(model_arguments))
-        raise GdparInputError(f"Unknown argument `{name}` for this target.", argument=name)
+        hint = pointers.for_argument(name, ())
+        raise GdparInputError(f"Unknown argument `{name}` for this target.{hint}", argument=name)
     if isinstance(target, SuiteEntry):
         at, varies = cache(lambda n: target.make(n, difficulty)), target.difficulty_scales_with_n
         at(target.default_n)
