@@ -87,10 +87,18 @@ class Binomial(Family):
         return 2 * (successes + special.rel_entr(trials - y, trials * special.expit(-given[0])))
 
     def _mean(self, given: Given) -> Array:
-        return self._trials(given) / (1 + np.exp(-given[0]))
+        trials = self._trials(given)
+        work = np.negative(given[0], out=blank(given[0], trials))
+        np.exp(work, out=work)
+        work += 1
+        return np.divide(trials, work, out=work)
 
     def _variance(self, given: Given) -> Array:
-        return self._mean(given) / (1 + np.exp(given[0]))
+        trials = self._trials(given)
+        odds = np.exp(given[0], out=blank(given[0], trials))
+        odds += np.reciprocal(odds)
+        odds += 2
+        return np.divide(trials, odds, out=odds)
 
     def _rng(self, given: Given, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.binomial(given[1].astype(np.int64), special.expit(given[0]), shape)

@@ -175,7 +175,10 @@ def predictive_moments(means: Array, variances: Array) -> tuple[Array, Array]:
     """E[y] and sd[y], by the law of total variance over draws."""
     centre, count = finite_mean(means), means.shape[1]
     gaps = means - centre[:, None]
-    between = finite_mean(np.square(gaps, out=gaps)) * count / max(count - 1, 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        squares = np.vecdot(gaps, gaps)
+    between = squares if np.isfinite(squares).all() else finite_mean(gaps**2) * count
+    between /= max(count - 1, 1)
     return centre, np.sqrt(between + finite_mean(variances))
 
 
