@@ -30,6 +30,8 @@ def transitions(monkeypatch):
 
 def test_a_stuck_fit_gives_up_unless_nuts_was_chosen(transitions, monkeypatch):
     monkeypatch.setattr(nuts, "_second_moments", lambda *_: np.array([0.01, 1e-12]))
+    for name in ("TREE_DEPTH", "WARMUP_DEPTH", "HASTY_DEPTH"):
+        monkeypatch.setattr(nuts, name, 2)
     with pytest.warns(gdpar.GdparDiagnosticWarning) as caught:
         fit = gdpar.gdpar(**MODEL)
     assert "gave up early" in (text := str(caught[0].message)) and "a[x] moves least" in text
