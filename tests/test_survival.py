@@ -169,6 +169,21 @@ def test_adjusted_curves_average_every_row_under_each_value():
     assert adjusted.iloc[1] == pytest.approx(each.mean())
 
 
+def test_a_marginal_curve_integrates_the_frailty():
+    fit, row, times = fitted("frailty"), {"age": [40], "sex": [1]}, {"times": [30], "ndraws": 1}
+    typical = fit.survival(row, groups="zero", **times).curves["mean"].item()
+    sd = fit.draws("sd_id[Intercept]").flat[0]
+    expected = stats.norm(0, sd).expect(lambda u: typical ** np.exp(u), lb=-9, ub=9)
+    found = fit.survival(row, groups="average", **times).curves["mean"].item()
+    assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_hurdle_on_the_log_scale_can_be_censored():
+    data = AFFAIRS.assign(y=AFFAIRS.affairs.clip(upper=7))
+    fit = gdpar.gdpar("y | cens(affairs > 7) ~ rating", data, family="hurdle_lognormal", seed=1)
+    assert fit.draws("pi").mean() == pytest.approx(451 / 601, abs=0.005)
+
+
 def test_the_bridge_compares_restricted_means():
     arms = [
         gdpar.gdpar("Surv(time, status) ~ age", LUNG[LUNG.sex == sex], family="weibull", seed=1)

@@ -30,7 +30,8 @@ def start_of(family: Family, response: Response, offset: Array | None = None) ->
     own, weights = response.column(rows), weights[rows]
     shift, units = 0.0 if offset is None else offset[rows, None], np.ones(len(moments))
     if family.link == "identity":
-        units[0] = family.transform(rough[rows]).std() or 1.0
+        located = family.transform(rough[rows])  # a hurdle's zeros have no logarithm
+        units[0] = located.std(where=np.isfinite(located)) or 1.0
 
     def etas(moves: Array) -> list[Array]:
         first, *later = (np.array(moments)[:, None] + units[:, None] * moves)[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -141,7 +142,7 @@ def survival(
     grids = [times, after + span * _WIDE, after + span * _NODES]
     every, place = np.unique(np.concatenate([[after], *grids]), return_inverse=True)
     shares = np.concatenate(
-        [_averaged(averaging, own, k, every, ndraws) for own in settings], axis=1
+        [_averaged(averaging, own, k, every, horizon, ndraws) for own in settings], axis=1
     )
     with np.errstate(invalid="ignore"):
         shares = shares[place[1:]] / shares[place[0]]
@@ -221,19 +222,27 @@ def _span(fit: Fit, k: int, after: Any, horizon: Any, times: Any) -> tuple[float
 
 
 def _averaged(
-    averaging: Averaging, settings: Mapping[str, Any], k: int, times: Array, ndraws: int | None
+    averaging: Averaging,
+    settings: Mapping[str, Any],
+    k: int,
+    times: Array,
+    horizon: float,
+    ndraws: int | None,
 ) -> Array:
     """(times, cells, draws): the mean of P(Y > time) over each cell's rows."""
+    # These choose the rule that integrates frailties. Far tails would ask for digits of nothing.
+    telling = np.quantile(times[times <= horizon], [0.2, 0.4, 0.6, 0.8, 1])
 
     def of(part: AveragedRows) -> Array:
-        predictive = part.base.predictive
-        most = max(FEWEST_DRAWS, CELLS // len(predictive.rows)) if ndraws is None else ndraws
+        base = replace(part.base, compute=lambda own: _beyond(own[k], telling))
+        base = (base.at(settings) if settings else base).refined()
+        predictive, cells = base.predictive, len(base.predictive.rows) * math.prod(base.rule)
+        most = max(FEWEST_DRAWS, CELLS // cells) if ndraws is None else ndraws
         count = min(-(-checks.count("ndraws", most) // len(averaging.parts)), predictive.draws)
         limits.check_result_size(len(times) * part.cells * count, "The curves", "Lower `ndraws`.")
         thinned = predictive.taking(np.arange(count) * predictive.draws // count)
-        base = replace(part.base, compute=lambda own: _beyond(own[k], times), predictive=thinned)
-        base = base.at(settings) if settings else base
-        return replace(part, share=part.share[[k] * len(times)]).average(base.refined())
+        base = replace(base, compute=lambda own: _beyond(own[k], times), predictive=thinned)
+        return replace(part, share=part.share[[k] * len(times)]).average(base)
 
     return np.concatenate([of(part) for part in averaging.parts], axis=-1)
 
