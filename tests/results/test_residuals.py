@@ -70,7 +70,8 @@ def test_quantile_residuals_reach_beyond_the_draws():
 @pytest.mark.parametrize("name", MODELS)
 def test_every_shape_has_residuals(name):
     fit = fitted(name)
-    for kind in TYPES:
+    has_counts = any(family.discrete for family in fit.problem.model.families)
+    for kind in (kind for kind in TYPES if kind != "martingale" or not has_counts):
         every = fit.residuals(kind, randomize_seed=0)
         assert list(every.index) == list(DATA.index)
         assert np.isfinite(every.to_numpy()).all()

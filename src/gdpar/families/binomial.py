@@ -135,7 +135,9 @@ class Bernoulli(Binomial):
         out = (1 - 2 * y) * given[0]
         return np.negative(softplus(out, out=out), out=out)
 
-    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
         odds = (1 - 2 * y) * etas[0]
         if self.link != "logit" or not odds.max() < 700:
             return super().log_likelihood(y, etas, trials)

@@ -131,7 +131,9 @@ class Lognormal(Gaussian):
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"
 
-    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
         mu, log_sigma = map(np.asarray, etas)
         if self.links != (IDENTITY, LOG) or log_sigma.ndim != 2 or len(log_sigma) > 1:
             return super().log_likelihood(y, etas, trials)
@@ -188,7 +190,9 @@ class StudentT(Family):
         out += log_rising(0.5, 0.5 * np.exp(given[2])) - LOG_ROOT_2PI - given[1]
         return out
 
-    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
         mu, log_sigma, log_nu = map(np.asarray, etas)
         if self.links != (IDENTITY, LOG, LOG) or len(log_sigma) + len(log_nu) > 2:
             return super().log_likelihood(y, etas, trials)

@@ -118,7 +118,9 @@ class Poisson(PlainCount):
         out -= special.gammaln(y + 1)
         return out, log_zero
 
-    def log_likelihood(self, y: Array, etas: Etas, trials: Array | None = None) -> Array:
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
         (eta,) = map(np.asarray, etas)
         if self.link != "log" or y.shape != (len(eta), 1) or not eta.max() < _SUMMED_APART:
             return super().log_likelihood(y, etas, trials)

@@ -63,7 +63,7 @@ class Cox(Family):
         return len(self.knots) + DEGREE - 1
 
     @cached_property
-    def definitions(self) -> tuple[FamilySlot, ...]:  # type: ignore[override]
+    def definitions(self) -> tuple[FamilySlot, ...]:
         numbers = range(1, self._count // FINER)
         return HAZARD, *(
             FamilySlot(f"baseline{j}", IDENTITY, "baseline", "baseline") for j in numbers

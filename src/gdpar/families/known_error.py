@@ -34,9 +34,8 @@ class KnownError(Family):
                 argument="family",
             )
         kept = [k for k in range(len(family.slots)) if residual or k != 1]
-        links, declared = (
-            tuple(own[k] for k in kept) for own in (family.links, family.identifiability)
-        )
+        links = tuple(family.links[k] for k in kept)
+        declared = tuple(family.identifiability[k] for k in kept)
         return cls(family.name, links, declared, family, residual)
 
     @property

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -40,7 +41,7 @@ def extreme_tail(z: Array, upper: bool) -> tuple[Array, Array]:
 class Lifetime(Family):
     """A subclass describes z. Without a second slot the shape is 1."""
 
-    parameters: tuple[slots.FamilySlot, ...] = (slots.MEAN, slots.SHAPE)  # type: ignore[misc]
+    parameters: ClassVar[tuple[slots.FamilySlot, ...]] = (slots.MEAN, slots.SHAPE)
     remedy = TIME_REMEDY
     has_exact_hazard = True
     proportional: str  # the ratio that a constant shape makes the same at all times

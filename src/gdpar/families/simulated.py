@@ -115,7 +115,7 @@ class Lattice:
         order = np.lexsort(lows)
         changes = np.any([np.diff(low[order]) != 0 for low in lows], axis=0)
         for cells in np.split(order, np.flatnonzero(changes) + 1):
-            sides = []
+            sides: list[list[tuple[float, Array]]] = []
             for eta, low, high in zip(etas, lows, highs, strict=True):
                 below, above = float(low[cells[0]]), float(high[cells[0]])
                 share = (eta[cells] - below) / (above - below)

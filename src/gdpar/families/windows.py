@@ -5,6 +5,7 @@ An infinite limit is none. Censoring, truncation and delayed entry are all such 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -185,6 +186,6 @@ class Window:
         return sums
 
 
-def pick_rows(etas: Sequence[Array], rows: Array | slice, like: Array) -> list[Array]:
+def pick_rows(etas: Sequence[Any], rows: Array | slice, like: Array) -> list[Array]:
     """Some rows of each eta that has the rows of ``like``; the others are the same for all."""
     return [e[rows] if np.ndim(e) >= like.ndim and len(e) == len(like) else e for e in etas]

@@ -157,7 +157,8 @@ def survival(
     is_observed = not is_each and not settings[0]
     return Survival(
         statistics.frame(np.vstack([*shown.swapaxes(0, 1)]), cases),
-        *(statistics.frame(own, index) for own in draws.values()),  # type: ignore[arg-type]
+        median=statistics.frame(draws["median"], index),
+        restricted_mean=statistics.frame(draws["restricted_mean"], index),
         differences=pd.concat(gaps, names=["of"]),
         kaplan_meier=_kaplan_meier(averaging, newdata, k, index, after) if is_observed else None,
         draws={name: own.T for name, own in draws.items()},
