@@ -39,6 +39,7 @@ NARROWER = {
         "priors_by_kind": {"power_p": "uniform(1.2, 1.8)"},
     },
 }
+NARROWER["zero_one_inflated_beta"] = NARROWER["beta"]
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,30 @@ PARTLY_SEEN = {
     "known error": Scenario("y | se(m / 8) ~ x1 + (1 | g)"),
     "known error and sigma": Scenario("y | se(m / 8, sigma=TRUE) ~ x1", n=15),
 }
+# Under the default priors of references and gaps, most trials leave some level empty.
+GAPS = {"cumulative": {"log_gap": "normal(0, 0.5)"}, "sratio": {"gap": "normal(0, 1)"}}
+
+
+def with_levels(formula, name, link=None, coefs=None, **model):
+    kinds = {"logit_p": "normal(0, 1)", **GAPS.get(name, {})}
+    prior = gdpar.gdpar_prior(priors_by_kind=kinds, coefs=coefs)
+    return Scenario(formula, {"family": gdpar.gdpar_family(name, link), "prior": prior, **model})
+
+
+LEVELS = {
+    **{name: with_levels("y ~ x1 + x2", name) for name in ("cumulative", "sratio", "categorical")},
+    "multinomial": with_levels("cbind(y, y2, y3, y4) ~ x1 + x2", "multinomial"),
+    "cumulative probit, disc": with_levels(
+        gdpar.gdpar_bf("y ~ x1", "disc ~ x2"), "cumulative", "probit", {"*a[x*]": "normal(0, 0.5)"}
+    ),
+    "sratio cloglog": with_levels("y ~ x1", "sratio", "cloglog"),
+    "cumulative, group effects": with_levels("y ~ x1 + (1 | g)", "cumulative"),
+    "categorical with groups": with_levels(
+        "y ~ x1", "categorical", coefs={"*sigma_theta_ref": "normal(0, 1)"}, **GROUPS
+    ),
+}
 SCENARIOS = {name: of_family(name) for name in FAMILIES} | STRUCTURES | LATENT_FIELDS
-SCENARIOS |= GROUP_EFFECTS | KERNELS | PARTLY_SEEN
+SCENARIOS |= LEVELS | GROUP_EFFECTS | KERNELS | PARTLY_SEEN
 
 
 def template(scenario):
@@ -134,6 +157,10 @@ def template(scenario):
     data["z"], data["f"] = rng.standard_normal(6)[data.g], rng.choice(["u", "v", "w"], n)
     data["r"] = np.arange(n) * 12 // n
     eta = (0.6 + 0.4 * data.x1 - 0.3 * data.x2).to_numpy()
+    if scenario in LEVELS.values():  # four levels; or their counts, of which y is the first
+        counts = rng.multinomial(data.m, [0.25] * 4)
+        data[["y", "y2", "y3", "y4"]] = counts
+        return data if "cbind" in str(scenario.formula) else data.assign(y=np.arange(n) % 4)
     names = np.atleast_1d(scenario.model.get("family", "gaussian"))
     for column, name in zip(("y", "y2"), names, strict=False):
         family = FAMILIES["weibull" if name == "cox" else name]

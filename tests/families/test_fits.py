@@ -138,6 +138,17 @@ def test_the_first_level_does_not_matter_where_the_prior_does():
     assert_alike(one.draws("virginica.a[x]"), -other.draws("setosa.a[x]"))
 
 
+@pytest.mark.parametrize("method", ["mcmc", "laplace"])
+def test_levels_that_share_a_scale_list_their_priors_and_predict_for_new_groups(method):
+    voters = table("BEPS").iloc[:400]
+    model = {"family": "categorical", "group": "~ Europe", "method": method}
+    fit = gdpar.gdpar("vote ~ s(age, k=4)", voters, seed=1, **model)
+    assert "Labour.sigma_theta_ref" in gdpar.gdpar_prior_table(fit).index
+    assert "Labour.sigma_theta_ref" in str(fit.prior)
+    shares = fit.predict(voters.head(2), type="response", groups="average")
+    assert_allclose(shares.sum(axis=2), 1)
+
+
 def test_counts_in_columns_are_weighted_rows():
     long = table("housing")
     wide = long.pivot(index=["Infl", "Type", "Cont"], columns="Sat", values="Freq").reset_index()

@@ -25,7 +25,7 @@ class Exchangeable(Correlated):
         self.members, (first, *_) = members, members
         self.blocks, self.partials = tuple(own.blocks[0] for own in members), ()
         self.hypers, self.grouping, self.levels = first.hypers, first.grouping, first.rank
-        self.scales = self.hypers * len(members)
+        self.scales, self.lkj = self.hypers * len(members), None
         self._correlation = (1 + np.eye(len(members))) / 2
 
     def root(self, values: Array) -> Array:
