@@ -18,7 +18,8 @@ def psis(log_lik: Array, copies: Array, r_eff: Array, chains: int) -> Array:
     draws, low = log_lik.shape[1], log_lik.min(axis=1)
     with np.errstate(all="ignore"):
         weights = np.exp(work := low[:, None] - log_lik, out=work)  # the largest is 1
-        mean, within = weights.mean(axis=1), np.log(np.reciprocal(weights, out=weights).mean(1))
+        shares = np.full(draws, 1 / draws)  # a product is twice as quick as a mean
+        mean, within = weights @ shares, np.log(np.reciprocal(weights, out=weights) @ shares)
         found = np.array([low - np.log(mean), low + within, np.zeros(len(low)), r_eff])
     for i in np.flatnonzero(copies < 1):
         ratios = copies[i] * (low[i] - log_lik[[i]])

@@ -165,7 +165,7 @@ def mass_at_zero(piece: Piece) -> Array:
 def finite_mean(draws: Array) -> Array:
     """Each row's mean over the draws in which it exists; a heavy tail has no moment in some."""
     with np.errstate(invalid="ignore", over="ignore"):
-        if np.isfinite(means := draws.mean(axis=1)).all():
+        if np.isfinite(means := draws @ np.ones(draws.shape[1]) / draws.shape[1]).all():
             return means
         exists = np.isfinite(draws)
         return draws.sum(axis=1, where=exists) / exists.sum(axis=1)
