@@ -34,6 +34,7 @@ class Care(NamedTuple):
 
 ATTEMPTS = (Care(140, 0.85, 1), Care(600, 0.95, 2), Care(1000, 0.99, 4))
 LEARNING_WARMUP = 300  # the shortest warm-up that also learns the metric
+LONGEST_RIDGE = 10.0  # in typical distances
 DENSE = 100  # coordinates for which a dense metric is cheap, whatever the data
 FIRST_STRETCH = 25
 WARMUP_DEPTH, HASTY_DEPTH = 10, 6  # of trees: until a run shows promise, and once it is given up
@@ -54,8 +55,17 @@ def program_of(
 
 
 def _tamed(peak: Peak, posterior: Posterior) -> Array:
-    """The peak's root, with no standard deviation beyond a typical distance."""
-    return peak.root / np.maximum(peak.sds / units(posterior.marginal), 1)[:, None]
+    """The peak's root, with no standard deviation far beyond a typical distance.
+
+    It shrinks along its own axes, since shrinking one coordinate would turn a ridge. Collinear
+    coefficients make long ones, which their normal priors bound.
+    """
+    is_slope = [block.role in ("a", "b", "W") for block in posterior.marginal.outer.owners]
+    limits = units(posterior.marginal) * np.where(is_slope, LONGEST_RIDGE, 1)
+    if not (peak.sds > limits).any():
+        return peak.root
+    axes, lengths, turn = np.linalg.svd(peak.root / limits[:, None])
+    return limits[:, None] * axes * np.minimum(lengths, 1) @ turn
 
 
 def approximation(
