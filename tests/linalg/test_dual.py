@@ -10,6 +10,7 @@ from gdpar.mcmc.posterior import Posterior
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import prepare
 from gdpar.spec.options import Options
+from gdpar.spec.prior import gdpar_prior
 
 SIZE = 130
 
@@ -62,3 +63,18 @@ def test_a_process_has_the_same_marginal_either_way(monkeypatch):
     plain = Posterior.of(Likelihood(problem.model, problem.rows))
     x = plain.peak.x[:, None] + 2 * plain.peak.root @ rng.normal(size=(4, 20))
     np.testing.assert_allclose(posterior.log_marginal(x), plain.log_marginal(x), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:There are at least as many columns")
+def test_a_vanishing_sigma_gains_no_density_from_rounding():
+    """More columns than rows fit exactly, so only the prior keeps a chain from σ = 0."""
+    rng = np.random.default_rng(0)
+    data = {f"x{k}": rng.normal(size=40) for k in range(130)}
+    data["y"] = rng.normal(3 * data["x0"] - 2 * data["x1"])
+    problem = prepare(Options(formula="y ~ .", prior=gdpar_prior(shrink="horseshoe")), data)
+    posterior = Posterior.of(Likelihood(problem.model, problem.rows))
+    assert isinstance(posterior.centre.quadratic.curvature, Dual)
+    x = posterior.peak.x[:, None].repeat(4, axis=1)
+    x[[block.name for block in posterior.marginal.outer.owners].index("sigma")] -= [8, 9, 10, 11]
+    # The likelihood has levelled off, which leaves the Jacobian of log σ.
+    np.testing.assert_allclose(np.diff(posterior.log_marginal(x)), -1, atol=0.01)

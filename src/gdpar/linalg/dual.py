@@ -17,6 +17,7 @@ from gdpar.linalg.factor import Factor, Plan
 
 FEWEST_VARIABLES = 100
 MOST_RANK = 0.6  # as a share of the variables
+LARGEST = 1e15  # of U'U, beyond which rounding loses the prior, and a plain factor fails too
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,9 @@ class DualRest:
 
     @property
     def log_det(self) -> Array:
-        return self.lower.log_det - 2 * np.log(self.sds).sum(axis=0) + self.dual.log_det
+        found = self.lower.log_det - 2 * np.log(self.sds).sum(axis=0) + self.dual.log_det
+        pivots = np.diagonal(self.lower.lower, axis1=1, axis2=2)
+        return np.where(pivots.max(axis=1) ** 2 < LARGEST, found, np.nan)
 
     def _shrunk(self, white: Array, first: Dense, second: Dense) -> Array:
         along = first.solve(self.dual.root.T @ (self.sds * white), False)
@@ -38,7 +41,11 @@ class DualRest:
 
     def whiten(self, right: Array) -> Array:
         right[self.dual.tied] = self.dual.untie @ right[self.dual.tied]
-        return self._shrunk(self.sds * right, self.lower, self.shifted)
+        white = self._shrunk(right := self.sds * right, self.lower, self.shifted)
+        # That subtraction loses digits, and its inverse, I + U·(L + I)⁻¹·U', does not.
+        along = self.shifted.solve(self.dual.root.T @ (self.sds * white), False)
+        left = right - white - self.sds * (self.dual.root @ along)
+        return white + self._shrunk(left, self.lower, self.shifted)
 
     def colour(self, white: Array) -> Array:
         found = self.sds * self._shrunk(white, self.shifted, self.lower)
@@ -133,7 +140,7 @@ def _low_root(data: Cells, size: int) -> Array | None:
     rows, columns, values, _ = data.mirrored()
     whole = np.bincount(rows * size + columns, values, size**2).reshape(size, size)
     units = np.sqrt(np.abs(whole.diagonal())).clip(1e-150)
-    whole /= np.outer(units, units)
+    whole = whole / np.outer(units, units)
     lower, order, rank, _ = dpstrf(whole, lower=True)
     if not 0 < rank <= MOST_RANK * size:
         return None
