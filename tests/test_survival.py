@@ -106,6 +106,18 @@ def test_a_cox_fit_does_not_depend_on_the_unit_of_time_but_for_its_rate():
         assert fit.draws("theta_ref").mean() == pytest.approx(np.log(rate), abs=0.2)
 
 
+def test_an_abrupt_baseline_leaves_a_strong_effect_near_the_partial_likelihoods():
+    from statsmodels.duration.hazard_regression import PHReg
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    hazard = rng.exponential(size=3000) / np.exp(2 * x)
+    time = np.where(hazard < 0.3, 10 * hazard**3, 5.27 + np.log(hazard / 0.3))  # none in between
+    fit = gdpar.gdpar("time ~ x", {"time": time, "x": x}, family="cox", seed=1)
+    partial = PHReg(time, x[:, None]).fit()
+    assert abs(fit.draws("a[x]").mean() - partial.params[0]) < partial.bse[0]
+
+
 def test_splitting_a_row_in_time_changes_no_likelihood():
     whole, half = HEART.head(20), (HEART.start + HEART.stop).head(20) / 2
     parts = whole.assign(stop=half, event=0), whole.assign(start=half)
@@ -150,7 +162,9 @@ def steps_at(result, times):
 
 
 def test_curves_come_with_survfits_estimate_and_lie_near_it():
-    found = fitted("cox").survival(by="sex", times=[180, 365, 730], horizon=730)
+    # No woman dies between days 371 and 426, survfit's median. A supple baseline passes between.
+    stiff = gdpar.gdpar(DEATH, LUNG, family=gdpar.gdpar_family("cox", df=6), seed=1)
+    found = stiff.survival(by="sex", times=[180, 365, 730], horizon=730)
     steps = [0.6444650, 0.3360878, 0.0781241, 0.8424017, 0.5264630, 0.1872325]
     assert_allclose(steps_at(found, [180, 365, 730]), steps, atol=1e-7)
     assert (abs(found.curves["mean"] - steps) < 2 * found.curves["sd"]).all()

@@ -15,7 +15,7 @@ from gdpar.families.response import INTERVAL, LEFT, NONE, RIGHT, Response
 
 CODES = np.array([NONE, RIGHT, LEFT, INTERVAL])
 TIMES = np.random.default_rng(0).weibull(1.3, 80) * 2
-COX = gdpar.gdpar_family("cox").fitted_to(Response(TIMES))
+COX = gdpar.gdpar_family("cox", df=6).fitted_to(Response(TIMES))
 BASELINE = [0.5, -0.8, 0.6, 0.3, -0.4]
 LAWS = {
     "gaussian": ((1, 2), stats.norm(1, 2)),

@@ -28,7 +28,7 @@ from gdpar.families.slots import FamilySlot
 from gdpar.families.special import blank
 from gdpar.families.start import start_of
 
-DF, MOST_DF = 6, 20
+DF, MOST_DF = 10, 20  # with 6, an abrupt baseline moved a strong effect by 2 standard errors
 DEGREE = 3
 # B-splines for each slot. With several, the log hazard is nearly linear in the slots, and so their
 # posterior nearly normal.

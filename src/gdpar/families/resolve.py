@@ -66,7 +66,7 @@ def gdpar_family(
         ``{slot: {field: value}}`` for the fields ``did_status``, ``did_condition`` and
         ``did_reference``. It changes what is reported on identifiability, not the model.
     df
-        For ``"cox"``: the degrees of freedom of the baseline hazard, 6 by default.
+        For ``"cox"``: the degrees of freedom of the baseline hazard, 10 by default.
     levels
         For ``"cumulative"``, ``"sratio"`` and ``"categorical"``: the outcome's levels in order,
         which are then kept even if no row has them. For ``"multinomial"``, a name for each column

@@ -24,6 +24,8 @@ def contraction(draws: Draws) -> pd.DataFrame:
     """For each modelled slot, how much of its reference's prior variance the data removed."""
     rows = []
     for slot in draws.model.slots:
+        if slot.reference.is_baseline:  # its prior is a roughness penalty, and meant to matter
+            continue
         if slot.spec.modelled and isinstance(prior := slot.reference.prior, FixedPrior):
             before = np.inf if prior.is_constant else prior.distribution.variance
             if prior.link and not (prior.is_improper or prior.is_constant):

@@ -32,6 +32,8 @@ def prior_warnings(posterior: Posterior, draws: Draws) -> Iterator[GdparInformat
         return
     roles = ("a", "b", "W", "gamma", "reference")
     plain = [b for b in model.blocks if b.role in roles and not b.penalty and b not in held]
+    # The prior of a stratum's baseline hazard is a penalty too.
+    plain = [block for block in plain if not model.slots[block.slot].reference.is_baseline]
     if posterior.follows:  # without a prior, the joint mode would run off along a ridge of θ·b
         plain = [block for block in plain if block not in posterior.marginal.outer.blocks]
     outer = [block for block in posterior.marginal.outer.blocks if block not in plain]
