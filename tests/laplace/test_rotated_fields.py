@@ -29,3 +29,15 @@ def test_the_marginal_and_the_mean_are_the_same(monkeypatch, term, nodes):
     x = sparse.peak.x[:, None] + 2 * sparse.peak.root @ rng.normal(size=(2, 10))
     np.testing.assert_allclose(rotated.log_marginal(x), sparse.log_marginal(x), atol=1e-3)
     np.testing.assert_allclose(rotated.given(x).mean, sparse.given(x).mean, atol=1e-4)
+
+
+def test_a_vanishing_sigma_gains_no_density_from_rounding():
+    """A walk can fit every row, so only the prior keeps a chain from σ = 0."""
+    t = np.arange(150)
+    data = {"t": t, "y": np.sin(t / 20) + np.random.default_rng(0).normal(0, 1e-3, 150)}
+    problem = prepare(Options(formula="y ~ latent(rw2(t))"), data)
+    posterior = Posterior.of(Likelihood(problem.model, problem.rows))
+    x = posterior.peak.x[:, None].repeat(5, axis=1)
+    x[[block.name for block in posterior.marginal.outer.owners].index("sigma")] -= range(6, 11)
+    # The likelihood has levelled off, which leaves the Jacobian of log σ.
+    np.testing.assert_allclose(np.diff(posterior.log_marginal(x)), -1, atol=0.02)

@@ -4,6 +4,7 @@ Its cells across to the other variables come from the data alone, so the Schur c
 product of a fixed matrix with the inverse blocks.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -127,12 +128,8 @@ class BlockData:
             prior, barred = _symmetric(*pattern.prior[:3], levels), pattern.lead.barred
             if barred is not None:
                 prior += prior.diagonal().mean() * barred.T @ barred
-            root = np.linalg.cholesky(prior)
-            inverse = np.linalg.inv(root)
-            self.blocks, axes = np.linalg.eigh(inverse @ data @ inverse.T)
-            self.rotation = inverse.T @ (axes * np.where(axes[0] < 0, -1, 1))
+            self.rotation, self.blocks, self.log_det = _rotated(data, prior, barred is not None)
             self.links = (self.rotation.T @ self.links.reshape(levels, -1)).reshape(1, -1)
-            self.log_det = 2 * float(np.log(root.diagonal()).sum())
         else:
             cells = pattern.block_cell(rows, columns)
             self.blocks = np.bincount(cells, values[inside], q * q * levels)
@@ -216,9 +213,32 @@ class BlockData:
         blocks += data[:, None]
         roots = inverse_root(blocks.reshape(q, q, -1, weights.shape[1]))
         pivots = roots[0, 0] if q == 1 else np.prod([roots[e, e] for e in range(q)], 0)
-        is_shared = kind is not None and len(pivots) < len(kind)
-        logs = np.bincount(kind) @ np.log(pivots) if is_shared else sum_of_logs(pivots)
+        is_shared = len(pivots) < self.pattern.levels
+        logs = (
+            np.bincount(kind) @ np.log(pivots)
+            if kind is not None and is_shared
+            else sum_of_logs(pivots)
+        )
         return BlockFactor(self, roots, kind), self.log_det - 2 * logs
+
+
+def _rotated(data: Array, prior: Array, is_stiff: bool) -> tuple[Array, Array, float]:
+    """R with R'·prior·R = I and R'·data·R diagonal; that diagonal; and −2 log |R|.
+
+    A field's prior ``is_stiff``: whitening by it would lose the data's small eigenvalues. Whitening
+    by a blend of the two loses neither's.
+    """
+    root = None
+    if is_stiff and (share := np.trace(data) / np.trace(prior)) > 0:
+        with suppress(np.linalg.LinAlgError):  # the data's curvature need not be definite
+            root = np.linalg.cholesky(data / share + prior)
+    is_blend, root = root is not None, np.linalg.cholesky(prior) if root is None else root
+    inverse = np.linalg.inv(root)
+    blocks, axes = np.linalg.eigh(inverse @ data @ inverse.T)
+    rotation = inverse.T @ (axes * np.where(axes[0] < 0, -1, 1))
+    sizes = np.vecdot(rotation, prior @ rotation, axis=0) if is_blend else np.ones(len(prior))
+    log_det = 2 * np.log(root.diagonal()).sum() + np.log(sizes).sum()
+    return rotation / np.sqrt(sizes), blocks / sizes, float(log_det)
 
 
 def _inverse(root: Array) -> Array:
