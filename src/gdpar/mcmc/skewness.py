@@ -1,7 +1,8 @@
 """Shift, stretch and skew each effect's z, as a regression of the gradients on z and ψ suggests.
 
 To first order, a term Heₙ(z)/n in the log weights is removed by adding Heₙ₋₁(z)/n to z, as in
-Cornish and Fisher's expansion. The Jacobian keeps the posterior exact.
+Cornish and Fisher's expansion. To second order, a skew s·He₂ also calls for s²·(2.5·He₃ + 8·He₁).
+The Jacobian keeps the posterior exact.
 """
 
 from collections.abc import Iterator
@@ -18,14 +19,25 @@ from gdpar.linalg.cells import Cells
 from gdpar.mcmc.posterior import Posterior
 
 PAIRS = 48
-LINEAR = 5.0  # z² turns linear about here, so that the map keeps rising
+MOST_SKEW, MOST_KURTOSIS = 0.17, 0.04  # coefficients of z² and z³, as far as the expansion holds
+SQUARE, CUBIC = 0.85, 0.3  # the slopes at which those terms turn linear, so that the map rises
+
+
+def _slope(y: Array, x: Array, ridge: float) -> Array:
+    """Of each row's regression through 0."""
+    return (np.vecdot(y, x) / (np.vecdot(x, x) + ridge))[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Skewed(Posterior):
     @cached_property
     def cost(self) -> int:
-        return super().cost + self.model.dim
+        return super().cost + 3 * self.model.dim // 2
+
+    def roughness(self, still: Array | None = None, above: float = 0.0) -> float:
+        """Where the expansion leaves much, it lies in the weights' tails and harms the more."""
+        found = super().roughness(still, above)
+        return found * (1 + found)
 
     def _terms(self, given: Conditional) -> Array:
         """A constant, and how far each of ψ is from its peak."""
@@ -34,22 +46,32 @@ class Skewed(Posterior):
         return np.r_[np.ones((1, gaps.shape[1])), 4 * np.tanh(gaps / 4)]
 
     @cached_property
-    def _fitted(self) -> tuple[Array, Array, Array]:
-        """Each z's coefficients on the `_terms` for its mean and its log scale, and its skew."""
+    def _fitted(self) -> tuple[Array, Array, Array, Array]:
+        """Each z's coefficients: on the `_terms` for its mean and log scale, on z², and on z³."""
         generator, peak = np.random.default_rng(0), self.peak
         moves = generator.standard_normal((len(peak.x), PAIRS)) * np.minimum(peak.sds, 1)[:, None]
         given, z = self.given(peak.x[:, None] + moves), self.noise(generator, PAIRS)
         up, down = (np.nan_to_num(self.force(given, side * z)) for side in (1, -1))
         z, up, down = self._by_effect(given, z, up, down)
-        even, odd = (up + down) / 2, (up - down) * z / 2
+        even, odd = (up + down) / 2, (up - down) / 2
         terms, squares = np.broadcast_to(self._terms(given), (1 + len(peak.x), PAIRS)), z * z - 1
         solver = np.linalg.pinv(terms)
         rest = squares - squares @ solver @ terms
-        skews = (np.vecdot(even, rest) / (np.vecdot(rest, rest) + 1))[:, None]
-        slopes = (odd.sum(axis=1) / (np.vecdot(z, z) + 1))[:, None]
-        scales = ((odd - slopes * squares) @ solver) / 2
-        most = 0.85 / LINEAR
-        return (even - skews * squares) @ solver, scales, np.clip(skews / 3, -most, most)
+        skews = _slope(even, rest, 1)
+        means, skews = (even - skews * squares) @ solver, np.clip(skews / 3, -MOST_SKEW, MOST_SKEW)
+        cubes, slopes = z * (squares - 2), np.zeros(means.shape)
+        rest = cubes - z * _slope(cubes, z, 1)
+        for _ in range(3):  # backfitting, since each effect has regressors of its own
+            odd_left = odd - z * (slopes @ terms)
+            quartic = _slope(odd_left, rest, 30)
+            odd_left -= quartic * cubes
+            slopes[:, :1] += (constant := _slope(odd_left, z, 1))
+            slopes += ((odd_left - constant * z) * z) @ solver / 2
+        kurtoses = np.clip(quartic / 4 + 2.5 * skews**2, -MOST_KURTOSIS, MOST_KURTOSIS)
+        scales = slopes / 2
+        scales[:, :1] += skews * (8 * skews + 3 * means[:, :1]) - 3 * kurtoses
+        means[:, :1] -= skews * (1 - 1.7 * skews**2)  # the mean of the damped square
+        return means, scales, skews, kurtoses
 
     def _by_effect(self, given: Conditional, z: Array, *forces: Array) -> list[Array]:
         """In the coordinates that are skewed."""
@@ -57,11 +79,17 @@ class Skewed(Posterior):
 
     def _mapped(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The new coordinates, and the log Jacobian."""
-        (means, scales, skews), terms = self._fitted, self._terms(given)
-        damping, logs = 1 / np.sqrt(1 + np.square(z / LINEAR)), scales @ terms
-        bent = skews * z * damping
-        moved = (z + bent * z - 0.95 * skews) * np.exp(logs) + means @ terms
-        return moved, logs.sum(axis=0) + sum_of_logs(1 + bent * (1 + damping * damping))
+        (means, scales, skews, kurtoses), terms = self._fitted, self._terms(given)
+        cubic = kurtoses * z * z
+        damping = CUBIC / (CUBIC + np.abs(cubic))
+        cubic *= damping
+        z, slopes = z + z * cubic, 1 + cubic * (1 + 2 * damping)
+        bent, logs = skews * z, scales @ terms
+        damping = SQUARE**2 / (SQUARE**2 + bent * bent)
+        bent *= np.sqrt(damping)
+        slopes *= 1 + bent * (1 + damping)
+        moved = (z + bent * z) * np.exp(logs) + means @ terms
+        return moved, logs.sum(axis=0) + sum_of_logs(slopes)
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         moved, jacobian = self._mapped(given, z)
