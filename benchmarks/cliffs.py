@@ -1,7 +1,9 @@
 """CPU seconds of the fits that were slowest in 0.1.1, and how time and memory grow with size.
 
     python benchmarks/cliffs.py [--sections fits growth] [--only REGEX] [--seed N] [--cap SECONDS]
+        [--scale X]
 
+The times of 0.1.1 are recorded ones; `--scale` multiplies them, for a quicker or slower machine.
 Each fit is a whole default call in a process of its own, after a small fit that loads the imports.
 """
 
@@ -142,9 +144,9 @@ def fits(options: argparse.Namespace) -> None:
     row("Model", "0.1.1", "Seconds", "Times faster", "Smallest ESS", "Converged", "Sampler")
     row(*["---"] * 7)
     ratios = []
-    for name, (before, make) in FITS.items():
+    for name, (recorded, make) in FITS.items():
         if re.search(options.only, name):
-            found = measured(make, options.seed, options.cap)
+            before, found = recorded * options.scale, measured(make, options.seed, options.cap)
             ratios.append(before / found.seconds)
             ess = f"{found.ess:.0f}"
             row(name, before, found.seconds, ratios[-1], ess, found.converged, found.sampler)
@@ -171,6 +173,7 @@ def main() -> None:
     parser.add_argument("--only", default="")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cap", type=float, default=120.0)
+    parser.add_argument("--scale", type=float, default=1.0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for kind in ("groups", "nodes"):

@@ -135,9 +135,10 @@ def test_many_skewed_groups_need_few_gradients():
 
 def test_a_poor_proposal_fails_its_checks():
     rng = np.random.default_rng(0)
-    g = np.arange(1200) // 3
-    data = pd.DataFrame({"g": g, "y": rng.poisson(np.exp(2 * rng.standard_normal(400)[g] - 1))})
-    model = {"formula": "y ~ 1", "data": data, "family": "poisson", "group": "~ g", "seed": 1}
+    g, h = np.arange(600) // 2, np.arange(600) // 4  # only one of the two can be integrated out
+    eta = 2 * rng.standard_normal(300)[g] + 2 * rng.standard_normal(150)[h] - 2
+    data = pd.DataFrame({"g": g, "h": h, "y": rng.poisson(np.exp(eta))})
+    model = {"formula": "y ~ (1 | g) + (1 | h)", "data": data, "family": "poisson", "seed": 1}
     automatic = gdpar.gdpar(**model)
     assert automatic.sampler["name"] == "hmc"
     assert "far from normal" in automatic.sampler["attempts"][0]
@@ -192,7 +193,8 @@ def test_given_settings_are_obeyed_and_failure_warns():
 
 def test_a_ridge_of_two_scales_converges():
     """Groups of one row cannot tell σ from the groups' spread, which makes a curved ridge."""
-    fit = gdpar.gdpar("y ~ x1", general_data(n=40, groups=40), group="~ g", seed=1)
+    with pytest.warns(gdpar.GdparInformationWarning, match="cannot be told from sigma"):
+        fit = gdpar.gdpar("y ~ x1", general_data(n=40, groups=40), group="~ g", seed=1)
     assert fit.diagnostics.converged
     assert (
         np.corrcoef(fit.draws("sigma").ravel(), fit.draws("sigma_theta_ref").ravel())[0, 1] < -0.5

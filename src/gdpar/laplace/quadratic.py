@@ -93,8 +93,10 @@ class Quadratic:
         rows, columns, values, piece = Cells(
             *(own[self._steady[prior.cells.piece]] for own in prior.cells)
         ).mirrored()
-        found = np.zeros((len(point), int(self._steady.sum())))
-        np.add.at(found, (rows, np.cumsum(self._steady)[piece] - 1), -values * gaps[columns])
+        count = int(self._steady.sum())
+        places = rows * count + (np.cumsum(self._steady) - 1)[piece]
+        found = np.bincount(places, -values * gaps[columns], len(point) * count)
+        found = found.reshape(len(point), count)
         self._squares = -gaps @ found
         return found
 
