@@ -137,9 +137,10 @@ class SkewedLevels(Skewed):
 def large_factors(posterior: Posterior) -> Iterator[tuple[Array, Any, Array]]:
     """For each that is latent: the positions of θ and its values, its contrasts and its shares."""
     model = posterior.model
-    for slot in (slot for slot in model.slots if slot.a):
+    for slot in model.slots:
         terms = model.design.slots[slot.index].a
         for span in terms.indexed:
+            assert slot.a is not None
             at, means = np.r_[slot.reference.start, slot.a.start + np.r_[span]], terms.means[span]
             if posterior.marginal.prior.free[at].all():
                 yield at, haar(means), np.r_[1 - means.sum(), means]

@@ -188,11 +188,11 @@ def _add_level_priors(
         design, spec=replace(design.spec, slots=tuple(replace(s, slot="mu") for s in slots))
     )
 
-    def regress(split: Observed, i: int) -> level_priors.Logistic:
+    def regress(split: Observed, i: int) -> level_priors.LogisticPrior:
         own = {key: list(values) for key, values in learned.items()}
         own["precision"][i], (own["centre"][i],) = [], start_of(*split, rows.slots[i].offset)
         _add_priors(alone, split, rows, own, {i: weak[i]})
-        return level_priors.Logistic(own["precision"][i], *own["reference"][i]["args"])
+        return level_priors.LogisticPrior(own["precision"][i], *own["reference"][i]["args"])
 
     if isinstance(family, Categorical):
         weak = {i: _densified(own) for i, own in weak.items()}  # their covariances are averaged

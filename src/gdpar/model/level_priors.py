@@ -21,7 +21,7 @@ WIDER = 3  # times that of an exchangeable prior, so that which level is first d
 Entry = dict[str, Any]  # under "precision"; see `calibrate`
 
 
-class Logistic(NamedTuple):
+class LogisticPrior(NamedTuple):
     """A regression's ``entries``, and the ``centre`` and ``sd`` of its reference's prior."""
 
     entries: list[Entry]
@@ -29,7 +29,7 @@ class Logistic(NamedTuple):
     sd: float
 
 
-Regress = Callable[[Observed, int], Logistic]  # on the columns of the slot of that number
+Regress = Callable[[Observed, int], LogisticPrior]  # on the columns of the slot of that number
 
 
 def add_ordinal(
