@@ -236,7 +236,7 @@ def _rotated(data: Array, prior: Array, is_stiff: bool) -> tuple[Array, Array, f
     inverse = np.linalg.inv(root)
     blocks, axes = np.linalg.eigh(inverse @ data @ inverse.T)
     rotation = inverse.T @ (axes * np.where(axes[0] < 0, -1, 1))
-    sizes = np.vecdot(rotation, prior @ rotation, axis=0) if is_blend else np.ones(len(prior))
+    sizes = np.vecdot(rotation.T, (prior @ rotation).T) if is_blend else np.ones(len(prior))
     log_det = 2 * np.log(root.diagonal()).sum() + np.log(sizes).sum()
     return rotation / np.sqrt(sizes), blocks / sizes, float(log_det)
 

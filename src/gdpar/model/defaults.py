@@ -167,6 +167,7 @@ def _add_priors(
             estimates.append(adjusted[position])
         if family.discrete and family.param_specs[position].prior_canonical_kind == "log_phi":
             counts = rows.trials if family.needs_trials else outcome.y
+            assert counts is not None
             poisson = float(family.links[position].link(priors.poisson_like(counts, rows.weights)))
             estimates = [min(*estimates, poisson), poisson]
         learned["reference"][i] = priors.scaled_reference(
