@@ -51,7 +51,8 @@ def pytest_runtest_makereport(item, call):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
-    return skip_for_absence(report, report.call, collector.path)
+    # The reports that --lf makes for the files that it passes over have no call.
+    return skip_for_absence(report, report.call, collector.path) if report.failed else report
 
 
 @pytest.fixture(scope="session")
