@@ -27,12 +27,11 @@ def test_inverse_and_jacobian(link):
 
 @each_link
 def test_stan_text_equals_numpy(link):
-    both = f"append_row({link.stan_inverse('x + 1')}, {link.stan_log_jacobian('x + 1')})"
+    text = link.stan_inverse("x + 1")
     function = stanli.Function(
-        "f", stan_code=f"functions {{ vector f(vector x) {{ return {both}; }} }}"
+        "f", stan_code=f"functions {{ vector f(vector x) {{ return {text}; }} }}"
     )
-    expected = np.append(link.inverse(ETA), link.log_jacobian(ETA))
-    np.testing.assert_allclose(function(x=ETA - 1), expected, atol=1e-14)
+    np.testing.assert_allclose(function(x=ETA - 1), link.inverse(ETA), atol=1e-14)
 
 
 def test_probit_keeps_its_tails():

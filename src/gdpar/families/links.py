@@ -30,7 +30,7 @@ class Link:
     bounds: tuple[float, float]
     _link: Function
     _inverse: _Map
-    _log_jacobian: _Map
+    _log_jacobian: Function
     _routes: tuple[tuple[str, _Map], ...] = ()  # precise ways to other links' scales
 
     def __repr__(self) -> str:
@@ -52,16 +52,13 @@ class Link:
     def log_jacobian(self, eta: Any) -> Any:
         """log |d inverse / d eta|."""
         with np.errstate(over="ignore", divide="ignore"):
-            return self._log_jacobian.numpy(eta)
+            return self._log_jacobian(eta)
 
     def stan_link(self, expr: str) -> str:
         return _STAN_LINKS[self.name].format(expr)
 
     def stan_inverse(self, expr: str) -> str:
         return self._inverse.stan.format(expr)
-
-    def stan_log_jacobian(self, expr: str) -> str:
-        return self._log_jacobian.stan.format(expr)
 
     def fits_in(self, other: "Link") -> bool:
         """Whether every value of this link is a value of the other."""
@@ -93,7 +90,6 @@ def _log_cloglog(eta: Any) -> Any:
 
 
 _LOG_EXPIT = _Map(lambda eta: -softplus(-eta), "log_inv_logit({0})")
-_LOGISTIC_SLOPE = "log_inv_logit({0}) + log1m_inv_logit({0})"
 # erfc keeps both tails of the normal, where Phi rounds to 0 or 1. It underflows past 37.
 _NORMAL_ABOVE = "erfc(fmin(fmax({0}, -37), 37) / sqrt2())"
 _NORMAL_BELOW = _NORMAL_ABOVE.replace("erfc(", "erfc(-")
@@ -103,15 +99,15 @@ IDENTITY = Link(
     (-math.inf, math.inf),
     lambda value: value,
     _Map(lambda eta: eta, "({0})"),
-    _Map(lambda eta: np.zeros(np.shape(eta)), "(0 * ({0}))"),
+    lambda eta: np.zeros(np.shape(eta)),
 )
-LOG = Link("log", (0, math.inf), np.log, _Map(np.exp, "exp({0})"), IDENTITY._inverse)
+LOG = Link("log", (0, math.inf), np.log, _Map(np.exp, "exp({0})"), lambda eta: eta)
 SOFTPLUS = Link(
     "softplus",
     (0, math.inf),
     lambda value: value + np.log(-np.expm1(-value)),
     _Map(softplus, "log1p_exp({0})"),
-    _LOG_EXPIT,
+    _LOG_EXPIT.numpy,
     (("log", _Map(_log_softplus, "log(log1p_exp({0}))")),),
 )
 LOGIT = Link(
@@ -119,7 +115,7 @@ LOGIT = Link(
     (0, 1),
     special.logit,
     _Map(special.expit, "inv_logit({0})"),
-    _Map(_logistic_log_slope, f"({_LOGISTIC_SLOPE})"),
+    _logistic_log_slope,
     (("log", _LOG_EXPIT),),
 )
 PROBIT = Link(
@@ -127,9 +123,7 @@ PROBIT = Link(
     (0, 1),
     special.ndtri,
     _Map(special.ndtr, "Phi({0})"),
-    _Map(
-        lambda eta: -0.5 * np.square(eta) - LOG_ROOT_2PI, "(-0.5 * (square({0}) + log(2 * pi())))"
-    ),
+    lambda eta: -0.5 * np.square(eta) - LOG_ROOT_2PI,
     (
         ("log", _Map(special.log_ndtr, f"log(0.5 * {_NORMAL_BELOW})")),
         (
@@ -146,7 +140,7 @@ CLOGLOG = Link(
     (0, 1),
     lambda value: np.log(-np.log1p(-value)),
     _Map(lambda eta: -np.expm1(-np.exp(eta)), "inv_cloglog({0})"),
-    _Map(lambda eta: eta - np.exp(eta), "(({0}) - exp({0}))"),
+    lambda eta: eta - np.exp(eta),
     (
         ("log", _Map(_log_cloglog, "log1m_exp(-exp({0}))")),
         ("logit", _Map(log_expm1, "(exp({0}) + log1m_exp(-exp({0})))")),
@@ -157,7 +151,7 @@ POWER = Link(
     (1.01, 1.99),
     lambda value: special.logit((value - 1.01) / 0.98),
     _Map(lambda eta: 1.01 + 0.98 * special.expit(eta), "(1.01 + 0.98 * inv_logit({0}))"),
-    _Map(lambda eta: math.log(0.98) + _logistic_log_slope(eta), f"(log(0.98) + {_LOGISTIC_SLOPE})"),
+    lambda eta: math.log(0.98) + _logistic_log_slope(eta),
 )
 # Those of correlations in priors, which no family has.
 ATANH = Link(
@@ -165,7 +159,7 @@ ATANH = Link(
     (-1, 1),
     np.arctanh,
     _Map(np.tanh, "tanh({0})"),
-    _Map(lambda eta: math.log(4) + _logistic_log_slope(2 * eta), "(-2 * log(cosh({0})))"),
+    lambda eta: math.log(4) + _logistic_log_slope(2 * eta),
 )
 # logit((1 + ρ) / 2)
 TWICE_ATANH = Link(
@@ -173,7 +167,7 @@ TWICE_ATANH = Link(
     (-1, 1),
     lambda value: 2 * np.arctanh(value),
     _Map(lambda eta: np.tanh(eta / 2), "tanh(({0}) / 2)"),
-    _Map(lambda eta: math.log(2) + _logistic_log_slope(eta), f"(log2() + {_LOGISTIC_SLOPE})"),
+    lambda eta: math.log(2) + _logistic_log_slope(eta),
 )
 
 HALF_NORMAL_RATIO = math.sqrt(2 / (math.pi - 2))  # of its mean to its standard deviation
@@ -206,10 +200,7 @@ SKEWNESS = Link(
     (-math.inf, math.inf),
     _skewness,
     _Map(_alpha, f"({_ROOT} .* cosh({{0}}) .* sqrt({_SUM} / (1 - 2 / pi())))"),
-    _Map(
-        _log_alpha_slope,
-        f"(log(cosh({{0}}) ./ square({_ROOT}) / 3) + 1.5 * log({_SUM}) - 0.5 * log1m(2 / pi()))",
-    ),
+    _log_alpha_slope,
 )
 
 GENERAL_LINKS = (IDENTITY, LOG, SOFTPLUS, LOGIT, PROBIT, CLOGLOG)
