@@ -18,7 +18,7 @@ from gdpar.families.cox import Cox
 from gdpar.families.response import NONE, RIGHT
 from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity, reads_trials
-from gdpar.results.predictive import Predictive, read_rows, row_weights
+from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.scenarios import group_columns, is_categorical
 from gdpar.results.survival import is_time, last_time, restricted_means
 
@@ -51,7 +51,7 @@ class Arms:
 
     @cached_property
     def weights(self) -> Array:
-        return np.concatenate([row_weights(fit.problem.rows) for fit in self])
+        return np.concatenate([fit.problem.rows.counts for fit in self])
 
     @cached_property
     def variables(self) -> list[str]:

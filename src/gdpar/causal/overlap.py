@@ -11,7 +11,6 @@ from gdpar._util.threads import single_blas_thread
 from gdpar.causal.arms import Arms
 from gdpar.causal.covariates import Coding, clean, is_labelled, many_valued
 from gdpar.results.fit import Fit
-from gdpar.results.predictive import row_weights
 
 EXTREME = 0.1  # a propensity between this and its complement is never trimmed
 RIDGES = (1e4, 1e3, 100, 10, 1)  # the prior precisions of the slopes, of which the data choose one
@@ -120,7 +119,7 @@ def overlap(arms: Arms, table: pd.DataFrame) -> pd.DataFrame:
 
 def _outside(fit: Fit, rows: pd.DataFrame, labelled: set[str]) -> Array:
     names = [name for name in rows.columns if name in fit.design.data.columns]
-    seen = clean(fit.design.data[row_weights(fit.problem.rows) > 0], names, labelled)
+    seen = clean(fit.design.data[fit.problem.rows.counts > 0], names, labelled)
     outside = np.zeros(len(rows), bool)
     for name, column in seen.items():
         if is_labelled(column):

@@ -17,7 +17,7 @@ from gdpar.checking.pairing import paired_rows
 from gdpar.errors import GdparInputError
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit
-from gdpar.results.predictive import Piece, row_weights
+from gdpar.results.predictive import Piece
 from gdpar.results.residuals import mass_at_zero
 from gdpar.results.tables import noted
 from gdpar.spec.terms import names_in, parse_expression
@@ -55,7 +55,7 @@ def gdpar_compare(models: Any) -> pd.DataFrame:
     if (groups := results[0].groups) is None:
         elpd += weights * jacobians.reshape(len(results), len(weights), -1).sum(axis=2)
     else:
-        by_row = jacobians.sum(axis=2) * row_weights(problems[0].rows)
+        by_row = jacobians.sum(axis=2) * problems[0].rows.counts
         elpd += [np.bincount(groups + 1, own)[1:] for own in by_row]
     best = elpd[np.argmax(elpd.sum(axis=1))]
     rows = [
@@ -138,7 +138,7 @@ def _all_equal(arrays: list[Any]) -> bool:
 
 def _common_scale(problems: list[Problem]) -> Array:
     """log |d outcome / d column|, as (models, rows, outcomes), once the data are found the same."""
-    if not _all_equal([row_weights(problem.rows) for problem in problems]):
+    if not _all_equal([problem.rows.counts for problem in problems]):
         _refuse("their weights differ.")
     if not _all_equal([p.rows.trials for p in problems if p.rows.trials is not None]):
         _refuse("their trials differ.")

@@ -17,7 +17,7 @@ from gdpar.data.rows import Rows
 from gdpar.families.censoring import as_recorded
 from gdpar.results.fit import require_fit
 from gdpar.results.margins import one_margin
-from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.predictive import Predictive
 from gdpar.results.residuals import finite_mean, normal_scores, scaled
 
 if TYPE_CHECKING:
@@ -110,11 +110,11 @@ def gdpar_dharma_object(
 
 
 def _written_out(rows: Rows, draws: int, generator: np.random.Generator) -> Rows:
-    copies = np.floor(row_weights(rows) + generator.random(len(rows)))
+    copies = np.floor(rows.counts + generator.random(len(rows)))
     remedy = "Lower `ndraws`, or use `residuals`."
     limits.check_result_size(2 * int(copies.sum()) * draws, "The simulation", remedy)
     if not copies.any():
-        checks.reject("weights", float(row_weights(rows).sum()), "worth at least one row in all")
+        checks.reject("weights", float(rows.counts.sum()), "worth at least one row in all")
     return rows.take(np.arange(len(rows)).repeat(copies.astype(int)))
 
 

@@ -26,7 +26,7 @@ from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor, etas
 from gdpar.results.groupings import grouped_terms
 from gdpar.results.new_group import effect_root
-from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.predictive import Predictive
 from gdpar.terms.precisions import Precision
 
 MOST_EFFECTS = 200  # of one group, which are integrated together
@@ -62,7 +62,7 @@ def units_of(
     model: Model, rows: Rows, members: list[Array], amounts: Array, is_row: bool = False
 ) -> list[Unit]:
     """``amounts`` is how much of each of all the ``rows`` would leave."""
-    weights, precisions = row_weights(rows), grouped_precisions(model, rows)
+    weights, precisions = rows.counts, grouped_precisions(model, rows)
     counts = [
         np.bincount(index[weights > 0], minlength=p.levels) for p, index in precisions.items()
     ]

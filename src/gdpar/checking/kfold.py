@@ -18,7 +18,7 @@ from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumerical
 from gdpar.mcmc.settings import read_settings
 from gdpar.problem import Problem
 from gdpar.results.fit import require_fit
-from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.predictive import Predictive
 from gdpar.results.refit import Refitter
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def gdpar_kfold(
     require_fit("fit", fit)
     generator, rows = checks.generator(seed), fit.problem.rows
     labels = deal(fit, K, by, generator) if folds is None else _given(fit, folds, K, by)
-    counted, codes = row_weights(rows) > 0, pd.factorize(labels)[0]
+    counted, codes = rows.counts > 0, pd.factorize(labels)[0]
     held = [np.flatnonzero(counted & (codes == code)) for code in np.unique(codes[counted])]
     if len(held) < 2:
         checks.reject("folds", folds, "labels of at least two folds")
@@ -70,7 +70,7 @@ def gdpar_kfold(
     held_out, within = np.zeros((2, len(rows)))
     held_out[np.concatenate(held)] = np.concatenate([scores for scores, _ in results])
     within[counted] = log_scores(Predictive.of(fit, rows.take(counted)))
-    table = pointwise_table("kfold", held_out, within, row_weights(rows), rows.index)
+    table = pointwise_table("kfold", held_out, within, rows.counts, rows.index)
     messages: tuple[str, ...] = ()
     if failed := [verdict[0] for _, verdict in results if verdict]:
         messages = (f"{len(failed)} of {len(held)} refits did not converge. {failed[0]}",)

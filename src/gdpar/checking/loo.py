@@ -23,7 +23,7 @@ from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn, withheld
 from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K
 from gdpar.results.fit import require_fit
 from gdpar.results.pooled import PooledFit
-from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.predictive import Predictive
 
 if TYPE_CHECKING:
     from gdpar.results.fit import Fit
@@ -78,13 +78,13 @@ def gdpar_loo(
     rows, draws = fit.problem.rows, fit.posterior.values.shape[1]
     if draws < FEWEST_DRAWS:
         raise GdparInputError(f"LOO needs at least {FEWEST_DRAWS} draws. Raise `iter_sampling`.")
-    threshold, weights = min(1 - 1 / np.log10(draws), WORST_K), row_weights(rows)
+    threshold, weights = min(1 - 1 / np.log10(draws), WORST_K), rows.counts
     if by is None:
         lines, index, weights = None, _row_labels(fit, width), weights.repeat(width)
         found = _by_row(fit, efficiency := _efficiency(r_eff, len(index)), width, cores)
         # A row that is alone in its level is badly reweighted, even where k does not show it.
         uneven = np.flatnonzero((np.nan_to_num(found[2]) != 0) & (width == 1))
-        amounts = np.minimum(row_weights(rows), 1)
+        amounts = np.minimum(rows.counts, 1)
         alone = units_of(fit.problem.model, rows, list(uneven[:, None]), amounts, is_row=True)
         units = dict(zip(uneven.tolist(), alone, strict=True))
         again = {i: unit for i, unit in units.items() if unit.has_effects and amounts[i] == 1}
@@ -156,7 +156,7 @@ def _efficiency(r_eff: Any, size: int) -> Array:
 def _by_row(fit: Fit, efficiency: Array, width: int, cores: int) -> Array:
     """`psis` for every row, or for each of its ``width`` cells."""
     rows, predictive = fit.problem.rows, Predictive.of(fit)
-    kept, efficiency = np.flatnonzero(row_weights(rows)), efficiency.reshape(-1, width)
+    kept, efficiency = np.flatnonzero(rows.counts), efficiency.reshape(-1, width)
     shares = np.array_split(kept, min(len(kept), max(cores, len(kept) // _ROWS_PER_TASK)))
     chains = fit.posterior.run.values.shape[1]
     tasks = [(replace(predictive, rows=rows.take(at)), efficiency[at], chains) for at in shares]
@@ -169,7 +169,7 @@ def _by_row(fit: Fit, efficiency: Array, width: int, cores: int) -> Array:
 def _leave_rows_out(task: tuple[Predictive, Array, int], _: np.random.Generator) -> Array:
     predictive, efficiency, chains = task
     width = efficiency.shape[1]
-    copies = np.minimum(row_weights(predictive.rows), 1)
+    copies = np.minimum(predictive.rows.counts, 1)
     found = np.empty((4, *efficiency.shape))
     for stretch, pieces in predictive.blocks():
         densities = [piece.logpdf() for piece in pieces]

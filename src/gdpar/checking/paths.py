@@ -16,7 +16,6 @@ from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn
 from gdpar.estimators.hyper.fit import STABLE, HyperFit
 from gdpar.problem import Problem
 from gdpar.results.fit import Fit, require_fit
-from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter
 from gdpar.results.residuals import scaled
 
@@ -97,14 +96,14 @@ def gdpar_compare_paths(
     if not isinstance(hyper, HyperFit):
         checks.reject("hyper", hyper, 'a fit with path="hyper"')
     _check_alike(simple, hyper)
-    generator, counted = checks.generator(seed), np.flatnonzero(row_weights(hyper.problem.rows))
+    generator, counted = checks.generator(seed), np.flatnonzero(hyper.problem.rows.counts)
     labels = deal(hyper, checks.count("folds", folds, 2, len(counted)), None, generator)[counted]
     held = [counted[labels == label] for label in np.unique(labels)]
     fits = [(fit.problem, fold_refitter(fit, n_jobs)) for fit in (simple, hyper)]
     task = partial(_fold, fits)
     results = repeat(task, held, seed=generator, n_jobs=n_jobs, description="Refitting")
     found = np.concatenate([table for table, _ in results], axis=2)
-    weights = row_weights(hyper.problem.rows)[np.concatenate(held)]
+    weights = hyper.problem.rows.counts[np.concatenate(held)]
     fold = pd.Index(np.sort(labels), name="fold")
     elpd = pd.DataFrame((found[:, 0] * weights).T, fold, list(NAMES))
     elpd["difference"] = elpd["hyper"] - elpd["simple"]
@@ -142,7 +141,7 @@ def _check_alike(simple: Fit, hyper: Fit) -> None:
         {
             "families or links": [(f.name, f.link) for f in fit.problem.model.families],
             "outcomes": np.array(fit.problem.rows.y),
-            "weights": row_weights(fit.problem.rows),
+            "weights": fit.problem.rows.counts,
             "trials": fit.problem.rows.trials,
             "censoring": fit.problem.rows.response(0).censored,
         }
@@ -188,7 +187,7 @@ def _shares(simple: Fit, hyper: Fit) -> pd.DataFrame:
         tables = (mean.reindex(columns=PARTS, fill_value=0.0).to_numpy() for mean in means)
         return dict(zip(slots, tables, strict=True))
 
-    theirs, weights = parts(simple), row_weights(hyper.problem.rows)
+    theirs, weights = parts(simple), hyper.problem.rows.counts
     gaps = np.array([weights @ (own - theirs.get(at, 0)) ** 2 for at, own in parts(hyper).items()])
     totals = gaps.sum(axis=1, keepdims=True)
     shares = gaps / np.where(totals > 0, totals, 1)

@@ -20,7 +20,6 @@ from gdpar.checking.held_out import Integrator, Unit, joint_density
 from gdpar.errors import GdparNumericalError
 from gdpar.mcmc.draws import Draws
 from gdpar.problem import Problem
-from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter
 
 OVERLAP = 0.05  # at which a bridge of 4,000 draws has an error of about 0.07
@@ -74,7 +73,7 @@ class Refitting:
         self, unit: Unit, scored: Array, share: float, generator: np.random.Generator
     ) -> tuple[Draws, bool]:
         """With the unit's amounts replaced by a ``share`` of ``scored``."""
-        rows, weights = self.problem.rows, row_weights(self.problem.rows).astype(float)
+        rows, weights = self.problem.rows, self.problem.rows.counts.astype(float)
         weights[unit.members] += share * scored - unit.amounts
         kept = replace(rows, weights=None if np.isin(weights, (0, 1)).all() else weights)
         draws, faults = self.refitter(replace(self.problem, rows=kept.take(weights > 0)), generator)

@@ -92,7 +92,7 @@ def lone_rows_problem(text: str, level: Array, counts: Array, family: Family) ->
 def check_group(spec: ModelSpec, families: Sequence[Family], rows: Rows, name: str) -> None:
     """The levels of `group=` must be several. One for each row, as R gdpar allows, is fitted."""
     assert rows.group is not None
-    counts = np.ones(len(rows)) if rows.weights is None else rows.weights
+    counts = rows.counts
     if np.ptp(rows.group[counts > 0]) == 0:
         raise GdparInputError(
             f"`group` needs at least 2 levels of {name}, but the data have one. Remove it.",

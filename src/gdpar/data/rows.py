@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from gdpar._util.arrays import Array
@@ -51,6 +52,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @property
+    def counts(self) -> Array:
+        """The weights, or else ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def trials(self) -> Array | None:

@@ -23,7 +23,6 @@ from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.problem import Problem
-from gdpar.results.predictive import row_weights
 from gdpar.results.reported import leading_rows
 from gdpar.terms.base import Columns
 from gdpar.terms.blocks import Block, Parameter
@@ -123,7 +122,7 @@ class Modes:
         return [own for own in self._slots if self.problem.model.slots[own.slot].spec.modelled]
 
     def _weighted(self, weights: Array) -> Likelihood:
-        counts = weights * row_weights(self.problem.rows)
+        counts = weights * self.problem.rows.counts
         return self._marginal.likelihood.weighted(np.ascontiguousarray(counts.T))
 
     def _climbed(self, weights: Array, start: Array) -> Array:

@@ -14,7 +14,6 @@ from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.margins import one_margin
-from gdpar.results.predictive import row_weights
 from gdpar.results.residuals import TYPES
 
 RESIDUAL_CELLS = 20_000_000  # rows × draws; with more rows the posterior is narrow, so fewer do
@@ -33,7 +32,7 @@ class FitRows:
     @classmethod
     def of(cls, fit: Fit, data: Any) -> "FitRows":
         require_fit("object", fit)
-        used = np.flatnonzero(row_weights(fit.problem.rows) > 0)
+        used = np.flatnonzero(fit.problem.rows.counts > 0)
         if data is None:
             return cls(fit, fit.design.data, used)
         table = _matched(fit, "data", as_table(data))

@@ -16,7 +16,6 @@ from gdpar.dependence.blocks import Scheme
 from gdpar.errors import GdparError
 from gdpar.mcmc.settings import Settings, read_settings
 from gdpar.results.fit import Fit
-from gdpar.results.predictive import row_weights
 from gdpar.results.refit import Refitter, require_sampler
 from gdpar.spec.options import SAMPLER_ARGUMENTS, SamplerOptions
 
@@ -111,7 +110,7 @@ class Resampler:
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
         weights = self.scheme.weights(share.size, np.random.default_rng(share.seed))[share.part]
         # With more weight than a field has nodes, the density would grow without bound as σ → 0.
-        counts = row_weights(self.modes.problem.rows)
+        counts = self.modes.problem.rows.counts
         weights = weights / np.average(weights, axis=1, weights=counts)[:, None]
         estimates, failures, found, _ = (
             Refits(self.modes.estimates(weights), [], [])
@@ -129,7 +128,7 @@ class Resampler:
         problem, failures, found = self.modes.problem, [], []
         estimates = self.modes.reported(np.full((problem.model.dim, len(weights)), np.nan))
         for b, own in enumerate(weights):
-            rows = replace(problem.rows, weights=own * row_weights(problem.rows))
+            rows = replace(problem.rows, weights=own * problem.rows.counts)
             try:
                 draws, _ = estimator(replace(problem, rows=rows), generator)
             except GdparError as error:

@@ -43,12 +43,11 @@ def scores_along(
     rate = basis.multiplier(term.curve.level)
     if term.whole.role == "b" and slot.deviations:
         rate = rate * slot.theta(values, mean_design(rows, slot.deviations.size))[rows.group, 0]
-    weight = np.ones(len(rows)) if rows.weights is None else rows.weights
     columns = (
         basis.points()[0],
         rate * own.score.ravel(),
         rate**2 * own.information.ravel(),
-        weight,
+        rows.counts,
     )
     moved = np.abs(columns[1]) > 0
     z, slope, curvature, weight = (column[moved] for column in columns)

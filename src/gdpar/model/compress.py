@@ -17,7 +17,7 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     """Rows for one coordinate, whose outcome is ``y``; other coordinates' slots are empty."""
     indices = model.slots_of(coordinate)
     own = [rows.slots[i] for i in indices]
-    weights = np.ones(len(y)) if rows.weights is None else rows.weights
+    weights = rows.counts
     group = np.zeros(len(y), dtype=np.intp) if rows.group is None else rows.group
     cells, indexed = None, [e.index for e in rows.effects if e.index is not None]
     factors = [getattr(slot.a, "factors", ()) for slot in own]

@@ -217,9 +217,8 @@ def _sparse_prior(
 ) -> tuple[list[dict[str, Any]], float]:
     """`_joint_priors` for a slot with large factors."""
     assert regression.whole is not None
-    width, information = priors.WIDTH * regression.unit, found.information
-    if information is None:
-        information = np.ones(len(rows)) if rows.weights is None else rows.weights
+    width = priors.WIDTH * regression.unit
+    information = rows.counts if found.information is None else found.information
     scatter = default_prior.sparse_scatter(regression, information, by_leverage)
     entry = {"roles": list(weak), "cells": list(Cells.of(scatter / width**2)[:3]), "sd": width}
     joint = default_prior.covariance(found.scatter, regression.unit)
@@ -286,7 +285,7 @@ def _regression(
     groupings += [e.index for e, (i, _) in effects if i == index and e.index is not None]
     columns = list(own.values()) or [np.empty((len(rows), 0))]
     stacked = beside(columns)
-    count = len(rows) if rows.weights is None else float(rows.weights.sum())
+    count = float(rows.counts.sum())
     sized = tuple((level, count / np.count_nonzero(np.bincount(level))) for level in groupings)
     whole = stacked if isinstance(stacked, IndexedMatrix) else None
     return Regression(dense_part(stacked), centre, size, offset, sized, whole)

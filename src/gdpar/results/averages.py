@@ -17,7 +17,6 @@ from gdpar.errors import GdparInputError
 from gdpar.results import scenarios
 from gdpar.results.population import Groups, Prediction
 from gdpar.results.prediction import predicted_slots, prediction_names, quantity, units
-from gdpar.results.predictive import row_weights
 from gdpar.results.tables import LEVEL, Statistics, cells_of, noted
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ class Averaging:
             trials = (
                 rows.trials if s.family.needs_trials else 1 for s in predicted_slots(own, type)
             )
-            amounts = np.array([row_weights(rows) * count for count in trials])
+            amounts = np.array([rows.counts * count for count in trials])
             if not amounts.any():
                 raise GdparInputError("Every weight is 0, so no row is left.", argument="weights")
             with np.errstate(invalid="ignore"):  # a cell without weight has no average

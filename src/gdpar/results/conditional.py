@@ -14,7 +14,7 @@ from gdpar.errors import GdparInputError
 from gdpar.results import scenarios
 from gdpar.results.population import Groups, Prediction
 from gdpar.results.prediction import prediction_names, quantity, units
-from gdpar.results.predictive import Predictive, read_rows, row_weights
+from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics, noted
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _unnamed(fit: Fit, groups: Any, named: set[str]) -> Groups:
 
 
 def _on_grid(fit: Fit, grid: pd.DataFrame, fixed: dict[str, Any]) -> Predictive:
-    design, weights = fit.design, row_weights(fit.problem.rows)
+    design, weights = fit.design, fit.problem.rows.counts
     for name, value in fixed.items():
         if not pd.api.types.is_scalar(value):
             checks.reject(f"at[{name!r}]", value, "one value")

@@ -10,7 +10,7 @@ import pandas as pd
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar.results.margins import margins
-from gdpar.results.predictive import Predictive, read_rows, row_weights
+from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ def bayes_r2(
 
 def _explained(fit: Fit, newdata: Any, trials: Any, seed: Seed) -> Array:
     rows = read_rows(fit.design, fit.problem.rows, newdata, trials=trials, weighted=True)
-    rows = rows.take(row_weights(rows) > 0)
-    share = row_weights(rows) / row_weights(rows).sum()
+    rows = rows.take(rows.counts > 0)
+    share = rows.counts / rows.counts.sum()
     predictive = Predictive.of(fit, rows, seed)
     chosen = margins(fit, None, by_level=True)
     origin, first, second, noise = np.zeros((4, len(chosen), predictive.draws))

@@ -98,7 +98,7 @@ def p_values(likelihood: Likelihood, point: Array, slot: Slot) -> dict[str, floa
     parts = outcome.predictors[slot.position].jacobian(point)
     (rate,) = (own.loadings for own in parts if own.block is references.block)
     assert rate is not None
-    count = len(rows) if rows.weights is None else rows.weights.sum()
+    count = rows.counts.sum()
     with np.errstate(all="ignore"):
         terms = row_terms(outcome, point, None, [slot.position])
     if not all(np.isfinite(own).all() for own in terms):

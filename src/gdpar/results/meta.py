@@ -19,7 +19,7 @@ from gdpar.results.groupings import grouped_terms
 from gdpar.results.new_group import NewGroup
 from gdpar.results.plots.forest import plot_forest
 from gdpar.results.population import Groups
-from gdpar.results.predictive import Piece, Predictive, coordinate, row_weights
+from gdpar.results.predictive import Piece, Predictive, coordinate
 from gdpar.results.tables import LEVEL, Statistics
 
 if TYPE_CHECKING:
@@ -84,9 +84,9 @@ def meta_analysis(
     studies.index = _labels(fit, labels)
     mean, new, variance = _population(fit, newdata, k, generator)
     found = {"mean": mean, "new study": new, "tau": np.sqrt(variance)}
-    found["I2"] = variance / (variance + _typical_variance(se, row_weights(rows)))
+    found["I2"] = variance / (variance + _typical_variance(se, rows.counts))
     pooled = statistics.frame(np.array([*found.values()]), pd.Index([*found], name="quantity"))
-    return MetaAnalysis(studies[row_weights(rows) > 0], pooled, fit.design.outcome_names[k], level)
+    return MetaAnalysis(studies[rows.counts > 0], pooled, fit.design.outcome_names[k], level)
 
 
 def _require_levels(fit: Fit, k: int) -> None:
@@ -129,7 +129,7 @@ def _population(fit: Fit, newdata: Any, k: int, generator: np.random.Generator) 
     table = None if newdata is None else groups.completed(as_table(newdata, "newdata"))
     base = groups.predictive(fit, table, counted=False)
     new = groups.new_group(base) or NewGroup(base, [])
-    shares = row_weights(base.rows) / row_weights(base.rows).sum()
+    shares = base.rows.counts / base.rows.counts.sum()
     *normals, residual = generator.standard_normal((new.size + 1, base.draws))
     found = np.zeros((3, base.draws))
     for stretch, at in new.blocks():

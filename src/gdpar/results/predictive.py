@@ -219,7 +219,7 @@ def observed_rows(fit: Fit, newdata: Any, weights: Any = None, trials: Any = Non
     """Rows with outcomes that the model's families can have produced."""
     training = fit.problem.rows
     rows = read_rows(fit.design, training, newdata, outcome=True, weights=weights, trials=trials)
-    counts = row_weights(rows) > 0
+    counts = rows.counts > 0
     for k, family in enumerate(fit.problem.model.families):
         name = fit.design.outcome_names[k]
         check_response(name, family, rows.response(k).take(counts), rows.index[counts])
@@ -239,10 +239,6 @@ def comparable(fit: Fit, k: int, replicates: Array, generator: np.random.Generat
             drawn = own.window(family, etas, own.limits(family)).rng(generator)
             y[np.flatnonzero(chosen)[stretch]] = drawn[:, 0]
     return np.vstack([y, as_recorded(response, replicates, generator)])
-
-
-def row_weights(rows: Rows) -> Array:
-    return np.ones(len(rows)) if rows.weights is None else rows.weights
 
 
 def coordinate(fit: Fit, coord: Any) -> int:

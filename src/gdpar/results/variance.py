@@ -18,7 +18,6 @@ from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.groupings import grouping_of
 from gdpar.results.prediction import slot_named
-from gdpar.results.predictive import row_weights
 from gdpar.results.slope_variation import new_deviations
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.base import Term
@@ -51,7 +50,7 @@ def variance_shares(fit: Fit, *, slot: str | None = None, level: float = LEVEL) 
         The probability between the outer quantiles.
     """
     statistics, own = Statistics(checks.level(level)), slot_named(fit, slot)[1]
-    rows = fit.problem.rows.take(row_weights(fit.problem.rows) > 0)
+    rows = fit.problem.rows.take(fit.problem.rows.counts > 0)
     found: dict[str, Array] = {}
     for name, variance in _Sources(fit.problem.model, own, rows, fit.posterior.values):
         found[name] = found.get(name, 0) + variance
@@ -68,7 +67,7 @@ class _Sources:
 
     def __init__(self, model: Model, slot: Slot, rows: Rows, values: Array) -> None:
         self.model, self.slot, self.rows, self.values = model, slot, rows, values
-        self.weights = row_weights(rows) / row_weights(rows).sum()
+        self.weights = rows.counts / rows.counts.sum()
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         own = [term for term in self.model.terms if term.slot is self.slot]

@@ -82,7 +82,7 @@ def trade_scales(sharing: list[Horseshoe], values: Array, generator: np.random.G
 def horseshoes(layout: Layout, slot: Slot, blocks: list[Block], unit: float) -> list[Horseshoe]:
     """For ``blocks`` that share τ and c. ``unit`` is the size of a large coefficient."""
     rows, count = layout.rows, sum(block.size for block in blocks)
-    observations = len(rows) if rows.weights is None else float(rows.weights.sum())
+    observations = float(rows.counts.sum())
     expected, stem = max(SHARE * count, 1.0), f"sigma_{blocks[0].role}"
     usual = expected / max(count - expected, 1.0) * unit / math.sqrt(observations)
     laws = {

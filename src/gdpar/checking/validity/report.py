@@ -18,7 +18,7 @@ from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.families.categorical import Categorical
 from gdpar.results.fit import Fit, require_fit
-from gdpar.results.predictive import coordinate, row_weights
+from gdpar.results.predictive import coordinate
 
 MAX_SIMULATIONS = 1_000_000
 MAX_ROWS = 20_000_000
@@ -165,7 +165,7 @@ def gdpar_validity(
 def _copies(source: FitRows) -> Array:
     """The position of each used row, as often as its weight says. Rows without trials go."""
     rows = source.rows
-    weights = row_weights(rows) * (1 if rows.trials is None else rows.trials > 0)
+    weights = rows.counts * (1 if rows.trials is None else rows.trials > 0)
     if (weights % 1).any():
         raise GdparUnsupportedFeatureError(
             "The tests count a row as often as its weight says, so the weights must be whole "

@@ -16,7 +16,7 @@ from gdpar.errors import GdparInputError, GdparNumericalError, GdparUnsupportedF
 from gdpar.families.base import Family
 from gdpar.families.categorical import Categorical
 from gdpar.families.levels import Levelled
-from gdpar.results.predictive import Predictive, coordinate, observed_rows, read_rows, row_weights
+from gdpar.results.predictive import Predictive, coordinate, observed_rows, read_rows
 from gdpar.results.residuals import predictive_moments
 from gdpar.results.tables import LEVEL
 
@@ -53,7 +53,7 @@ def conformal(
     """
     k, level, generator = coordinate(fit, coord), checks.level(level), checks.generator(seed)
     known = observed_rows(fit, as_table(calibration, "calibration"))
-    known = known.take(row_weights(known) > 0)
+    known = known.take(known.counts > 0)
     if known.response(k).censored.any() or "entry" in known.known:
         raise GdparInputError(
             "Conformal intervals rank the errors of the calibration rows, which censoring and "
@@ -61,7 +61,7 @@ def conformal(
             argument="calibration",
         )
     assert known.y is not None
-    weights = row_weights(known)
+    weights = known.counts
     rank = math.ceil((weights.sum() + 1) * (1 + level) / 2 - 1e-9)
     if rank > weights.sum():
         raise GdparInputError(
@@ -122,7 +122,7 @@ def _require_unseen(training: Rows, rows: Rows) -> None:
         table = pd.DataFrame(np.column_stack([*columns, *(own.y or ())]).round(6) + 0.0)
         return pd.util.hash_pandas_object(table, index=False)
 
-    seen, given = hashes(training.take(row_weights(training) > 0)), hashes(rows)
+    seen, given = hashes(training.take(training.counts > 0)), hashes(rows)
     if (count := given.isin(seen).sum()) > len(given) * (3 * seen.duplicated().mean() + 0.05):
         raise GdparInputError(
             f"{count:,} of the {len(given):,} rows of `calibration` are rows of the fit, so the "

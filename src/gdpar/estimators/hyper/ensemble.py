@@ -23,7 +23,6 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.model.build import build_model
 from gdpar.problem import Problem
-from gdpar.results.predictive import row_weights
 from gdpar.terms.coefficients import CoefficientTerm
 
 FEWEST_GROUPS = 5  # that a network of θ needs
@@ -51,7 +50,7 @@ class TrainedEnsemble:
 
 def network_sites(problem: Problem) -> list[Site]:
     """The parts in which a network can add something to the plain terms."""
-    sites, counted = [], row_weights(problem.rows) > 0
+    sites, counted = [], problem.rows.counts > 0
     for i, (slot, own) in enumerate(zip(problem.model.slots, problem.rows.slots, strict=True)):
         for role, columns in (("a", own.a[counted]), ("b", own.b[counted])):
             width = columns.shape[1]
@@ -100,7 +99,7 @@ def fit_ensemble(
     verbose: bool,
 ) -> TrainedEnsemble:
     """``problem`` has no networks. Like its columns, theirs are centred on the ``whole`` rows."""
-    count = np.count_nonzero(row_weights(problem.rows))
+    count = np.count_nonzero(problem.rows.counts)
     if round(control.validation * count) < FEWEST_HELD:
         raise GdparInputError(
             f"Each member must hold out {FEWEST_HELD} rows, but a `validation` share of "
@@ -134,10 +133,10 @@ def _member(
     from gdpar.estimators.hyper.training import train
 
     rows = problem.rows
-    order = generator.permutation(np.flatnonzero(row_weights(rows)))
+    order = generator.permutation(np.flatnonzero(rows.counts))
     held, kept = map(rows.take, np.split(order, [round(control.validation * len(order))]))
-    shape = np.maximum(row_weights(kept), 1) / RESAMPLING
-    kept = replace(kept, weights=row_weights(kept) * generator.gamma(shape, 1 / shape))
+    shape = np.maximum(kept.counts, 1) / RESAMPLING
+    kept = replace(kept, weights=kept.counts * generator.gamma(shape, 1 / shape))
     trained = train(problem.model, kept, held, sites, control, generator)
     networks = {}
     for site, layers in trained.layers.items():
@@ -168,7 +167,7 @@ def _scale(rest: Array, units: Array) -> float:
 def _centred(bare: Network, plain: Array, rows: Rows) -> Network:
     """Features with mean 0 and no linear part, so that the plain coefficients keep all of that."""
     units = bare.units(plain)
-    explained, rest = _unexplained(units, np.c_[plain, np.ones(len(plain))], row_weights(rows))
+    explained, rest = _unexplained(units, np.c_[plain, np.ones(len(plain))], rows.counts)
     scale = _scale(rest, units)
     return replace(bare, readout=scale * bare.readout, explained=scale * explained)
 

@@ -31,7 +31,7 @@ from gdpar.mcmc.settings import Settings
 from gdpar.problem import Problem, prepare
 from gdpar.results.fit import Fit
 from gdpar.results.prediction import quantity
-from gdpar.results.predictive import Predictive, row_weights
+from gdpar.results.predictive import Predictive
 from gdpar.results.refit import Refitter
 from gdpar.spec.options import Options
 
@@ -134,7 +134,7 @@ def _check_terms(problem: Problem) -> None:
 
 
 def _stability(fit: Fit) -> dict[str, float]:
-    counted = np.flatnonzero(row_weights(fit.problem.rows))
+    counted = np.flatnonzero(fit.problem.rows.counts)
     rows = fit.problem.rows.take(counted[:: -(-len(counted) // STABILITY_ROWS)])
     ratios = []
     for _, pieces in Predictive.of(fit, rows).blocks():

@@ -25,7 +25,6 @@ from gdpar.laplace.marginal import Marginal
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
-from gdpar.results.predictive import row_weights
 from gdpar.terms.base import Columns
 from gdpar.terms.coefficients import CoefficientTerm
 from gdpar.terms.references import mean_design
@@ -116,7 +115,7 @@ class _Batch:
     """Some rows, with what each slot's predictor needs of them. Their weights sum to 1."""
 
     def __init__(self, member: "_Member", rows: Rows) -> None:
-        weights = row_weights(rows) / row_weights(rows).sum()
+        weights = rows.counts / rows.counts.sum()
         model, point = member.model, member.point[:, None]
         self.outcomes = Likelihood(model, replace(rows, weights=weights), merge=False).outcomes
         self.weights = _tensor(weights)
@@ -159,7 +158,7 @@ class _Member:
         control: Control,
         generator: np.random.Generator,
     ) -> None:
-        self.model, self.total = model, float(row_weights(rows).sum())
+        self.model, self.total = model, float(rows.counts.sum())
         centre = find_centre(Marginal(Likelihood(model, rows)))
         self.point, values = centre.point, centre.point[:, None]
         means = mean_design(rows, len(model.design.group_levels))

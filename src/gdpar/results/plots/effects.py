@@ -15,7 +15,6 @@ from gdpar.results.conditional import conditional_effects
 from gdpar.results.plots import canvas, observed
 from gdpar.results.plots.canvas import BLUE, COLOURS, GREY, plain
 from gdpar.results.prediction import units
-from gdpar.results.predictive import row_weights
 from gdpar.results.scenarios import is_categorical
 from gdpar.results.tables import LEVEL
 
@@ -104,7 +103,7 @@ def _rows(
 ) -> None:
     """The rows within the plot's range; in the colour of their curve, if they all have one."""
     data, count, width = fit.design.data, len(labels), 0.3
-    kept, colours, shift = row_weights(fit.problem.rows) > 0, np.full(len(data), GREY), 0.0
+    kept, colours, shift = fit.problem.rows.counts > 0, np.full(len(data), GREY), 0.0
     if by and count <= len(COLOURS):
         series = pd.Index(labels).get_indexer(data[by])
         if is_categorical(fit.design, by) or (series >= 0).all():

@@ -17,7 +17,7 @@ from gdpar.results.margins import Margin, margins, one_margin
 from gdpar.results.plots import canvas
 from gdpar.results.plots.canvas import BLUE, INK, plain
 from gdpar.results.prediction import posterior_replicates
-from gdpar.results.predictive import Predictive, comparable, row_weights
+from gdpar.results.predictive import Predictive, comparable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -139,7 +139,7 @@ def _outcome(fit: Fit, margin: Margin, replicates: Array) -> _Outcome:
     (name, k, level), rows = margin, fit.problem.rows
     family, response = fit.problem.model.families[k], rows.response(k)
     table, levels = np.vstack([response.y, replicates[:, :, k]]), fit.design.outcome_levels[k]
-    shares, ticks, by_level = row_weights(rows) / row_weights(rows).sum(), (0.0, 1.0), None
+    shares, ticks, by_level = rows.counts / rows.counts.sum(), (0.0, 1.0), None
     if isinstance(family, Levelled):
         columns = (table == code for code in family.codes)
         if family.needs_trials:

@@ -13,7 +13,6 @@ from gdpar._util.arrays import Array
 from gdpar.results.curves import GRID, curve, find_term, smooths
 from gdpar.results.plots import canvas, observed
 from gdpar.results.plots.canvas import BLUE, GREY, INK, plain
-from gdpar.results.predictive import row_weights
 from gdpar.results.tables import LEVEL
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def plot_smooths(
     weights = fit.problem.rows.weights
     for term, table, panel in zip(found, tables, axes, strict=True):
         basis = fit.design.layout(term.terms, weights).bases[term.curve.smooth]
-        rows = basis.rows_of(term.curve.level) & (row_weights(fit.problem.rows) > 0)
+        rows = basis.rows_of(term.curve.level) & (fit.problem.rows.counts > 0)
         (_line if "z" in table else _surface)(panel, table, *(z[rows] for z in basis.points()))
         labels = [*(z.label for z in term.smooth.variables), "link scale"]
         panel.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]))
