@@ -54,7 +54,7 @@ class VonMises(Family):
         return super().to_state() | {"middle": self.middle}
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
-        return np.abs(y) <= TURN + ROUNDING, "angles in radians, from −2π to 2π"
+        return np.abs(y) <= TURN + ROUNDING, "angles in radians, from -2 pi to 2 pi"
 
     def _loss(self, y: Array, given: Given, factor: float) -> Array:
         """factor · kappa · sin²((y − mu) / 2), which keeps its digits where 1 − cos would not."""

@@ -75,7 +75,7 @@ class Ordinal(Levelled):
 
     @property
     def reading(self) -> str:
-        distance = "disc·(threshold − x·a)" if self.has_disc else "threshold − x·a"
+        distance = "disc·(threshold - x·a)" if self.has_disc else "threshold - x·a"
         return f"{self.link} {self.event} = {distance}, so a positive coefficient raises y."
 
     @property
@@ -236,7 +236,7 @@ class Cumulative(Ordinal):
     """P(y ≤ k) = F(z_k) (McCullagh, 1980)."""
 
     key = "cumulative"
-    gap, event = slots.LOG_GAP, "P(y ≤ k)"
+    gap, event = slots.LOG_GAP, "P(y <= k)"
 
     def _below(self, shares: Array) -> Array:
         return np.cumsum(shares)[:-1]
@@ -333,7 +333,7 @@ class StoppingRatio(Ordinal):
     """P(y = k | y ≥ k) = F(z_k) (Tutz, 1991). The thresholds need not rise."""
 
     key = "sratio"
-    gap, event = slots.GAP, "P(y = k | y ≥ k)"
+    gap, event = slots.GAP, "P(y = k | y >= k)"
 
     def _below(self, shares: Array) -> Array:
         return (shares / np.cumsum(shares[::-1])[::-1])[:-1]

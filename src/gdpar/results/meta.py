@@ -103,8 +103,8 @@ def _require_levels(fit: Fit, k: int) -> None:
         )
     if family.residual and family.key != "gaussian":
         raise GdparInputError(
-            "Under student_t, σ and the known error share one heavy tail, so a study has no true "
-            'effect of its own. Write "y | se(s) ~ 1 + (1 | study)".'
+            "Under student_t, sigma and the known error share one heavy tail, so a study has no "
+            'true effect of its own. Write "y | se(s) ~ 1 + (1 | study)".'
         )
 
 
