@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +15,10 @@ UNPORTABLE = "arch econml polyagamma sklearn stanli statsmodels stochtree torch"
 ABSENT = {name for name in UNPORTABLE.split() if find_spec(name) is None}
 if os.environ.get("GDPAR_REQUIRE_CMDSTAN"):
     ABSENT.clear()
+
+# Compiling is most of what CmdStan costs here. conda's CPPFLAGS would override make's level, O.
+os.environ["CPPFLAGS"] = re.sub(r"(?<!\S)-O\S*", "", os.environ.get("CPPFLAGS", ""))
+os.environ.setdefault("O", "1")
 
 settings.register_profile("gdpar", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("gdpar")
