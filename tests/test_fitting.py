@@ -234,8 +234,8 @@ def test_extreme_units_change_only_the_units(engine):
     for x_unit, y_unit, shift in [(1e9, 1, 0), (1, 1e-6, 0), (1, 1, 1e9)]:
         changed = data.assign(x1=data.x1 * x_unit, y=data.y * y_unit + shift)
         found = gdpar.gdpar("y ~ x1", changed, seed=2, **engine).summary()
-        units = np.array([y_unit, y_unit / x_unit, y_unit])
-        means = (found["mean"] - [shift, 0, 0]) / units
+        units = np.array([y_unit, y_unit, y_unit / x_unit, y_unit])
+        means = (found["mean"] - [shift, shift, 0, 0]) / units
         assert (abs(means - plain["mean"]) < 4 * np.hypot(plain.mcse, found.mcse / units)).all()
 
 

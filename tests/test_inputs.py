@@ -137,7 +137,8 @@ def test_the_remedy_for_a_date_works(data):
     with pytest.raises(GdparInputError) as caught:
         fit_of("y ~ day", data)
     assert remedy in str(caught.value)
-    assert_same_posterior(*(fit_of("y ~ t", data.assign(t=t)) for t in (eval(remedy), range(40))))
+    days = (eval(remedy), range(7305, 7345))
+    assert_same_draws(*(fit_of("y ~ t", data.assign(t=t)) for t in days))
     dated = data.set_index("day")
     assert fit_of("y ~ x", dated).predict(dated, summary="mean_se").index.equals(dated.index)
 

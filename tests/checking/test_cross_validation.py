@@ -31,10 +31,10 @@ def test_loo_matches_r(name):
         W=QUADRATIC if "W" in case else None,
         prior=gdpar.gdpar_prior(autoscale=False),
         chains=4,
-        iter_sampling=1000,
+        iter_sampling=10_000,
     )
     loo = gdpar_loo(fit)
-    # The Monte Carlo error of a difference is about sqrt(p_loo) / 25, or at most 0.13.
+    # R's 4,000 draws leave a Monte Carlo error of up to 0.15. Ours must add little to it.
     assert loo.elpd_loo == pytest.approx(case["elpd_loo"], abs=0.35)
     assert loo.p_loo == pytest.approx(case["p_loo"], abs=0.35)
 

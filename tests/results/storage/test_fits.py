@@ -113,8 +113,10 @@ print(json.dumps({
     assert run.returncode == 0, run.stderr
     found, expected = json.loads(run.stdout), json.loads((DATA / "fit_1.json").read_bytes())
     assert found["usable"] and dict(found["prior"]) == dict(expected["prior"])
-    assert found["summary"]["index"] == expected["summary"]["index"]
-    np.testing.assert_allclose(found["summary"]["data"], expected["summary"]["data"], rtol=1e-8)
+    now, then = (pd.DataFrame(**own["summary"]) for own in (found, expected))
+    derived = {"Intercept", "sigma.Intercept", "slope[z]", "slope[w]"}
+    assert set(now.index) - set(then.index) == derived
+    np.testing.assert_allclose(now.loc[then.index], then, rtol=1e-8)
     np.testing.assert_allclose(found["predictions"], expected["predictions"], rtol=1e-8)
     assert found["elpd_loo"] == pytest.approx(expected["elpd_loo"], abs=0.01)
 
@@ -123,9 +125,7 @@ def test_the_sample_of_version_2_keeps_its_group_effects():
     fit = gdpar.load_fit(DATA / "fit_2.npz")
     expected = json.loads((DATA / "fit_2.json").read_bytes())["means"]
     assert {"sigma_theta_ref", "sd_plot[x]", "cor_plot[Intercept,x]"} <= set(expected)
-    assert fit.summary()["mean"][fit.posterior.labels].to_dict() == pytest.approx(
-        expected, rel=1e-8
-    )
+    assert fit.summary()["mean"][list(expected)].to_dict() == pytest.approx(expected, rel=1e-8)
 
 
 @pytest.mark.parametrize("name", ["counts_fit_1", "fit_2"])
