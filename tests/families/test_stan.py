@@ -89,8 +89,9 @@ def test_cmdstan_equals_numpy(tmp_path):
     import cmdstanpy
 
     cases = every_link(FAMILIES["bernoulli"])
-    for family in (*FAMILIES.values(), custom_lognormal(), custom_poisson()):
-        cases += [Case(family, (True, *[False] * 3)), Case(family, (True,) * 4, weighted=True)]
+    # Compiling is slow, so each family comes in one form; stanli checks them all.
+    for k, family in enumerate((*FAMILIES.values(), custom_lognormal(), custom_poisson())):
+        cases.append(Case(family, (True, *[k % 2 == 0] * 3), weighted=True))
     code = program(cases)
     (tmp_path / "families.stan").write_text(code.text(), encoding="utf-8")
     model = cmdstanpy.CmdStanModel(stan_file=tmp_path / "families.stan", cpp_options={"O": 0})
