@@ -42,7 +42,8 @@ def _slope(y: Array, eta: Array, log_phi: Array, n: Array) -> Array:
 
 def _summed_tail(y: Array, n: Array, a: Array, b: Array) -> Array:
     """log P(Y <= y) for y below the mean, from y downwards while the terms count."""
-    totals, cells, term = np.ones(len(y)), np.arange(len(y)), np.ones(len(y))
+    cells: Array = np.arange(len(y))
+    totals, term = np.ones((2, len(y)))
     found, k = _log_mass(y, n, a, b), y
     while len(cells):
         added = np.zeros(len(cells))

@@ -188,4 +188,4 @@ class Multinomial(Categorical):
             'Give each count a row of its own, with family="categorical" and the counts as weights.'
         )
 
-    _cdf = _mean = _variance = _rng = _one_number
+    _cdf = _mean = _variance = _rng = _one_number  # type: ignore[assignment]

@@ -40,7 +40,7 @@ def margins(fit: Fit, coord: Any, by_level: bool) -> list[Margin]:
 
     A multinomial outcome is always split into its levels, and a categorical one if ``by_level``.
     """
-    found, named = [], {}
+    found, named = [], dict[str, Margin]()
     for k, (name, family) in enumerate(
         zip(fit.design.outcome_names, fit.problem.model.families, strict=True)
     ):
