@@ -1,4 +1,4 @@
-"""Array type names."""
+"""Array type names, and small helpers for arrays."""
 
 from typing import Any, TypeAlias
 
@@ -7,6 +7,16 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
+
+
+def in_batches(values: Array, width: int) -> list[Array]:
+    """Even parts of the last axis, each of at most ``width``."""
+    return np.array_split(values, -(-values.shape[-1] // width), axis=-1)
+
+
+def or_impossible(log_density: Array) -> Array:
+    """−∞ wherever it is not finite."""
+    return np.where(np.isfinite(log_density), log_density, -np.inf)
 
 
 def sum_of_logs(values: Array) -> Array:

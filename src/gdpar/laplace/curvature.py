@@ -8,7 +8,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.families.derivatives import derivatives, scores
-from gdpar.linalg.cells import Sums
+from gdpar.linalg.cells import Cells, Sums, matrix
 from gdpar.linalg.indexed import IndexedMatrix
 from gdpar.model.likelihood import Likelihood, Outcome, spread_over
 from gdpar.terms.base import Columns
@@ -150,6 +150,15 @@ class Assembly:
         every = [pair for own in self._pairs for pair in own.values()]
         self.rows = np.concatenate([pair.rows for pair in every])
         self.columns = np.concatenate([pair.columns for pair in every])
+
+    def of(self, cells: Array) -> Cells:
+        """The curvature at a single point, whose ``cells`` are a column."""
+        return Cells(self.rows, self.columns, cells[:, 0], self.rows)
+
+    def half(self, cells: Array, size: int) -> Any:
+        """The same as a triangle T, for the curvature T + T'."""
+        halves = cells[:, 0] / (1 + (self.rows == self.columns))
+        return matrix(self.rows, self.columns, halves, (size, size))
 
     def add_gradient(
         self, total: Array, k: int, parts: list[tuple[int, Columns]], by_slot: dict[int, Array]

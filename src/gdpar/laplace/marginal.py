@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, or_impossible
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.curvature import Assembly, Expansion
 from gdpar.laplace.latent import LatentPrior, Outer, outer_blocks
@@ -50,9 +50,7 @@ class Conditional:
         # So far from the expansion, as where a scale is 1e-7 of its effects, only rounding is left.
         jacobian = np.where(squares < FARTHEST, jacobian, -np.inf)
         marginal = rest + jacobian + (squares - factor.log_det) / 2
-        return cls(
-            base, factor, white, jacobian, np.where(np.isfinite(marginal), marginal, -np.inf)
-        )
+        return cls(base, factor, white, jacobian, or_impossible(marginal))
 
     @property
     def mean(self) -> Array:

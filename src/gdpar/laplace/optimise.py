@@ -35,6 +35,13 @@ class Peak(NamedTuple):
     def sds(self) -> Array:
         return np.linalg.norm(self.root, axis=1)
 
+    def standardised(self, x: Array) -> Array:
+        """Each column of ``x`` in standard deviations from the peak."""
+        return (x - self.x[:, None]) / self.sds[:, None]
+
+    def at(self, standardised: Array) -> Array:
+        return self.x[:, None] + self.sds[:, None] * standardised
+
 
 def reflected(sizes: Array) -> Array:
     """Ascending eigenvalues, made positive so that a step climbs."""

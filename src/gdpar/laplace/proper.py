@@ -7,7 +7,7 @@ import numpy as np
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.laplace.centre import Centre, units
 from gdpar.laplace.resolution import PilotFit
-from gdpar.terms.blocks import Block
+from gdpar.terms.blocks import Block, positions
 
 UNBOUNDED = 1e4  # a standard error, in units, that only a maximum at infinity gives
 FAR = np.array([6.0, 8.0])  # in units of a log scale: where a tail is as it will stay
@@ -37,7 +37,7 @@ def _unbounded(centre: Centre, flat: list[Block]) -> Iterator[str]:
         # Newton's method also stops where the likelihood levels off on its way to infinity.
         factor = marginal.usable(marginal.mode(point, 1e-10)).factor
         for block in latent:
-            errors = np.sqrt(factor.variances(np.arange(block.start, block.span.stop)))
+            errors = np.sqrt(factor.variances(positions([block])))
             is_loose = ~(errors / block.unit(marginal.model.slots[block.slot]) < UNBOUNDED)
             yield from np.array(block.labels)[is_loose].tolist()
     for at, (block, unit) in enumerate(zip(marginal.outer.owners, units(marginal), strict=True)):

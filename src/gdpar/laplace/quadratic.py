@@ -16,7 +16,6 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.laplace.curvature import row_terms
 from gdpar.laplace.marginal import Conditional, Local, Marginal
-from gdpar.linalg.cells import Cells
 from gdpar.linalg.dual import Dual
 from gdpar.linalg.factor import Curvature, Plan
 from gdpar.linalg.updates import Updates
@@ -49,8 +48,7 @@ class Quadratic:
             lead = marginal.prior.lead(slots) if len(outer) else None
             plan = marginal.plan(lead) if lead and lead.rotated else marginal.single_plan
         curvature, weights = Curvature(plan, local.cells), marginal.prior.weights(self.point)
-        rows, columns = marginal.assembly.rows, marginal.assembly.columns
-        self._data = Cells(rows, columns, local.cells[:, 0], rows)
+        self._data = marginal.assembly.of(local.cells)
         dual = Dual.of(plan, self._data, marginal.prior.cells, weights) if len(outer) else None
         self.curvature: Curvature | Dual | Updates = dual or curvature
         is_fixed, rough = 2 * marginal.prior.contrasts > plan.pattern.size, rough and not dual
@@ -90,9 +88,7 @@ class Quadratic:
         self._steady, gaps = np.repeat(is_steady, counts).astype(bool), np.zeros(len(point))
         for precision in self._known:
             gaps[precision.at] = precision.gap(point)[:, 0]
-        rows, columns, values, piece = Cells(
-            *(own[self._steady[prior.cells.piece]] for own in prior.cells)
-        ).mirrored()
+        rows, columns, values, piece = prior.cells.take(self._steady[prior.cells.piece]).mirrored()
         count = int(self._steady.sum())
         places = rows * count + (np.cumsum(self._steady) - 1)[piece]
         found = np.bincount(places, -values * gaps[columns], len(point) * count)
@@ -119,11 +115,10 @@ class Quadratic:
 
     def _cross(self) -> Array:
         """The columns of H for the outer values that the predictors read."""
-        assembly, place = self.marginal.assembly, np.full(len(self.point), -1)
+        data, place = self._data, np.full(len(self.point), -1)
         place[self.read] = np.arange(len(self.read))
-        own = (place[assembly.rows] >= 0) != (place[assembly.columns] >= 0)
-        rows, columns = assembly.rows[own], assembly.columns[own]
-        rows, columns, values, _ = Cells(rows, columns, self.local.cells[own, 0], rows).mirrored()
+        own = (place[data.rows] >= 0) != (place[data.columns] >= 0)
+        rows, columns, values, _ = data.take(own).mirrored()
         found, own = np.zeros((len(self.point), len(self.read))), place[columns] >= 0
         np.add.at(found, (rows[own], place[columns[own]]), values[own])
         return found

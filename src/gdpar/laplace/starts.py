@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, in_batches
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, predictor_sds
 from gdpar.laplace.marginal import Marginal
@@ -56,8 +56,7 @@ def _is_near(centre: Centre, point: Array, is_mode: bool = False) -> bool:
 
 
 def _starts(centre: Centre) -> Iterator[Start]:
-    marginal = centre.marginal
-    point = centre.point
+    marginal, point = centre.marginal, centre.point
     yield from _settled(marginal, _disputed(marginal))
     yield from term_starts(marginal, point)
     for outcome in marginal.likelihood.outcomes:
@@ -86,17 +85,13 @@ def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:
             [start.point for start in starts if start.blocks == held and not start.settled]
         )
         holding = marginal.changed(held=held)
-        for own in np.array_split(points, -(-points.shape[1] // marginal.width), axis=1):
+        for own in in_batches(points, marginal.width):
             local = marginal.mode(holding.mode(own, 1.0, steps=10).values, 0.1, steps=20)
             # A free dispersion forgives much of a poor fit.
             loss = np.maximum(centre.quadratic.local.log_density - local.log_density, 0)
-            rows = sum(map(_count, marginal.likelihood.outcomes))
+            rows = sum(own.rows.counts.sum() for own in marginal.likelihood.outcomes)
             kept = rows / 2 * np.log1p(2 * loss / rows) < 4 * NEGLIGIBLE
             yield from (Start(point, held) for point in local.values.T[kept])
-
-
-def _count(outcome: Outcome) -> float:
-    return len(outcome.y) if outcome.weights is None else float(outcome.weights.sum())
 
 
 def _disputed(marginal: Marginal) -> Iterator[Start]:
@@ -123,8 +118,7 @@ def _settled(marginal: Marginal, starts: Iterator[Start]) -> Iterator[Start]:
 def _scanned(centre: Centre) -> Iterator[Start]:
     """Other peaks of the marginal along each learned scale, with a normal's σ profiled out."""
     marginal, x = centre.marginal, centre.peak.x
-    model, outer = marginal.model, marginal.outer
-    owners = [block for block in outer.blocks for _ in range(block.size)]
+    model, owners = marginal.model, marginal.outer.owners
     for at, block in enumerate(owners):
         if block.role != "scale":
             continue
@@ -135,7 +129,7 @@ def _scanned(centre: Centre) -> Iterator[Start]:
             # With all the outcome's scales moved by δ, the marginal is −nδ − S·exp(−2δ)/2.
             first = model.slots_of(k)[0]
             along = np.array([b is noise or (b.role, b.slot) == ("scale", first) for b in owners])
-            count, nudge = _count(marginal.likelihood.outcomes[k]), 0.1
+            count, nudge = marginal.likelihood.outcomes[k].rows.counts.sum(), 0.1
             with np.errstate(all="ignore"):
                 rises = centre.quadratic.log_marginal(grid + nudge * along[:, None]) - heights
                 shifts = np.log(2 * (rises / count + nudge) / -math.expm1(-2 * nudge)) / 2

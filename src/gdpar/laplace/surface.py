@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, in_batches
 from gdpar.laplace.centre import units
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.laplace.optimise import Density, Peak, maximise, reflected
@@ -66,7 +66,7 @@ class Surface:
         marginal = self.marginal
         if marginal.is_quadratic:
             return self.quadratic.log_marginal(x)
-        parts = np.array_split(x, -(-x.shape[1] // marginal.width), axis=1)
+        parts = in_batches(x, marginal.width)
         found = (marginal.at(own, self.predicted(own), self.tolerance, 50) for own in parts)
         return np.concatenate([own.log_marginal for own in found])
 

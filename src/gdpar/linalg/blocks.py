@@ -85,7 +85,7 @@ class BlockPattern:
         self.level, self.other = np.divmod(found, max(self.rest, 1))
         self.across = across, effect * len(found) + link
         kept = (own[prior.rows] >= 0) & (own[prior.columns] >= 0)
-        self.prior = Cells(*(part[kept] for part in prior)).moved(own)
+        self.prior = prior.take(kept).moved(own)
 
     def cross(self, links: Array) -> Any:
         """The matrix (rest, effects × levels) whose cells are ``links`` (effects, links)."""

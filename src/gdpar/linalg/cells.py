@@ -41,6 +41,9 @@ class Cells(NamedTuple):
     def joined(cls, parts: list["Cells"]) -> "Cells":
         return cls(*map(np.concatenate, zip(cls.diagonal(np.arange(0)), *parts, strict=True)))
 
+    def take(self, chosen: Array) -> "Cells":
+        return Cells(*(part[chosen] for part in self))
+
     def moved(self, positions: Array, first_piece: int = 0) -> "Cells":
         """The same cells of a larger matrix, in which the variables have rising ``positions``."""
         rows, columns = positions[self.rows], positions[self.columns]

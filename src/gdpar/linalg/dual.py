@@ -97,9 +97,7 @@ class Dual:
         ):
             return None
         data, prior = (
-            Cells(*(part[plan.free[own.rows] & plan.free[own.columns]] for part in own)).moved(
-                place
-            )
+            own.take(plan.free[own.rows] & plan.free[own.columns]).moved(place)
             for own in (data, prior)
         )
         own = np.isin(prior.rows, tied := _tied(prior))

@@ -46,7 +46,7 @@ class Plan:
         size, place = len(self.rest), np.where(is_rest, np.cumsum(is_rest) - 1, -1)
         self.blocks = BlockPattern(lead, place, rows, columns, prior) if lead else None
         self.inside = np.flatnonzero(is_rest[rows] & is_rest[columns])
-        prior = Cells(*(part[is_rest[prior.rows] & is_rest[prior.columns]] for part in prior))
+        prior = prior.take(is_rest[prior.rows] & is_rest[prior.columns])
         self.prior_cells = prior.moved(place)
         of_data = cell_keys(place[rows[self.inside]], place[columns[self.inside]], size)
         of_prior = cell_keys(place[prior.rows], place[prior.columns], size)
@@ -65,10 +65,6 @@ class Plan:
         high, low = (final[part] for part in np.divmod(keys, max(size, 1)))
         self.last_cells = np.flatnonzero((high >= 0) & (low >= 0))
         self.pattern = cholesky.Pattern(high[self.last_cells], low[self.last_cells], len(self.last))
-
-    @property
-    def rank(self) -> int:
-        return int(self.free.sum()) - len(self.constraints)
 
     @classmethod
     def of_prior(cls, prior: Cells, size: int, constraints: Array | None = None) -> "Curvature":

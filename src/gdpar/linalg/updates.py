@@ -12,7 +12,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.linalg.blocks import BlockFactor
-from gdpar.linalg.cells import Cells, matrix
+from gdpar.linalg.cells import matrix
 from gdpar.linalg.cholesky import Dense, Pattern
 from gdpar.linalg.factor import Curvature, Factor, Rest
 
@@ -64,7 +64,7 @@ class Updates:
         place = np.full(size, -1)
         place[small] = np.arange(len(small))
         is_small = (place[prior.rows] >= 0) & (place[prior.columns] >= 0)
-        own = Cells(*(part[is_small] for part in prior)).moved(place).mirrored()
+        own = prior.take(is_small).moved(place).mirrored()
         shape = (len(small) ** 2, len(weights))
         self.axes, root = np.linalg.qr(self.exact.whiten(np.eye(size)[:, small]))
         changes = matrix(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, in_batches
 from gdpar.errors import GdparNumericalError, GdparUnsupportedFeatureError
 from gdpar.laplace.surface import Surface
 from gdpar.mcmc.importance import WORST_K, efficiency, pareto_k
@@ -80,7 +80,7 @@ class Approximation(Kernel):
         posterior, mixture = self.posterior, proposal.mixture
         points = mixture.sample(self.generator, size)
         if not self.resamples:
-            parts = np.array_split(points, -(-size // posterior.width), axis=1)
+            parts = in_batches(points, posterior.width)
             batches = (proposal.at(p, posterior.noise(self.generator, p.shape[1])) for p in parts)
             weights = [posterior.log_weight(b.x, b.z) - b.log_density for b in batches]
             return points, points[:0], np.concatenate(weights)
@@ -117,7 +117,7 @@ class Approximation(Kernel):
         repeats = max(total // len(shares), 1)  # draws of u that share a factorisation
         count = -(-total // repeats)
         places = (np.arange(count) + self.generator.random()) / count * shares[-1]
-        for own in np.array_split(np.searchsorted(shares, places), -(-count // posterior.width)):
+        for own in in_batches(np.searchsorted(shares, places), posterior.width):
             given = posterior.given(self.x[:, own])
             drawn = [given.draw(posterior.noise(self.generator, len(own))) for _ in range(repeats)]
             yield np.stack(drawn, axis=2).reshape(posterior.model.dim, -1)

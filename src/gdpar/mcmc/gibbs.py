@@ -56,8 +56,8 @@ class LocalEnsemble(Ensemble):
 
     def _entered(self, values: Array) -> State:
         """The state of the same ``values`` under the approximation for their new scales."""
-        posterior, peak = self.posterior, self.posterior.peak
-        x = (posterior.marginal.outer.free(values) - peak.x[:, None]) / peak.sds[:, None]
+        posterior = self.posterior
+        x = posterior.peak.standardised(posterior.marginal.outer.free(values))
         state = self._at(self.proposal.margins.inverse(x), self.state.z)
         if posterior.is_exact:  # the values are drawn afresh
             return state

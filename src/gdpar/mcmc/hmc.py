@@ -125,8 +125,7 @@ class Ensemble:
 
     def _at(self, points: Array, z: Array) -> State:
         posterior, (coordinates, jacobian) = self.posterior, self.proposal.margins(points)
-        x = posterior.peak.x[:, None] + posterior.peak.sds[:, None] * coordinates
-        given = self._given(x)
+        given = self._given(posterior.peak.at(coordinates))
         if posterior.is_exact:  # the values are drawn only when they are kept
             return State(
                 points, jacobian, given, z, z, np.broadcast_to(given.log_marginal, self.width)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, in_batches
 from gdpar._util.threads import single_blas_thread
 from gdpar.backends import base as backends
 from gdpar.codegen.coordinates import Coordinates
@@ -126,7 +126,7 @@ class NutsKernel(Kernel):
         peaks = [posterior.peaks[k] for k in generator.choice(len(masses), 4 * chains, p=masses)]
         x = [p.x + _tamed(p, posterior) @ generator.standard_normal(len(p.x)) for p in peaks]
         found = []
-        for part in np.array_split(np.transpose(x), -(-len(x) // posterior.width), axis=1):
+        for part in in_batches(np.transpose(x), posterior.width):
             with np.errstate(all="ignore"):
                 noise = posterior.noise(generator, part.shape[1])
                 found.append(posterior.evaluate(posterior.given(part), noise))

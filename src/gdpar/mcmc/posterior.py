@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, in_batches, or_impossible
 from gdpar._util.progress import progress
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, log_mass, units
@@ -21,17 +21,14 @@ from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
 from gdpar.laplace.tracking import tracked
-from gdpar.linalg.cells import matrix
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.modulation import Modulation
 
 MOST_OUTER = 24  # values that a learned proposal can follow
-MOST_CURVED, MOST_FOLLOWED = (
-    10,
-    20_000,
-)  # outer values and rows for which a Newton step at every ψ is affordable
+# Outer values and rows for which a Newton step at every ψ is affordable.
+MOST_CURVED, MOST_FOLLOWED = 10, 20_000
 ROUGH = 0.7  # the spread of log weights at which the approximation must follow ψ
 
 
@@ -193,11 +190,9 @@ class Posterior:
         return quadratic.at(x, with_marginal) if len(x) else quadratic.only
 
     def log_marginal(self, x: Array) -> Array:
-        parts = np.array_split(x, -(-x.shape[1] // self.width), axis=1)
+        parts = in_batches(x, self.width)
         with np.errstate(all="ignore"):
-            found = [
-                np.broadcast_to(self.given(own, True).log_marginal, own.shape[1]) for own in parts
-            ]
+            found = [np.broadcast_to(self.given(p, True).log_marginal, len(p.T)) for p in parts]
         return np.concatenate(found)
 
     @cached_property
@@ -217,9 +212,7 @@ class Posterior:
         assert self.follows or not self.centre.quadratic.is_rough
         marginal, gap, scale = self.marginal, values - given.mean, given.factor.scale
         local = marginal.expand(given.base) if self.follows else self.centre.quadratic.local
-        rows, columns = marginal.assembly.rows, marginal.assembly.columns
-        halves = local.cells[:, 0] / (1 + (rows == columns))
-        lower = matrix(rows, columns, halves, (len(gap), len(gap)))
+        lower = marginal.assembly.half(local.cells, len(gap))
         moved = gap if scale is None else gap * scale
         total = lower @ moved + lower.T @ moved
         total = total if scale is None else total * scale
@@ -231,7 +224,7 @@ class Posterior:
         """The values, and the log density of (x, z) over the standard normal one of z."""
         values, density = self.before_data(given, z)
         density += self.likelihood(values)
-        return values, np.where(np.isfinite(density), density, -np.inf)
+        return values, or_impossible(density)
 
     def before_data(
         self, given: Conditional, z: Array, values: Array | None = None

@@ -76,7 +76,7 @@ class Proposal:
         """x, from the first of the ``coordinates``. The others are written into ``z``."""
         peak = self.posterior.peak
         z[self.inner] = coordinates[len(peak.x) :]
-        return peak.x[:, None] + peak.sds[:, None] * coordinates[: len(peak.x)]
+        return peak.at(coordinates[: len(peak.x)])
 
     def _log_posterior(self, coordinates: Array) -> Array:
         """Averaged over the rest of z; or the marginal, if no z is among the ``coordinates``."""
@@ -124,9 +124,8 @@ class Proposal:
         return profiles
 
     def _standardised(self, values: Array, generator: np.random.Generator) -> Array:
-        peak = self.posterior.peak
         with np.errstate(all="ignore"):
-            x = (self.posterior.marginal.outer.free(values) - peak.x[:, None]) / peak.sds[:, None]
+            x = self.posterior.peak.standardised(self.posterior.marginal.outer.free(values))
         return np.r_[np.nan_to_num(x), generator.standard_normal((len(self.inner), x.shape[1]))]
 
     def _around(self, other: Peak) -> Mixture:

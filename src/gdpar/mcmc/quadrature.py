@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar._util.arrays import Array, sum_of_logs
+from gdpar._util.arrays import Array, or_impossible, sum_of_logs
 from gdpar.laplace.curvature import jacobian
 from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.blocks import BlockPattern
@@ -111,7 +111,7 @@ class Integrated(Posterior):
         chosen = (terms[:-1] < _uniform(own[0], 30) * terms[-1]).sum(axis=0)
         cells = np.tile(chosen * middle.size, (lead.q, 1)).ravel() + np.arange(middle.size)
         values[lead.at] = effects.take(cells).reshape(middle.shape)
-        return values, np.where(np.isfinite(density), density, -np.inf)
+        return values, or_impossible(density)
 
 
 def smoothed(posterior: Posterior) -> tuple[Posterior, float]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar._util.arrays import Array, sum_of_logs
+from gdpar._util.arrays import Array, or_impossible, sum_of_logs
 from gdpar.data.contrasts import haar
 from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.cells import Cells
@@ -96,7 +96,7 @@ class Skewed(Posterior):
         values, density = super().evaluate(given, moved)
         density += jacobian
         density += (np.einsum("ij,ij->j", z, z) - np.einsum("ij,ij->j", moved, moved)) / 2
-        return values, np.where(np.isfinite(density), density, -np.inf)
+        return values, or_impossible(density)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,7 @@ class SkewedLevels(Skewed):
         back = (forth.T * shares).tocsr()  # contrasts are white under the levels' shares
         prior, assembly = marginal.prior.cells, marginal.assembly
         weighted = prior.values * marginal.prior.weights(local.values)[prior.piece, 0]
-        data = Cells(assembly.rows, assembly.columns, local.cells[:, 0], assembly.rows)
+        data = assembly.of(local.cells)
         rows, columns, values, _ = Cells.joined([data, prior._replace(values=weighted)]).mirrored()
         curvature = sparse.csr_array((values, (rows, columns)))[at][:, at]
         roots = np.sqrt((back * (curvature @ back)).sum(axis=0))
@@ -131,7 +131,7 @@ class SkewedLevels(Skewed):
         values[at] += back @ (moved - intercepts)
         values, density = self.before_data(given, z, values)
         density += jacobian + self.likelihood(values)
-        return values, np.where(np.isfinite(density), density, -np.inf)
+        return values, or_impossible(density)
 
 
 def large_factors(posterior: Posterior) -> Iterator[tuple[Array, Any, Array]]:

@@ -92,7 +92,7 @@ class Walker(Ensemble):
         self.root, margins = self.proposal.mixture.roots[0], self.proposal.margins
         with np.errstate(all="ignore"):
             x = posterior.marginal.outer.free(values)
-            points = margins.inverse((x - peak.x[:, None]) / peak.sds[:, None])
+            points = margins.inverse(peak.standardised(x))
             if posterior.is_exact:  # then a sweep reads nothing else
                 self.state = replace(self.state, points=points)
                 return

@@ -14,7 +14,6 @@ from gdpar.estimators.vcm.reml import FALL, Restricted, maximise_restricted
 from gdpar.laplace.centre import predictor_sds, shrinkage
 from gdpar.laplace.resolution import PilotFit
 from gdpar.laplace.surface import Surface
-from gdpar.linalg.cells import matrix
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.kernel import Run
 from gdpar.problem import Problem
@@ -117,9 +116,7 @@ def _ruled_out(surface: Surface, moves: Array) -> Array:
     Along a stretch of zero counts, the normal's upper tail would predict enormous ones.
     """
     marginal, local = surface.marginal, surface.local
-    rows, columns = marginal.assembly.rows, marginal.assembly.columns
-    halves = local.cells[:, 0] / (1 + (rows == columns))
-    lower = matrix(rows, columns, halves, (len(moves), len(moves)))
+    lower = marginal.assembly.half(local.cells, len(moves))
     expected = ((local.expansion.gradient - lower @ moves) * moves).sum(axis=0)
     with np.errstate(all="ignore"):
         gain = marginal.likelihood(local.values + moves) - local.expansion.value

@@ -17,6 +17,7 @@ from gdpar.laplace.centre import Centre
 from gdpar.laplace.curvature import Assembly
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
+from gdpar.laplace.proper import UNBOUNDED
 from gdpar.laplace.resolution import PilotFit
 from gdpar.laplace.starts import find_modes
 from gdpar.laplace.surface import STALLED, Surface
@@ -28,7 +29,6 @@ from gdpar.terms.blocks import positions
 VAGUE = 0.5  # the standard error of a log scale whose variance is one standard error from 0
 WIDEST = 10.0  # a standard error on the link scale that says nothing
 FALL = 6.0  # of a log density at three standard errors; a normal's is 4.5
-UNBOUNDED = 1e4  # a standard error, in units of the predictor, that only infinity gives
 _REMEDY = (
     "Without priors the data must bound every plain term, b and W need groups that differ, and a "
     "modelled spread needs several rows for each group or node. "
