@@ -19,7 +19,7 @@ from gdpar.terms.exchangeable import tie_levels
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import FixedPrior, PriorChooser, written_prior
 from gdpar.terms.references import GroupReferences
-from gdpar.terms.rules import prefix_of, written_intercept
+from gdpar.terms.rules import prefix_of, reference_stem, written_intercept
 from gdpar.terms.thresholds import WithThresholds
 
 _NO_INTERCEPT = FixedPrior(Distribution("constant", (0.0,)))
@@ -75,8 +75,7 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
     position = family.slots.index(spec.slot)
     prefix, own = prefix_of(design, families, i, named), family.definitions[position]
     suffix = f"_{own.stan_name}" * bool(position) + f"_{spec.coordinate + 1}" * several
-    stem = "mu_theta_ref" if design.group_levels else "theta_ref"
-    constant = spec.slot + f"_{spec.coordinate + 1}" * several
+    stem, constant = reference_stem(design), spec.slot + f"_{spec.coordinate + 1}" * several
     names = (stem + suffix, prefix + stem) if spec.modelled else (constant, prefix[:-1])
     role: Role = "reference" if spec.modelled else "constant"
     if not spec.has_intercept:

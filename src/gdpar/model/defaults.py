@@ -34,7 +34,7 @@ from gdpar.terms import priors
 from gdpar.terms.blocks import Role
 from gdpar.terms.coefficients import columns_of
 from gdpar.terms.modulation import raw_gaps
-from gdpar.terms.rules import Plain, plain_parts, prefix_of
+from gdpar.terms.rules import Plain, plain_parts, prefix_of, reference_stem
 
 COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
 
@@ -479,7 +479,7 @@ def _anchors(
 
 def _declared_mean(prior: Prior, design: Design, families: Sequence[Family], index: int) -> float:
     """The mean of the prior that the user wrote, else 0: an anchor must not move with the data."""
-    slot, stem = design.spec.slots[index], "mu_theta_ref" if design.group_levels else "theta_ref"
+    slot, stem = design.spec.slots[index], reference_stem(design)
     family, label = families[slot.coordinate], prefix_of(design, families, index) + stem
     position = family.slots.index(slot.slot)
     kind = family.param_specs[position].prior_canonical_kind

@@ -13,7 +13,7 @@ from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 from gdpar.terms.blocks import PLAIN_ROLES, Block
 from gdpar.terms.horseshoe import Horseshoe
-from gdpar.terms.precisions import Correlated, Fixed, Scaled
+from gdpar.terms.precisions import Fixed, Scaled
 from gdpar.terms.priors import FixedPrior
 
 if TYPE_CHECKING:
@@ -22,12 +22,10 @@ if TYPE_CHECKING:
 
 def _described(model: Model) -> Iterator[tuple[Block, str, str]]:
     """Each block, its prior, and the scale of that if it is not the label's own."""
-    joints = (own for own in model.precisions if isinstance(own, Correlated) and own.lkj)
-    shapes = {block: own.lkj for own in joints for block in own.partials}
     for block in model.blocks:
         slot, prior, precision = model.slots[block.slot], block.prior, model.precision_of.get(block)
-        if block in shapes:
-            yield block, f"lkj({shapes[block]:g})", ""
+        if shape := model.lkj_of.get(block):
+            yield block, f"lkj({shape:g})", ""
         elif isinstance(prior, FixedPrior):
             on_link = block.role == "constant" and prior.link is None and not prior.is_constant
             link = slot.family.links[slot.position].name

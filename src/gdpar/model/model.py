@@ -16,7 +16,7 @@ from gdpar.terms.base import Term
 from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.exchangeable import Exchangeable
 from gdpar.terms.modulation import Modulation
-from gdpar.terms.precisions import Precision, Scaled
+from gdpar.terms.precisions import Correlated, Precision, Scaled
 
 Kind = TypeVar("Kind", bound=Term)
 
@@ -50,6 +50,12 @@ class Model:
     @cached_property
     def precision_of(self) -> dict[Block, Precision]:
         return {block: precision for precision in self.precisions for block in precision.blocks}
+
+    @cached_property
+    def lkj_of(self) -> dict[Block, float]:
+        """The shape of the joint prior of each partial correlation that has one."""
+        joints = (own for own in self.precisions if isinstance(own, Correlated))
+        return {block: own.lkj for own in joints for block in own.partials if own.lkj}
 
     @cached_property
     def is_shared(self) -> Array:

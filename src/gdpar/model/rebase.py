@@ -18,7 +18,7 @@ from gdpar.families.base import Family
 from gdpar.families.ordinal import Ordinal
 from gdpar.linalg.indexed import dense_part, with_dense_part
 from gdpar.spec.prior import Prior
-from gdpar.terms.rules import Plain, plain_parts, prefix_of, written_intercept
+from gdpar.terms.rules import Plain, plain_parts, prefix_of, reference_stem, written_intercept
 
 
 def rebased(
@@ -35,14 +35,14 @@ def rebased(
             raise GdparInputError(
                 f"b and W read the reference at the columns' means, so {prefix}Intercept is "
                 f"computed from it and takes no prior. Give one to {prefix}"
-                f"{'mu_' * bool(design.group_levels)}theta_ref.",
+                f"{reference_stem(design)}.",
                 argument="prior",
             )
         family = families[spec.coordinate]
         if is_at_zero and isinstance(family, Ordinal) and spec.slot == family.slots[0]:
             raise GdparInputError(
                 f"Ordered levels have thresholds and no {prefix}Intercept. {prefix}"
-                f"{'mu_' * bool(design.group_levels)}theta_ref places them, and takes a prior; "
+                f"{reference_stem(design)} places them, and takes a prior; "
                 "gdpar_prior_table() lists the rest.",
                 argument="prior",
             )

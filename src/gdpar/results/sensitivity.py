@@ -15,7 +15,6 @@ from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.model.labels import by_label
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
-from gdpar.terms.precisions import Correlated
 from gdpar.terms.priors import FixedPrior
 
 if TYPE_CHECKING:
@@ -34,11 +33,9 @@ def stated_log_prior(model: Model, values: Array) -> Array:
 
 
 def _stated_parts(model: Model, values: Array) -> Iterator[Array]:
-    joints = (own for own in model.precisions if isinstance(own, Correlated) and own.lkj)
-    shapes = {block: own.lkj for own in joints for block in own.partials}
     for block in (b for b in model.blocks if b not in model.held):
         own, prior = values[block.span], block.prior
-        if shape := shapes.get(block):  # the determinant is the product of each 1 − ρ²
+        if shape := model.lkj_of.get(block):  # the determinant is the product of each 1 − ρ²
             yield -2 * (shape - 1) * np.log(np.cosh(own[0] / 2))
         elif isinstance(prior, FixedPrior) and prior.link:
             yield prior.distribution.logpdf(prior.link.inverse(own)).sum(axis=0)

@@ -19,8 +19,7 @@ from gdpar._util.arrays import Array
 from gdpar.data.effects import Reading, Training
 from gdpar.data.rows import EffectRows, Rows
 from gdpar.errors import GdparInputError, GdparWarning, warn
-from gdpar.families.links import LINKS
-from gdpar.linalg.cells import Cells
+from gdpar.families.links import LOG
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.effects import Effect, Learned
 from gdpar.spec.terms import parse_expression
@@ -216,9 +215,6 @@ class Spectral(Diagonal):
         self.sigma, self.lengths, self.kernel = sigma, lengths, kernel
         self.box, self.ranges = Box(learned), np.array(learned["ranges"])
 
-    def cells(self) -> Cells:
-        return Cells.diagonal(np.arange(self.rank), piece=np.arange(self.rank))
-
     def relative(self, values: Array) -> Array:
         """The length scales over the ranges: (inputs, draws)."""
         return np.exp(values[positions(self.lengths)]) / self.ranges[:, None]
@@ -259,7 +255,7 @@ class Process(Term):
         lengths = []
         for j, extent in enumerate(ranges if self.axes else [max(ranges)]):
             usual, own = math.log(USUAL_LENGTH * extent), f"[{inputs[j]}]" * bool(self.axes)
-            prior = FixedPrior(Distribution("lognormal", (usual, 1.0)), LINKS["log"])
+            prior = FixedPrior(Distribution("lognormal", (usual, 1.0)), LOG)
             names = f"{name}_length{j + 1}", f"{label}.length{own}"
             lengths.append(layout.scalar(names, "hyper", slot.index, usual - 1, prior, prior.link))
         size, kernel = len(Box(self.learned).orders), Matern(SMOOTHNESS[effect.cov], len(inputs))

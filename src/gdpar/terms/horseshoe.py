@@ -10,7 +10,6 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.families.links import LOG
-from gdpar.linalg.cells import Cells
 from gdpar.spec.distributions import Distribution
 from gdpar.terms.base import Layout
 from gdpar.terms.blocks import Block, Slot, positions
@@ -28,9 +27,6 @@ TRADES = 4  # Metropolis steps along τλ = constant
 class Horseshoe(Diagonal):
     def __init__(self, block: Block, overall: Block, slab: Block, local: Block) -> None:
         self.blocks, self.hypers, self.local = (block,), (overall, slab), local
-
-    def cells(self) -> Cells:
-        return Cells.diagonal(np.arange(self.rank), piece=np.arange(self.rank))
 
     def log_sds(self, values: Array) -> Array:
         overall, slab = (values[block.span] for block in self.hypers)

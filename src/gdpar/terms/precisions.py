@@ -91,6 +91,9 @@ class Diagonal(Precision):
     def log_sds(self, values: Array) -> Array:
         """(1 or size, draws)."""
 
+    def cells(self) -> Cells:
+        return Cells.diagonal(np.arange(self.rank), piece=np.arange(self.rank))
+
     def weights(self, values: Array) -> Array:
         return np.exp(-2 * self.log_sds(values))
 

@@ -12,7 +12,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
-from gdpar.families.links import IDENTITY, LINKS, Link
+from gdpar.families.links import IDENTITY, LOG, Link
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior, gdpar_prior
 
@@ -250,7 +250,7 @@ class PriorChooser:
         law, is_written = self.prior.distribution(name), self.prior.written(name)
         if not is_written:
             law = Distribution(law.name, (*law.args[:-1], law.args[-1] * unit))
-        return FixedPrior(law, LINKS["log"], is_written)
+        return FixedPrior(law, LOG, is_written)
 
     def own(self, label: str, default: FixedPrior, link: Link | None) -> FixedPrior:
         """What `coefs` gives ``label``, the natural value under a ``link``, or the ``default``."""

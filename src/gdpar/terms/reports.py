@@ -74,7 +74,7 @@ def in_units(
 
     def stan(source: Source) -> str:
         size = source.size(f"{axis}_{variable}", len(transform))
-        width = " + ".join(source.size(part.name, part.size) for part in block.members)
+        width = source.length(block)
         note = "from the scaled columns to the units of the data"
         matrix = source.declare(
             f"matrix[{size}, {width}]", f"to_units_{variable}", np.asarray(transform), note

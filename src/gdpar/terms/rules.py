@@ -70,6 +70,10 @@ def plain_parts(design: Design, prior: Prior, index: int, prefix: str) -> dict[R
     return found
 
 
+def reference_stem(design: Design) -> str:
+    return "mu_theta_ref" if design.group_levels else "theta_ref"
+
+
 def stem_of(role: Role, grouped: bool) -> str:
     """One reference shows only the slopes θ·b and W(θ), so those are what the model holds."""
     return role if grouped else {"b": "c_b", "W": "W_slope"}.get(role, role)

@@ -77,6 +77,9 @@ class Source(Code):
     def size(self, name: str, value: int) -> str:
         return self.declare("int<lower=0>", f"n_{name}", int(value))
 
+    def length(self, block: Block) -> str:
+        return " + ".join(self.size(part.name, part.size) for part in block.members)
+
     def index(self, name: str, size: str, index: Array, comment: str = "") -> str:
         """Data of positions, which Stan counts from 1."""
         return self.declare(f"array[{size}] int<lower=1>", name, np.asarray(index) + 1, comment)

@@ -40,7 +40,7 @@ class WithThresholds(CoefficientTerm):
     def _stan_intercept(self, slot: Slot, source: Source) -> str:
         parts = [source.value(slot.reference)]
         for block, row in self._origin(slot):
-            size = " + ".join(source.size(part.name, part.size) for part in block.members)
+            size = source.length(block)
             note = "the scaled columns where the data's are 0"
             name = source.declare(f"row_vector[{size}]", f"origin_{block.name}", row, note)
             parts.append(f"{name} * {source.value(block)}")

@@ -189,8 +189,7 @@ def tgmrf(
         A matrix C of full row rank, for Cz = 0.
     """
     for argument, function in {"Q": Q, "prior": prior, "mu": Q if mu is None else mu}.items():
-        if not callable(function):
-            checks.reject(argument, function, "a function of theta")
+        checks.function(argument, function)
     if not isinstance(name, str | None):
         checks.reject("name", name, "text")
     names, start = _start(init)
@@ -289,14 +288,10 @@ def _bounds(bounds: Any, start: Array) -> tuple[Array, Array]:
 
 
 def _constraints(given: Any, size: int) -> Array:
-    from scipy import sparse
+    def fits(array: Array) -> bool:
+        rows, *rest = (matrix := np.atleast_2d(array)).shape
+        return rest == [size] and size > rows == np.linalg.matrix_rank(matrix)
 
     expected = f"a finite matrix of {size:,} columns and fewer rows, all independent"
-    try:
-        matrix = np.array(given.toarray() if sparse.issparse(given) else given, float, ndmin=2)
-    except (TypeError, ValueError):
-        checks.reject("constraints", given, expected)
-    fits = matrix.shape[1:] == (size,) and 0 < len(matrix) < size and np.isfinite(matrix).all()
-    if not fits or np.linalg.matrix_rank(matrix) < len(matrix):
-        checks.reject("constraints", given, expected)
-    return matrix
+    dense = given.toarray() if hasattr(given, "toarray") else given
+    return np.atleast_2d(checks.numbers("constraints", dense, expected, fits))
