@@ -39,11 +39,11 @@ class GroupAliasingError(GdparIdentifiabilityError, GdparInputError):
     """A covariate varies only between groups (condition C7)."""
 
 
-def _part(prefix: str, terms: Terms, columns: Array, factor: Array | float = 1.0) -> ScaledColumns:
+def _part(prefix: str, terms: Terms, columns: Array) -> ScaledColumns:
     """The unpenalised columns: a penalty identifies the others."""
     free = slice(terms.free)
     labels = tuple(f"{prefix}:{name}" for name in terms.names[free])
-    return ScaledColumns(labels, columns[:, free], terms.transform[free, free], factor)
+    return ScaledColumns(labels, columns[:, free], terms.transform[free, free], 1.0)
 
 
 def _trial_references(anchor: float, size: int, basis: WBasis | None, coordinate: int) -> Array:

@@ -20,10 +20,15 @@ def chained(z: Array, rate: Array, sign: int, slope: Array, curvature: Array) ->
     ]
 
 
+def inverse_mills(x: Array) -> Array:
+    """The inverse Mills ratio, φ(x) / Φ(x)."""
+    return np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
+
+
 def normal_tail(z: Array, upper: bool) -> tuple[Array, Array]:
     """g′ and g″ for g = log Φ(z), or log Φ(−z) if ``upper``."""
     x = z if upper else -z
-    hazard = np.sqrt(2 / np.pi) / special.erfcx(x / np.sqrt(2))
+    hazard = inverse_mills(-x)
     excess = np.where(x > 1e4, 1 / np.maximum(x, 1e4), hazard - x)  # the difference would cancel
     return -hazard if upper else hazard, -hazard * excess
 

@@ -68,6 +68,10 @@ class Response:
         return INCOMPLETE.isdisjoint(self.known)
 
     @property
+    def is_exact_or_right_censored(self) -> bool:
+        return bool(np.isin(self.known.get("cens", NONE), (NONE, RIGHT)).all())
+
+    @property
     def censored(self) -> Array:
         return self.known["cens"] != NONE if "cens" in self.known else np.zeros(self.y.shape, bool)
 

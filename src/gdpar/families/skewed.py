@@ -11,17 +11,13 @@ from gdpar.families import slots
 from gdpar.families.base import Family, Given
 from gdpar.families.continuous import residual_sd
 from gdpar.families.links import HALF_NORMAL_RATIO, SKEWNESS
+from gdpar.families.location_scale import inverse_mills
 from gdpar.families.site import Site
 from gdpar.families.special import LOG_ROOT_2PI, blank, limited
 from gdpar.families.tails import SMALLEST, log_rest, logged
 
 MOST_SKEWNESS = (4 - np.pi) / 2 * HALF_NORMAL_RATIO**3  # the half-normal's
 _NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(32)
-
-
-def _normal_hazard(x: Array) -> Array:
-    """φ(x) / Φ(x)."""
-    return np.sqrt(2 / np.pi) / special.erfcx(-x / np.sqrt(2))
 
 
 def _log_kernel(z: Array, alpha: Array) -> Array:
@@ -35,7 +31,7 @@ def _log_kernel(z: Array, alpha: Array) -> Array:
 
 def _far_tail(z: Array, alpha: Array) -> Array:
     """log P(Z <= z) by Gauss-Laguerre quadrature, in units of the density's own decay."""
-    slope, height = alpha * _normal_hazard(alpha * z) - z, _log_kernel(z, alpha)
+    slope, height = alpha * inverse_mills(alpha * z) - z, _log_kernel(z, alpha)
     total = np.zeros(len(z))
     for node, weight in zip(_NODES, _WEIGHTS, strict=True):
         total += weight * np.exp(
@@ -84,7 +80,7 @@ class SkewNormal(Family):
         if slot == 2:
             return None
         z, rate, alpha = self._standard(y, given)
-        score = rate * (z - alpha * _normal_hazard(alpha * z))
+        score = rate * (z - alpha * inverse_mills(alpha * z))
         return score * (y - given[0]) - 1 if slot else score
 
     def _cdf(self, y: Array, given: Given) -> Array:
@@ -105,7 +101,7 @@ class SkewNormal(Family):
         high = np.minimum(1, 15 / np.maximum(size, 1))  # the mode lies between
         for _ in range(30):
             middle = (low + high) / 2
-            rises = size * _normal_hazard(size * middle) > middle
+            rises = size * inverse_mills(size * middle) > middle
             low, high = np.where(rises, middle, low), np.where(rises, high, middle)
         return 2 * (_log_kernel(low, size) - _log_kernel(z, alpha))
 

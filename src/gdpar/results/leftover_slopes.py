@@ -13,7 +13,6 @@ from scipy import special
 
 from gdpar._util.arrays import Array
 from gdpar._util.text import listing
-from gdpar.data.groups import group_expression
 from gdpar.errors import GdparInformationWarning
 from gdpar.laplace.curvature import row_terms
 from gdpar.linalg.cells import Sums
@@ -136,7 +135,7 @@ def slope_warnings(
         own = slopes.setdefault(slot.spec.slot if slot.position else None, {})
         own |= dict.fromkeys(_expressions(model, slot, name))
     design = failed[0][0].design
-    group = group_expression(design.arguments["group"], design.data.columns)
+    group = design.group_node
     assert group is not None
     bars = {
         slot: f"(0 + {' + '.join(own)} {'||' if len(own) > 1 else '|'} {group.text})"

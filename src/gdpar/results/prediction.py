@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gdpar._util import checks, limits
+from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
@@ -18,7 +17,7 @@ from gdpar.families.categorical import Multinomial
 from gdpar.families.levels import Levelled
 from gdpar.model.model import Model
 from gdpar.results.population import Groups, Prediction
-from gdpar.results.predictive import Piece, Predictive, observed_rows
+from gdpar.results.predictive import Piece, Predictive, collected, observed_rows
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.blocks import Slot
 
@@ -161,7 +160,7 @@ def predict(
     ]
     blocks, index = _side_by_side(parts), parts[0].predictive.rows.index
     if summary == "draws":
-        return _collected(blocks, len(names), len(index), sum(p.predictive.draws for p in parts))
+        return collected(blocks, len(names), len(index), sum(p.predictive.draws for p in parts))
     table = statistics.by_row(blocks, names, index)
     return table if len(names) > 1 else table.droplevel(0, axis=1)
 
@@ -183,17 +182,6 @@ def _side_by_side(parts: list[Prediction]) -> Iterator[tuple[slice, list[Array]]
     with single_blas_thread():
         for blocks in zip(*(part.blocks() for part in parts), strict=True):
             yield blocks[0][0], list(map(np.hstack, zip(*(own for _, own in blocks), strict=True)))
-
-
-def _collected(blocks: Iterable[tuple[slice, list[Array]]], *shape: int) -> Array:
-    """From blocks of (outputs, rows, draws) to (draws, rows), or (draws, rows, outputs)."""
-    remedy = "Ask for a summary, fewer rows or fewer draws."
-    limits.check_result_size(math.prod(shape), "The array of draws", remedy)
-    result = np.empty(shape)
-    for stretch, outputs in blocks:
-        for target, block in zip(result, outputs, strict=True):
-            target[stretch] = block
-    return result[0].T if len(result) == 1 else result.T
 
 
 def log_lik(
@@ -269,5 +257,5 @@ def posterior_replicates(
             (stretch, _replicated(generator, pieces)) for stretch, pieces in new.drawn(generator)
         )
         width = len(replicate_names(predictive.model))
-        found.append(_collected(blocks, width, len(predictive.rows), predictive.draws))
+        found.append(collected(blocks, width, len(predictive.rows), predictive.draws))
     return found[0] if len(found) == 1 else np.concatenate(found)

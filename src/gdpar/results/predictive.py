@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -169,14 +170,21 @@ class Predictive:
         self, compute: Callable[[list[Piece]], list[Array]], outputs: int, dtype: type = float
     ) -> Array:
         """``compute`` on every block, as (draws, rows), or (draws, rows, outputs) for several."""
-        shape = (outputs, len(self.rows), self.draws)
-        remedy = "Ask for a summary, fewer rows or fewer draws."
-        limits.check_result_size(outputs * shape[1] * shape[2], "The array of draws", remedy)
-        result: Array = np.empty(shape, dtype)
-        for stretch, pieces in self.blocks():
-            for target, block in zip(result, compute(pieces), strict=True):
-                target[stretch] = block
-        return result[0].T if outputs == 1 else result.T
+        blocks = ((stretch, compute(pieces)) for stretch, pieces in self.blocks())
+        return collected(blocks, outputs, len(self.rows), self.draws, dtype=dtype)
+
+
+def collected(
+    blocks: Iterable[tuple[slice, list[Array]]], *shape: int, dtype: type = float
+) -> Array:
+    """From blocks of (outputs, rows, draws) to (draws, rows), or (draws, rows, outputs)."""
+    remedy = "Ask for a summary, fewer rows or fewer draws."
+    limits.check_result_size(math.prod(shape), "The array of draws", remedy)
+    result: Array = np.empty(shape, dtype)
+    for stretch, outputs in blocks:
+        for target, block in zip(result, outputs, strict=True):
+            target[stretch] = block
+    return result[0].T if len(result) == 1 else result.T
 
 
 def read_rows(

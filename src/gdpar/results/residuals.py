@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
 from gdpar.errors import GdparInputError
-from gdpar.families.response import NONE, RIGHT
+from gdpar.families.response import RIGHT
 from gdpar.families.special import highest
 from gdpar.families.windows import pick_rows
 from gdpar.results.margins import margins
@@ -114,7 +114,7 @@ def _residual(type: str, piece: Piece, uniforms: Array, unit: float) -> Array:
 
 def _martingale(piece: Piece) -> Array:
     family, etas, response = piece
-    if family.discrete or not np.isin(response.known.get("cens", NONE), (NONE, RIGHT)).all():
+    if family.discrete or not response.is_exact_or_right_censored:
         raise GdparInputError(
             "Martingale residuals are for continuous times that are exact or right-censored. Use "
             'type="quantile".',

@@ -14,7 +14,6 @@ from gdpar._util.arrays import Array
 from gdpar.data.columns import ColumnLayout
 from gdpar.data.design import Design
 from gdpar.data.evaluate import Evaluator
-from gdpar.data.groups import group_expression
 from gdpar.data.intake import refuse_gaps
 from gdpar.data.request import Request, covariates, slot_terms
 from gdpar.errors import GdparInputError
@@ -31,8 +30,7 @@ MAX_VALUES = 1_000
 
 
 def group_columns(design: Design) -> list[str]:
-    node = group_expression(design.arguments["group"], design.data.columns)
-    return names_in(filter(None, [node]), design.data.columns)
+    return names_in(filter(None, [design.group_node]), design.data.columns)
 
 
 def _picking_columns(design: Design) -> list[set[str]]:

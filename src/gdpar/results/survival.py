@@ -19,7 +19,7 @@ from gdpar.data.intake import as_table, available
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.censoring import hazards
-from gdpar.families.response import NONE, RIGHT, Response
+from gdpar.families.response import Response
 from gdpar.results.averages import AveragedRows, Averaging, combinations
 from gdpar.results.plots.survival import plot_survival
 from gdpar.results.predictive import Piece, coordinate, observed_rows
@@ -269,7 +269,7 @@ def _kaplan_meier(
         if not all(available(table, name) for name in names_in(read, table.columns)):
             return None
         response = observed_rows(fit, table).response(k)
-    if not np.isin(response.known.get("cens", NONE), (NONE, RIGHT)).all():
+    if not response.is_exact_or_right_censored:
         return None
     steps = [
         _steps(response.take((cell == i) & (response.y > after)), after) for i in range(len(index))

@@ -40,9 +40,7 @@ def percent(level: float) -> str:
     return f"{100 * level:g}%"
 
 
-def panels(
-    ax: Any, count: int, size: tuple[float, float] = (4.0, 2.8), columns: int = 3
-) -> list[Axes]:
+def panels(ax: Any, count: int, size: tuple[float, float] = (4.0, 2.8)) -> list[Axes]:
     """The user's ``count`` axes, or those of a new figure with panels of ``size`` inches."""
     from matplotlib.axes import Axes
 
@@ -55,7 +53,7 @@ def panels(
         raise GdparInputError(
             f"The plot would have {count:,} panels; the limit is {MAX_PANELS}. Choose fewer."
         )
-    rows = math.ceil(count / columns)
+    rows = math.ceil(count / 3)
     columns = math.ceil(count / rows)
     inches = (max(size[0] * columns, 6.4), max(size[1] * rows, 2.4 if count > 1 else size[1]))
     return _figure(count, inches, rows, [1.0] * columns)
