@@ -174,13 +174,13 @@ class _Ridge(NamedTuple):
         """
         line = np.linalg.qr(table[:, 1 : 1 + free])[0]
         rest = table - line @ (line.T @ table)
-        bend, columns = rest[:, 0], rest[:, 1 + free :]
+        detrended, columns = rest[:, 0], rest[:, 1 + free :]
         values, vectors = np.linalg.eigh(columns.T @ columns)
         seen = values > 1e-12 * values[-1]
         axes = columns @ (vectors[:, seen] / np.sqrt(values[seen]))
         ratios = np.outer(VARIANCES, values[seen] / values[-1])
-        kept, total = ratios / (1 + ratios), bend @ bend + within
-        left = np.maximum(total - kept @ (bend @ axes) ** 2, 1e-12 * total)
+        kept, total = ratios / (1 + ratios), detrended @ detrended + within
+        left = np.maximum(total - kept @ (detrended @ axes) ** 2, 1e-12 * total)
         deviance = (left if n is None else n * np.log(left)) + np.log1p(ratios).sum(axis=1)
         shares = np.r_[np.ones(free), kept[deviance.argmin()]]
         return cls(-deviance.min() / 2, table[:, 0], np.c_[line, axes], shares)

@@ -98,12 +98,12 @@ def _simulate(
             errors += field
             twin += field * multiplier.take(leader)
             level += np.square(field.mean(axis=1)).sum() / DRAWS
-        pulls = influence.shrinkages(len(part), generator)
-        residuals = influence.residuals(errors * sd, pulls)
+        shrinkages = influence.shrinkages(len(part), generator)
+        residuals = influence.residuals(errors * sd, shrinkages)
         squares += np.vdot(residuals, residuals) / DRAWS
         actual.append(influence.moves(influence.steps(twin * sd)))
         seen.append(influence.moves(influence.steps(residuals * multiplier)))
-        drawn.append(influence.moves(pulls))
+        drawn.append(influence.moves(shrinkages))
     scale = math.sqrt(influence.scores @ influence.scores / squares) if squares else 0.0
     moves = scale * np.hstack(actual) + np.hstack(drawn)
     total, reported = (np.square(draws).mean(axis=1) for draws in (moves, scale * np.hstack(seen)))

@@ -26,10 +26,10 @@ from gdpar.families.site import Site
 from gdpar.families.slots import FamilySlot
 
 
-class Pull(NamedTuple):
+class AtThreshold(NamedTuple):
     """The log density's derivatives in the height ``z`` of each row's threshold number ``at``.
 
-    ``first`` and ``second`` are its own, and ``crossed`` is the one in it and the pull before.
+    ``first`` and ``second`` are its own, and ``crossed`` is the one in it and the height before.
     """
 
     at: Array
@@ -148,34 +148,34 @@ class Ordinal(Levelled):
     def _height(self, at: Array, gaps: Array, given: Given) -> Array:
         return self._scaled(_picked(np.tensordot(self.loadings, gaps, 1), at) - given[0], given)
 
-    def _jacobian(self, pull: Pull, gaps: Array, given: Given) -> list[Array]:
+    def _jacobian(self, part: AtThreshold, gaps: Array, given: Given) -> list[Array]:
         """The derivative of a height in each slot."""
         disc = self._scaled(np.ones(1), given)
         rates = gaps if self.gap.scale is LOG else np.ones(len(gaps))
         by_gap = (
-            own[pull.at] * rate * disc for own, rate in zip(self.loadings.T, rates, strict=True)
+            own[part.at] * rate * disc for own, rate in zip(self.loadings.T, rates, strict=True)
         )
-        return [-disc, *[pull.z] * self.has_disc, *by_gap]
+        return [-disc, *[part.z] * self.has_disc, *by_gap]
 
     def _derivatives(
         self, y: Array, given: Given, upper: bool | None, slots: Sequence[int], order: int
     ) -> Derivatives:
         gaps, shape = self._gaps(given), np.broadcast(y, *given).shape
-        pulls = self._pulls(self._position(y), gaps, given)
+        parts = self._at_thresholds(self._position(y), gaps, given)
         if order == 1:
-            pairs = [(pull.first, self._jacobian(pull, gaps, given)) for pull in pulls]
+            pairs = [(part.first, self._jacobian(part, gaps, given)) for part in parts]
             return [sum(first * rates[k] for first, rates in pairs) for k in slots], []
         score, information = np.zeros((len(slots), *shape)), np.zeros((*[len(slots)] * 2, *shape))
         before = score
-        for pull in pulls:
-            every = self._jacobian(pull, gaps, given)
+        for part in parts:
+            every = self._jacobian(part, gaps, given)
             rates = np.array([np.broadcast_to(every[k], shape) for k in slots])
-            score += pull.first * rates
-            if pull.crossed is None:
-                information -= rates * (pull.second * rates)[:, None]
+            score += part.first * rates
+            if part.crossed is None:
+                information -= rates * (part.second * rates)[:, None]
             else:
-                information -= rates * (pull.second * rates + pull.crossed * before)[:, None]
-                information -= before * (pull.crossed * rates)[:, None]
+                information -= rates * (part.second * rates + part.crossed * before)[:, None]
+                information -= before * (part.crossed * rates)[:, None]
             before = rates
         # A height is linear in the natural values, so its curvature repeats its slopes.
         for at, k in enumerate(slots):
@@ -220,7 +220,7 @@ class Ordinal(Levelled):
         """1 / P(y) under the logit, from exp(mu) and the thresholds' exponentials."""
 
     @abstractmethod
-    def _pulls(self, position: Array, gaps: Array, given: Given) -> list[Pull]: ...
+    def _at_thresholds(self, position: Array, gaps: Array, given: Given) -> list[AtThreshold]: ...
 
 
 def _picked(table: Array, at: Array) -> Array:
@@ -291,17 +291,17 @@ class Cumulative(Ordinal):
                 out[own] = tail(z[own])
         return out
 
-    def _pulls(self, position: Array, gaps: Array, given: Given) -> list[Pull]:
+    def _at_thresholds(self, position: Array, gaps: Array, given: Given) -> list[AtThreshold]:
         noise, last = self._noise, len(self.levels) - 1
         ends = np.maximum(position - 1, 0), np.minimum(position, last - 1)
         heights = [self._height(at, gaps, given) for at in ends]
         mass = self._log_mass(position, heights[0], self._width(position, gaps, given))
-        pulls: list[Pull] = []
+        parts: list[AtThreshold] = []
         for at, z, sign, end in zip(ends, heights, (-1, 1), (0, last), strict=True):
             first = np.exp(noise.link.log_jacobian(z) - mass) * np.where(position == end, 0, sign)
-            crossed = -first * pulls[0].first if pulls else None
-            pulls.append(Pull(at, z, first, first * (noise.log_slope(z) - first), crossed))
-        return pulls
+            crossed = -first * parts[0].first if parts else None
+            parts.append(AtThreshold(at, z, first, first * (noise.log_slope(z) - first), crossed))
+        return parts
 
     def _stan(self, site: Site, code: Code) -> None:
         (cuts, is_shared), noise, count = self._stan_cuts(site, code), self._noise, len(self.levels)
@@ -367,13 +367,13 @@ class StoppingRatio(Ordinal):
             return noise.log_below(np.where(beyond > 0, -1.0, 1.0) * z)
         return np.where(beyond > 0, noise.log_above(z), noise.log_below(z))
 
-    def _pulls(self, position: Array, gaps: Array, given: Given) -> list[Pull]:
-        noise, pulls = self._noise, []
+    def _at_thresholds(self, position: Array, gaps: Array, given: Given) -> list[AtThreshold]:
+        noise, parts = self._noise, []
         for k, z in enumerate(self._heights(given)[: position.max() + 1]):
             sign = (position == k) * 1.0 - (position > k)
             first = sign * np.exp(noise.link.log_jacobian(z) - self._log_step(position - k, z))
-            pulls.append(Pull(np.array(k), z, first, first * (noise.log_slope(z) - first)))
-        return pulls
+            parts.append(AtThreshold(np.array(k), z, first, first * (noise.log_slope(z) - first)))
+        return parts
 
     def _stan(self, site: Site, code: Code) -> None:
         y, noise = self._stan_counts(site, code), self._noise

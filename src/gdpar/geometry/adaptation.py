@@ -116,7 +116,7 @@ def first_step(
 
     step = min(float(tuning.step), tuning.duration / 2)
     if isinstance(metric, Euclidean):  # so that the first try does not throw a chain far out
-        step = min(step, float(1 + np.abs(metric.pull(point.grad)).max()) ** -0.5)
+        step = min(step, float(1 + np.abs(metric.pullback(point.grad)).max()) ** -0.5)
     while step < tuning.duration / 4 and is_short(2 * step):
         step *= 2
     for _ in range(100):
@@ -136,7 +136,7 @@ def learn_mass(metric: Euclidean, thetas: Array, grads: Array, dense: bool) -> E
     if moves < 3:
         return metric
     x = metric.whiten(thetas - thetas.mean(axis=0)).reshape(-1, metric.dim)
-    g = metric.pull(grads - grads.mean(axis=0)).reshape(-1, metric.dim)
+    g = metric.pullback(grads - grads.mean(axis=0)).reshape(-1, metric.dim)
     with np.errstate(all="ignore"):
         scale = (np.vecdot(x.T, x.T) / np.vecdot(g.T, g.T)) ** 0.25
     # A constant gradient says only that the scale is longer than the way travelled.

@@ -48,12 +48,12 @@ class Bend(NamedTuple):
         scale, arc = np.exp(log_scale), u * self.arc
         spread = scale * (z + self.shift)
 
-        def pull(grad: Array) -> Array:
+        def pullback(grad: Array) -> Array:
             rate, pulled = self.slope + u / radius * self.kink, grad * scale
             pulled[..., 0] += (rate * (grad * spread + 1) + 2 * arc * grad).sum(axis=-1)
             return pulled
 
-        return spread + u * arc, log_scale.sum(axis=-1), pull
+        return spread + u * arc, log_scale.sum(axis=-1), pullback
 
     def inverse(self, theta: Array) -> Array:
         u = theta[..., :1]
@@ -91,18 +91,18 @@ class Flow:
 
     def forward(self, z: Array) -> Image:
         log_jacobian: Array | float = 0.0
-        pulls = []
+        pullbacks = []
         for layer in reversed(self.layers):
-            z, change, pull = layer.forward(z)
+            z, change, pullback = layer.forward(z)
             log_jacobian = log_jacobian + change
-            pulls.append(pull)
+            pullbacks.append(pullback)
 
-        def pull_all(grad: Array) -> Array:
-            for pull in reversed(pulls):
-                grad = pull(grad)
+        def whole(grad: Array) -> Array:
+            for pullback in reversed(pullbacks):
+                grad = pullback(grad)
             return grad
 
-        return z, log_jacobian, pull_all
+        return z, log_jacobian, whole
 
     def inverse(self, theta: Array) -> Array:
         for layer in self.layers:
@@ -115,13 +115,13 @@ class Flow:
             return target
 
         def both(z: Array) -> tuple[Array, Array]:
-            theta, log_jacobian, pull = self.forward(z)
+            theta, log_jacobian, pullback = self.forward(z)
             point = target.at(theta)
-            return point.log_prob + log_jacobian, pull(point.grad)
+            return point.log_prob + log_jacobian, pullback(point.grad)
 
         def gradient(z: Array) -> Array:
-            theta, _, pull = self.forward(z)
-            return pull(target.grad_log_prob(theta))
+            theta, _, pullback = self.forward(z)
+            return pullback(target.grad_log_prob(theta))
 
         first, hessian = self.layers[0], None
         if target.hessian and len(self.layers) == 1 and isinstance(first, Affine):

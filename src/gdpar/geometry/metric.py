@@ -90,7 +90,7 @@ class Euclidean(Metric):
         """A difference of positions in z."""
         return _times(shift, self._inverse.T)
 
-    def pull(self, grad: Array) -> Array:
+    def pullback(self, grad: Array) -> Array:
         """A gradient or a momentum in z."""
         return _times(grad, self.root)
 
@@ -102,7 +102,7 @@ class Euclidean(Metric):
         return _times(generator.standard_normal(np.shape(theta)), self._inverse)
 
     def kinetic(self, theta: Array, p: Array) -> Array:
-        z = self.pull(p)
+        z = self.pullback(p)
         return np.vecdot(z, z) / 2 + self._half_logdet
 
     def integrate(

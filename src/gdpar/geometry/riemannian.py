@@ -55,7 +55,7 @@ class Riemannian(Metric):
         """The kinetic energy as a function of pᵀM⁻¹p."""
         return square / 2
 
-    def _gain(self, p: Array, u: Array) -> Array | float:
+    def _speed_factor(self, p: Array, u: Array) -> Array | float:
         """Twice the derivative of `_energy`, as a column; u = M⁻¹p."""
         return 1.0
 
@@ -90,7 +90,7 @@ class Riemannian(Metric):
         """∂K/∂p."""
         values, vectors = self._spectrum(theta)
         u = _apply(vectors, _apply(vectors.mT, p) / values)
-        return self._gain(p, u) * u
+        return self._speed_factor(p, u) * u
 
     def kinetic_gradient(self, theta: Array, p: Array) -> Array:
         """∂K/∂θ."""
@@ -104,8 +104,8 @@ class Riemannian(Metric):
 
     def _drag(self, frame: _Frame, p: Array) -> Array:
         u = _apply(frame.inverse, p)
-        bend = _apply(_apply(frame.slopes, u[..., None, :]), u)
-        return frame.half_trace - self._gain(p, u) / 2 * bend
+        curvature = _apply(_apply(frame.slopes, u[..., None, :]), u)
+        return frame.half_trace - self._speed_factor(p, u) / 2 * curvature
 
     def _solve(self, update: Callable[[Array], Array], value: Array, norm: Array) -> Array:
         """A fixed point by Broyden's method, with gaps measured by ``norm``; NaN if none is near.
@@ -135,7 +135,7 @@ class Riemannian(Metric):
         kicked = p + half * at.grad
         middle = self._solve(lambda q: kicked - half * self._drag(frame, q), p, frame.inverse)
         u = _apply(frame.inverse, middle)
-        drift = half * self._gain(middle, u) * u
+        drift = half * self._speed_factor(middle, u) * u
         # Solving for the shift keeps the tolerance reachable far from the origin.
         shift = self._solve(
             lambda s: drift + half * self.velocity(at.theta + s, middle), 2 * drift, frame.mass
@@ -177,7 +177,7 @@ class Relativistic(Riemannian):
     def _energy(self, square: Array) -> Array:
         return self.speed * np.sqrt(square + (self.rest_mass * self.speed) ** 2)
 
-    def _gain(self, p: Array, u: Array) -> Array:
+    def _speed_factor(self, p: Array, u: Array) -> Array:
         return self.speed**2 / self._energy(np.vecdot(p, u))[..., None]
 
     def _standard_momentum(self, shape: tuple[int, ...], generator: np.random.Generator) -> Array:

@@ -20,7 +20,7 @@ from gdpar.terms.variables import from_free, to_free
 
 MOST_ROTATED = 400  # nodes of a field; beyond that, a sparse factor is quicker
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
-VAGUE = 1e3  # in units: a prior so wide would cost a rotated lead its digits
+DIFFUSE = 1e3  # in units: a prior so wide would cost a rotated lead its digits
 
 
 def outer_blocks(model: Model) -> list[Block]:
@@ -98,11 +98,11 @@ class Expanded:
         return slope[0], np.maximum(-hessian[0], 0)
 
 
-def _is_vague(precision: Precision) -> bool:
+def _is_diffuse(precision: Precision) -> bool:
     block = precision.blocks[0]
     if not (isinstance(precision, Fixed) and block.units is not None):
         return False
-    return bool((precision.matrix.diagonal() * block.units**2 < VAGUE**-2).any())
+    return bool((precision.matrix.diagonal() * block.units**2 < DIFFUSE**-2).any())
 
 
 class LatentPrior:
@@ -196,7 +196,7 @@ class LatentPrior:
             sets.clear()
             effects = sum(p.rank for p in self.precisions if p.blocks[0].role == "effects")
             for p in self.precisions:
-                if isinstance(p, Fixed | Scaled) and p.grouping is None and not _is_vague(p):
+                if isinstance(p, Fixed | Scaled) and p.grouping is None and not _is_diffuse(p):
                     scale = p.scale if isinstance(p, Scaled) else 1.0
                     sets[p if p.hypers else (slots[p.positions[0]], scale)].append(p)
             for own in sets.values():

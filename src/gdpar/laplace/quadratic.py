@@ -61,19 +61,19 @@ class Quadratic:
         self._is_noise = np.isin(self.read, positions(filter(None, noises)))
         self._saturates = later & ~self._is_noise
         self._rates = self._information_rates(sds)
-        # Each value's row of the gains; the last row, of ones, is for the later slots.
+        # Each value's row of the precision ratios; the last row, of ones, is for the later slots.
         first = [-1 if slot.position else slot.spec.coordinate for slot in model.slots]
-        self._gain_of = np.take(first, slots)
-        self._is_uniform = len({*self._gain_of[marginal.prior.free]}) == 1
+        self._ratio_of = np.take(first, slots)
+        self._is_uniform = len({*self._ratio_of[marginal.prior.free]}) == 1
         cells = marginal.prior.cells
         at = np.unique(cells.piece, return_index=True)[1]
-        self._piece_gains = self._gain_of[cells.rows[at]], self._gain_of[cells.columns[at]]
-        follow = -self._cross() - self._rates[self._gain_of] * local.expansion.gradient
-        self._pulls = np.c_[
-            local.expansion.gradient, follow[:, ~self._is_noise], self._prior_pulls()
+        self._piece_ratios = self._ratio_of[cells.rows[at]], self._ratio_of[cells.columns[at]]
+        follow = -self._cross() - self._rates[self._ratio_of] * local.expansion.gradient
+        self._gradients = np.c_[
+            local.expansion.gradient, follow[:, ~self._is_noise], self._prior_gradients()
         ]
 
-    def _prior_pulls(self) -> Array:
+    def _prior_gradients(self) -> Array:
         """−Qₖ(u₀ − m) for each piece of the priors that ψ only weighs. The others are "moving"."""
         prior, point = self.marginal.prior, self.point
         counts = [len(precision.weights(point)) for precision in prior.precisions]
@@ -126,7 +126,7 @@ class Quadratic:
     def following(self, scales: Array, others: list[Local]) -> "Quadratic":
         """A copy that also agrees with ``others``, each settled at another value of one scale."""
         found, cells, here = copy(self), self._data.mirrored(), self.local.expansion
-        rates, pulls = (
+        rates, slopes = (
             np.zeros((len(self._rates), len(scales))),
             np.empty((len(self.point), len(scales))),
         )
@@ -139,13 +139,13 @@ class Quadratic:
                 one.information[0, 0].sum() / two.information[0, 0].sum() for one, two in both
             ]
             rates[:-1, j] = np.nan_to_num(np.log(ratios)) / gap[at]
-            gradient = other.expansion.gradient[:, 0] * np.exp(-rates[self._gain_of, j] * gap[at])
+            gradient = other.expansion.gradient[:, 0] * np.exp(-rates[self._ratio_of, j] * gap[at])
             gradient += np.bincount(cells.rows, cells.values * gap[cells.columns], len(gap))
-            pulls[:, j] = (gradient - here.gradient[:, 0]) / gap[at]
+            slopes[:, j] = (gradient - here.gradient[:, 0]) / gap[at]
         found.read, found._rates = np.r_[scales, self.read], np.c_[rates, self._rates]
         found._saturates = np.r_[np.ones(len(scales), dtype=bool), self._saturates]
         found._is_noise = np.r_[np.zeros(len(scales), dtype=bool), self._is_noise]
-        found._pulls = np.c_[self._pulls[:, :1], pulls, self._pulls[:, 1:]]
+        found._gradients = np.c_[self._gradients[:, :1], slopes, self._gradients[:, 1:]]
         return found
 
     def at(self, x: Array, with_marginal: bool = True, point: Array | None = None) -> Conditional:
@@ -159,12 +159,12 @@ class Quadratic:
         moves = values[self.read] - self.point[self.read]
         moves[self._saturates] = REACH * np.tanh(moves[self._saturates] / REACH)
         parts, factors = (
-            self._pulls,
+            self._gradients,
             [np.ones((1, x.shape[1])), moves[~self._is_noise], weights[self._steady]],
         )
         if self._rates.any():
             roots = np.exp(self._rates @ moves / 2)
-            scale = roots[self._gain_of[prior.free][:1] if self._is_uniform else self._gain_of]
+            scale = roots[self._ratio_of[prior.free][:1] if self._is_uniform else self._ratio_of]
         if scale is None or len(scale) == 1:
             factors[:2] = [own * (1 if scale is None else scale**2) for own in factors[:2]]
             gradient = parts @ np.concatenate(factors)
@@ -175,7 +175,7 @@ class Quadratic:
         for precision in self._moving:
             gradient[precision.at] -= precision.times(precision.gap(values), values)
         if scale is not None:
-            weights = weights / (roots[self._piece_gains[0]] * roots[self._piece_gains[1]])
+            weights = weights / (roots[self._piece_ratios[0]] * roots[self._piece_ratios[1]])
         factor = self.curvature.factor(weights, scale)
         white = factor.whiten(gradient)
         rest: Array | float = np.nan

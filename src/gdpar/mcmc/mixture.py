@@ -10,7 +10,7 @@ from gdpar._util.arrays import Array
 
 STEPS = 6
 TAIL_DEGREES = 4.0
-MOST_BORROWED = 10.0  # times a component's own width, so that a wide one cannot blur a mode
+MOST_BORROWED = 10.0  # times a component's own width, so that a wide one cannot swamp a mode
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,11 +84,11 @@ class Skewed(Posterior):
         damping = CUBIC / (CUBIC + np.abs(cubic))
         cubic *= damping
         z, slopes = z + z * cubic, 1 + cubic * (1 + 2 * damping)
-        bent, logs = skews * z, scales @ terms
-        damping = SQUARE**2 / (SQUARE**2 + bent * bent)
-        bent *= np.sqrt(damping)
-        slopes *= 1 + bent * (1 + damping)
-        moved = (z + bent * z) * np.exp(logs) + means @ terms
+        skewed, logs = skews * z, scales @ terms
+        damping = SQUARE**2 / (SQUARE**2 + skewed * skewed)
+        skewed *= np.sqrt(damping)
+        slopes *= 1 + skewed * (1 + damping)
+        moved = (z + skewed * z) * np.exp(logs) + means @ terms
         return moved, logs.sum(axis=0) + sum_of_logs(slopes)
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:

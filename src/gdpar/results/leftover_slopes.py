@@ -59,10 +59,10 @@ def score_test(
     step = (score @ shared - (gradient / precision) @ cross) @ root
     found = np.ones(columns.shape[1])
     for j, x in enumerate(columns.T):
-        gain = by_group(information * rate * x) / precision
-        own = np.maximum(by_group(information * x**2) - gain**2 * precision, 0)
-        ties = (by_group(weighted * x[:, None]) - gain[:, None] * cross) @ root
-        scores = by_group(score * x) - gain * gradient - ties @ step
+        regression = by_group(information * rate * x) / precision
+        own = np.maximum(by_group(information * x**2) - regression**2 * precision, 0)
+        ties = (by_group(weighted * x[:, None]) - regression[:, None] * cross) @ root
+        scores = by_group(score * x) - regression * gradient - ties @ step
         # The scores have the covariance diag(own) − ties·ties'.
         weights = 1 / (own + own.mean() + 1e-300)  # so that a few large groups do not rule
         own, ties = own * weights, ties * np.sqrt(weights)[:, None]

@@ -47,7 +47,7 @@ class NewGroup:
     terms: Sequence[Term]
 
     @property
-    def _bent(self) -> list[Slot]:
+    def _nonlinear(self) -> list[Slot]:
         """The slots whose references enter b or W, and any that are correlated with those."""
         peers = (peer for term in self.base.model.of_kind(Modulation) for peer in term.peers)
         read, slots = {peer.deviations for peer in peers}, self.base.model.slots
@@ -56,15 +56,15 @@ class NewGroup:
 
     @property
     def size(self) -> int:
-        return len(self._bent) + max(slot.position for slot in self.base.model.slots) + 1
+        return len(self._nonlinear) + max(slot.position for slot in self.base.model.slots) + 1
 
     def blocks(self) -> Iterator[tuple[slice, Callable[[Array], list[Piece]]]]:
         """Each stretch of rows, and a function from `size` standard normals to its pieces."""
-        model, rows, bent = self.base.model, self.base.rows, self._bent
+        model, rows, nonlinear = self.base.model, self.base.rows, self._nonlinear
         precisions = [p for term in self.terms for p in term.precisions]
         roots = {p.blocks: effect_root(p, self.base.values) for p in precisions}
         sds: dict[Slot, dict[int, Array]] = {}  # by the normals that move each reference
-        for blocks in [own for own in roots if own[0] in {slot.deviations for slot in bent}]:
+        for blocks in [own for own in roots if own[0] in {slot.deviations for slot in nonlinear}]:
             first = len(sds)
             for block, row in zip(blocks, roots.pop(blocks), strict=True):
                 sds[model.slots[block.slot]] = dict(enumerate(row, first))

@@ -189,16 +189,16 @@ def pearson(y: Array, means: Array, variances: Array) -> Array:
 
 
 def _deviance(piece: Piece, unit: float) -> Array:
-    """The sign is the way in which y pulls the location, so it turns where the deviance is 0."""
+    """The sign is that of the score in the mean, so it turns where the deviance is 0."""
     (family, etas, response), y = piece, piece.y
     first, *others = (eta.mean(axis=1, keepdims=True) for eta in etas)
     around = first + unit * np.array([-1e-5, 1e-5])
-    pull = np.diff(response.logpdf(family, [around, *others])) * np.diff(family.inv_link(around))
+    score = np.diff(response.logpdf(family, [around, *others])) * np.diff(family.inv_link(around))
     # A hurdle's zero says nothing about the location.
-    pull = np.where(pull == 0, y - response.mean(family, [first, *others]), pull)
+    score = np.where(score == 0, y - response.mean(family, [first, *others]), score)
     if response.is_complete:
         deviance = family.deviance(y, [first, *others], **response.read_by(family))
     else:
         best = highest(lambda eta: response.logpdf(family, [eta, *others]), first, unit, _REACH)
         deviance = 2 * (best - response.logpdf(family, [first, *others]))
-    return (np.sign(pull) * np.sqrt(deviance))[:, 0]
+    return (np.sign(score) * np.sqrt(deviance))[:, 0]

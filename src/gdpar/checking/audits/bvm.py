@@ -129,9 +129,9 @@ def _maximum(fit: Fit, identified: Identified, chosen: list[int]) -> tuple[Array
     root = np.c_[local.factor.colour(local.factor.axes(shared)), carried]
     errors, named = np.linalg.norm(root, axis=1), {identified.owners[at].stem for at in chosen}
     for block in model.blocks:
-        is_vague = errors[block.span].max() > WIDEST * model.slots[block.slot].unit
+        is_weak = errors[block.span].max() > WIDEST * model.slots[block.slot].unit
         is_stuck = block.role == "constant" and block.label in named and not errors[block.start]
-        if is_stuck or (is_parametric and is_vague):
+        if is_stuck or (is_parametric and is_weak):
             raise GdparNumericalError(
                 f"The likelihood has no maximum in {block.label}: it is flat, or keeps rising "
                 "towards infinity, so only the prior bounds that parameter.",

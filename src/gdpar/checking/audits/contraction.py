@@ -27,7 +27,7 @@ from gdpar.results.tables import Statistics
 from gdpar.spec.options import SAMPLER_ARGUMENTS
 
 PARAMETRIC = (-0.6, -0.4)
-VAGUEST = 0.25  # a longer half-interval cannot tell the rate n^(-1/2) from n^(-1/4)
+LONGEST_REACH = 0.25  # a longer half-interval cannot tell the rate n^(-1/2) from n^(-1/4)
 FEWEST_SIZES = 3
 RUN = {"iter_warmup": None, "iter_sampling": 500, "chains": 2}  # the defaults
 
@@ -236,7 +236,7 @@ def rates(n: Array, widths: pd.DataFrame) -> pd.DataFrame:
     se = np.sqrt(np.square(y - np.outer(x, slope)).sum(axis=0) / degrees / (x @ x))
     reach = stdtrit(degrees, 0.975) * se
     lower, upper = slope - reach, slope + reach
-    cases = [upper < PARAMETRIC[0], lower > PARAMETRIC[1], reach <= VAGUEST]
+    cases = [upper < PARAMETRIC[0], lower > PARAMETRIC[1], reach <= LONGEST_REACH]
     verdict = np.select(cases, ["faster", "slower", "consistent"], "inconclusive")
     columns = {"slope": slope, "se": se, "lower": lower, "upper": upper, "verdict": verdict}
     return pd.DataFrame(columns, index=widths.columns)

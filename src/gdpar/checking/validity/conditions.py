@@ -131,9 +131,9 @@ class Conditions:
     def _bends(self, straight: Straightened, rows: Array) -> bool:
         """Whether the smooths and networks clearly lower the deviance of these ``rows``."""
         score = self.evidence.score / np.sqrt(self.evidence.information)
-        rests = straight.step.within(rows)(np.array([score + straight.bend, score]) * rows)
-        plain, bent = np.square(rests).sum(axis=1)
-        return plain - bent > PRICE * straight.edf + CLEAR
+        rests = straight.step.within(rows)(np.array([score + straight.departure, score]) * rows)
+        plain, curved = np.square(rests).sum(axis=1)
+        return plain - curved > PRICE * straight.edf + CLEAR
 
     def _closure(
         self, fit: Evidence | Straightened, extreme: Array, generator: np.random.Generator

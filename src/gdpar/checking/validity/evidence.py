@@ -1,4 +1,4 @@
-"""What the responses say at a fit's point estimate, and how to take the fit's own pull out."""
+"""What the responses say at a fit's point estimate, and how to project out what was fitted."""
 
 import math
 from dataclasses import dataclass, replace
@@ -119,7 +119,7 @@ class Jacobian:
 class Straightened:
     """The fit of the plain terms alone, found by one least-squares step from the whole fit.
 
-    ``bend`` is √w times what the smooths and networks add to it, on ``edf`` degrees of freedom.
+    ``departure`` is √w times what the smooths and networks add, on ``edf`` degrees of freedom.
     It and ``step``, the projection of that step, use the w of the whole fit. ``gentle`` has a
     column for the simplest curve of each smooth, and of each input of a network.
     """
@@ -129,7 +129,7 @@ class Straightened:
     information: Array
     projection: Projection
     step: Projection
-    bend: Array
+    departure: Array
     edf: float
     gentle: Array
 
@@ -169,17 +169,18 @@ class Evidence:
         deviation = (etas[0] - sum(shifts)) * bool(slot.coefficients or curves)
         blocks = [b for whole in slot.coefficients for b in whole.members]
         straightened, root = None, np.sqrt(information)
-        if bent := [block for block in blocks if block.penalty] + curves:
-            is_bent = jacobian.within(bent)
-            plain = jacobian.columns[:, ~is_bent]
+        if curved := [block for block in blocks if block.penalty] + curves:
+            is_curved = jacobian.within(curved)
+            plain = jacobian.columns[:, ~is_curved]
             step = jacobian.projection(plain, information)
-            bend = step(root * (jacobian.columns @ (is_bent * point[jacobian.places]))[None])[0]
-            straight = [etas[0] - bend / root, *etas[1:]]
+            added = jacobian.columns @ (is_curved * point[jacobian.places])
+            departure = step(root * added[None])[0]
+            straight = [etas[0] - departure / root, *etas[1:]]
             w = _information(outcome, straight, generator)
-            shown = (_residuals(outcome, straight, jitter), deviation - bend / root, w)
+            shown = (_residuals(outcome, straight, jitter), deviation - departure / root, w)
             project = jacobian.projection(plain, w)
             gentle = _gentle_curves(fit, rows, slot, jacobian, curves, project, np.sqrt(w))
-            straightened = Straightened(*shown, project, step, bend, _edf(fit, bent), gentle)
+            straightened = Straightened(*shown, project, step, departure, _edf(fit, curved), gentle)
         blocks += [own.block for own in effects] + [slot.reference] * (not slot.deviations)
         return cls(
             _residuals(outcome, etas, jitter),

@@ -86,7 +86,7 @@ def _sample(
     root = np.c_[factor.colour(axes), carried]
     root[outer.positions] = 0
     noise = _standardised(generator.standard_normal((root.shape[1], draws)))
-    suspect = np.arange(draws * _is_vague(surface, root))
+    suspect = np.arange(draws * _is_rough(surface, root))
     for _ in range(REDRAWS):
         if len(suspect):
             suspect = suspect[_ruled_out(surface, root @ noise[:, suspect])]
@@ -100,7 +100,7 @@ def _sample(
     return outer.fill(values, x)[0], root
 
 
-def _is_vague(surface: Surface, root: Array) -> bool:
+def _is_rough(surface: Surface, root: Array) -> bool:
     """Whether the likelihood is not quadratic, and any row's predictor is known only roughly."""
     point, outcomes = surface.local.values[:, 0], surface.marginal.likelihood.outcomes
     return not surface.marginal.is_quadratic and any(

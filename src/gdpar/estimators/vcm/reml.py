@@ -26,7 +26,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 from gdpar.terms.blocks import positions
 
-VAGUE = 0.5  # the standard error of a log scale whose variance is one standard error from 0
+NEAR_ZERO = 0.5  # the standard error of a log scale whose variance is one standard error from 0
 WIDEST = 10.0  # a standard error on the link scale that says nothing
 FALL = 6.0  # of a log density at three standard errors; a normal's is 4.5
 _REMEDY = (
@@ -89,11 +89,11 @@ class Restricted:
     def narrowed_root(self) -> Array:
         """For draws of x. On a shoulder, a normal would reach values that the data rule out."""
         root, shares = self.root.copy(), 0.7 ** np.arange(11)
-        for j in np.flatnonzero(np.isfinite(self.sds) & (self.sds > VAGUE)):
+        for j in np.flatnonzero(np.isfinite(self.sds) & (self.sds > NEAR_ZERO)):
             moves = np.outer(np.arange(len(root)) == j, 3 * self.sds[j] * np.r_[shares, -shares])
             heights = self.surface.quadratic.log_marginal(self.peak.x[:, None] + moves)
             allowed = heights.reshape(2, -1).min(axis=0) > self.peak.value - FALL
-            root[j] *= shares[np.argmax(allowed | (shares * self.sds[j] < VAGUE / 2))]
+            root[j] *= shares[np.argmax(allowed | (shares * self.sds[j] < NEAR_ZERO / 2))]
         return root
 
     def loosened(self) -> Factor:
@@ -111,7 +111,7 @@ class Restricted:
         for precision in marginal.prior.precisions:
             own = np.isin(marginal.outer.positions, positions(precision.hypers))
             if precision.blocks[0].role != "effects":
-                chosen |= own & (own & is_scale & (self.sds > VAGUE) & (theirs > x)).any()
+                chosen |= own & (own & is_scale & (self.sds > NEAR_ZERO) & (theirs > x)).any()
         if not chosen.any():
             return self.surface.local.factor
         with np.errstate(all="ignore"):
