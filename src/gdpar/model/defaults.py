@@ -4,15 +4,12 @@ The result has one entry per slot under each key, and is saved with a fit, which
 not depend on these rules.
 """
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar.data.design import Design
 from gdpar.data.request import formulas
@@ -26,6 +23,7 @@ from gdpar.families.start import start_of
 from gdpar.linalg.cells import Cells
 from gdpar.linalg.indexed import IndexedMatrix, beside, dense_part
 from gdpar.model import default_prior, level_priors
+from gdpar.model.anchors import read_anchors
 from gdpar.model.default_prior import Information, Observed, Regression
 from gdpar.spec.basis import WBasis
 from gdpar.spec.model import ModelSpec
@@ -34,7 +32,7 @@ from gdpar.terms import priors
 from gdpar.terms.blocks import Role
 from gdpar.terms.coefficients import columns_of
 from gdpar.terms.modulation import raw_gaps
-from gdpar.terms.rules import Plain, plain_parts, prefix_of, reference_stem
+from gdpar.terms.rules import Plain, plain_parts, prefix_of
 
 COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
 
@@ -76,7 +74,7 @@ def calibrate(
         if "se" in family.reads:  # a few studies may agree far better than their errors
             spread = max(spread, float(np.median(response.known["se"])))
         spreads += [spread] * len(start)
-    anchors = _anchors(anchor, design, families, centres, prior)
+    anchors = read_anchors(anchor, design, families, centres, prior)
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
     learned |= {key: [] for key in ("ridge", "whitening", "bend", "precision", "reference", "tau")}
     if rows.weights is not None and not rows.weights.all():
@@ -443,50 +441,3 @@ def _line_and_bend(basis: WBasis) -> Array:
     straight = np.column_stack([np.ones(len(theta)), values @ line])
     hinges -= np.outer(line, np.linalg.lstsq(straight, values @ hinges)[0][1])
     return np.column_stack([line, hinges / (np.sqrt((values @ hinges).var(axis=0).sum()) or 1.0)])
-
-
-def _anchors(
-    anchor: Any, design: Design, families: Sequence[Family], centres: list[float], prior: Prior
-) -> list[float]:
-    """One anchor per slot, from any of the forms that `gdpar` accepts."""
-    spec = design.spec
-    first = [slot.slot == families[slot.coordinate].slots[0] for slot in spec.slots]
-    if isinstance(anchor, str):
-        checks.choice("anchor", anchor, ("prior_mean", "empirical_y"))
-        if anchor == "empirical_y":
-            return [centre * is_first for centre, is_first in zip(centres, first, strict=True)]
-        return [_declared_mean(prior, design, families, i) for i in range(len(spec.slots))]
-    if isinstance(anchor, Real):
-        return [checks.number("anchor", anchor)] * len(spec.slots)
-    names, p = list(spec.slot_names), len(spec.outcomes)
-    if isinstance(anchor, Mapping) and set(anchor) == set(names):
-        anchor = [anchor[name] for name in names]
-        shapes = [(len(names),), (len(names), p)]
-    else:
-        shapes = [(len(names), p), *([(len(names) * p,)] if 1 in (p, len(names)) else [])]
-    table = np.array(anchor, dtype=object)
-    if table.shape not in shapes:
-        expected = f"one number for each of {names}" + (f" and {p} coordinates" if p > 1 else "")
-        checks.reject("anchor", anchor, f"'prior_mean', 'empirical_y', a number, or {expected}")
-    table = np.broadcast_to(table.reshape(len(names), -1), (len(names), p))
-    return [
-        checks.number("anchor", table[names.index(slot.slot), slot.coordinate])
-        if slot.modelled
-        else 0.0
-        for slot in spec.slots
-    ]
-
-
-def _declared_mean(prior: Prior, design: Design, families: Sequence[Family], index: int) -> float:
-    """The mean of the prior that the user wrote, else 0: an anchor must not move with the data."""
-    slot, stem = design.spec.slots[index], reference_stem(design)
-    family, label = families[slot.coordinate], prefix_of(design, families, index) + stem
-    position = family.slots.index(slot.slot)
-    kind = family.param_specs[position].prior_canonical_kind
-    names = (kind, *(["theta_ref"] if position == 0 else []))
-    laws = [prior.of_label(label)]
-    laws += [
-        prior.distribution(name) for name in names if prior.written(name) and name != "power_p"
-    ]
-    law = next(filter(None, laws), None)
-    return next(filter(math.isfinite, (law.mean, law.median) if law else ()), 0.0)
