@@ -258,7 +258,7 @@ def test_scales_are_learned_only_where_asked_for_or_part_of_the_model():
         assert scales(**model, prior=prior) == {"sigma_a", "sigma_b", "sigma_W"}
     spline = gdpar.W_basis("bspline", df=4, boundary_knots=(0, 3))
     found = scales(formula="y ~ a(s(x1, k=5) + x2) + W(x3)", W=spline)
-    assert found == {"sigma_a[s(x1)]", "sigma_W[bend]"}
+    assert found == {"sigma_a[s(x1)]", "sigma_W[curvature]"}
 
 
 def test_as_many_columns_as_rows_are_pooled_and_the_fit_says_so():

@@ -49,7 +49,7 @@ def calibrate(
 
     - "centre", "spread", "anchor": the slot's moment estimate, the outcome's sd, and W's anchor.
     - "ridge": those of "a", "b" and "W" whose plain coefficients share a learned scale.
-    - "whitening": how W's basis is recombined, if it is. Its last "bend" functions share a scale.
+    - "whitening": how W's basis is recombined, if it is. Its last "curved" ones share a scale.
     - "precision": joint normal priors, each with its "roles", "matrix" and the "sd" of a
       pseudo-observation. The matrix is over the roles' plain internal columns that have no rule,
       in that order. So is the "mean", which only a slot without an intercept has. With large
@@ -76,7 +76,8 @@ def calibrate(
         spreads += [spread] * len(start)
     anchors = read_anchors(anchor, design, families, centres, prior)
     learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
-    learned |= {key: [] for key in ("ridge", "whitening", "bend", "precision", "reference", "tau")}
+    for key in ("ridge", "whitening", "curved", "precision", "reference", "tau"):
+        learned[key] = []
     if rows.weights is not None and not rows.weights.all():
         rows = rows.take(rows.weights > 0)
     plain = [
@@ -84,17 +85,17 @@ def calibrate(
     ]
     for i, slot in enumerate(spec.slots):
         ridge = [] if flat else _ridge(plain[i], rows, prior)
-        whitening, bend = None, 0
+        whitening, curved = None, 0
         if slot.basis and prior.autoscale and rows.group is not None:
             if not plain[i]["W"].is_default.all():  # its rules are for the functions as they are
                 whitening = np.eye(slot.basis.size).tolist()
             elif slot.basis.type != "bspline":
                 whitening = _whitening(spec, families, learned, i).tolist()
             elif not (flat or "W" in ridge):
-                whitening, bend = _line_and_bend(slot.basis).tolist(), slot.basis.size - 1
+                whitening, curved = _line_and_hinges(slot.basis).tolist(), slot.basis.size - 1
         learned["ridge"].append(ridge)
         learned["whitening"].append(whitening)
-        learned["bend"].append(bend)
+        learned["curved"].append(curved)
         family = families[slot.coordinate]
         position = family.slots.index(slot.slot)
         learned["reference"].append(priors.literal_reference(family, position, slot.modelled))
@@ -335,7 +336,7 @@ def _with_groups(
     if "W" in own:
         gaps = _basis_gaps(spec, learned, index, thetas)
         gaps = gaps @ np.array(learned["whitening"][index])
-        gaps = gaps[:, : gaps.shape[1] - learned["bend"][index]].T
+        gaps = gaps[:, : gaps.shape[1] - learned["curved"][index]].T
         factors["W"] = np.where(np.isfinite(gaps), gaps, 0.0)
     pieces, parts, column, at = [], dict[tuple[str, ...], list[int]](), 0, 0
     linear = tuple(role for role in own if role not in factors)
@@ -427,10 +428,10 @@ def _basis_gaps(spec: ModelSpec, learned: dict[str, list], index: int, thetas: A
         ).T
 
 
-def _line_and_bend(basis: WBasis) -> Array:
+def _line_and_hinges(basis: WBasis) -> Array:
     """Recombine B-splines into a straight line and changes of its slope, as in a P-spline.
 
-    The changes together have unit variance, so their scale is the typical size of the bend.
+    The changes together have unit variance, so their scale is the typical departure from a line.
     """
     assert basis.boundary_knots is not None
     low, high = basis.boundary_knots

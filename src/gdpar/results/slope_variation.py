@@ -19,7 +19,8 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.terms.blocks import Block, Slot
-from gdpar.terms.groups import GroupEffects, Joint
+from gdpar.terms.groups import GroupEffects
+from gdpar.terms.joint import Joint
 from gdpar.terms.modulation import Modulation
 from gdpar.terms.references import GroupReferences
 

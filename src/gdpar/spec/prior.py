@@ -222,7 +222,7 @@ def gdpar_prior(
     sigma_b
         Likewise for the multiplicative coefficients.
     sigma_W
-        The scale of a spline W's bend. Default ``student_t(3, 0, 1)``. Writing it pools all
+        The scale of a spline W's curvature. Default ``student_t(3, 0, 1)``. Writing it pools all
         coefficients of W instead.
     sigma_y
         A constant residual scale. Default ``student_t(3, 0, 2.5)``.

@@ -57,16 +57,16 @@ def _runs(layout: Layout, slot: Slot, role: Role, plain: Plain | None) -> Iterat
     design, done = layout.design.slots[slot.index], 0
     width = len(design.x.names) if role == "W" else 1
     features = design.features(role) * width
-    bend = layout.learned["bend"][slot.index] * width if role == "W" else 0
+    curved = layout.learned["curved"][slot.index] * width if role == "W" else 0
     for rule, members in groupby(plain.rules) if plain else ():
         assert plain is not None
         size = len(list(members))
-        yield Stretch(size - bend, rule, tuple(plain.labels[done : done + size]))
+        yield Stretch(size - curved, rule, tuple(plain.labels[done : done + size]))
         done += size
     if role in ("a", "b"):
         yield from (Stretch(own.size, penalty=own) for own in getattr(design, role).penalties)
-    name, size = ("network", features) if features else ("bend", bend)
-    yield Stretch(size, penalty=Penalty(name, done - bend, size, None))
+    name, size = ("network", features) if features else ("curvature", curved)
+    yield Stretch(size, penalty=Penalty(name, done - curved, size, None))
 
 
 def _added(

@@ -70,5 +70,5 @@ def priors_of_format_1(
             default = normal(centre, 2.5 * size)
         references.append(default)
         taus.append(size)
-    learned.update(ridge=[ridge] * count, bend=[0] * count, precision=[[]] * count)
+    learned.update(ridge=[ridge] * count, curved=[0] * count, precision=[[]] * count)
     return learned | {"reference": references, "tau": taus}
