@@ -93,6 +93,14 @@ def test_kfold_by_group_predicts_as_a_fit_that_never_saw_the_group():
     assert found["elpd_kfold"][held].mean() == pytest.approx(expected.mean(), abs=0.05)
 
 
+def test_kfold_keeps_together_rows_whose_label_is_outside_the_model():
+    fit = quick(DATA, formula="y ~ x1")
+    folds = gdpar_kfold(fit, 2, by=DATA.g, seed=0).pointwise["fold"]
+    assert folds.nunique() == 2 and (folds.groupby(DATA.g).nunique() == 1).all()
+    with pytest.raises(gdpar.GdparInputError, match=r"data\['g'\]"):
+        gdpar_kfold(fit, by="g")
+
+
 @pytest.mark.slow
 def test_processes_give_the_same_numbers():
     fit = fitted("two coordinates of different families")

@@ -159,6 +159,20 @@ def test_a_prior_for_the_intercept_says_that_it_moves_the_reference():
         fit.update("I(1 + (y > 7) + (y > 8)) ~ x", family="cumulative")
 
 
+def test_a_prior_for_thresholds_points_to_one_that_holds_them():
+    model = {
+        "formula": "I(1 + (y > 7) + (y > 8)) ~ x",
+        "data": regression(),
+        "family": "cumulative",
+    }
+    with pytest.raises(GdparInputError, match=r"'gap\*': 'lognormal"):
+        gdpar.gdpar(**model, prior=written(threshold="normal(0, 1)"))
+    prior = gdpar.gdpar_prior(coefs={"theta_ref": "normal(3, 0.01)", "gap*": "lognormal(0, 0.01)"})
+    found = gdpar.gdpar(**model, prior=prior, seed=1).summary()["mean"]
+    at_means = found.filter(like="threshold") - found["a[x]"] * np.mean(model["data"]["x"])
+    assert_allclose(at_means, [-3.5, -2.5], atol=0.05)
+
+
 def test_a_shrinkage_that_written_priors_leave_idle_is_refused():
     prior = gdpar_prior(coefs={"a": "normal(0, 1)"}, shrink={"a[x]": "horseshoe"})
     with pytest.raises(GdparInputError, match="nothing to shrink"):

@@ -162,3 +162,16 @@ def test_a_cell_without_trials_spoils_no_other():
     fit = quick(data, formula="k ~ x", family="binomial", trials="n")
     empty, full = fit.slopes(newdata=data, by="d")["mean"]
     assert np.isnan(empty) and full == pytest.approx(fit.slopes()["mean"].item())
+
+
+def test_effects_at_chosen_values_are_those_of_the_interaction():
+    fit = quick(DATA, formula="y ~ x1 * f + I(x1^2)")
+    a = fit.summary()["mean"]
+    table = fit.contrasts("f", at={"x1": [0, 2]}, pairwise=True)["mean"]
+    assert table["v vs u", 0] == pytest.approx(a["a[f[T.v]]"])
+    assert table["w vs u", 2] == pytest.approx(a["a[f[T.w]]"] + 2 * a["a[x1:f[T.w]]"])
+    assert table["w vs v", 2] == pytest.approx(table["w vs u", 2] - table["v vs u", 2])
+    slopes = fit.slopes("x1", at={"x1": [0, 1], "f": "v"})["mean"]
+    assert_allclose(slopes, a["a[x1]"] + a["a[x1:f[T.v]]"] + 2 * a["a[I(x1^2)]"] * np.r_[0, 1])
+    with pytest.raises(GdparInputError, match="without 'f'"):
+        fit.contrasts("f", at={"f": "u"})

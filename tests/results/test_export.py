@@ -20,10 +20,12 @@ def test_summary_and_loo_agree(shape):
     fit = shaped(shape)
     data = fit.to_arviz(log_likelihood=True, posterior_predictive=True, seed=1)
     summary = az.summary(data, kind="stats", round_to="none")
-    assert [label.replace(", ", ",") for label in summary.index] == [
-        label.replace(", ", ",") for label in fit.posterior.labels
-    ]
-    np.testing.assert_allclose(summary["mean"], fit.summary()["mean"][fit.posterior.labels])
+    ours, theirs = (
+        own["mean"].rename(lambda label: label.replace(", ", ","))
+        for own in (fit.summary(), summary)
+    )
+    assert sorted(theirs.index) == sorted(ours.index)
+    np.testing.assert_allclose(theirs[ours.index], ours)
     loo = az.loo(data)
     elpd = loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo
     if fit.problem.rows.weights is None:

@@ -21,8 +21,7 @@ from gdpar.results.predictive import Predictive
 from gdpar.results.residuals import finite_mean, normal_scores, scaled
 
 if TYPE_CHECKING:
-    from gdpar.families.censoring import as_recorded
-from gdpar.results.fit import Fit
+    from gdpar.results.fit import Fit
 
 OUTLIERS = 0.002  # the share of the two tails, together, that counts as outlying
 

@@ -14,6 +14,7 @@ from gdpar._util.arrays import Array, Seed
 from gdpar._util.parallel import repeat
 from gdpar.checking.elpd import KFold, log_mean_exp, pointwise_table
 from gdpar.data.intake import read_vector
+from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, GdparNumericalError, warn
 from gdpar.mcmc.settings import read_settings
 from gdpar.problem import Problem
@@ -31,7 +32,7 @@ def gdpar_kfold(
     fit: Fit,
     K: int | None = None,
     *,
-    by: str | None = None,
+    by: Any = None,
     folds: Any = None,
     n_jobs: int | None = None,
     seed: Seed = None,
@@ -50,7 +51,8 @@ def gdpar_kfold(
     by
         ``"row"`` (the default) deals out rows, each group's evenly; ``"group"`` deals out whole
         groups, which tests prediction for new groups. The groups are those of ``group``, or else
-        of the formula's first grouping. The name of a grouping deals out its levels.
+        of the formula's first grouping. A grouping, a column of the model, or a label for each
+        row deals out its levels.
     folds
         In place of ``K`` and ``by``, a fold label for each of the fit's rows.
     n_jobs
@@ -78,15 +80,20 @@ def gdpar_kfold(
     return KFold("kfold", table.assign(fold=labels), fit.problem, messages)
 
 
-def deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator) -> Array:
+def deal(fit: Fit, K: int | None, by: Any, generator: np.random.Generator) -> Array:
     rows = fit.problem.rows
     effects = zip(fit.design.spec.effects, rows.effects, strict=True)
     named: dict[str, Array | None]
     named = {} if rows.group is None else {str(fit.design.group_name): rows.group}
     named |= {effect.grouping: own.index for (_, effect), own in effects if effect.grouping}
-    by = "row" if by is None else checks.choice("by", by, dict.fromkeys(["row", "group", *named]))
-    group = named[by] if by in named and by != "row" else next(iter(named.values()), None)
-    if by != "row":
+    word = "row" if by is None else by if isinstance(by, str) else ""
+    if word in named and word != "row":
+        group = named[word]
+    elif word in ("row", "group"):
+        group = next(iter(named.values()), None)
+    else:
+        group = groups_by(fit, by)[0]
+    if word != "row":
         if group is None:
             raise GdparInputError(
                 'by="group" needs a fit with groups. To hold out the same groups from a fit '
@@ -100,7 +107,26 @@ def deal(fit: Fit, K: int | None, by: str | None, generator: np.random.Generator
     return places % (FOLDS if K is None else checks.count("K", K, 2, int(places.max()) + 1)) + 1
 
 
-def _given(fit: Fit, folds: Any, K: int | None, by: str | None) -> Array:
+def groups_by(fit: Fit, by: Any) -> tuple[Array, pd.Index]:
+    """Each row's group, or −1 if it has no weight; and the groups' labels."""
+    design, rows, source = fit.design, fit.problem.rows, FitRows.of(fit, None)
+    for (_, effect), learned, own in zip(
+        design.spec.effects, design.effects, rows.effects, strict=True
+    ):
+        if isinstance(by, str) and by == effect.grouping and by not in design.data:
+            by = pd.Series(np.array(learned["levels"])[own.index], rows.index, name=by)
+    if isinstance(by, str) and by not in (*design.data, *design.data.index.names):
+        expected = f"a grouping or column of the model, or a label for each row: data[{by!r}]"
+        checks.reject("by", by, expected)
+    codes, column, lines = source.labels("by", by), source.column("by", by), np.full(len(rows), -1)
+    lines[source.used] = codes
+    if not codes.any():
+        checks.reject("by", by, "the labels of at least two groups")
+    heads = np.unique(codes, return_index=True)[1]
+    return lines, pd.Index(column.to_numpy()[heads], name=column.name)
+
+
+def _given(fit: Fit, folds: Any, K: int | None, by: Any) -> Array:
     if K is not None or by is not None:
         raise GdparInputError("Give `folds`, or `K` and `by`, but not both.", argument="folds")
     if isinstance(folds, str):

@@ -14,11 +14,10 @@ from gdpar._util.parallel import repeat
 from gdpar._util.threads import single_blas_thread
 from gdpar.checking.elpd import Loo, pointwise_table
 from gdpar.checking.held_out import Integrator, Unit, units_of
-from gdpar.checking.kfold import fold_refitter
+from gdpar.checking.kfold import fold_refitter, groups_by
 from gdpar.checking.psis import psis
 from gdpar.checking.refitted import Refitting
 from gdpar.data.labels import rows_phrase
-from gdpar.dependence.inputs import FitRows
 from gdpar.errors import GdparDiagnosticWarning, GdparInputError, warn, withheld
 from gdpar.mcmc.importance import FEWEST_DRAWS, WORST_K
 from gdpar.results.fit import require_fit
@@ -89,7 +88,7 @@ def gdpar_loo(
         units = dict(zip(uneven.tolist(), alone, strict=True))
         again = {i: unit for i, unit in units.items() if unit.has_effects and amounts[i] == 1}
     else:
-        lines, index = _groups(fit, by)
+        lines, index = groups_by(fit, by)
         efficiency, found = _efficiency(r_eff, len(index)), np.empty((4, len(index)))
         members = np.split(np.argsort(lines, kind="stable"), np.bincount(lines + 1).cumsum()[:-1])
         units = again = dict(enumerate(units_of(fit.problem.model, rows, members[1:], weights)))
@@ -121,25 +120,6 @@ def _row_labels(fit: Fit, width: int) -> pd.Index:
         return index
     labels = [index.to_flat_index().repeat(width), np.tile(fit.design.outcome_names, len(index))]
     return pd.MultiIndex.from_arrays(labels, names=[index.name, "outcome"])
-
-
-def _groups(fit: Fit, by: Any) -> tuple[Array, pd.Index]:
-    """Each row's group, or −1 if it has no weight; and the groups' labels."""
-    design, rows, source = fit.design, fit.problem.rows, FitRows.of(fit, None)
-    for (_, effect), learned, own in zip(
-        design.spec.effects, design.effects, rows.effects, strict=True
-    ):
-        if isinstance(by, str) and by == effect.grouping and by not in design.data:
-            by = pd.Series(np.array(learned["levels"])[own.index], rows.index, name=by)
-    if isinstance(by, str) and by not in (*design.data, *design.data.index.names):
-        expected = f"a grouping or column of the model, or a label for each row: data[{by!r}]"
-        checks.reject("by", by, expected)
-    codes, column, lines = source.labels("by", by), source.column("by", by), np.full(len(rows), -1)
-    lines[source.used] = codes
-    if not codes.any():
-        checks.reject("by", by, "the labels of at least two groups")
-    heads = np.unique(codes, return_index=True)[1]
-    return lines, pd.Index(column.to_numpy()[heads], name=column.name)
 
 
 def _efficiency(r_eff: Any, size: int) -> Array:

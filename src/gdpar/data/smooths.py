@@ -24,6 +24,12 @@ TE_FUNCTIONS = 5
 MAX_DEGREE = 7
 MAX_ORDER = 4
 MAX_FUNCTIONS = 500
+_MGCV_BASES = {
+    **dict.fromkeys(("tp", "ts", "cr", "cs", "bs", "ds"), "Leave it out: P-splines fit much alike"),
+    "cp": 'Write bs="cc"',
+    "re": "Write (1 | g)",
+    "gp": "Write gp(x)",
+}
 
 
 @dataclass(frozen=True)
@@ -246,6 +252,8 @@ def _margin(
     degree: Any,
     order: Any,
 ) -> PSpline:
+    if isinstance(bs, str) and bs in _MGCV_BASES:
+        raise GdparInputError(f"there is no bs={bs!r}. {_MGCV_BASES[bs]}.")
     cyclic = checks.choice("bs", bs, ("ps", "cc")) == "cc"
     degree = checks.count("degree", degree, 1, MAX_DEGREE)
     order = checks.count("order", order, 1, MAX_ORDER)

@@ -13,6 +13,8 @@ from gdpar.model.model import Model
 from gdpar.spec.patterns import Patterns
 from gdpar.spec.prior import Prior
 from gdpar.terms.blocks import PLAIN_ROLES, Parameter
+from gdpar.terms.rules import reference_stem
+from gdpar.terms.thresholds import threshold_priors
 
 NEAR = 6  # labels that an error lists
 
@@ -74,6 +76,8 @@ def _unmatched(model: Model, name: str, key: str, labels: list[str]) -> str:
     one, what = Patterns([key]), "takes a prior" if name == "coefs" else "is a plain coefficient"
     message = f"In `{name}`, {key!r} matches no label that {what}."
     if other := next((label for label in every if one.matching(label)), None):
+        if ordered := [s for s in model.modelled if other.startswith(f"{s.prefix}threshold[")]:
+            return f"{message} {threshold_priors(ordered[0].prefix, reference_stem(model.design))}"
         message += f" {other} is computed from other parameters, or has its prior through them."
     if name == "coefs":
         slots = (s for s in model.modelled if s.spec.has_intercept and not (s.b or s.W))

@@ -35,7 +35,7 @@ def _described(model: Model) -> Iterator[tuple[Block, str, str]]:
             yield block, _rounded(prior.distribution), note
         elif isinstance(precision, Fixed):
             sd = model.calibration["precision"][block.slot][0]["sd"]
-            yield block, f"weak joint normal, from pseudo-observations of sd {sd:.4g}", ""
+            yield block, f"weak joint normal (pseudo-data of sd {sd:.4g})", ""
         elif isinstance(precision, Horseshoe):
             yield block, f"horseshoe({', '.join(own.label for own in precision.hypers)})", ""
         elif isinstance(precision, Scaled) and not isinstance(precision.scale, Block):

@@ -19,6 +19,7 @@ from gdpar.families.ordinal import Ordinal
 from gdpar.linalg.indexed import dense_part, with_dense_part
 from gdpar.spec.prior import Prior
 from gdpar.terms.rules import Plain, plain_parts, prefix_of, reference_stem, written_intercept
+from gdpar.terms.thresholds import threshold_priors
 
 
 def rebased(
@@ -41,9 +42,8 @@ def rebased(
         family = families[spec.coordinate]
         if is_at_zero and isinstance(family, Ordinal) and spec.slot == family.slots[0]:
             raise GdparInputError(
-                f"Ordered levels have thresholds and no {prefix}Intercept. {prefix}"
-                f"{reference_stem(design)} places them, and takes a prior; "
-                "gdpar_prior_table() lists the rest.",
+                f"Ordered levels have thresholds and no {prefix}Intercept. "
+                + threshold_priors(prefix, reference_stem(design)),
                 argument="prior",
             )
         uncentred += [bool(is_at_zero)] * spec.modelled

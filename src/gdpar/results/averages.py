@@ -89,14 +89,14 @@ class Averaging:
             parts.append(AveragedRows(base, cell, share, len(labels)))
         return cls(fit, type, chosen, parts, labels)
 
-    def check_settable(self, argument: str, name: Any) -> str:
-        if checks.choice(argument, name, self.fit.design.variables) in self.groups.idle_columns:
-            raise GdparInputError(
-                f"{name!r} only picks a group, and `groups` leaves that group's effects out. Use "
-                'groups="own" to compare its levels.',
-                argument=argument,
-            )
-        return name
+    def check_settable(self, argument: str, *names: str) -> None:
+        for name in names:
+            if checks.choice(argument, name, self.fit.design.variables) in self.groups.idle_columns:
+                raise GdparInputError(
+                    f"{name!r} only picks a group, and `groups` leaves that group's effects out. "
+                    'Use groups="own" to compare its levels.',
+                    argument=argument,
+                )
 
     def at(self, settings: Mapping[str, Any]) -> Array:
         """(outputs, cells, draws): the averages when every row has these values, and one trial."""
@@ -162,8 +162,7 @@ def average_predictions(
     statistics = Statistics(checks.level(level))
     settings, newdata = combinations(fit, newdata, at)
     averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
-    for name in settings[0]:
-        averaging.check_settable("at", name)
+    averaging.check_settable("at", *settings[0])
     found = [statistics(np.vstack([*averaging.at(own)])) for own in settings]
     keys = pd.DataFrame(settings, range(len(settings)))
     return noted(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
 from gdpar.errors import GdparInputError
-from gdpar.results import increments, scenarios
+from gdpar.results import averages, increments, scenarios
 from gdpar.results.averages import AveragedRows, Averaging, with_columns
 from gdpar.results.population import Prediction
 from gdpar.results.tables import LEVEL, Statistics, noted
@@ -30,9 +30,12 @@ COMPARISONS = {
 }
 
 
-def _slope(rows: AveragedRows, name: str, training: Array) -> tuple[Array, float | None]:
+def _slope(
+    rows: AveragedRows, name: str, training: Array, setting: Mapping[str, Any]
+) -> tuple[Array, float | None]:
     """Draws of the average slope, and the step that it is taken over unless a derivative."""
-    base, values = rows.base, rows.base.table[name].to_numpy(float)
+    base = rows.base.at(setting) if setting else rows.base
+    values = base.table[name].to_numpy(float)
 
     def between(low: Array, high: Array) -> tuple[Prediction, Prediction, Array]:
         try:
@@ -64,6 +67,7 @@ def slopes(
     newdata: Any = None,
     *,
     by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
     weights: Any = None,
     groups: str | Mapping[str, str] = "own",
     type: str = "response",
@@ -84,6 +88,8 @@ def slopes(
         The rows to average over; the training rows by default.
     by
         A column, or several, within whose values to average separately.
+    at
+        Columns and the values to give every row first, as in `average_predictions`.
     weights
         The rows' weights, as in `average_predictions`.
     groups
@@ -103,19 +109,22 @@ def slopes(
     if not (isinstance(names, list | tuple) and names and all(name in numeric for name in names)):
         expected = f"among the model's numeric columns {numeric} (`contrasts` compares levels)"
         checks.reject("variables", variables, expected)
+    settings, newdata = averages.combinations(fit, newdata, at)
     averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
+    averaging.check_settable("at", *settings[0])
     names, found = list(dict.fromkeys(names)), []
     notes = [f"Change of {averaging.subject} for one unit of the variable."]
-    for name in names:
+    for name, setting in product(names, settings):
         training = design.data[name].to_numpy(float)
-        draws, steps = zip(*(_slope(rows, name, training) for rows in averaging.parts), strict=True)
+        parts = (_slope(rows, name, training, setting) for rows in averaging.parts)
+        draws, steps = zip(*parts, strict=True)
         found.append(statistics(np.vstack([*np.concatenate(draws, axis=-1)])))
         if step := next(filter(None, steps), None):
             notes.append(
                 f"{name}: from a rise of {step:.6g}, not a derivative. For others, see contrasts()."
             )
-    keys = pd.DataFrame({"variable": names})
-    return noted(averaging.frame(keys, found, statistics.columns), notes)
+    table = averaging.frame(_keys("variable", names, settings), found, statistics.columns)
+    return noted(table, list(dict.fromkeys(notes)))
 
 
 def contrasts(
@@ -127,6 +136,7 @@ def contrasts(
     pairwise: bool = False,
     comparison: str = "difference",
     by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
     weights: Any = None,
     groups: str | Mapping[str, str] = "own",
     type: str = "response",
@@ -152,6 +162,8 @@ def contrasts(
         ``"difference"``, ``"ratio"`` or ``"odds_ratio"``, of the two averages.
     by
         A column, or several, within whose values to average separately.
+    at
+        Columns and the values to give every row first, as in `average_predictions`.
     weights
         The rows' weights, as in `average_predictions`.
     groups
@@ -175,18 +187,31 @@ def contrasts(
         limits.check_limit(
             len(pairs), MOST_PAIRS, repr(variable), "pairs", "Choose fewer `values`."
         )
+    settings, newdata = averages.combinations(fit, newdata, at)
+    if variable in settings[0]:
+        checks.reject("at", at, f"without {variable!r}, whose values go in `values`")
     newdata = with_columns(newdata, {variable: chosen[0]})
     averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
     averaging.check_settable("variable", variable)
-    kept, found = dict[int, Array](), []
-    for pair in pairs:
-        means = {j: kept[j] if j in kept else averaging.at({variable: chosen[j]}) for j in pair}
-        kept |= means if pairwise else {0: means[0]}
-        before, after = means.values()
-        found.append(statistics(np.vstack([*_compared(before, after, comparison)])))
+    averaging.check_settable("at", *settings[0])
+    found = {}
+    for k, setting in enumerate(settings):
+        kept = dict[int, Array]()
+        for pair in pairs:
+            wanted = (j for j in pair if j not in kept)
+            means = kept | {j: averaging.at({**setting, variable: chosen[j]}) for j in wanted}
+            kept = means if pairwise else {0: means[0]}
+            before, after = (means[j] for j in pair)
+            found[pair, k] = statistics(np.vstack([*_compared(before, after, comparison)]))
     labels = [f"{_label(chosen[j])} {joint} {_label(chosen[i])}" for i, j in pairs]
-    table = averaging.frame(pd.DataFrame({"contrast": labels}), found, statistics.columns)
+    ordered = [found[key] for key in product(pairs, range(len(settings)))]
+    table = averaging.frame(_keys("contrast", labels, settings), ordered, statistics.columns)
     return noted(table, [f"{what} of {averaging.subject}."])
+
+
+def _keys(title: str, labels: Sequence[str], settings: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    rows = [(label, *own.values()) for label, own in product(labels, settings)]
+    return pd.DataFrame(rows, columns=[title, *settings[0]])
 
 
 def _compared(before: Array, after: Array, comparison: str) -> Array:

@@ -91,7 +91,7 @@ def to_arviz(
 def _posterior(fit: Fit) -> tuple[dict[str, Any], dict[str, Any]]:
     variables: dict[str, Any] = {}
     coords: dict[str, Any] = {}
-    for parameter in fit.posterior.parameters:
+    for parameter in (*fit._leading, *fit.posterior.parameters):
         name = _safe(parameter.stem)
         # The levels of `group=` are one dimension; those of other groupings are each their own.
         is_shared = tuple(parameter.axes.get("group", ())) == fit.design.group_levels

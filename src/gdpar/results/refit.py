@@ -18,6 +18,7 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import sample_outcomes
 from gdpar.mcmc.settings import Settings
 from gdpar.problem import Problem
+from gdpar.spec.formula_set import revised
 from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
@@ -68,7 +69,8 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     Parameters
     ----------
     formula
-        A new formula.
+        A new formula. A dot stands for that side of the old one, as in ``". ~ . + z - (1 | g)"``,
+        and the formulas of other slots then stay.
     data
         New data. A fit keeps only the rows and columns that it used, so a formula that reads other
         columns needs this. With other rows, give again any weights or trials that were a plain
@@ -81,7 +83,7 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     checks.arguments("update()", changes, known)
     call = {name: value for name, value in fit.call.items() if name in known}
     if formula is not None:
-        call["formula"] = formula
+        call["formula"] = revised(call["formula"], formula)
     if data is not None:
         _check_vectors(fit, data, changes)
         return estimator(data=data, **call | changes)

@@ -129,8 +129,7 @@ def survival(
         newdata, by = table.assign(**{"(row)": np.arange(len(table))}), "(row)"
     settings, newdata = combinations(fit, newdata, at)
     averaging = Averaging.of(fit, newdata, by, None, groups, "response", seed)
-    for name in settings[0]:
-        averaging.check_settable("at", name)
+    averaging.check_settable("at", *settings[0])
     cells = (
         [str(i) for i in table.index] if is_each else _named(averaging.labels.to_dict("records"))
     )

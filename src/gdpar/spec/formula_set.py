@@ -8,7 +8,7 @@ from typing import Any
 from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.spec.response import read_left
-from gdpar.spec.wrappers import parse_formula
+from gdpar.spec.wrappers import has_dot, parse_formula, updated
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,3 +116,15 @@ def gathered(formula: Any) -> Any:
     if isinstance(formula, Mapping) and all(isinstance(slot, str) for slot in formula):
         return gdpar_formula_set(**formula)
     return gdpar_bf(*formula) if isinstance(formula, list | tuple) else formula
+
+
+def revised(old: Any, new: Any) -> Any:
+    """The formulas of a refit. With a dot, ``new`` edits ``old``, whose other slots stay."""
+    old, new = gathered(old), gathered(new)
+    before = old.formulas if isinstance(old, FormulaSet) else {"mu": old}
+    after = new.formulas if isinstance(new, FormulaSet) else {next(iter(before)): new}
+    if not any(map(has_dot, after.values())):
+        return new
+    found = before | {slot: updated(before.get(slot, "~1"), text) for slot, text in after.items()}
+    is_set = isinstance(old, FormulaSet) or isinstance(new, FormulaSet)
+    return gdpar_formula_set(**found) if is_set else found["mu"]

@@ -15,7 +15,7 @@ WRAPPERS = ("a", "b", "W")
 
 _QUOTED = r"""`[^`]+`|"[^"]*"|'[^']*'"""
 _TILDE = re.compile(rf"{_QUOTED}|(~)")
-_DOT = re.compile(rf"{_QUOTED}|(?<![^\s~(+*:/%,-])(\.)(?![^\s)+*:/%,^-])")
+_DOT = re.compile(rf"{_QUOTED}|(?<![^\s~(+*:/%,-])(\.)(?![^\s~)+*:/%,^-])")
 # Until the data are known, the dot for "every other column" is read as a column of that name.
 _ANY = column(".").text
 
@@ -133,6 +133,33 @@ def parse_formula(text: Any, name: str = "formula") -> SlotFormula:
         bare, a = (bare, f"{a or '~1'} - 1") if found else (f"{bare or '~1'} - 1", a)
     whole = f"{left} ~ {_formula(right.text)[1:]}" if left else _formula(right.text)
     return SlotFormula(whole, left, bare, a, b, "W" in found, x, tuple(offsets), tuple(effects))
+
+
+def updated(old: str, new: Any) -> Any:
+    """``new`` with each dot read as that side of ``old``, as by R's ``update``."""
+    tildes = [m.start() for m in _TILDE.finditer(new) if m[1]] if isinstance(new, str) else []
+    if len(tildes) != 1:
+        return new
+    old_left, old_right = _sides("formula", old, "y ~ x")
+    left, right = new[: tildes[0]].strip() or ".", new[tildes[0] + 1 :]
+    terms: list[tuple[str, Node]] = []
+    for sign, term in summands(_sides("formula", f"~{right}", ". ~ . + x")[1]):
+        # The operators of formulas remove plain terms; the others leave only by their whole text.
+        is_whole = keyword_of(term) or (term.kind == "call" and term.value in ("offset", *WRAPPERS))
+        if (sign, term.text) == ("+", _ANY):
+            terms += summands(old_right)
+        elif sign == "-" and is_whole:
+            if term.text not in (own.text for _, own in terms):
+                refuse(term.text, f"it is no term of {old!r}. Write it as it stands there.")
+            terms = [(own_sign, own) for own_sign, own in terms if own.text != term.text]
+        else:
+            terms.append((sign, read(term.text.replace(_ANY, f"({old_right.text})"))))
+    joined = " ".join(["1", *(f"{sign} {term.text}" for sign, term in terms)]).removeprefix("1 + ")
+    return f"{_replace_dot(left, old_left)} ~ {_formula(joined)[1:]}".lstrip()
+
+
+def has_dot(text: Any) -> bool:
+    return isinstance(text, str) and any(match[1] for match in _DOT.finditer(text))
 
 
 def sum_of(names: Iterable[str]) -> str:

@@ -14,6 +14,16 @@ from gdpar.terms.reports import Reported
 from gdpar.terms.source import Source
 
 
+def threshold_priors(prefix: str, reference: str) -> str:
+    """What to write in place of a prior on the thresholds."""
+    centre = prefix + reference
+    example = {centre: "normal(0, 2)", f"{prefix}gap*": "lognormal(0, 1)"}
+    return (
+        f"Thresholds take priors through {centre}, which is minus their mean at the columns' "
+        f"means, and the distances gap1, gap2, ... between them, as in coefs={example}."
+    )
+
+
 class WithThresholds(CoefficientTerm):
     """It also reports each threshold, less the predictor where all plain columns are 0."""
 
