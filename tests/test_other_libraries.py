@@ -65,6 +65,7 @@ def test_reml_has_the_estimates_of_lmer():
         ({"link": "probit"}, "gdpar_family(name, link="),
         ({"priors": {}}, "gdpar_prior(coefs="),
         ({"prior": {"period": "normal(0, 1)"}}, "gdpar_prior(coefs="),
+        ({"prior": gdpar.gdpar_prior(coefs={"b": "normal(0, 1)"})}, "class b is 'a'"),
         ({"family": 'binomial(link="probit")'}, "gdpar_family(name, link="),
         ({"family": "negbinomial"}, "Did you mean 'neg_binomial_2'"),
         ({"formula": "incidence / size ~ period", "weights": "size"}, "trials(n)"),
@@ -79,7 +80,7 @@ def test_reml_has_the_estimates_of_lmer():
         ({"formula": "incidence ~ (1 | gr(herd))"}, "tgmrf"),
         ({"formula": "incidence ~ (1 | mm(herd, period))"}, "multiple membership"),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition("\n")[0],
 )
 def test_a_foreign_argument_points_to_ours(given, pointer):
     with pytest.raises(gdpar.GdparInputError, match=re.escape(pointer)):

@@ -79,6 +79,8 @@ def _unmatched(model: Model, name: str, key: str, labels: list[str]) -> str:
         if ordered := [s for s in model.modelled if other.startswith(f"{s.prefix}threshold[")]:
             return f"{message} {threshold_priors(ordered[0].prefix, reference_stem(model.design))}"
         message += f" {other} is computed from other parameters, or has its prior through them."
+    elif key == "b" or key.startswith("b_"):
+        return f"{message} brms's class b is 'a' here, and its b_x is 'a[x]'."
     if name == "coefs":
         slots = (s for s in model.modelled if s.spec.has_intercept and not (s.b or s.W))
         intercepts = (f"{slot.prefix}Intercept" for slot in slots if not slot.has_thresholds)
