@@ -80,7 +80,7 @@ class Independence(Kernel):
         evaluations = strides + is_collapsed + min(lag - 1, 2)  # the last is the pilot's share
         rates = shares / (OVERHEAD + posterior.model.dim + evaluations * (posterior.cost + STEP))
         best = 1 + int(np.argmax(rates * (shares > FEWEST_EFFECTIVE)))
-        return best * 3**self.reruns * (self.settings.thin or 1)
+        return ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
 
     @property
     def is_collapsed(self) -> bool:
@@ -156,7 +156,7 @@ class Independence(Kernel):
             return False
         self._adapt(self.proposal, True)
         self.reruns += 1
-        pays = self.lag <= self.worst and (is_exact or self.stride <= 1.5 * self.worst)
+        pays = self.lag <= self.worst / (1 if is_exact else 2)
         return pays or self.settings.sampler == self.name
 
 
