@@ -187,7 +187,8 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
             values = marginal.outer.fill(values, peak.x[:, None])[0]
             continue
         followed = values + centre.point[:, None] - local.values - local.step
-        values = followed if is_exact or remaining < 1 else _higher(marginal, followed, values, sds)
+        stayed = np.where(marginal.prior.free[:, None], values, followed)
+        values = followed if is_exact or remaining < 1 else marginal.higher(followed, stayed, sds)
         sds = (
             None
             if is_exact
@@ -196,14 +197,6 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
     assert centre is not None
     marginal.require_continuous(centre.point[:, None])
     return centre
-
-
-def _higher(marginal: Marginal, followed: Array, stayed: Array, sds: list[Array] | None) -> Array:
-    """At the ψ of ``followed``, its latent values; or those that ``stayed``, if they fit better."""
-    both = np.c_[followed, np.where(marginal.prior.free[:, None], stayed, followed)]
-    with np.errstate(all="ignore"):
-        heights = marginal.likelihood(both, sds) + marginal.prior.log_density(both)
-    return both[:, [int(not heights[0] >= heights[1])]]
 
 
 def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:

@@ -65,6 +65,9 @@ class Outer:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def has_role(self, *roles: str) -> Array:
+        return np.array([block.role in roles for block in self.owners], dtype=bool)
+
     def free(self, values: Array) -> Array:
         x = values[self.positions]
         for at, low, high in self._bounded:

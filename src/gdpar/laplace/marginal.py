@@ -201,6 +201,15 @@ class Marginal:
                 waiting, lengths = waiting[~higher], lengths / 2
         return values, climbed
 
+    def log_joint(self, values: Array, sds: list[Array] | None = None) -> Array:
+        with np.errstate(all="ignore"):
+            return self.likelihood(values, sds) + self.prior.log_density(values)
+
+    def higher(self, first: Array, second: Array, sds: list[Array] | None = None) -> Array:
+        """Whichever of two points (dim, 1) has the greater density."""
+        heights = self.log_joint(np.c_[first, second], sds)
+        return first if heights[0] >= heights[1] else second
+
     def overshoots(self, step: Array) -> bool:
         """Whether it moves a later slot's reference farther than `advance` would."""
         return not (np.abs(step[self._later] / self._units) <= LONGEST_STEP).all()

@@ -14,7 +14,7 @@ from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.winding import winding_starts
 from gdpar.model.likelihood import Outcome
 from gdpar.terms.base import Start
-from gdpar.terms.blocks import Block, Slot
+from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.priors import FixedPrior
 
 NEGLIGIBLE = 12.0  # in log mass, with room for the error of Laplace's estimate
@@ -152,7 +152,7 @@ def _resistant(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> Itera
     first, sigma = outcome.predictors[0], outcome.predictors[1].slot
     block, design, _ = first.columns[0]
     assert design is not None
-    own = np.concatenate([np.arange(b.size) + b.start for b in block.members if not b.penalty])
+    own = positions(block.plain)
     design, size = design[:, own - block.start], len(own)
     if block.members[0] in held or not 1 < size <= min(len(design) // 3, 50):
         return
@@ -177,7 +177,7 @@ def _resistant(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> Itera
             start = point.copy()
             start[own] += moves[at]
             start[sigma.reference.start] = sigma.family.links[1].link(np.sqrt(scales[at, 0]) / 0.7)
-            yield Start(start, tuple(b for b in block.members if not b.penalty))
+            yield Start(start, block.plain)
 
 
 def weakly_identified(centre: Centre) -> tuple[Slot, ...]:

@@ -52,14 +52,9 @@ class Surface:
             marginal, column = self.marginal, x[:, None]
             with np.errstate(all="ignore"):
                 # After a long move the prediction can be worse than staying.
-                starts = np.c_[
-                    self.predicted(column), marginal.outer.fill(self.local.values, column)[0]
-                ]
-                heights = marginal.likelihood(starts) + marginal.prior.log_density(starts)
-                local = marginal.maximum(starts[:, int(not heights[0] >= heights[1])])
-                self.quadratic = Quadratic(
-                    self.marginal, local, None, self.quadratic.curvature.plan
-                )
+                stayed = marginal.outer.fill(self.local.values, column)[0]
+                local = marginal.maximum(marginal.higher(self.predicted(column), stayed)[:, 0])
+                self.quadratic = Quadratic(marginal, local, None, self.quadratic.curvature.plan)
         return self.quadratic.log_marginal
 
     def __call__(self, x: Array) -> Array:

@@ -21,14 +21,13 @@ def winding_starts(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> I
     """The plain slopes that leave the longest resultant, if it beats that at ``point``."""
     first = outcome.predictors[0]
     block, design = first.columns[0].block, first.columns[0].loadings
-    plain = tuple(own for own in block.members if not own.penalty)
-    at, generator = positions(plain), np.random.default_rng(0)
+    at, generator = positions(block.plain), np.random.default_rng(0)
     if design is None or not 1 < len(at) <= MOST_COLUMNS or at[0] != first.slot.reference.start:
         return
     rows = generator.permutation(len(design))[:ROWS]
     X = design[rows][:, at[1:] - block.start]
     y = (outcome.y if first.offset is None else outcome.y - first.offset.ravel())[rows]
-    share = np.ones(len(rows)) if outcome.weights is None else outcome.weights[rows, 0]
+    share = outcome.rows.counts[rows]
     share, count = share / share.sum(), share.sum()
     centred = X - share @ X
     sds, inverse = np.sqrt(share @ centred**2) + 1e-100, np.linalg.pinv(centred.T * share @ centred)
@@ -47,7 +46,7 @@ def winding_starts(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> I
     # About the profile log likelihood. The prior's term chooses among a whole number's aliases.
     heights = -count / 2 * np.log(1 + 1e-12 - np.abs(resultants) ** 2)
     heights -= np.square(slopes * sds).sum(axis=1) / 8
-    if heights[top := heights.argmax()] > heights[0] + 1 and not set(plain) & set(held):
+    if heights[top := heights.argmax()] > heights[0] + 1 and not set(block.plain) & set(held):
         start, middle = point.copy(), point[at[0]]
         start[at] = [outcome.family.nearest(np.angle(resultants[top]), middle), *slopes[top]]
-        yield Start(start, plain)
+        yield Start(start, block.plain)

@@ -60,7 +60,7 @@ def _tamed(peak: Peak, posterior: Posterior) -> Array:
     It shrinks along its own axes, since shrinking one coordinate would turn a ridge. Collinear
     coefficients make long ones, which their normal priors bound.
     """
-    is_slope = [block.role in ("a", "b", "W") for block in posterior.marginal.outer.owners]
+    is_slope = posterior.marginal.outer.has_role("a", "b", "W")
     limits = units(posterior.marginal) * np.where(is_slope, LONGEST_RIDGE, 1)
     if not (peak.sds > limits).any():
         return peak.root

@@ -113,8 +113,8 @@ class Proposal:
 
     def _freed(self, profiles: Array, axes: Array, probes: Array) -> Array:
         """Widen the profiles of correlations and the like, which small scales leave free."""
-        roles = np.array([block.role for block in self.posterior.marginal.outer.owners], dtype=str)
-        scales, hypers = (np.flatnonzero(np.equal(roles, role)) for role in ("scale", "hyper"))
+        outer = self.posterior.marginal.outer
+        scales, hypers = (np.flatnonzero(outer.has_role(role)) for role in ("scale", "hyper"))
         if (some := np.isin(axes, hypers)).any():
             points = np.eye(self.size)[:, axes[some], None] * probes
             points[scales] = -SMALL_SCALE

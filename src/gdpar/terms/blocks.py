@@ -62,6 +62,11 @@ class Block:
         return self.parts or (self,)
 
     @property
+    def plain(self) -> tuple["Block", ...]:
+        """The members without a penalty."""
+        return tuple(block for block in self.members if not block.penalty)
+
+    @property
     def span(self) -> slice:
         return slice(self.start, self.start + self.size)
 

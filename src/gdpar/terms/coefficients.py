@@ -103,8 +103,8 @@ def columns_of(rows: Rows, index: int, role: Role) -> Array:
 
 def unruled(layout: Layout, slot: Slot, roles: Iterable[str]) -> list[Block]:
     """The plain blocks of some ``roles`` for which the user asked nothing."""
-    parts = (part for role in roles for part in getattr(slot, role).members)
-    return [part for part in parts if not (part.penalty or layout.shared[Stretch, part])]
+    parts = (part for role in roles for part in getattr(slot, role).plain)
+    return [part for part in parts if not layout.shared[Stretch, part]]
 
 
 def _matrix_of(entry: dict[str, Any]) -> Any:

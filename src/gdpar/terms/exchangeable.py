@@ -34,9 +34,7 @@ class Exchangeable(Correlated):
 
     def cells(self) -> Cells:
         pairs = Cells.of(np.linalg.inv(self._correlation))
-        rows, columns = (
-            (self.levels * at[:, None] + np.arange(self.levels)).ravel() for at in pairs[:2]
-        )
+        rows, columns = map(self._places, (pairs.rows, pairs.columns))
         return Cells(rows, columns, pairs.values.repeat(self.levels), np.zeros_like(rows))
 
     def weights(self, values: Array) -> Array:

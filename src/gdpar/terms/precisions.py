@@ -264,11 +264,11 @@ class Correlated(Precision):
             inverse[e, :e] = -np.einsum("kb,kfb->fb", root[e, :e], inverse[:e, :e]) * inverse[e, e]
         return np.einsum("kib,kjb->ijb", inverse, inverse)
 
+    def _places(self, effects: Array) -> Array:
+        return (self.levels * effects[:, None] + np.arange(self.levels)).ravel()
+
     def cells(self) -> Cells:
-        rows, columns = (
-            (self.levels * effects[:, None] + np.arange(self.levels)).ravel()
-            for effects in self._entries
-        )
+        rows, columns = map(self._places, self._entries)
         return Cells(rows, columns, np.ones(len(rows)), np.arange(len(rows)) // self.levels)
 
     def weights(self, values: Array) -> Array:

@@ -58,8 +58,6 @@ def laplace_error(surface: Surface, draws: int, generator: np.random.Generator) 
     marginal, local, found = surface.marginal, surface.local, []
     for done in range(0, draws, width := surface.quadratic.width):
         z = local.factor.project(local.factor.noise(generator, min(width, draws - done)))
-        values = local.values + local.factor.colour(z)
-        with np.errstate(all="ignore"):
-            density = marginal.likelihood(values) + marginal.prior.log_density(values)
+        density = marginal.log_joint(local.values + local.factor.colour(z))
         found.append(np.nan_to_num(density + np.square(z).sum(axis=0) / 2, nan=-np.inf))
     return float(logsumexp(np.concatenate(found)) - np.log(draws) - local.log_density[0])

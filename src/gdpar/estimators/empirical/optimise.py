@@ -89,8 +89,7 @@ class MultiStart:
         ).T
         with np.errstate(all="ignore"):
             sds = np.fmin(100 * np.abs(nudged - first.x), first.units)
-        is_scale = np.array([b.role == "scale" for b in outer.owners])
-        reach = first.units * np.where(is_scale, 1.0, 0.5)
+        reach = first.units * np.where(outer.has_role("scale"), 1.0, 0.5)
         scattered = generator.standard_normal((self.control.multi_start_M - 1, len(reach)))
         for x in (first.x, *(middle + reach * scattered)):
             try:

@@ -39,7 +39,7 @@ _REMEDY = (
 def restricted_marginal(likelihood: Likelihood, assembly: Assembly | None = None) -> Marginal:
     model = likelihood.model
     named = (b for slot in model.slots for b in (slot.gamma, *slot.coefficients) if b)
-    plain = [part for block in named for part in block.members if not part.penalty]
+    plain = [part for block in named for part in block.plain]
     outer = [b for b in model.blocks if b.prior and not b.is_coefficient]
     # Only a Bayesian fit has these.
     pooled = [h for b in plain if b in model.precision_of for h in model.precision_of[b].hypers]
@@ -103,11 +103,8 @@ class Restricted:
         say, so the delta method would leave its band far too narrow.
         """
         marginal, x = self.surface.marginal, self.peak.x
-        theirs, chosen = (
-            marginal.outer.free(self.centre.point[:, None])[:, 0],
-            np.zeros(len(x), bool),
-        )
-        is_scale = np.array([block.role == "scale" for block in marginal.outer.owners], dtype=bool)
+        theirs = marginal.outer.free(self.centre.point[:, None])[:, 0]
+        chosen, is_scale = np.zeros(len(x), bool), marginal.outer.has_role("scale")
         for precision in marginal.prior.precisions:
             own = np.isin(marginal.outer.positions, positions(precision.hypers))
             if precision.blocks[0].role != "effects":
