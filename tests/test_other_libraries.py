@@ -159,3 +159,13 @@ def test_an_update_with_a_dot_keeps_the_other_slots_and_brackets_the_old_terms()
 def test_an_update_with_a_dot_is_the_fit_written_out(fit):
     written = fit.update("cbind(incidence, size - incidence) ~ size + (1 | herd)")
     assert fit.update(". ~ . + size - C(period)").summary().equals(written.summary())
+
+
+def test_a_fit_is_updated_without_the_columns_that_its_formula_removed():
+    fit = gdpar.gdpar("incidence ~ . - rownames - herd", HERDS, seed=1)
+    assert fit.update().summary().equals(fit.summary())
+    smaller = fit.update(". ~ . - size").update(". ~ . + I(period^2)")
+    assert list(smaller.summary().filter(like="a[", axis=0).index) == [
+        "a[period]",
+        "a[I(period^2)]",
+    ]

@@ -175,3 +175,10 @@ def test_effects_at_chosen_values_are_those_of_the_interaction():
     assert_allclose(slopes, a["a[x1]"] + a["a[x1:f[T.v]]"] + 2 * a["a[I(x1^2)]"] * np.r_[0, 1])
     with pytest.raises(GdparInputError, match="without 'f'"):
         fit.contrasts("f", at={"f": "u"})
+
+
+def test_the_grid_of_a_skewed_column_resolves_the_curve_where_the_rows_are():
+    data = DATA.assign(size=np.exp(3 * DATA.x1))
+    curve = quick(data, formula="y ~ log(size)").conditional_effects("size")
+    drawn = np.interp(data["size"], curve["size"], np.log(curve["size"]))
+    assert len(curve) == 50 and np.median(np.abs(drawn - np.log(data["size"]))) < 0.05

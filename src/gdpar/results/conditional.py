@@ -40,7 +40,8 @@ def conditional_effects(
     Parameters
     ----------
     variable
-        A column of the model: its levels, or 50 points over its range.
+        A column of the model: its levels, or 50 points over its range, denser where a skewed
+        column has its values.
     by
         A second column: its levels, or its 10%, 50% and 90% quantiles.
     at

@@ -18,7 +18,7 @@ from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.outcomes import sample_outcomes
 from gdpar.mcmc.settings import Settings
 from gdpar.problem import Problem
-from gdpar.spec.formula_set import revised
+from gdpar.spec.formula_set import for_columns, revised
 from gdpar.spec.terms import names_in, parse_expression
 
 if TYPE_CHECKING:
@@ -82,6 +82,8 @@ def update(fit: Fit, formula: Any = None, data: Any = None, **changes: Any) -> F
     known = signature(estimator).parameters
     checks.arguments("update()", changes, known)
     call = {name: value for name, value in fit.call.items() if name in known}
+    if data is None:
+        call["formula"] = for_columns(call["formula"], fit.design.data.columns)
     if formula is not None:
         call["formula"] = revised(call["formula"], formula)
     if data is not None:

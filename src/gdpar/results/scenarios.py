@@ -89,7 +89,7 @@ def listed(argument: str, values: Any) -> list[Any]:
 def chosen_values(
     design: Design, name: str, given: Any, quantiles: list[float] | None
 ) -> list[Any]:
-    """The ``given`` values, else the levels, else the ``quantiles``, else an even grid."""
+    """The ``given`` values, else the levels, else the ``quantiles``, else a grid."""
     column = design.data[name]
     if given is not None:
         found = listed("values", given)
@@ -98,12 +98,22 @@ def chosen_values(
     elif quantiles is None and column.nunique() <= GRID and increments.has_steps(design, name):
         found = seen_values(design, name)  # an even grid would miss I(x == 3)
     elif quantiles is None:
-        found = np.linspace(column.min(), column.max(), GRID).tolist()
+        found = _grid(column.to_numpy(float)).tolist()
     else:
         found = column.quantile(quantiles, interpolation="nearest").drop_duplicates().tolist()
         found = found if len(found) > 1 else column.quantile([0, 1]).tolist()
     limits.check_limit(len(found), MAX_VALUES, repr(name), "values", "Choose some of them.")
     return found
+
+
+def _grid(values: Array) -> Array:
+    """Even, unless one step would skip a third of the values: then it is denser among them."""
+    distinct = np.unique(values)
+    even = np.linspace(distinct[0], distinct[-1], GRID)
+    if np.histogram(distinct, even)[0].max() <= max(len(distinct) / 3, 2):
+        return even
+    places = (distinct - even[0]) / np.ptp(even) + np.linspace(0, 1, len(distinct))
+    return np.interp(np.linspace(0, 2, GRID), places, distinct)
 
 
 def settings(design: Design, at: Any) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """A formula for each modelled parameter (slot) of a family."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.spec.response import read_left
-from gdpar.spec.wrappers import has_dot, parse_formula, updated
+from gdpar.spec.wrappers import has_dot, parse_formula, updated, without_removed
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,3 +128,11 @@ def revised(old: Any, new: Any) -> Any:
     found = before | {slot: updated(before.get(slot, "~1"), text) for slot, text in after.items()}
     is_set = isinstance(old, FormulaSet) or isinstance(new, FormulaSet)
     return gdpar_formula_set(**found) if is_set else found["mu"]
+
+
+def for_columns(formula: Any, columns: Collection[str]) -> Any:
+    """The same model for a table of only the ``columns`` in use: "y ~ . - id" has lost its id."""
+    if isinstance(formula := gathered(formula), FormulaSet):
+        texts = formula.formulas.items()
+        return gdpar_formula_set(**{slot: without_removed(text, columns) for slot, text in texts})
+    return without_removed(formula, columns)

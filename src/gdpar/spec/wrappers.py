@@ -1,7 +1,7 @@
 """Model formulas: ``outcome ~ a(terms) + b(terms) + W(terms) + offset(value)``, or plain terms."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,8 +154,24 @@ def updated(old: str, new: Any) -> Any:
             terms = [(own_sign, own) for own_sign, own in terms if own.text != term.text]
         else:
             terms.append((sign, read(term.text.replace(_ANY, f"({old_right.text})"))))
+    return _written(_replace_dot(left, old_left), terms)
+
+
+def without_removed(text: str, columns: Collection[str]) -> str:
+    """``text`` less the terms that it subtracts, where they read none of the ``columns``."""
+    left, right = _sides("formula", text, "y ~ x")
+    terms, known = list(summands(right)), {".", *columns}
+    gone = {
+        term.text
+        for sign, term in terms
+        if sign == "-" and term.columns() and known.isdisjoint(term.columns())
+    }
+    return _written(left, [pair for pair in terms if pair[1].text not in gone]) if gone else text
+
+
+def _written(left: str, terms: Iterable[tuple[str, Node]]) -> str:
     joined = " ".join(["1", *(f"{sign} {term.text}" for sign, term in terms)]).removeprefix("1 + ")
-    return f"{_replace_dot(left, old_left)} ~ {_formula(joined)[1:]}".lstrip()
+    return f"{left} ~ {_formula(joined)[1:]}".lstrip()
 
 
 def has_dot(text: Any) -> bool:
