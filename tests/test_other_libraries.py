@@ -169,3 +169,11 @@ def test_a_fit_is_updated_without_the_columns_that_its_formula_removed():
         "a[period]",
         "a[I(period^2)]",
     ]
+
+
+def test_an_ordered_factor_is_written_as_in_r():
+    formula = "factor(period, levels=c(4, 3, 2, 1), ordered=TRUE) ~ size"
+    falling = gdpar.gdpar(formula, HERDS, family="cumulative", seed=1)
+    assert falling.family.levels == ("4", "3", "2", "1")
+    plain = gdpar.gdpar("size ~ factor(period, ordered=F)", HERDS, seed=1)
+    assert plain.summary().index[2].endswith("[T.2]]")

@@ -350,6 +350,7 @@ def test_a_custom_family_reads_further_columns():
         ("time | trunc(lb=10) ~ age", "weibull", r"below its bound `lb` in 1 row"),
         ("time | trunc(ub=500) ~ age", "poisson", "above its bound `ub`"),
         ("time | trunc(lb=5, ub=2) ~ age", "gaussian", "`lb` is not below `ub`"),
+        ("Surv(time, status) ~ age", "gaussian", "needs a family for times"),
         ("time | se(age) ~ sex", "weibull", "goes with the gaussian and student_t"),
         ("time | se(-age) ~ sex", "gaussian", "standard error of at least 0"),
         ("time | se(sex - 1) ~ age", "gaussian", "standard error of 0"),
@@ -365,6 +366,13 @@ def test_bad_input_is_named(formula, family, message):
     data = LUNG.assign(word=LUNG.status.map({1: "alive", 2: "dead"}))
     with pytest.raises(GdparInputError, match=message):
         gdpar.gdpar(formula, data, family=family)
+
+
+def test_a_normal_time_is_fitted_when_its_family_is_spelled_out(tmp_path):
+    family = gdpar.gdpar_family("gaussian")
+    gdpar.gdpar(DEATH, LUNG, family=family, seed=1).save(tmp_path / "fit.npz")
+    tobit = gdpar.gdpar("time | cens(2 - status) ~ age + sex", LUNG, seed=1)
+    assert gdpar.load_fit(tmp_path / "fit.npz").update().summary().equals(tobit.summary())
 
 
 def test_reports_refuse_what_they_cannot_describe():

@@ -118,6 +118,16 @@ def _problem(
 ) -> Problem:
     prior = gdpar_prior() if options.prior is None else options.prior
     left, weights, trials = _amounts(options)
+    if (
+        "event" in left.additions
+        and isinstance(options.family, str)
+        and options.family == "gaussian"
+    ):
+        raise GdparInputError(
+            'Surv() needs a family for times, such as family="cox" or "weibull". If a censored '
+            'normal outcome is meant, pass family=gdpar_family("gaussian").',
+            argument="family",
+        )
     left, family, trials = _counted_forms(left, options.family, trials)
     by_row: dict[str, Any] = {"group": options.group, "group_covariates": options.group_covariates}
     by_row |= {"weights": weights, "trials": trials}

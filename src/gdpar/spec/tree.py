@@ -203,6 +203,10 @@ class _Reader:
         name = spellings.FUNCTIONS.get(name, name)
         renamed = spellings.KEYWORDS.get(name, {})
         pairs = [(renamed.get(key, key), node) for key, node in zip(keywords, args, strict=True)]
+        ordered = dict(pairs).get("ordered") if name == "factor" else None
+        if ordered and (flag := _as_flag(ordered)).kind == "literal":
+            pairs = [pair for pair in pairs if pair[0] != "ordered"]
+            name, function = ("C", "ordered") if flag.value else (name, function)
         if name in spellings.WITH_FLAGS:
             # Incomplete rows are refused or dropped first, so na.rm has nothing left to do.
             pairs[1:] = [(key, _as_flag(node)) for key, node in pairs[1:] if key != "na.rm"]
