@@ -43,7 +43,7 @@ def _part(prefix: str, terms: Terms, columns: Array) -> ScaledColumns:
     """The unpenalised columns: a penalty identifies the others."""
     free = slice(terms.free)
     labels = tuple(f"{prefix}:{name}" for name in terms.names[free])
-    return ScaledColumns(labels, columns[:, free], terms.transform[free, free], 1.0)
+    return ScaledColumns(labels, columns[:, free], terms.transform[free, free])
 
 
 def _trial_references(anchor: float, size: int, basis: WBasis | None, coordinate: int) -> Array:
