@@ -2,6 +2,8 @@
 
 Prints CPU seconds as a Markdown table. Exits with status 1 if a public function has no entry, or
 if a call passes the cap. Needs the "test" extra and a Unix.
+Preparing inputs is not timed, and a quick call on the first size runs twice, so that imports do not
+count.
 """
 
 import argparse

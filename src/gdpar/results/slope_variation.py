@@ -60,7 +60,7 @@ def free_slopes(model: Model, slot: Slot, rows: Rows, columns: Array) -> list[Fr
     found, sizes = [], np.sqrt(np.mean(columns**2, axis=0))
     for term in model.of_kind(GroupEffects, slot):
         index = rows.effects[term.number].index
-        if not (term.has_slopes and splits_alike(index, rows.group)):
+        if index is None or not (term.has_slopes and splits_alike(index, rows.group)):
             continue
         levels = np.zeros(len(model.design.group_levels), np.intp)
         levels[rows.group] = index
