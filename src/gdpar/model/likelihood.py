@@ -18,7 +18,7 @@ from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 
 CELLS = 1 << 15  # rows × draws evaluated at a time, so that temporaries stay in cache
-LONG_CELLS = 16 * CELLS  # that are worth sharing among threads
+LONG_CELLS = 64 * CELLS  # worth sharing among threads, which a busy machine is slow to wake
 DRAWS = 128
 MOST_STRETCHES = 4096
 
