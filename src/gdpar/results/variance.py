@@ -19,7 +19,7 @@ from gdpar.model.predictor import Predictor
 from gdpar.results.groupings import grouping_of
 from gdpar.results.prediction import slot_named
 from gdpar.results.slope_variation import new_deviations
-from gdpar.results.tables import LEVEL, Statistics
+from gdpar.results.tables import LEVEL, Statistics, noted
 from gdpar.terms.base import Term
 from gdpar.terms.blocks import Slot
 from gdpar.terms.coefficients import CoefficientTerm
@@ -49,7 +49,7 @@ def variance_shares(fit: Fit, *, slot: str | None = None, level: float = LEVEL) 
     level
         The probability between the outer quantiles.
     """
-    statistics, own = Statistics(checks.level(level)), slot_named(fit, slot)[1]
+    statistics, (predictor, own) = Statistics(checks.level(level)), slot_named(fit, slot)
     rows = fit.problem.rows.take(fit.problem.rows.counts > 0)
     found: dict[str, Array] = {}
     for name, variance in _Sources(fit.problem.model, own, rows, fit.posterior.values):
@@ -59,7 +59,8 @@ def variance_shares(fit: Fit, *, slot: str | None = None, level: float = LEVEL) 
         shares = np.where(np.isinf(variances), 1, variances / variances.sum(axis=0))
     table = statistics.frame(shares, pd.Index(list(found), name="source"))
     table.insert(0, "variance", np.median(variances, axis=1))
-    return table
+    is_one_of_several = len(fit.problem.model.modelled) > 1
+    return noted(table, [f"Of {predictor}; `slot` picks another."] * is_one_of_several)
 
 
 class _Sources:
