@@ -165,7 +165,8 @@ def test_compare_pairs_rows_by_label():
 
 
 def test_folds_cells_and_jacobians_follow_their_rows():
-    fits = [quick(rows, formula="cbind(y, y2) ~ x1") for rows in (DATA, DATA[::-1])]
+    model = {"formula": "cbind(y, y2) ~ x1", "iter_sampling": 1000}
+    fits = [quick(rows, **model) for rows in (DATA, DATA[::-1])]
     assert gdpar_compare([gdpar_loo(fit, "cell") for fit in fits])["se_diff"].max() < 0.2
     fits = [quick(DATA, formula="y2 ~ x1", family="lognormal")]
     fits.append(quick(DATA[::-1], formula="log(y2) ~ x1"))
