@@ -87,12 +87,12 @@ class Design:
     effects: tuple[Learned, ...] = field(default=(), repr=False)
 
     @property
-    def group_node(self) -> Node | None:
+    def _group(self) -> Node | None:
         return groups.group_expression(self.arguments["group"], self.data.columns)
 
     @property
     def group_name(self) -> str | None:
-        return self.group_node.label if self.group_node else None
+        return self._group.label if self._group else None
 
     @cached_property
     def outcome_names(self) -> tuple[str, ...]:
@@ -101,7 +101,7 @@ class Design:
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns that predictions read: covariates, offsets, group and group covariates."""
-        nodes = [*predictors(self.spec), *filter(None, [self.group_node])]
+        nodes = [*predictors(self.spec), *filter(None, [self._group])]
         nodes += covariates(self.group_covariates.formula) if self.group_covariates else []
         return tuple(names_in(nodes, self.data.columns))
 
@@ -137,7 +137,7 @@ class Design:
             "trials": self.inherited("trials", table) if trials is None else trials,
         }
         outcomes = list(map(parse_expression, self.spec.outcomes)) if outcome else []
-        group = self.group_node
+        group = self._group
         nodes = [*predictors(self.spec), *filter(None, [group])]
         additions = [
             (name, text)

@@ -91,7 +91,7 @@ class Euclidean(Metric):
         return _times(shift, self._inverse.T)
 
     def pullback(self, grad: Array) -> Array:
-        """A gradient or a momentum in z."""
+        """A gradient ``grad``, or a momentum, in z."""
         return _times(grad, self.root)
 
     def mass(self, theta: Array) -> Array:

@@ -135,7 +135,7 @@ def slope_warnings(
         own = slopes.setdefault(slot.spec.slot if slot.position else None, {})
         own |= dict.fromkeys(_expressions(model, slot, name))
     design = failed[0][0].design
-    group = design.group_node
+    group = design._group
     assert group is not None
     bars = {
         slot: f"(0 + {' + '.join(own)} {'||' if len(own) > 1 else '|'} {group.text})"

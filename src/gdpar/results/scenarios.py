@@ -30,7 +30,7 @@ MAX_VALUES = 1_000
 
 
 def group_columns(design: Design) -> list[str]:
-    return names_in(filter(None, [design.group_node]), design.data.columns)
+    return names_in(filter(None, [design._group]), design.data.columns)
 
 
 def _picking_columns(design: Design) -> list[set[str]]:
