@@ -81,9 +81,11 @@ def comparable(fit, name, *theta):
 
 @pytest.mark.parametrize("method", ["laplace", "mcmc"])
 def test_a_written_ar1_agrees_with_the_built_in_one(method):
-    options = {"family": "poisson", "method": method, "chains": 2, "seed": 1}
-    fit = gdpar.gdpar("y ~ x + latent(f)", counts(), latents={"f": written_ar1()}, **options)
-    found = comparable(fit, "f", fit.draws("latent.f.log_sigma"), fit.draws("latent.f.atanh_rho"))
+    options = {"family": "poisson", "method": method, "latents": {"f": written_ar1()}, "chains": 2}
+    # The tail of σ where ρ nears 1 leaves one fit's sd with a Monte Carlo error of 6%.
+    fits = (gdpar.gdpar("y ~ x + latent(f)", counts(), seed=seed, **options) for seed in (1, 2, 3))
+    theta = ("latent.f.log_sigma", "latent.f.atanh_rho")
+    found = np.hstack([comparable(fit, "f", *map(fit.draws, theta)) for fit in fits])
     sd = by_nuts().std(axis=1)
     assert np.abs((found.mean(axis=1) - by_nuts().mean(axis=1)) / sd).max() < 0.15
     np.testing.assert_allclose(found.std(axis=1), sd, rtol=0.15)
