@@ -252,7 +252,8 @@ def test_identifiers_that_were_already_rounded(learn, data):
     ],
 )
 def test_text_that_is_no_factor(learn, make_data, form, rows):
-    table = make_data(rows).assign(t=[form.format(i % 70) for i in range(rows)])
+    values = np.r_[69, np.arange(rows - 1) % 69]
+    table = make_data(rows).assign(t=[form.format(value) for value in values])
     with pytest.raises(GdparInputError, match=r"'t' is text with 70 different values.*C\(\)"):
         learn(table, "~t")
     assert len(learn(table, "~C(t)")[0].slots[0].a.names) == 69
@@ -268,8 +269,17 @@ def test_names_that_repeat_and_short_scales_are_factors(learn, make_data):
         learn(table.assign(t=np.resize(words + [w * 2 for w in words[:6]], 119)), "~t")
 
 
-def test_many_numbered_names_serve_as_groups_or_when_declared(learn, make_data):
-    table = make_data(120).assign(t=[f"site {i % 30}" for i in range(120)])
+@pytest.mark.parametrize("form", ["S{:02}", "site {}", "plot-{:03}", "NE83{}b"])
+def test_codes_that_repeat_are_factors(learn, make_data, form):
+    table = make_data(130).assign(t=[form.format(1 + i % 30) for i in range(130)])
+    assert len(learn(table, "~t")[0].slots[0].a.names) == 29
+
+
+@pytest.mark.parametrize("form", ["USD {}", "{} kg", "Feb {}, 2020"])
+def test_quantities_that_repeat_serve_only_as_groups_or_when_declared(learn, make_data, form):
+    table = make_data(120).assign(t=[form.format(2 + i % 30) for i in range(120)])
+    with pytest.raises(GdparInputError, match="a measurement, a date"):
+        learn(table, "~t")
     assert len(learn(table, group="t")[0].group_levels) == 30
     assert len(learn(table.astype({"t": "category"}), "~t")[0].slots[0].a.names) == 29
 

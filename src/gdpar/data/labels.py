@@ -1,6 +1,7 @@
 """Categorical values, and the checks that tell real categories from misread numbers."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -123,17 +124,17 @@ def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
 
 
 def check_is_factor(name: str, values: Labels) -> None:
-    """Refuse text with many values, unless they are words that repeat.
-
-    No spelling tells "week 12" or "USD47" from "site 12", so any figure is a sign of a quantity.
-    """
+    """Refuse text with many values, unless they are words or codes that repeat."""
     if values.origin != "text":
         return
     counts = np.bincount(values.codes, minlength=len(values.levels))
     used, rows = values.used(), len(values.codes)
     # Good and Turing: the share of values seen once is the chance that the next row's is new.
-    rare = np.count_nonzero(counts == 1) > rows / 10
+    once = np.count_nonzero(counts == 1)
+    rare = once > rows / 10
     figures = np.mean([any(map(str.isdigit, level)) for level in used]) > 0.5
+    # "USD47" is spelt like a code, but a measurement has tails, where values are seen once.
+    figures &= bool(once) or not _are_codes(used)
     limit = min(_MOST_VALUES[int(rare) + int(figures)], rows - 1)
     if len(used) > limit:
         like = "a measurement, a date or an identifier" if figures else "an identifier or free text"
@@ -145,6 +146,14 @@ def check_is_factor(name: str, values: Labels) -> None:
             "(.str.extract, pd.to_numeric, pd.to_datetime, pd.to_timedelta).",
             column=name,
         )
+
+
+def _are_codes(levels: Sequence[str]) -> bool:
+    """Whether the levels are single words, such as "NE83404", or count from "site 1"."""
+    stem = levels[0].rstrip(string.digits)
+    numbers = [level.removeprefix(stem) for level in levels]
+    counted = all(map(str.isdecimal, numbers)) and any(n.lstrip("0") == "1" for n in numbers)
+    return (counted and stem[:1].isalpha()) or all(map(str.isidentifier, levels))
 
 
 def check_not_rounded(name: str, values: Array) -> None:
