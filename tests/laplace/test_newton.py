@@ -4,7 +4,9 @@ import statsmodels.api as sm
 from shapes import SHAPES, family_data, general_data, posterior_of, problem_of
 
 import gdpar
+from gdpar.laplace.centre import shrinkage
 from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.quadratic import Quadratic
 from gdpar.model.likelihood import Likelihood
 
 
@@ -87,3 +89,25 @@ def test_the_centre_is_found_where_following_the_scales_would_overshoot():
     formula = gdpar.gdpar_bf("y ~ C(f) + x", "sigma ~ C(h)")
     fit = gdpar.gdpar(formula, data, group="~ g", method="laplace", seed=1, verbose=False)
     assert abs(fit.draws("sigma.mu_theta_ref").mean()) < 0.15
+
+
+@pytest.mark.parametrize("held", ["y.sigma", "y2.sigma"])
+def test_the_quadratic_is_exact_when_one_outcome_has_a_constant_sigma(held):
+    prior = gdpar.gdpar_prior(coefs={held: "constant(0.7)"})
+    posterior = posterior_of(general_data(), formula="cbind(y, y2) ~ x1", prior=prior)
+    x = posterior.peak.at(np.array([[-2.0, 0.0, 3.0]]))
+    exact = posterior.marginal.at(x, posterior.centre.point[:, None]).log_marginal
+    np.testing.assert_allclose(posterior.log_marginal(x), exact, atol=1e-6)
+
+
+def test_the_quadratic_includes_a_latent_prior_that_is_not_normal():
+    prior = gdpar.gdpar_prior(coefs={"a[x1]": "student_t(3, 0, 0.2)"})
+    problem = problem_of(general_data(), formula="y ~ x1 + (1 | g)", prior=prior)
+    outer = [block for block in problem.model.blocks if block.role in ("scale", "constant")]
+    marginal = Marginal(Likelihood(problem.model, problem.rows), outer)
+    local = marginal.maximum(problem.model.start)
+    x = marginal.outer.free(local.values)
+    found = Quadratic(marginal, local, None).at(x)
+    np.testing.assert_allclose(found.mean, local.values, atol=1e-5)
+    np.testing.assert_allclose(found.log_marginal, marginal.at(x, local.values).log_marginal)
+    assert 0.5 < shrinkage(marginal, local)["r_g[Intercept]"] < 1

@@ -102,12 +102,11 @@ def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> d
 
     The trace is the derivative of log det A in the logarithm of that prior's weight.
     """
-    precisions, step = marginal.prior.precisions, 1e-3
     if not (chosen := _penalised(marginal)):
         return {}
     values = local.values if point is None else point[:, None]
-    owner = np.concatenate([np.full(len(p.weights(values)), k) for k, p in enumerate(precisions)])
-    moves = step * (owner[:, None] == [k for k, _ in chosen])
+    step = 1e-3
+    moves = step * (marginal.prior.owners(values)[:, None] == [k for k, _ in chosen])
     with np.errstate(all="ignore"):
         weights = marginal.prior.weights(values) * np.exp(np.c_[moves, -moves])
         up, down = np.split(Curvature(marginal.single_plan, local.cells).factor(weights).log_det, 2)

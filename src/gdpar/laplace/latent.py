@@ -139,6 +139,11 @@ class LatentPrior:
         at = np.array([own.at for own in self.expanded], np.intp)
         return Cells.joined([*found, Cells.diagonal(at, 1.0, count + np.arange(len(at)))])
 
+    def owners(self, point: Array) -> Array:
+        """For each of the `weights`, its number among the ``precisions``; −1 if it is expanded."""
+        counts = [len(precision.weights(point)) for precision in self.precisions]
+        return np.repeat([*range(len(counts)), -1], [*counts, len(self.expanded)])
+
     @cached_property
     def constraints(self) -> Array:
         rows = [np.empty((0, self.dim))]
@@ -167,9 +172,12 @@ class LatentPrior:
             total += precision.log_det(values) / 2 - precision.rank * LOG_ROOT_2PI
         return sum((p.log_density(values) for p in self.joint if p not in without_squares), total)
 
-    def add_gradient(self, total: Array, values: Array) -> Array:
+    def add_gradient(
+        self, total: Array, values: Array, without: Collection[Precision] = ()
+    ) -> Array:
         for precision in self.precisions:
-            total[precision.at] -= precision.times(precision.gap(values), values)
+            if precision not in without:
+                total[precision.at] -= precision.times(precision.gap(values), values)
         for own in self.expanded:
             total[own.at] += own(values)[0]
         return total

@@ -20,6 +20,7 @@ from gdpar.linalg.dual import Dual
 from gdpar.linalg.factor import Curvature, Plan
 from gdpar.linalg.updates import Updates
 from gdpar.terms.blocks import positions
+from gdpar.terms.precisions import Precision
 
 # A dispersion or a zero share stops mattering as it vanishes, so u follows it only this far.
 REACH = 1.5
@@ -59,6 +60,7 @@ class Quadratic:
         noises = [model.noise(k) for k in range(len(model.families))]
         later = np.array([bool(model.slots[i].position) for i in slots[self.read]], dtype=bool)
         self._is_noise = np.isin(self.read, positions(filter(None, noises)))
+        self._noisy = [k for k, noise in enumerate(noises) if noise in outer.blocks]
         self._saturates = later & ~self._is_noise
         self._rates = self._information_rates(sds)
         # Each value's row of the precision ratios; the last row, of ones, is for the later slots.
@@ -74,20 +76,18 @@ class Quadratic:
         ]
 
     def _prior_gradients(self) -> Array:
-        """−Qₖ(u₀ − m) for each piece of the priors that ψ only weighs. The others are "moving"."""
+        """−Qₖ(u₀ − m) for each piece of the priors that ψ only weighs, as columns."""
         prior, point = self.marginal.prior, self.point
-        counts = [len(precision.weights(point)) for precision in prior.precisions]
-        is_steady = [
-            count <= MOST_PIECES and own.has_fixed_mean and prior.free[own.at].all()
-            for own, count in zip(prior.precisions, counts, strict=True)
-        ]
-        self._known = [
-            own for own, steady in zip(prior.precisions, is_steady, strict=True) if steady
-        ]
-        self._moving = [own for own in prior.precisions if own not in self._known]
-        self._steady, gaps = np.repeat(is_steady, counts).astype(bool), np.zeros(len(point))
-        for precision in self._known:
-            gaps[precision.at] = precision.gap(point)[:, 0]
+        owners = prior.owners(point)
+        self._known: list[Precision] = []
+        self._steady, gaps = np.zeros(len(owners), dtype=bool), np.zeros(len(point))
+        for k, precision in enumerate(prior.precisions):
+            own = owners == k
+            is_weighed = precision.has_fixed_mean and prior.free[precision.at].all()
+            if is_weighed and own.sum() <= MOST_PIECES:
+                self._known.append(precision)
+                self._steady[own] = True
+                gaps[precision.at] = precision.gap(point)[:, 0]
         rows, columns, values, piece = prior.cells.take(self._steady[prior.cells.piece]).mirrored()
         count = int(self._steady.sum())
         places = rows * count + (np.cumsum(self._steady) - 1)[piece]
@@ -172,8 +172,7 @@ class Quadratic:
             count = 1 + len(factors[1])
             gradient = parts[:, :count] @ np.concatenate(factors[:2]) * scale**2
             gradient += parts[:, count:] @ factors[2]
-        for precision in self._moving:
-            gradient[precision.at] -= precision.times(precision.gap(values), values)
+        prior.add_gradient(gradient, values, self._known)
         if scale is not None:
             weights = weights / (roots[self._piece_ratios[0]] * roots[self._piece_ratios[1]])
         factor = self.curvature.factor(weights, scale)
@@ -194,9 +193,7 @@ class Quadratic:
         likelihood, expansion = self.marginal.likelihood, self.local.expansion
         if not (self.marginal.is_quadratic and self._is_noise.all()):
             return likelihood(values) if len(self.read) else likelihood(self.point)
-        assert len(self.read) in (0, len(expansion.terms))
-        noisy = expansion.terms[: len(moves)]
-        squares = np.array([own.information[1, 1].sum() / 2 for own in noisy])
+        squares = np.array([expansion.terms[k].information[1, 1].sum() / 2 for k in self._noisy])
         counts = squares - expansion.gradient[self.read, 0]
         return expansion.value - counts @ moves - squares @ np.expm1(-2 * moves) / 2
 
