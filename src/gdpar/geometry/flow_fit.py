@@ -205,10 +205,8 @@ def loss(
     inverse, y = np.linalg.inv(matrix), points @ matrix.T + offset
     u = y[:, 0]
     radius, square = np.hypot(u, 1), u * u
-    log_scale, rate = (
-        np.outer(u, slope) + np.outer(radius, kink),
-        slope + np.outer(u / radius, kink),
-    )
+    log_scale = np.outer(u, slope) + np.outer(radius, kink)
+    rate = slope + np.outer(u / radius, kink)
     scale, spread = np.exp(log_scale), y - np.outer(square, arc)
     z = spread / scale - shift
     # Each d_x is n times the derivative of the loss in x.

@@ -133,10 +133,8 @@ class Journal:
         return {}
 
     def _watch(self) -> Tick:
-        end, own_end = (
-            self._began + self.budget.max_seconds,
-            monotonic() + self.budget.max_seconds_per_fit,
-        )
+        end = self._began + self.budget.max_seconds
+        own_end = monotonic() + self.budget.max_seconds_per_fit
 
         def tick() -> None:
             if (now := monotonic()) > end:

@@ -175,10 +175,8 @@ def gdpar_geom_laplace(
     theta, kept = position("reference", reference, target.dim), checks.count("draws", draws, low=0)
     size = max(kept, checks.count("fit_quality_draws", fit_quality_draws), 2)
     limits.check_result_size(size * target.dim, "The draws", "Ask for fewer draws.")
-    floor, limit = (
-        checks.above("eigen_floor_rel", eigen_floor_rel),
-        checks.above("cond_warn", cond_warn),
-    )
+    floor = checks.above("eigen_floor_rel", eigen_floor_rel)
+    limit = checks.above("cond_warn", cond_warn)
     steps, climb = checks.count("climb_steps", climb_steps, low=0), checks.flag("climb", climb)
     generator = checks.generator(20260625 if seed is None else seed)
     with single_blas_thread(), np.errstate(all="ignore"):

@@ -236,10 +236,8 @@ def gdpar_geom_rmhmc_adaptive(
     """
     target, generator = as_target(target), checks.generator(seed)
     n_sim, n_iter = checks.count("n_sim", n_sim), checks.count("n_iter", n_iter)
-    size, rounds = (
-        checks.count("n_sites_init", n_sites_init, 2),
-        checks.count("max_rounds", max_rounds, 0),
-    )
+    size = checks.count("n_sites_init", n_sites_init, 2)
+    rounds = checks.count("max_rounds", max_rounds, 0)
     batch, n_add = checks.count("batch", batch), checks.count("n_add", n_add)
     decay, tolerance = checks.number("decay", decay, 0, 1), checks.above("novelty_tol", novelty_tol)
     kernel: dict[str, Any] = {

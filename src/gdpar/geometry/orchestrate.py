@@ -142,10 +142,8 @@ def gdpar_geom_orchestrate(
     diagnostic
         Further arguments of `gdpar_geometry_diagnostic`.
     """
-    fallback, verbose = (
-        checks.flag("laplace_fallback", laplace_fallback),
-        checks.flag("verbose", verbose),
-    )
+    fallback = checks.flag("laplace_fallback", laplace_fallback)
+    verbose = checks.flag("verbose", verbose)
     if checks.count("laplace_draws", laplace_draws, low=0) and not fallback:
         raise GdparInputError(
             "`laplace_draws` needs laplace_fallback=True.", argument="laplace_draws"

@@ -78,10 +78,8 @@ def gdpar_geom_hmc(
         The acceptance that the step is tuned for; 0.85 unless given.
     """
     target, generator = as_target(target), checks.generator(seed)
-    epsilon, L = (
-        checks.optional(checks.above, "epsilon", epsilon),
-        checks.optional(checks.count, "L", L),
-    )
+    epsilon = checks.optional(checks.above, "epsilon", epsilon)
+    L = checks.optional(checks.count, "L", L)
     n_iter, n_warmup = checks.count("n_iter", n_iter), checks.count("n_warmup", n_warmup, low=0)
     chains = checks.count("chains", chains, high=1000)
     check_size(chains, n_iter, target.dim)

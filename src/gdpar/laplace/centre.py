@@ -58,9 +58,9 @@ class Centre:
     @cached_property
     def root(self) -> Array:
         """A rough root of the covariance of all values, that of ψ included."""
-        x, step = (
-            self.peak.x[:, None],
-            self.peak.root / np.maximum(self.peak.sds / units(self.marginal), 1).max(initial=1) / 4,
+        x = self.peak.x[:, None]
+        step = (
+            self.peak.root / np.maximum(self.peak.sds / units(self.marginal), 1).max(initial=1) / 4
         )
         with np.errstate(all="ignore"):
             moved = self.quadratic.at(x + step).mean if len(x) else np.empty((len(self.point), 0))
@@ -201,10 +201,8 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
 def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:
     """Each row's standard deviation of eta, for a ``root`` of the covariance around ``point``."""
     small = 1e-3  # keeps b and W linear
-    at, step = (
-        predictor.bind(np.c_[point, point[:, None] + small * root]),
-        2**16 // (1 + root.shape[1]),
-    )
+    at = predictor.bind(np.c_[point, point[:, None] + small * root])
+    step = 2**16 // (1 + root.shape[1])
     etas = (
         at(slice(row, row + step))
         for row in range(0, 1 if predictor.is_constant else len(predictor.rows), step)

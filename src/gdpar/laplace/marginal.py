@@ -104,10 +104,8 @@ class Marginal:
         assembly: Assembly | None = None,
     ) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
-        self.held, self.flat = (
-            (held := tuple(dict.fromkeys([*held, *self.model.held]))),
-            tuple(flat),
-        )
+        self.held = (held := tuple(dict.fromkeys([*held, *self.model.held])))
+        self.flat = tuple(flat)
         outer = outer_blocks(self.model) if outer is None else outer
         self.outer = Outer({*outer} - {*held}, flat, self.model.precisions)
         given = {*outer, *held}

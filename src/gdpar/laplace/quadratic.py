@@ -126,15 +126,11 @@ class Quadratic:
     def following(self, scales: Array, others: list[Local]) -> "Quadratic":
         """A copy that also agrees with ``others``, each settled at another value of one scale."""
         found, cells, here = copy(self), self._data.mirrored(), self.local.expansion
-        rates, slopes = (
-            np.zeros((len(self._rates), len(scales))),
-            np.empty((len(self.point), len(scales))),
-        )
+        rates = np.zeros((len(self._rates), len(scales)))
+        slopes = np.empty((len(self.point), len(scales)))
         for j, (at, other) in enumerate(zip(scales, others, strict=True)):
-            gap, both = (
-                (other.values - self.point)[:, 0],
-                zip(other.expansion.terms, here.terms, strict=True),
-            )
+            gap = (other.values - self.point)[:, 0]
+            both = zip(other.expansion.terms, here.terms, strict=True)
             ratios = [
                 one.information[0, 0].sum() / two.information[0, 0].sum() for one, two in both
             ]
@@ -158,10 +154,8 @@ class Quadratic:
         weights, scale = prior.weights(values), None
         moves = values[self.read] - self.point[self.read]
         moves[self._saturates] = REACH * np.tanh(moves[self._saturates] / REACH)
-        parts, factors = (
-            self._gradients,
-            [np.ones((1, x.shape[1])), moves[~self._is_noise], weights[self._steady]],
-        )
+        parts = self._gradients
+        factors = [np.ones((1, x.shape[1])), moves[~self._is_noise], weights[self._steady]]
         if self._rates.any():
             roots = np.exp(self._rates @ moves / 2)
             scale = roots[self._ratio_of[prior.free][:1] if self._is_uniform else self._ratio_of]

@@ -35,8 +35,6 @@ def _settled(
 ) -> tuple[Local, list[Array] | None]:
     for _ in range(PASSES):
         local = marginal.usable(marginal.expand(values, sds))
-        values, sds = (
-            marginal.advance(local, sds)[0],
-            averaging_sds(marginal, local.values[:, 0], local.factor),
-        )
+        values = marginal.advance(local, sds)[0]
+        sds = averaging_sds(marginal, local.values[:, 0], local.factor)
     return marginal.usable(marginal.expand(values, sds)), sds

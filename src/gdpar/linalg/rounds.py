@@ -63,10 +63,8 @@ class RoundFactor:
         white[own.pivots] = (white[own.pivots] - later) * self.root
 
     def where(self, chosen: Array, other: "RoundFactor") -> "RoundFactor":
-        root, lower = (
-            np.where(chosen, self.root, other.root),
-            np.where(chosen, self.lower, other.lower),
-        )
+        root = np.where(chosen, self.root, other.root)
+        lower = np.where(chosen, self.lower, other.lower)
         return RoundFactor(self.round, root, lower)
 
 

@@ -125,10 +125,8 @@ class Posterior:
 
         sds, distances = self.centre.spread[marginal.outer.positions], units(marginal)
         sds = np.where(sds > 0, sds, distances / 10)  # a value that was held has no spread
-        found, peaks = (
-            centred(first, self.peak._replace(x=marginal.outer.free(first)[:, 0])),
-            list[Peak](),
-        )
+        found = centred(first, self.peak._replace(x=marginal.outer.free(first)[:, 0]))
+        peaks = list[Peak]()
         if not self.follows:
             found = replace(self, centre=find_centre(marginal, points[0]))
         for point in points:

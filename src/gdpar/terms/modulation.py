@@ -208,10 +208,8 @@ class Modulation(Term):
                 np.full(1, 0.01 * slot.unit),
             )
         columns = np.column_stack([np.ones(len(rows)), own.b, own.x])[:, :MOST_FREE_SLOPES]
-        by_group, weighted = (
-            Sums(rows.group, slot.deviations.size),
-            columns * np.abs(second)[:, None],
-        )
+        by_group = Sums(rows.group, slot.deviations.size)
+        weighted = columns * np.abs(second)[:, None]
         ridge = np.diag([1.0] + [1e-4] * (columns.shape[1] - 1)) / (WIDTH * slot.unit) ** 2
         curvature = by_group(np.nan_to_num(weighted[:, :, None] * columns[:, None])) + ridge
         moves = (
@@ -245,10 +243,8 @@ class Modulation(Term):
             (top > left) & (top > right), np.nan_to_num(heights, nan=-np.inf), -np.inf
         )
         heights[:, middle - 2 : middle + 1] = -np.inf
-        losses, others = (
-            density[:, middle] - heights.max(axis=1),
-            width * REGROUPING[1 + heights.argmax(axis=1)],
-        )
+        losses = density[:, middle] - heights.max(axis=1)
+        others = width * REGROUPING[1 + heights.argmax(axis=1)]
         sizes = np.bincount(rows.group, rows.weights, block.size)
         near = [g for g in np.argsort(losses)[:REGROUPED] if losses[g] < 10 + 2 * sizes[g]]
         for moved in [
