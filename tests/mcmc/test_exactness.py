@@ -83,7 +83,7 @@ def force_nodes(patch, nodes):
     def chosen(posterior):
         return list(quadrature._options(posterior))[nodes], 0.0
 
-    patch.setattr(independence, "smoothed", chosen)
+    patch.setattr(independence, "best_form", chosen)
 
 
 @pytest.mark.parametrize("nodes", [2, 3, 5])
@@ -106,12 +106,12 @@ def test_a_rule_that_is_not_shifted_at_random_is_caught(monkeypatch):
 
 
 def bias_the_force(patch):
-    force = hmc.Posterior.force
+    gradient = hmc.Posterior.force
 
     def biased(posterior, given, z):
-        return force(posterior, given, z) + 0.2 * posterior.marginal.prior.free[:, None]
+        return gradient(posterior, given, z) + 0.2 * posterior.marginal.prior.free[:, None]
 
-    patch.setattr(hmc.Posterior, "force", biased)
+    patch.setattr(hmc.Posterior, "gradient", biased)
 
 
 def test_a_wrong_force_costs_only_speed(monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 import gdpar
 from gdpar.mcmc import nuts, policy
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.early_stopping import obstacle
 from gdpar.mcmc.kernel import Run
-from gdpar.mcmc.prospects import obstacle
 
 RNG = np.random.default_rng(0)
 MODEL = {"formula": "y ~ x", "data": {"x": RNG.normal(size=40), "y": RNG.poisson(3, 40)}}

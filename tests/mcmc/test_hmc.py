@@ -14,7 +14,7 @@ def test_the_force_is_the_gradient_of_the_log_weight(shape):
     z, direction = np.hsplit(posterior.noise(np.random.default_rng(1), 2) / 2, 2)
     given = posterior.given((posterior.peak.x + posterior.peak.sds / 2)[:, None])
     below, above = posterior.evaluate(given, z + direction * [-1e-4, 1e-4])[1]
-    slope = (posterior.force(given, z) * direction).sum()
+    slope = (posterior.gradient(given, z) * direction).sum()
     assert slope == pytest.approx((above - below) / 2e-4, abs=1e-4, rel=1e-4)
 
 

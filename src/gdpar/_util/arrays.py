@@ -19,6 +19,10 @@ def or_impossible(log_density: Array) -> Array:
     return np.where(np.isfinite(log_density), log_density, -np.inf)
 
 
+def squared_lengths(columns: Array) -> Array:
+    return np.einsum("ij,ij->j", columns, columns)
+
+
 def sum_of_logs(values: Array) -> Array:
     """Along the first axis. Products of eight save most of the logarithms, unless they overflow."""
     whole = len(values) - len(values) % 8

@@ -29,7 +29,7 @@ def row_terms(outcome: Outcome, values: Array, sds: Array | None, slots: list[in
     information, unit = np.zeros((len(slots), *score.shape)), outcome.predictors[0].slot.unit
     for rows, etas in outcome.stretches(values, 2 * len(slots)):
         for side in (sides := spread_over(etas, sds, rows)):
-            first, second = derivatives(outcome.family, *outcome.given(rows, side), unit, slots)
+            first, second = derivatives(outcome.family, outcome.response(rows), side, unit, slots)
             score[:, rows] += first
             information[:, :, rows] += second
     weights = (1.0 if outcome.weights is None else outcome.weights) / len(sides)
@@ -201,7 +201,7 @@ def _fill_scores(
     found: Array, outcome: Outcome, slots: list[int], rows: slice, etas: list[Array]
 ) -> None:
     unit = outcome.predictors[0].slot.unit
-    for at, score in enumerate(scores(outcome.family, *outcome.given(rows, etas), unit, slots)):
+    for at, score in enumerate(scores(outcome.family, outcome.response(rows), etas, unit, slots)):
         found[at, rows] = score
 
 

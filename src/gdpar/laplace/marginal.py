@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar._util.arrays import Array, or_impossible
+from gdpar._util.arrays import Array, or_impossible, squared_lengths
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.curvature import Assembly, Expansion
 from gdpar.laplace.latent import LatentPrior, Outer, outer_blocks
@@ -46,7 +46,7 @@ class Conditional:
         cls, base: Array, factor: Factor, white: Array, jacobian: Array | float, rest: Array | float
     ) -> "Conditional":
         """``rest`` is the log density at ``base``, with the volume of a normal integral."""
-        squares = np.einsum("ij,ij->j", white, white)
+        squares = squared_lengths(white)
         # So far from the expansion, as where a scale is 1e-7 of its effects, only rounding is left.
         jacobian = np.where(squares < FARTHEST, jacobian, -np.inf)
         marginal = rest + jacobian + (squares - factor.log_det) / 2
@@ -266,7 +266,8 @@ class Marginal:
         for outcome in self.likelihood.outcomes:
             if outcome.family.discrete or outcome.family.normal or (outcome.y % 1).any():
                 continue
-            response, etas = outcome.given(*next(outcome.stretches(values[:, :1])))
+            rows, etas = next(outcome.stretches(values[:, :1]))
+            response = outcome.response(rows)
             y, known = response.y + np.array([0.5, 1]), response.read_by(outcome.family)
             with np.errstate(all="ignore"):
                 half, whole = outcome.family.logpdf(y, etas, **known).T

@@ -9,11 +9,11 @@ from gdpar._util.threads import SHARES, in_threads
 from gdpar.mcmc.mixture import Mixture
 from gdpar.mcmc.proposal import Batch, Proposal
 
-ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)
-PERFECT_LAG, GOOD_LAG = 1.2, 1.8  # steps for an effective draw that need no change, or no round
+ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)  # the proposals of each
+PERFECT_TIME, GOOD_TIME = 1.2, 1.8  # autocorrelation times that need no change, or no round
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 MOST_COMPONENTS = 6
-WIDEST_MARGIN = 0.35
+WIDEST_MARGIN = 0.35  # the spread of log weights that widening the proposal may add
 LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
 
 
@@ -77,25 +77,28 @@ def adapt(
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     for done, size in enumerate(ROUNDS, 1):
         points, log_weight = try_out(tried := proposal, size, generator)
-        lag, before = steps_per_draw(log_weight), best[1]
-        if lag < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
-            best = proposal, lag
+        time, before = steps_per_draw(log_weight), best[1]
+        if time < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
+            best = proposal, time
         # Another round should cost well under the steps that it could save.
-        is_enough = lag < GOOD_LAG or 4 * size > (lag - PERFECT_LAG) * max(draws, 1000)
-        if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(lag)):
+        is_enough = time < GOOD_TIME or 4 * size > (time - PERFECT_TIME) * max(draws, 1000)
+        if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(time)):
             break
-        if done > max(fewest, 3) and lag > before:
+        if done > max(fewest, 3) and time > before:
             break
         kept, weights = history.add(proposal.mixture, points, log_weight)
         effective = weights.sum() ** 2 / (weights @ weights)
         count = int(np.clip(effective / (12 * proposal.size), 1, MOST_COMPONENTS))
-        count = max(count, 4) if proposal.dispersed else count if done > 1 and lag > 2.5 else 1
+        if proposal.dispersed:
+            count = max(count, 4)
+        elif done == 1 or time <= 2.5:
+            count = 1
         proposal = proposal.refitted(kept, weights, count, generator)
-    proposal, lag = best
-    if not (proposal.size and PERFECT_LAG < lag < math.inf):
+    proposal, time = best
+    if not (proposal.size and PERFECT_TIME < time < math.inf):
         return best
     if proposal is tried and len(proposal.mixture.shares) == 1:
         seen = history.add(proposal.mixture, points, log_weight)
         proposal = proposal.refitted(*seen, 1, generator)
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
-    return proposal.widened(min(lag - PERFECT_LAG, WIDEST_MARGIN)), lag
+    return proposal.widened(min(time - PERFECT_TIME, WIDEST_MARGIN)), time

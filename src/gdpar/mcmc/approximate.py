@@ -18,10 +18,13 @@ from gdpar.errors import GdparNumericalError, GdparUnsupportedFeatureError
 from gdpar.laplace.surface import Surface
 from gdpar.mcmc.importance import WORST_K, efficiency, pareto_k
 from gdpar.mcmc.kernel import Kernel
+from gdpar.mcmc.posterior import NEWTON_COST
 from gdpar.mcmc.proposal import Batch, Proposal
 
-ROUNDS, CHECK_CELLS, FEWEST_CHECKED, MOST_CHECKED = 3, 1 << 24, 200, 4000
-NEWTON_COST, MOST_SOLVED = 20, 800  # of solving for u, in evaluations of the density; and points
+ROUNDS = 3  # of fitting the proposal
+CHECK_CELLS = 1 << 24  # the work of a round, which sets its points within the next two
+FEWEST_CHECKED, MOST_CHECKED = 200, 4000
+MOST_SOLVED = 800  # points that are checked, where each takes Newton steps
 # Efficiencies: too low to learn from, to trust, to stop tuning, and to leave the weights a tail.
 HOPELESS, LEAST, GOOD, EVEN = 0.005, 0.3, 0.8, 0.95
 MOST_ERROR = 0.5  # the spread, over the posterior of ψ, of the log marginal's next term

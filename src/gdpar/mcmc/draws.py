@@ -17,7 +17,7 @@ from gdpar.model.labels import parameters
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Parameter
 
-SCREENED = 10
+SCREENED = 10  # effects of a large term that each of two screens picks
 GAVE_UP = (
     "Sampling gave up early, since {}. Do not rely on these draws. Simplify the model, or write a "
     'more informative prior there; sampler="nuts" makes every attempt in full.'
@@ -54,19 +54,15 @@ class Draws:
     @cached_property
     def mixing(self) -> dict[str, Array]:
         if self.parts:
-            tables = [part.mixing for part in self.parts]
-            return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+            return _stacked([part.mixing for part in self.parts])
         return self.mixing_of(self.parameters)
 
     def mixing_of(self, chosen: list[Parameter]) -> dict[str, Array]:
         shape = (-1, *self.run.values.shape[1:])
-        large = [p.draws.size > 1 << 20 for p in chosen]  # not worth copying
         pieces = [p.draws for p in chosen]
-        tables = [
-            mixing(piece.reshape(shape))
-            for piece in (pieces if any(large) else [np.vstack(pieces)])
-        ]
-        found = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        if all(piece.size <= 1 << 20 for piece in pieces):  # larger ones are not worth copying
+            pieces = [np.vstack(pieces)]
+        found = _stacked([mixing(piece.reshape(shape)) for piece in pieces])
         if self.run.details.get("approximate"):  # independent draws agree, however wrong they are
             found["rhat"][:] = np.nan
         return found
@@ -104,3 +100,7 @@ class Draws:
         if self.run.passed:
             return found
         return replace(found, messages=(*found.messages, STICKY.format(self.run.sampler)))
+
+
+def _stacked(tables: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

@@ -14,7 +14,7 @@ from gdpar.laplace.marginal import Conditional
 from gdpar.mcmc.hmc import Ensemble, SplitHmc, State, autocorrelation_time
 from gdpar.mcmc.posterior import Posterior
 from gdpar.terms.blocks import positions
-from gdpar.terms.horseshoe import Horseshoe, trade_scales
+from gdpar.terms.horseshoe import Horseshoe, rescale_jointly
 
 BURN_IN = (20, 20)  # sweeps, after each run of which the approximation moves to the chains
 WATCHED = 30  # sweeps over which the mixing of the coefficients is judged
@@ -49,7 +49,7 @@ class LocalEnsemble(Ensemble):
             for overall in dict.fromkeys(own.hypers[0] for own in self.horseshoes):
                 if overall in self.posterior.marginal.outer.owners:  # and so is not held
                     sharing = [own for own in self.horseshoes if own.hypers[0] is overall]
-                    trade_scales(sharing, values, self.generator)
+                    rescale_jointly(sharing, values, self.generator)
             self.point[self.local] = values[self.local]
             self.state = self._entered(values)
         return found

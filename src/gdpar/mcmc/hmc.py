@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, squared_lengths
 from gdpar._util.progress import progress
 from gdpar.laplace.marginal import Conditional
 from gdpar.mcmc.convergence import Diagnostics
@@ -22,9 +22,9 @@ from gdpar.mcmc.proposal import Proposal
 
 QUARTER_TURN = math.pi / 2  # takes a standard normal to an independent draw
 ACCEPTANCE, WALK_ACCEPTANCE = 0.8, 0.3
-MOST_KICKS = 16
+MOST_KICKS = 16  # gradient steps of a trajectory
 WIDTH = 40  # chains at once; with fewer, NumPy's inner loops are too short to be quick
-MOST_VALUES = 1 << 24
+MOST_VALUES = 1 << 24  # that all chains hold together
 SHORTEST_CHAIN = 100
 WINDOW_DRAWS, FEWEST_SWEEPS = 300, 8  # of each window of the warm-up
 WORST_TIME = 25.0  # sweeps for an effective draw at which NUTS does as well
@@ -69,14 +69,14 @@ def trajectory(
     The result is the proposal, and the log odds that the weights leave out.
     """
     z, momentum = state.z, posterior.noise(generator, len(steps))
-    before = np.einsum("ij,ij->j", z, z) + np.einsum("ij,ij->j", momentum, momentum)
+    before = squared_lengths(z) + squared_lengths(momentum)
     for kick in range(kicks + 1):
         angles = steps if 0 < kick < kicks else steps / 2
         cos, sin = np.cos(angles), np.sin(angles)
         z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
         if kick < kicks:
-            momentum += steps * posterior.force(state.given, z)
-    after = np.einsum("ij,ij->j", z, z) + np.einsum("ij,ij->j", momentum, momentum)
+            momentum += steps * posterior.gradient(state.given, z)
+    after = squared_lengths(z) + squared_lengths(momentum)
     values, log_weight = posterior.evaluate(state.given, z)
     proposed = replace(state, z=z, values=values, log_weight=log_weight)
     return proposed, (before - after) / 2
@@ -255,7 +255,7 @@ class SplitHmc(Kernel):
                 state, own = ensemble.state, slice(done, None, length)
                 count = len(range(draws)[own])
                 values[:, :, own] = ensemble.values().reshape(dim, chains, -1)[..., :count]
-                lp = state.log_weight - np.einsum("ij,ij->j", state.z, state.z) / 2
+                lp = state.log_weight - squared_lengths(state.z) / 2
                 for name, row in zip(stats, (lp, moves, 1 + ensemble.stays // stride), strict=True):
                     stats[name][:, own] = row.reshape(chains, -1)[:, :count]
                 bar.update()

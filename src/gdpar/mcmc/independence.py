@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, squared_lengths
 from gdpar._util.progress import progress
 from gdpar._util.threads import SHARES, in_threads
 from gdpar.mcmc.adaptation import adapt
@@ -20,11 +20,11 @@ from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
 from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
-from gdpar.mcmc.quadrature import Integrated, smoothed
+from gdpar.mcmc.quadrature import Integrated, best_form
 
 ROUGHEST = 0.85  # the spread of log weights that no learned proposal could remove
-WORST_LAG = 8.0  # steps for an effective draw, beyond which gradients pay
-WORST_LEARNED_LAG = 30.0  # the same where the proposal must also cross between modes
+WORST_TIME = 8.0  # steps for an effective draw, beyond which gradients pay
+WORST_LEARNED_TIME = 30.0  # the same where the proposal must also cross between modes
 BURN_IN = 10  # kept steps dropped from the start of each chain
 SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
 FEWEST_EFFECTIVE = 0.3  # share of the draws, below which R-hat would fail by chance
@@ -45,39 +45,41 @@ class Independence(Kernel):
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "the shape of a custom likelihood is unknown"
-        return "the effects are too far from normal" if self._smoothed[1] > ROUGHEST else None
+        return "the effects are too far from normal" if self._form[1] > ROUGHEST else None
 
     @cached_property
-    def _smoothed(self) -> tuple[Posterior, float]:
-        return smoothed(self.posterior)
+    def _form(self) -> tuple[Posterior, float]:
+        return best_form(self.posterior)
 
     def pilot(self) -> str | None:
-        self.posterior = posterior = self._smoothed[0]
+        self.posterior = posterior = self._form[0]
         self._adapt(Proposal.of(posterior, self.generator), False)
         self.worst = (
-            WORST_LEARNED_LAG if self.proposal.dispersed or posterior.is_exact else WORST_LAG
+            WORST_LEARNED_TIME if self.proposal.dispersed or posterior.is_exact else WORST_TIME
         )
         self.reruns = 0
         return (
-            f"the pilot needs {self.lag:.0f} steps for each draw" if self.lag > self.worst else None
+            f"the pilot needs {self.time:.0f} steps for each draw"
+            if self.time > self.worst
+            else None
         )
 
     def _adapt(self, proposal: Proposal, thorough: bool) -> None:
         total = self.settings.chains * self.settings.draws
-        self.proposal, self.lag = adapt(proposal, total, self.generator, thorough)
+        self.proposal, self.time = adapt(proposal, total, self.generator, thorough)
 
     @property
     def stride(self) -> int:
         """The steps for each kept draw that give the most effective draws for the time."""
-        posterior, lag = self.posterior, min(self.lag, self.worst)
+        posterior, time = self.posterior, min(self.time, self.worst)
         strides = np.arange(1, 4 * self.worst)
         is_collapsed = (strides > 1) & posterior.is_exact
         # The slowest quantile stays put for longer than the pilot's average says, and the more
         # values share a stay, the surer it is that one of them spends it in a tail.
         sharing = np.where(is_collapsed, len(posterior.peak.x) + 1, posterior.model.dim)
-        stays = 1 - 1 / (1 + np.maximum(np.log(sharing) / 3, 1.3) * (lag - 1))
+        stays = 1 - 1 / (1 + np.maximum(np.log(sharing) / 3, 1.3) * (time - 1))
         shares = (1 - stays**strides) / (1 + stays**strides)
-        evaluations = strides + is_collapsed + min(lag - 1, 2)  # the last is the pilot's share
+        evaluations = strides + is_collapsed + min(time - 1, 2)  # the last is the pilot's share
         rates = shares / (OVERHEAD + posterior.model.dim + evaluations * (posterior.cost + STEP))
         best = 1 + int(np.argmax(rates * (shares > FEWEST_EFFECTIVE)))
         return ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
@@ -98,7 +100,7 @@ class Independence(Kernel):
                 state = given.draw(posterior.noise(generator, size))
             else:
                 state, density = posterior.evaluate(posterior.given(batch.x), batch.z)
-        squares = np.einsum("ij,ij->j", batch.z, batch.z)
+        squares = squared_lengths(batch.z)
         return Proposed(state, density - squares / 2, density - batch.log_density)
 
     def _complete(self, generator: np.random.Generator, x: Array) -> Array:
@@ -156,7 +158,7 @@ class Independence(Kernel):
             return False
         self._adapt(self.proposal, True)
         self.reruns += 1
-        pays = self.lag <= self.worst / (1 if is_exact else 2)
+        pays = self.time <= self.worst / (1 if is_exact else 2)
         return pays or self.settings.sampler == self.name
 
 

@@ -8,7 +8,7 @@ from scipy.special import gammaln
 
 from gdpar._util.arrays import Array
 
-STEPS = 6
+STEPS = 6  # of EM
 TAIL_DEGREES = 4.0
 MOST_BORROWED = 10.0  # times a component's own width, so that a wide one cannot swamp a mode
 

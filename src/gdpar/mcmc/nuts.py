@@ -15,28 +15,28 @@ from gdpar.data.rows import Rows
 from gdpar.laplace.centre import find_centre, log_mass, units
 from gdpar.laplace.marginal import Marginal
 from gdpar.laplace.optimise import Peak
-from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS, Diagnostics
+from gdpar.mcmc.convergence import MAX_DIVERGENT, Diagnostics
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.early_stopping import DOUBT, deep_trees, obstacle, slowness
 from gdpar.mcmc.kernel import Kernel, Run
 from gdpar.mcmc.posterior import Posterior
-from gdpar.mcmc.prospects import DOUBT, deep_trees, obstacle, slowness
 from gdpar.mcmc.settings import TREE_DEPTH
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block
 
 
-class Care(NamedTuple):
+class Attempt(NamedTuple):
     warmup: int
     adapt_delta: float
     thin: int
 
 
-ATTEMPTS = (Care(140, 0.85, 1), Care(600, 0.95, 2), Care(1000, 0.99, 4))
+ATTEMPTS = (Attempt(140, 0.85, 1), Attempt(600, 0.95, 2), Attempt(1000, 0.99, 4))
 LEARNING_WARMUP = 300  # the shortest warm-up that also learns the metric
 LONGEST_RIDGE = 10.0  # in typical distances
 DENSE = 100  # coordinates for which a dense metric is cheap, whatever the data
-FIRST_STRETCH = 25
+FIRST_STRETCH = 25  # draws after which a run is first judged
 WARMUP_DEPTH, HASTY_DEPTH = 10, 6  # of trees: until a run shows promise, and once it is given up
 
 
@@ -54,7 +54,7 @@ def program_of(
         return standalone_program(centre, rows, forms)
 
 
-def _tamed(peak: Peak, posterior: Posterior) -> Array:
+def _capped_root(peak: Peak, posterior: Posterior) -> Array:
     """The peak's root, with no standard deviation far beyond a typical distance.
 
     It shrinks along its own axes, since shrinking one coordinate would turn a ridge. Collinear
@@ -75,7 +75,7 @@ def approximation(
 
     Unless it ``is_exact``, the root of a large posterior gives only the variances, roughly.
     """
-    x, steps = posterior.peak.x[:, None], _tamed(posterior.peak, posterior)
+    x, steps = posterior.peak.x[:, None], _capped_root(posterior.peak, posterior)
     with np.errstate(all="ignore"):
         given = posterior.given(x)
         factor, point = given.factor, given.mean
@@ -110,12 +110,12 @@ class NutsKernel(Kernel):
         # A forced form is seldom near normal, so its metric must be learned.
         first = ATTEMPTS[0]._replace(warmup=ATTEMPTS[-1].warmup) if settings.forms else ATTEMPTS[0]
         plans = (
-            Care(
-                care.warmup if settings.warmup is None else settings.warmup,
-                settings.adapt_delta or care.adapt_delta,
-                settings.thin or care.thin,
+            Attempt(
+                own.warmup if settings.warmup is None else settings.warmup,
+                settings.adapt_delta or own.adapt_delta,
+                settings.thin or own.thin,
             )
-            for care in (first, *ATTEMPTS[1:])
+            for own in (first, *ATTEMPTS[1:])
         )
         self._plans, self._gave_up = list(dict.fromkeys(plans)), ""
 
@@ -124,7 +124,7 @@ class NutsKernel(Kernel):
         posterior, generator, chains = self.posterior, self.generator, self.settings.chains
         masses = softmax([log_mass(peak, units(posterior.marginal)) for peak in posterior.peaks])
         peaks = [posterior.peaks[k] for k in generator.choice(len(masses), 4 * chains, p=masses)]
-        x = [p.x + _tamed(p, posterior) @ generator.standard_normal(len(p.x)) for p in peaks]
+        x = [p.x + _capped_root(p, posterior) @ generator.standard_normal(len(p.x)) for p in peaks]
         found = []
         for part in in_batches(np.transpose(x), posterior.width):
             with np.errstate(all="ignore"):
@@ -170,7 +170,7 @@ class NutsKernel(Kernel):
     def _may_stop(self) -> bool:
         """A user who chose NUTS gets every run in full. A short run fails however good it is."""
         own = self.settings
-        is_long = own.chains * own.draws >= 4 * MIN_ESS and own.draws > 4 * FIRST_STRETCH
+        is_long = not own.is_short and own.draws > 4 * FIRST_STRETCH
         return own.sampler == "auto" and is_long and not own.watched
 
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:

@@ -21,7 +21,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, positions
 
-MOST_PLAIN = 3
+MOST_PLAIN = 3  # normal regressions that are sampled together
 
 
 class Part(NamedTuple):

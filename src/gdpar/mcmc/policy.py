@@ -9,7 +9,7 @@ from gdpar._util.progress import progress
 from gdpar._util.threads import cores
 from gdpar.errors import GdparUnsupportedFeatureError
 from gdpar.mcmc.approximate import Approximation
-from gdpar.mcmc.convergence import MAX_DIVERGENT, MIN_ESS
+from gdpar.mcmc.convergence import MAX_DIVERGENT
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.gibbs import LocalGibbs
 from gdpar.mcmc.hmc import SplitHmc
@@ -52,8 +52,6 @@ def sample(posterior: Posterior, settings: Settings, generator: np.random.Genera
 
 def _sample(posterior: Posterior, settings: Settings, generator: np.random.Generator) -> Draws:
     attempts: list[str] = []
-    # So few draws cannot pass the rules on mixing, however good the sampler.
-    is_short = settings.chains * settings.draws < 4 * MIN_ESS
     best: Draws | None = None
     for kernel in tuned_kernels(posterior, settings, generator, attempts):
         while True:
@@ -62,7 +60,7 @@ def _sample(posterior: Posterior, settings: Settings, generator: np.random.Gener
             verdict = draws.verdict
             sound = draws.run.passed and verdict.divergent_relative <= MAX_DIVERGENT
             is_whole = draws.run.values.shape == run.values.shape
-            if is_whole and (verdict.converged or (is_short and sound)):
+            if is_whole and (verdict.converged or (settings.is_short and sound)):
                 return draws
             fault = verdict.messages[0].split(". ")[0] if verdict.messages else "its trees are deep"
             attempts.append(f"{kernel.name}: {fault}.")

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdpar._util.arrays import Array, in_batches, or_impossible
+from gdpar._util.arrays import Array, in_batches, or_impossible, squared_lengths
 from gdpar._util.progress import progress
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, log_mass, units
@@ -29,19 +29,21 @@ from gdpar.terms.modulation import Modulation
 MOST_OUTER = 24  # values that a learned proposal can follow
 # Outer values and rows for which a Newton step at every ψ is affordable.
 MOST_CURVED, MOST_FOLLOWED = 10, 20_000
+NEWTON_COST = 20  # of solving for u, in evaluations of the density
 ROUGH = 0.7  # the spread of log weights at which the approximation must follow ψ
 
 
-def _has_room(marginal: Marginal, blocks: Collection[Block]) -> bool:
-    return sum(block.size for block in {*marginal.outer.blocks, *blocks}) <= MOST_OUTER
+def _outer_size(marginal: Marginal, blocks: Collection[Block]) -> int:
+    """The number of outer values, were these ``blocks`` outer too."""
+    return sum(block.size for block in {*marginal.outer.blocks, *blocks})
 
 
 def _can_follow(marginal: Marginal, blocks: Collection[Block]) -> bool:
-    size = sum(block.size for block in {*marginal.outer.blocks, *blocks})
-    return size <= MOST_CURVED and marginal.likelihood.size <= MOST_FOLLOWED
+    is_small = _outer_size(marginal, blocks) <= MOST_CURVED
+    return is_small and marginal.likelihood.size <= MOST_FOLLOWED
 
 
-def _rival_spreads(marginal: Marginal) -> set[Block]:
+def _collapsing_spreads(marginal: Marginal) -> set[Block]:
     """The blocks of a modelled σ beside effects that could fit every row: its joint mode is 0."""
     slots = marginal.model.slots
     effects = sum(
@@ -74,45 +76,54 @@ class Posterior:
         cls, likelihood: Likelihood, held: Collection[Block] = (), start: Array | None = None
     ) -> "Posterior":
         """``held`` blocks keep their values in ``start``."""
-        marginal, model = Marginal(likelihood, held=held), likelihood.model
-        terms = model.of_kind(Modulation)
+        marginal, terms = Marginal(likelihood, held=held), likelihood.model.of_kind(Modulation)
         curved = {block for term in terms for block in term.blocks}.intersection(marginal.latent)
-        if (spreads := _rival_spreads(marginal)) and _can_follow(marginal, spreads | curved):
+        if (spreads := _collapsing_spreads(marginal)) and _can_follow(marginal, spreads | curved):
             centre = find_centre(marginal.changed(held=spreads), start)
             found = cls(centre, (centre.peak,), (Mode(centre),), follows=True)
             return found._climbed(marginal.changed(outer=spreads | curved), [centre.point])
-        # Newton steps through a later slot's b or W cost more than they save.
-        can_follow = {model.slots[block.slot].position for block in curved} == {0}
-        can_follow = can_follow and _can_follow(marginal, curved)
         centre = find_centre(marginal, start)
         found = cls(centre, (centre.peak,), (Mode(centre),), weakly_identified(centre))
-        is_bilinear = all(term.is_bilinear for term in terms)
+        return found._explored(curved)
+
+    def _explored(self, curved: set[Block]) -> "Posterior":
+        """With its other modes, and as outer values whatever one normal cannot describe.
+
+        ``curved`` are the latent blocks of b and W. Where those become outer, it `follows` ψ.
+        """
+        marginal, model, is_bilinear = self.marginal, self.model, self._is_bilinear
+        # Newton steps through a later slot's b or W cost more than they save.
+        in_first_slots = {model.slots[block.slot].position for block in curved} == {0}
+        can_follow = in_first_slots and _can_follow(marginal, curved)
         is_normal = all(map(model.noise, range(len(model.families))))
-        is_rough = can_follow and (is_bilinear or is_normal) and found.roughness() > ROUGH
-        if not (is_rough and is_bilinear):
-            modes = find_modes(centre)
-            found = replace(found, centre=modes[0].centre, modes=tuple(modes))
-            found = replace(found, peaks=tuple(mode.centre.peak for mode in modes))
-        differing = [mode.blocks for mode in found.modes if found.modes[1:]]
-        blocks = {b for own in differing if all(b.role != "effects" for b in own) for b in own}
-        slots = {slot.index for slot in found.weak}
-        blocks |= {b for b in marginal.latent if b.slot in slots and b.role != "effects"}
+        is_rough = can_follow and (is_bilinear or is_normal) and self.roughness() > ROUGH
+        found = self if is_rough and is_bilinear else self._with_modes()
+        blocks, is_multimodal = found._far_from_normal(), len(found.modes) > 1
         follows = can_follow and (
-            is_rough or bool(blocks & curved) or (is_bilinear and bool(differing))
+            is_rough or bool(blocks & curved) or (is_bilinear and is_multimodal)
         )
-        blocks = (
-            blocks.intersection(marginal.latent) if _has_room(marginal, blocks | curved) else set()
-        )
-        blocks -= curved
+        has_room = _outer_size(marginal, blocks | curved) <= MOST_OUTER
+        blocks = blocks.intersection(marginal.latent) - curved if has_room else set()
         if not (blocks or follows):
             return found
-        wider = marginal.changed(outer=blocks | curved if follows else blocks)
         points = [mode.centre.point for mode in found.modes]
         if follows and is_bilinear:
-            points += [
-                own.point for own in term_starts(marginal, points[0]) if {*own.blocks} <= curved
-            ]
+            starts = term_starts(marginal, points[0])
+            points += [own.point for own in starts if {*own.blocks} <= curved]
+        wider = marginal.changed(outer=blocks | curved if follows else blocks)
         return replace(found, follows=follows)._climbed(wider, points)
+
+    def _with_modes(self) -> "Posterior":
+        modes = tuple(find_modes(self.centre))
+        peaks = tuple(mode.centre.peak for mode in modes)
+        return replace(self, centre=modes[0].centre, peaks=peaks, modes=modes)
+
+    def _far_from_normal(self) -> set[Block]:
+        """The blocks in which the modes differ and those of weak slots, but no effects."""
+        differing = [mode.blocks for mode in self.modes if len(self.modes) > 1]
+        blocks = {b for own in differing if all(b.role != "effects" for b in own) for b in own}
+        slots = {slot.index for slot in self.weak}
+        return blocks | {b for b in self.marginal.latent if b.slot in slots and b.role != "effects"}
 
     def _climbed(self, marginal: Marginal, points: list[Array]) -> "Posterior":
         """On a ``marginal`` with more outer values, and the peaks reached from ``points``."""
@@ -158,6 +169,10 @@ class Posterior:
         return self.marginal.model
 
     @property
+    def _is_bilinear(self) -> bool:
+        return all(term.is_bilinear for term in self.model.of_kind(Modulation))
+
+    @property
     def is_exact(self) -> bool:
         """Whether z is exactly standard normal, so that only x needs a Markov chain."""
         return self.marginal.is_normal if self.follows else self.centre.quadratic.is_exact
@@ -167,7 +182,8 @@ class Posterior:
         """Roughly, the cells that one evaluation of the density takes."""
         quadratic, rest = self.centre.quadratic, self.centre.quadratic.cost
         own = self.model.dim + (rest // 100 if quadratic.is_rough or not len(self.peak.x) else rest)
-        return (own + self.likelihood.size * (not quadratic.is_exact)) * (20 if self.follows else 1)
+        own += 0 if quadratic.is_exact else self.likelihood.size
+        return own * NEWTON_COST if self.follows else own
 
     @cached_property
     def width(self) -> int:
@@ -178,12 +194,9 @@ class Posterior:
     def given(self, x: Array, with_marginal: bool = False) -> Conditional:
         """Far points overflow; callers ignore floating-point errors, and count them impossible."""
         if self.follows:
-            # The quadratic would mislead across the mirror of a bilinear term.
-            is_near = not all(term.is_bilinear for term in self.model.of_kind(Modulation))
-            start = (
-                self.centre.quadratic.at(x, False).mean if is_near else self.centre.point[:, None]
-            )
-            return self.marginal.at(x, start, 0.1 if is_near else 1e-3, steps=12)
+            if self._is_bilinear:  # the quadratic would mislead across its mirror image
+                return self.marginal.at(x, self.centre.point[:, None], 1e-3, steps=12)
+            return self.marginal.at(x, self.centre.quadratic.at(x, False).mean, 0.1, steps=12)
         quadratic = self.tracking if self.tracking and not with_marginal else self.centre.quadratic
         return quadratic.at(x, with_marginal) if len(x) else quadratic.only
 
@@ -231,9 +244,7 @@ class Posterior:
         values, factor = given.draw(z) if values is None else values, given.factor
         density = self.marginal.prior.log_density(values) + given.log_jacobian
         z = factor.project(z)  # what the constraints remove stays standard normal
-        density += (
-            np.einsum("ij,ij->j", z, z) - factor.log_det
-        ) / 2 + self.marginal.prior.log_volume
+        density += (squared_lengths(z) - factor.log_det) / 2 + self.marginal.prior.log_volume
         if not (possible := np.isfinite(density)).all():
             values[:, ~possible] = self.centre.point[:, None]
         return values, density
@@ -268,7 +279,7 @@ class Posterior:
             [p.slot.position for p in own.predictors if p.slot.index in latent] for own in outcomes
         ]
 
-    def force(self, given: Conditional, z: Array) -> Array:
+    def gradient(self, given: Conditional, z: Array) -> Array:
         """The gradient in z of the log weight of `evaluate`."""
         values, marginal = given.draw(z), self.marginal
         values[:, ~np.isfinite(values.sum(axis=0))] = self.centre.quadratic.point

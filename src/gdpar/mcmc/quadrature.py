@@ -114,7 +114,7 @@ class Integrated(Posterior):
         return values, or_impossible(density)
 
 
-def smoothed(posterior: Posterior) -> tuple[Posterior, float]:
+def best_form(posterior: Posterior) -> tuple[Posterior, float]:
     """The form of it that promises the quickest effective draw, and its log weights' spread."""
     shared = np.flatnonzero(posterior.model.is_shared)
     if any(large_factors(posterior)):  # its levels are spread over all z, so none is held still
@@ -130,7 +130,7 @@ def smoothed(posterior: Posterior) -> tuple[Posterior, float]:
         if (log_time := np.log(option.cost) + 2 * np.hypot(own, OTHER_SPREAD)) < least:
             best, least, spread = option, log_time, own
     if spread > ROUGH and not posterior.tracking and posterior.tracked.tracking:
-        return min((best, spread), smoothed(posterior.tracked), key=lambda pair: pair[1])
+        return min((best, spread), best_form(posterior.tracked), key=lambda pair: pair[1])
     return best, spread
 
 

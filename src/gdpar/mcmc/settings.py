@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gdpar.backends.base import require
 from gdpar.errors import GdparInputError
+from gdpar.mcmc.convergence import MIN_ESS
 from gdpar.spec.options import FORM_ARGUMENTS, SamplerOptions, defaults
 
 TREE_DEPTH = 12
@@ -32,6 +33,11 @@ class Settings:
     verbose: bool
     forms: dict[str, str]
     watched: bool = False
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the draws are too few to pass the rules on mixing, however good the sampler."""
+        return self.chains * self.draws < 4 * MIN_ESS
 
     @property
     def show_progress(self) -> bool:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gdpar._util.arrays import Array, or_impossible, sum_of_logs
+from gdpar._util.arrays import Array, or_impossible, squared_lengths, sum_of_logs
 from gdpar.data.contrasts import haar
 from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.cells import Cells
 from gdpar.mcmc.posterior import Posterior
 
-PAIRS = 48
+PAIRS = 48  # of opposite z, at which the gradients are taken
 MOST_SKEW, MOST_KURTOSIS = 0.17, 0.04  # coefficients of z² and z³, as far as the expansion holds
 SQUARE, CUBIC = 0.85, 0.3  # the slopes at which those terms turn linear, so that the map rises
 
@@ -51,7 +51,7 @@ class Skewed(Posterior):
         generator, peak = np.random.default_rng(0), self.peak
         moves = generator.standard_normal((len(peak.x), PAIRS)) * np.minimum(peak.sds, 1)[:, None]
         given, z = self.given(peak.x[:, None] + moves), self.noise(generator, PAIRS)
-        up, down = (np.nan_to_num(self.force(given, side * z)) for side in (1, -1))
+        up, down = (np.nan_to_num(self.gradient(given, side * z)) for side in (1, -1))
         z, up, down = self._by_effect(given, z, up, down)
         even, odd = (up + down) / 2, (up - down) / 2
         terms, squares = np.broadcast_to(self._terms(given), (1 + len(peak.x), PAIRS)), z * z - 1
@@ -73,9 +73,9 @@ class Skewed(Posterior):
         means[:, :1] -= skews * (1 - 1.7 * skews**2)  # the mean of the damped square
         return means, scales, skews, kurtoses
 
-    def _by_effect(self, given: Conditional, z: Array, *forces: Array) -> list[Array]:
+    def _by_effect(self, given: Conditional, z: Array, *gradients: Array) -> list[Array]:
         """In the coordinates that are skewed."""
-        return [z, *(own * ~self.model.is_shared[:, None] for own in forces)]
+        return [z, *(own * ~self.model.is_shared[:, None] for own in gradients)]
 
     def _mapped(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The new coordinates, and the log Jacobian."""
@@ -95,7 +95,7 @@ class Skewed(Posterior):
         moved, jacobian = self._mapped(given, z)
         values, density = super().evaluate(given, moved)
         density += jacobian
-        density += (np.einsum("ij,ij->j", z, z) - np.einsum("ij,ij->j", moved, moved)) / 2
+        density += (squared_lengths(z) - squared_lengths(moved)) / 2
         return values, or_impossible(density)
 
 
@@ -120,9 +120,9 @@ class SkewedLevels(Skewed):
         roots = np.sqrt((back * (curvature @ back)).sum(axis=0))
         return at, (forth * roots[:, None]).tocsr(), (back * (1 / roots)).tocsr()
 
-    def _by_effect(self, given: Conditional, z: Array, *forces: Array) -> list[Array]:
+    def _by_effect(self, given: Conditional, z: Array, *gradients: Array) -> list[Array]:
         at, forth, _ = self._axes
-        return [forth @ given.factor.colour(own)[at] for own in (z, *forces)]
+        return [forth @ given.factor.colour(own)[at] for own in (z, *gradients)]
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         (at, forth, back), values = self._axes, given.draw(z)

@@ -19,8 +19,8 @@ from gdpar.model.predictor import Predictor
 
 CELLS = 1 << 15  # rows × draws evaluated at a time, so that temporaries stay in cache
 LONG_CELLS = 64 * CELLS  # worth sharing among threads, which a busy machine is slow to wake
-DRAWS = 128
-MOST_STRETCHES = 4096
+DRAWS = 128  # the fewest that are evaluated at a time
+MOST_STRETCHES = 4096  # whose responses are kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,27 +62,25 @@ class Outcome:
         shares = SHARES if len(self.y) * values.shape[1] > LONG_CELLS else 1
         return [own for part in in_threads(some, range(shares), is_long=shares > 1) for own in part]
 
-    def given(self, rows: slice, etas: list[Array]) -> tuple[Response, list[Array]]:
+    def response(self, rows: slice) -> Response:
         """Those rows in columns, which are kept since censored ones learn how they are split."""
         if (found := self._columns.get(key := (rows.start, rows.stop))) is None:
             if len(self._columns) > MOST_STRETCHES:
                 self._columns.clear()
             found = self._columns[key] = Response(self.y, None, self.rows.known).column(rows)
-        return found, etas
-
-    def _logpdf(self, rows: slice, etas: list[Array]) -> Array:
-        return self.given(rows, etas)[0].logpdf(self.family, etas)
+        return found
 
     def by_row(self, values: Array) -> Array:
         """Each row's weighted log density: (rows, draws)."""
-        found = np.vstack([self._logpdf(*own) for own in self.stretches(values)])
+        parts = self.stretches(values)
+        found = np.vstack([self.response(rows).logpdf(self.family, etas) for rows, etas in parts])
         return found if self.weights is None else found * self.weights
 
     def total(self, rows: slice, etas: list[Array]) -> Array:
         """The weighted log likelihood of ``rows``."""
         if self.weights is None:
-            return self.given(rows, etas)[0].log_likelihood(self.family, etas)
-        terms, weights = self._logpdf(rows, etas), self.weights[rows]
+            return self.response(rows).log_likelihood(self.family, etas)
+        terms, weights = self.response(rows).logpdf(self.family, etas), self.weights[rows]
         return weights[:, 0] @ terms if weights.shape[1] == 1 else (weights * terms).sum(axis=0)
 
     def averaged(self, sds: Array | None, rows: slice, etas: list[Array]) -> Array:

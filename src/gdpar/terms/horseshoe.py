@@ -5,6 +5,7 @@ half-Cauchy λ lets each escape, and the slab's scale c bounds those that do.
 """
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +22,20 @@ SHARE = 0.1  # of the coefficients that are expected to matter; at least one
 # Of c, in units. It has the median and the tail of the paper's Student-t(4, 0, 2) slab.
 SLAB_SHAPE, SLAB_SCALE = 4.0, 8.0
 WALKS = (3.0, 1.5, 3.0, 1.5)  # the steps in log λ of one update
-TRADES = 4  # Metropolis steps along τλ = constant
+
+
+def _random_walk(
+    density: Callable[[Array], Array],
+    at: Array,
+    steps: Sequence[float],
+    generator: np.random.Generator,
+) -> None:
+    """Metropolis steps, in place, for independent values ``at`` with their log ``density``."""
+    here = density(at)
+    for step in steps:
+        there = density(proposed := at + step * generator.standard_normal(at.shape))
+        moved = there - here > -generator.standard_exponential(at.shape)
+        at[moved], here[moved] = proposed[moved], there[moved]
 
 
 class Horseshoe(Diagonal):
@@ -46,14 +60,12 @@ class Horseshoe(Diagonal):
             weights = overall * inverse + slab
             return np.log(np.sqrt(weights) / (1 + inverse)) - logs - weights * squares / 2
 
-        here = density(local)
-        for step in WALKS:
-            there = density(proposed := local + step * generator.standard_normal(local.shape))
-            moved = there - here > -generator.standard_exponential(local.shape)
-            local[moved], here[moved] = proposed[moved], there[moved]
+        _random_walk(density, local, WALKS, generator)
 
 
-def trade_scales(sharing: list[Horseshoe], values: Array, generator: np.random.Generator) -> None:
+def rescale_jointly(
+    sharing: list[Horseshoe], values: Array, generator: np.random.Generator
+) -> None:
     """Multiply the τ that some horseshoes share, and divide each λ alike.
 
     The data see only the products, along which steps in τ or in a λ alone would creep.
@@ -66,11 +78,7 @@ def trade_scales(sharing: list[Horseshoe], values: Array, generator: np.random.G
         cauchies = np.logaddexp(local - shift, shift - local).sum(axis=0)
         return prior.logpdf(values[overall.span] + shift)[0] - cauchies
 
-    here, step = density(moves), 2.4 / math.sqrt((len(at) + 1) / 2)
-    for _ in range(TRADES):
-        there = density(proposed := moves + step * generator.standard_normal(len(moves)))
-        moved = there - here > -generator.standard_exponential(len(moves))
-        moves[moved], here[moved] = proposed[moved], there[moved]
+    _random_walk(density, moves, [2.4 / math.sqrt((len(at) + 1) / 2)] * len(WALKS), generator)
     values[overall.span] += moves
     values[at] -= moves
 

@@ -138,10 +138,10 @@ class _Batch:
         total, gradients = 0.0, list[Tensor]()
         for outcome in self.outcomes:
             own = [etas[p.slot.index].detach().numpy()[:, None] for p in outcome.predictors]
-            given, unit = outcome.given(slice(None), own), outcome.predictors[0].slot.unit
+            response, unit = outcome.response(slice(None)), outcome.predictors[0].slot.unit
             with np.errstate(all="ignore"):
                 total -= outcome.total(slice(None), own)[0]
-                slopes = scores(outcome.family, *given, unit, list(range(len(own))))
+                slopes = scores(outcome.family, response, own, unit, list(range(len(own))))
             total -= outcome.constant
             gradients += (-self.weights * _tensor(slope[:, 0]) for slope in slopes)
         return total, gradients

@@ -10,7 +10,7 @@ from gdpar.mcmc.mixing import ess
 
 DOUBT = 1.5  # by which so short a run may misjudge its effective size
 MOST_SATURATED, MOST_DIVERGENT = 0.25, 0.1  # shares that no care brings within the rules
-APART = 1.5  # an R-hat
+APART = 1.5  # the R-hat above which chains may lie in separate modes
 SETTLED = 0.1  # the effective share of its draws with which a chain has explored its own mode
 
 
