@@ -40,11 +40,15 @@ _STEP = 0.2  # of log u, in the integral for a moment
 
 @dataclass(frozen=True, repr=False)
 class Cox(Family):
-    """``knots`` are values of u, from one end of the spline to the other."""
+    """``knots`` are values of u, from one end of the spline to the other.
+
+    Only the first ``df`` slots act on the hazard, and any others keep their prior.
+    """
 
     knots: tuple[float, ...] = ()
     scale: float = 1.0
     power: float = 1.0
+    df: int = MOST_DF
 
     key = "cox"
     remedy = TIME_REMEDY
@@ -78,30 +82,37 @@ class Cox(Family):
         return np.full((1, 1), Weibull.z_sd**2)
 
     def to_state(self) -> dict[str, Any]:
-        return super().to_state() | {"baseline": [self.scale, self.power, *self.knots]}
+        baseline = [self.scale, self.power, *self.knots]
+        return super().to_state() | {"baseline": baseline, "df": self.df}
 
     @classmethod
-    def with_baseline(cls, stored: list[float]) -> Self:
+    def with_baseline(cls, stored: list[float], df: int) -> Self:
         scale, power, *knots = map(float, stored)
         if not min(scale, power, *np.diff(knots)) > 0:
             raise ValueError("its baseline hazard has no ordered knots")
-        return replace(
-            cls.sized((len(knots) + DEGREE - 1) // FINER), knots=(*knots,), scale=scale, power=power
-        )
+        sized = cls.sized((len(knots) + DEGREE - 1) // FINER)
+        return replace(sized, knots=(*knots,), scale=scale, power=power, df=int(df))
 
     def fitted_to(self, response: Response) -> Self:
-        """The knots lie at quantiles of the distinct times of events."""
+        """The knots lie at quantiles of the distinct times of events.
+
+        So many times fix as many values of the baseline. More freedom would put a spike on each
+        tie, or move the hazard about inside the intervals of censored rows.
+        """
         if response.weights is not None:
             response = response.take(response.weights > 0)
         log_scale, log_power = start_of(Weibull.default(), response)
         found = replace(self, scale=float(np.exp(log_scale)), power=float(np.exp(log_power)))
-        events = response.rough(self)[response.known.get("cens", 0 * response.y) != RIGHT]
+        is_event = response.known.get("cens", 0 * response.y) != RIGHT
+        events = response.rough(self)[is_event]
+        ends = np.r_[response.y[is_event], response.known.get("upper", response.y)[is_event]]
+        df = min(len(np.unique(ends[ends > 0])), MOST_DF)
         first = max(response.known["entry"].min(), 0) if "entry" in response.known else 0.0
         times = np.unique(np.r_[min(first, events.min() / 2), events])
         knots = np.quantile(found._u(times), np.linspace(0, 1, len(self.knots)))
         if not np.diff(knots).min() > 0:  # the clock has underflowed
             knots = np.linspace(0, max(knots[-1], 1), len(knots))
-        return replace(found, knots=tuple(knots.tolist()))
+        return replace(found, knots=tuple(knots.tolist()), df=df)
 
     def _u(self, y: Array) -> Array:
         return np.minimum((np.maximum(y, 0) / self.scale) ** self.power, 1e200)
@@ -132,7 +143,8 @@ class Cox(Family):
     def _cosines(self) -> Array:
         """(splines, later slots)."""
         count, waves = self._count, np.arange(1, len(self.slots))
-        return 2**0.5 * np.cos(np.outer(np.arange(count) + 0.5, waves) * np.pi / count) / waves
+        cosines = np.cos(np.outer(np.arange(count) + 0.5, waves) * np.pi / count)
+        return 2**0.5 * cosines / waves * (waves < self.df)
 
     def _weights(self, given: Given) -> Array:
         """On a last axis."""
@@ -141,6 +153,19 @@ class Cox(Family):
             later[..., j] = eta
         out = later @ self._cosines.T
         return np.exp(out.clip(-100, 100, out=out), out=out)
+
+    def _mixed(self, given: Given, *bases: Array) -> list[Array]:
+        """Σ basisᵢ weightsᵢ for each basis. The rows of a stratum share their weights."""
+        strata = _strata(given[1:]) if bases[0].shape[1:-1] == (1,) else None
+        if strata is None:
+            weights = self._weights(given)
+            return [_mixed(basis, weights) for basis in bases]
+        firsts, codes = strata
+        found = np.empty((len(bases), *given[1].shape))
+        stacked = np.broadcast_to(np.array(bases)[:, :, 0], (len(bases), len(codes), self._count))
+        for k, weights in enumerate(self._weights([given[0], *(e[firsts] for e in given[1:])])):
+            found[:, codes == k] = stacked[:, codes == k] @ weights.T
+        return list(found)
 
     def _bases(self, y: Array) -> tuple[Array, Array]:
         """The hazards per unit of time, and their integrals. A sampler asks for the same often."""
@@ -152,20 +177,21 @@ class Cox(Family):
         return y > 0, "positive numbers"
 
     def _logpdf(self, y: Array, given: Given) -> Array:
-        (hazards, integrals), weights = self._bases(y), self._weights(given)
+        hazard, cumulative = self._mixed(given, *self._bases(y))
         out = np.minimum(given[0], 700, out=blank(y, *given))
         np.exp(out, out=out)
-        out *= _mixed(integrals, -weights)
-        out += given[0]
-        out += np.log(work := _mixed(hazards, weights), out=work)
+        out *= cumulative
+        np.subtract(given[0], out, out=out)
+        out += np.log(hazard, out=hazard)
         return out
 
     def _logsf(self, y: Array, given: Given) -> Array:
         out = np.exp(given[0], out=blank(y, *given))
-        return np.multiply(out, _mixed(self._bases(y)[1], -self._weights(given)), out=out)
+        out *= self._mixed(given, self._bases(y)[1])[0]
+        return np.negative(out, out=out)
 
     def _log_cumulative(self, y: Array, given: Given) -> Array:
-        return given[0] + np.log(_mixed(self._bases(y)[1], self._weights(given)))
+        return given[0] + np.log(self._mixed(given, self._bases(y)[1])[0])
 
     def _logcdf(self, y: Array, given: Given) -> Array:
         return log1mexp_exp(self._log_cumulative(y, given))
@@ -300,6 +326,17 @@ def _bases_at(family: Cox, times: bytes, shape: tuple[int, ...]) -> tuple[Array,
 
 
 _kept_bases = lru_cache(256)(_bases_at)
+
+
+def _strata(etas: Sequence[Array]) -> tuple[Array, Array] | None:
+    """If ``etas`` (rows, draws) have few distinct rows: one of each kind, and each row's kind."""
+    if etas[0].ndim != 2 or any(eta.shape != etas[0].shape for eta in etas):
+        return None
+    _, firsts, codes = np.unique(etas[0][:, 0], return_index=True, return_inverse=True)
+    like = firsts[codes]
+    if 8 * len(firsts) > len(codes) or not all((eta[like] == eta).all() for eta in etas):
+        return None
+    return firsts, codes
 
 
 def _mixed(basis: Array, weights: Array) -> Array:
