@@ -6,6 +6,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparInformationWarning, GdparNumericalError
+from gdpar.families.response import NONE
 from gdpar.laplace.centre import find_centre
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.linalg.indexed import row_norms
@@ -73,12 +74,21 @@ def _with_own_noise(marginal: Marginal, local: Local) -> Local:
 
 
 def _is_running(marginal: Marginal, local: Local) -> bool:
-    """A far row moves a long way with any step, but little beside where it already is."""
+    """A far row moves a long way with any step, but little beside where it already is.
+
+    A censored row that runs off loses the same share of its log probability, 1 − 1/e, at each step.
+    """
+    ends = np.c_[local.values, local.values + local.step]
     for outcome in marginal.likelihood.outcomes:
         first = outcome.predictors[0]
         if outcome.family.discrete and first.slot.coefficients:
-            before, after = first(np.c_[local.values, local.values + local.step]).T
+            before, after = first(ends).T
             if (np.abs(after - before) - 0.02 * np.abs(before)).max() > 0.05:
+                return True
+        elif "cens" in outcome.rows.known and first.slot.coefficients:
+            with np.errstate(all="ignore"):
+                before, after = outcome.by_row(ends)[outcome.rows.known["cens"] != NONE].T
+            if (after > before / 2).any():
                 return True
     return False
 
@@ -88,7 +98,8 @@ def _separation(model: Model, step: Array) -> GdparInformationWarning:
     for term in model.of_kind(CoefficientTerm):
         slot = term.slot
         components = zip((slot.a, slot.b, slot.W), term.terms.parts(), strict=True)
-        for block, terms in components if slot.family.discrete and not slot.position else ():
+        can_run = slot.family.discrete or slot.family.is_partial
+        for block, terms in components if can_run and not slot.position else ():
             if block:
                 change = terms.transform @ step[block.span][: terms.transform.shape[1]]
                 names += map(repr, terms.names)
