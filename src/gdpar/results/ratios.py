@@ -53,6 +53,8 @@ def ratios(fit: Fit, *, level: float = LEVEL) -> pd.DataFrame:
             'link such as log or logit. Use contrasts(..., comparison="ratio").'
         )
     notes = ["For one unit of each column. Report q50: the mean of a ratio lies above it."]
+    if strata := sorted(set().union(*(_strata(fit, slot) for slot in model.modelled))):
+        notes.append(f"A stratum has no single ratio: {', '.join(strata)}. Compare survival().")
     return noted(pd.concat(tables), notes)
 
 
@@ -61,4 +63,15 @@ def _slopes(fit: Fit, slot: Slot) -> dict[str, np.ndarray]:
     own = [p for p in fit._reported if p.slot is slot and p.name in SLOPES and not p.is_local]
     whole = [term for p in own if p.name == SLOPE for term in p.axes["term"]]
     parts = {f"{slot.prefix}a[{term}]" for term in whole}
+    parts |= {f"{slot.prefix}{name}[{term}]" for name in SLOPES for term in _strata(fit, slot)}
     return {label: draws for label, draws in by_label(own).items() if label not in parts}
+
+
+def _strata(fit: Fit, slot: Slot) -> set[str]:
+    """The terms that also shape a baseline hazard. Their hazard ratios change with time."""
+    return {
+        term
+        for p in fit._reported
+        if p.slot.reference.is_baseline and p.slot.spec.coordinate == slot.spec.coordinate
+        for term in p.axes.get("term", ())
+    }
