@@ -104,7 +104,8 @@ def check_not_misread(name: str, values: Labels, index: pd.Index) -> None:
         raise GdparInputError(
             f"Column {name!r} holds dates or durations, such as {values.levels[0]!r}. Make it a "
             f"number, as in (pd.to_datetime(data[{name!r}]) - pd.Timestamp('2000-01-01')).dt.days "
-            "or .dt.total_seconds(), or wrap it in C() to treat each value as a level.",
+            f"for a date or data[{name!r}] / pd.Timedelta(days=1) for a duration, or wrap it in "
+            "C() to treat each value as a level.",
             column=name,
         )
     # A short scale with an open top, such as 0, 1, 2, 3+, cannot be numbers that were misread.
