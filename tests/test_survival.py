@@ -118,6 +118,51 @@ def test_an_abrupt_baseline_leaves_a_strong_effect_near_the_partial_likelihoods(
     assert abs(fit.draws("a[x]").mean() - partial.params[0]) < partial.bse[0]
 
 
+@pytest.mark.parametrize("periods", [1, 5])
+def test_times_in_whole_periods_are_warned_of_and_fit_as_intervals(periods, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=500)
+    time = np.ceil(rng.exponential(4 * np.exp(-x)))
+    data = pd.DataFrame({"x": x, "t": np.minimum(time, periods), "event": 1 * (time <= periods)})
+    with pytest.warns(gdpar.GdparWarning, match="of its events at the time 1, but"):
+        gdpar.gdpar("Surv(t, event) ~ x", data, family="cox", path="vcm", seed=1)
+    fit = gdpar.gdpar("I(t - event) | cens(1 + event, t) ~ x", data, family="cox", seed=1)
+    assert abs(draws(fit, "x").mean() - 1) < 2 * draws(fit, "x").std()
+    fit.save(tmp_path / "fit.npz")
+    ends = np.arange(1, periods + 1)
+    found, shares = gdpar.load_fit(tmp_path / "fit.npz").survival(times=ends), time[:, None] > ends
+    assert_allclose(found.kaplan_meier["survival"][1:], shares.mean(axis=0))
+    assert_allclose(found.curves["mean"], shares.mean(axis=0), atol=0.01)
+
+
+def test_intervals_that_hold_other_times_have_no_kaplan_meier():
+    assert fitted("interval").survival().kaplan_meier is None
+
+
+def test_strata_have_no_ratio_and_score_rows_as_they_would_alone():
+    fit, data = fitted("strata"), VETERAN.head(40)
+    assert list(fit.ratios().index.get_level_values("variable")) == ["a[karno]", "a[trt]"]
+    assert_allclose(fit.log_lik(data)[:, 28:32], fit.log_lik(data[28:32]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "message"),
+    [
+        ("Surv(time, status) ~ age + I(status == 1 & age < 55)", "cox", r"separated by 'I\(status"),
+        ("time | cens(2 - status) ~ I(status == 1 & age < 55)", "gaussian", "separated by"),
+        ("pmax(time, 100) | cens(time <= 100) ~ age", "gaussian", 'those rows "left" or -1'),
+        ("time | se(age) + weights(4000 / age^2) ~ 1", "gaussian", "inverse variances"),
+    ],
+)
+def test_an_outcome_that_misleads_is_warned_of(formula, family, message):
+    with pytest.warns(gdpar.GdparWarning, match=message):
+        gdpar.gdpar(formula, LUNG, family=family, seed=1)
+
+
+def test_a_tobits_effects_say_that_they_are_before_censoring():
+    assert "E[affairs] before censoring" in repr(fitted("tobit").slopes("age"))
+
+
 def test_splitting_a_row_in_time_changes_no_likelihood():
     whole, half = HEART.head(20), (HEART.start + HEART.stop).head(20) / 2
     parts = whole.assign(stop=half, event=0), whole.assign(start=half)

@@ -31,7 +31,7 @@ from gdpar.data.request import (
     predictors,
     slot_terms,
 )
-from gdpar.data.response import check_informative, check_response
+from gdpar.data.response import check_informative, check_response, warn_of_misreadings
 from gdpar.data.rows import Rows, SlotRows
 from gdpar.data.scaling import Scaling, Terms, from_origin, learn_terms
 from gdpar.errors import GdparInputError, GdparWarning, warn
@@ -92,6 +92,9 @@ def learn_design(
     if w is not None:
         _check_weights(w)
     coding, y = _learn_outcomes(outcomes, families, evaluator, w, known)
+    for node, family, values in zip(outcomes, families, y, strict=True):
+        is_surv = "event" in dict(spec.additions)
+        warn_of_misreadings(node.label, family, Response(values, w, known), is_surv)
     codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
     levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
     layouts = lay_out(spec, levels, evaluator, w)

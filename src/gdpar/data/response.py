@@ -9,7 +9,7 @@ from gdpar._util.arrays import Array
 from gdpar._util.text import listing
 from gdpar.data.evaluate import Evaluator
 from gdpar.data.labels import Labels, folded, parse_levels, rows_phrase
-from gdpar.errors import GdparInputError
+from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.response import CENSORING, INTERVAL, LEFT, NONE, RIGHT, Response
 from gdpar.spec.response import addition
@@ -18,6 +18,9 @@ from gdpar.spec.tree import Node
 # These say how a study saw an outcome, so they are read only with it.
 OF_THE_STUDY = ("cens", "upper", "event", "entry")
 _TRUTH = {"true": 1, "false": 0}
+# Ties matter if one time has this share of the events, and so many of them.
+_TIED_SHARE, _TIED_EVENTS = 0.1, 30
+_FEW_ROWS = 4  # may be censored at the smallest outcome by chance
 
 
 def _refuse(node: Node, problem: str) -> GdparInputError:
@@ -162,3 +165,40 @@ def check_informative(name: str, response: Response) -> None:
             "takes 1 for a right-censored row.",
             column=name,
         )
+
+
+def warn_of_misreadings(name: str, family: Family, response: Response, is_surv: bool) -> None:
+    """Descriptions of an outcome that can be fitted, but are seldom what was meant."""
+    y, known, exact = response.y, response.known, ~response.censored
+    weights = np.ones(len(y)) if response.weights is None else response.weights
+    problems = []
+    if "se" in known and (weights % 1).any():
+        problems.append(
+            "has se(), which already weighs each row by its precision. `weights` count rows on top "
+            "of that, so leave out any that are inverse variances."
+        )
+    if is_surv and not family.discrete:
+        times, at = np.unique(y, return_inverse=True)
+        events = np.bincount(at, weights * exact)
+        if events.max() >= max(_TIED_SHARE * events.sum(), _TIED_EVENTS):
+            problems.append(
+                f"has {events.max() / events.sum():.0%} of its events at the time "
+                f"{times[events.argmax()]:g}, but is fitted as exact, which biases curves and "
+                "coefficients. If a time is the end of a period, censor each event to its period: "
+                'write low | cens(c, time), with c "interval" and low the start of the period for '
+                'an event, and otherwise c "right" and low the time.'
+            )
+    elif "cens" in known and exact.any():
+        for sign, side, other in ((RIGHT, "right", "left"), (LEFT, "left", "right")):
+            limits = sign * y[known["cens"] == sign]
+            if (
+                len(limits) > _FEW_ROWS
+                and np.ptp(limits) == 0 < (sign * y[exact] - limits[0]).min()
+            ):
+                problems.append(
+                    f"is {side}-censored only at {sign * limits[0]:g}, to the {other} of every "
+                    f"exact value. If that is a limit on the {other}, mark those rows "
+                    f'"{other}" or {-sign}. In cens(), 1 and true mean "right".'
+                )
+    for problem in problems:
+        warn(GdparWarning(f"The outcome {name!r} {problem}"))

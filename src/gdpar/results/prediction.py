@@ -70,8 +70,9 @@ def units(fit: Fit, type: str, counted: str = "per trial") -> list[str]:
     """What each of `prediction_names` measures; ``counted`` is how a binomial outcome is."""
     pairs = zip(prediction_names(fit, type), predicted_slots(fit, type), strict=True)
     if type == "response":
+        latent = " before censoring" * ("cens" in dict(fit.design.spec.additions))
         return [
-            f"E[{name}]" + f" {counted}" * slot.family.needs_trials
+            f"E[{name}]" + f" {counted}" * slot.family.needs_trials + latent
             if level is None
             else f"P({level})"
             if slot.family.needs_trials

@@ -19,7 +19,7 @@ from gdpar.data.intake import as_table, available
 from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.censoring import hazards
-from gdpar.families.response import Response
+from gdpar.families.response import INTERVAL, NONE, RIGHT, Response
 from gdpar.results.averages import AveragedRows, Averaging, combinations
 from gdpar.results.plots.survival import plot_survival
 from gdpar.results.predictive import Piece, coordinate, observed_rows
@@ -98,7 +98,8 @@ def survival(
         training rows are averaged.
     by
         A column, or several, within whose values to average. Rows with their outcomes also give
-        Kaplan and Meier's estimate, unless any is censored to the left or to an interval.
+        Kaplan and Meier's estimate, unless any is censored to the left or to an interval that
+        holds another row's time.
     at
         Columns and the values to give every row, as in `average_predictions`: adjusted curves.
     times
@@ -268,12 +269,26 @@ def _kaplan_meier(
         if not all(available(table, name) for name in names_in(read, table.columns)):
             return None
         response = observed_rows(fit, table).response(k)
-    if not response.is_exact_or_right_censored:
+    if not (response := _at_period_ends(response)).is_exact_or_right_censored:
         return None
     steps = [
         _steps(response.take((cell == i) & (response.y > after)), after) for i in range(len(index))
     ]
     return pd.concat(steps, keys=index, names=["curve", "time"]).to_frame("survival")
+
+
+def _at_period_ends(response: Response) -> Response:
+    """If no time lies inside an interval, events at the intervals' ends have the same estimate."""
+    y, known = response.y, response.known
+    if "upper" not in known:
+        return response
+    is_interval, upper = known["cens"] == INTERVAL, known["upper"]
+    times = np.unique(np.r_[y, upper[is_interval], known.get("entry", [])])
+    if (times.searchsorted(upper) > times.searchsorted(y) + 1)[is_interval].any():
+        return response
+    is_event = is_interval & np.isfinite(upper)
+    cens = np.select([is_event, is_interval], [NONE, RIGHT], known["cens"])
+    return Response(np.where(is_event, upper, y), response.weights, {**known, "cens": cens})
 
 
 def _steps(response: Response, after: float) -> pd.Series:
