@@ -152,6 +152,7 @@ def test_strata_have_no_ratio_and_score_rows_as_they_would_alone():
         ("time | cens(2 - status) ~ I(status == 1 & age < 55)", "gaussian", "separated by"),
         ("pmax(time, 100) | cens(time <= 100) ~ age", "gaussian", 'those rows "left" or -1'),
         ("time | se(age) + weights(4000 / age^2) ~ 1", "gaussian", "inverse variances"),
+        (gdpar_bf("Surv(time, status) ~ age", "baseline ~ sex"), "cox", "but not its level"),
     ],
 )
 def test_an_outcome_that_misleads_is_warned_of(formula, family, message):

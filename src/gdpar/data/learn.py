@@ -37,6 +37,7 @@ from gdpar.data.scaling import Scaling, Terms, from_origin, learn_terms
 from gdpar.errors import GdparInputError, GdparWarning, warn
 from gdpar.families.base import Family
 from gdpar.families.categorical import Multinomial
+from gdpar.families.cox import Cox
 from gdpar.families.response import Response
 from gdpar.linalg.indexed import dense_part
 from gdpar.spec.model import ModelSpec
@@ -92,8 +93,8 @@ def learn_design(
     if w is not None:
         _check_weights(w)
     coding, y = _learn_outcomes(outcomes, families, evaluator, w, known)
+    is_surv = "event" in dict(spec.additions)
     for node, family, values in zip(outcomes, families, y, strict=True):
-        is_surv = "event" in dict(spec.additions)
         warn_of_misreadings(node.label, family, Response(values, w, known), is_surv)
     codes, group_levels = groups.assign(grouping, evaluator, ()) if grouping else (None, ())
     levels = learn_levels([*(n for s in spec.slots for n in slot_terms(s)), *described], evaluator)
@@ -119,9 +120,27 @@ def learn_design(
     rows = design.located(Rows(design.data.index, slot_rows, y, w, known, codes, z), evaluator)
     if grouping:
         check_group(spec, families, rows, grouping.label)
+    _check_strata(spec, families, [grouping] if grouping else [])
     check_distinct(spec, rows, design.group_name)
     check_not_absorbed(spec, rows, [slot.a.free for slot in slots])
     return design, rows
+
+
+def _check_strata(spec: ModelSpec, families: Sequence[Family], grouping: list[Node]) -> None:
+    """A stratum needs a level of the hazard, as well as the shape that the later slots give."""
+    for k, family in enumerate(families):
+        if isinstance(family, Cox):
+            first, *later = (slot for slot in spec.slots if slot.coordinate == k)
+            indices = (node for effect in first.effects for node in effect.indices)
+            read = names_in([*slot_terms(first), *indices, *grouping])
+            strata = names_in(node for slot in later for node in slot_terms(slot))
+            if lacking := [name for name in strata if name not in read]:
+                warn(
+                    GdparWarning(
+                        f"`baseline` lets {listing(lacking, len(lacking))} change the shape of the "
+                        "hazard, but not its level. For strata, add that to the first formula too."
+                    )
+                )
 
 
 def _check_size(
