@@ -63,6 +63,20 @@ class Gaussian(Family):
         out -= np.add(log_sigma, LOG_ROOT_2PI, out=work)
         return out
 
+    def log_likelihood(
+        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
+    ) -> Array:
+        mu, log_sigma = map(np.asarray, etas)
+        if self.links != (IDENTITY, LOG) or log_sigma.ndim != 2:
+            return super().log_likelihood(y, etas, trials)
+        normal, log_sigma = self.transform(y), limited(log_sigma)
+        gaps = np.subtract(normal, mu, out=blank(y, mu, log_sigma))
+        with np.errstate(over="ignore"):
+            gaps /= np.exp(log_sigma)
+            squares = np.einsum("ij,ij->j", gaps, gaps)
+        jacobian = 0 if normal is y else normal.sum(axis=0)
+        return -squares / 2 - len(gaps) * (log_sigma.mean(axis=0) + LOG_ROOT_2PI) - jacobian
+
     def _score(self, y: Array, given: Given, slot: int) -> Array:
         gap = self.transform(y) - given[0]
         score = gap * np.exp(-2 * given[1])
@@ -130,18 +144,6 @@ class Lognormal(Gaussian):
 
     def _support(self, y: Array, trials: Array | None) -> tuple[Array, str]:
         return y > 0, "positive numbers"
-
-    def log_likelihood(
-        self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
-    ) -> Array:
-        mu, log_sigma = map(np.asarray, etas)
-        if self.links != (IDENTITY, LOG) or log_sigma.ndim != 2 or len(log_sigma) > 1:
-            return super().log_likelihood(y, etas, trials)
-        log_y, log_sigma = np.log(y), limited(log_sigma[0])
-        gaps = log_y - mu
-        with np.errstate(over="ignore"):
-            squares = np.einsum("ij,ij->j", gaps, gaps) * np.exp(-2 * log_sigma)
-        return -squares / 2 - len(gaps) * (log_sigma + LOG_ROOT_2PI) - log_y.sum(axis=0)
 
     def _logpdf(self, y: Array, given: Given) -> Array:
         log_y = np.log(y)
