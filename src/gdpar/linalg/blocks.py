@@ -141,11 +141,15 @@ class BlockData:
         """Levels with equal blocks, as a balanced design has: one of each kind, and each's kind."""
         pattern, (pieces, prior) = self.pattern, self.pattern.prior_map
         mix = np.random.default_rng(0).random
-        table = np.r_[self.blocks, prior @ mix(len(pieces))].reshape(-1, pattern.levels)
-        keys = np.round(mix(len(table)) @ table / np.abs(table).max(), 10)
+        table = np.r_[self.blocks, prior @ mix(len(pieces))].reshape(2, pattern.q, pattern.q, -1)
+        # The data's cells and the prior's have units of their own, and so has each effect.
+        units = np.sqrt(np.abs(np.einsum("peel->pel", table)).max(axis=2)).clip(1e-150)
+        table = table / units[:, :, None, None] / units[:, None, :, None]
+        keys = np.round(np.tensordot(mix(table.shape[:3]), table, 3), 10)
         first, kind = np.unique(keys, return_index=True, return_inverse=True)[1:]
-        gaps = np.abs(table[:, first[kind]] - table) / np.abs(table).max(axis=0)
-        is_shared = 2 * len(first) < pattern.levels and gaps.max() < 1e-13
+        gaps = np.abs(table[..., first[kind]] - table)
+        is_alike = gaps <= 1e-13 * np.abs(table).max(axis=(1, 2), keepdims=True)
+        is_shared = 2 * len(first) < pattern.levels and is_alike.all()
         return (first, kind) if is_shared else (np.arange(pattern.levels),) * 2
 
     @cached_property
