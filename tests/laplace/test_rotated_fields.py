@@ -23,7 +23,7 @@ def test_the_marginal_and_the_mean_are_the_same(monkeypatch, term, nodes):
     latents = {"map": gdpar.icar("t", GRAPH)} if term == "map" else None
     problem = prepare(Options(formula=f"y ~ x + latent({term})", latents=latents), data)
     rotated = Posterior.of(Likelihood(problem.model, problem.rows))
-    assert rotated.centre.quadratic.curvature.plan.blocks.lead.barred is not None
+    assert rotated.centre.quadratic.curvature.plan.blocks.lead.null_space is not None
     monkeypatch.setattr("gdpar.laplace.latent.MOST_ROTATED", 0)
     sparse = Posterior.of(Likelihood(problem.model, problem.rows))
     x = sparse.peak.x[:, None] + 2 * sparse.peak.root @ rng.normal(size=(2, 10))

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 import gdpar
 from gdpar.data import columns
-from gdpar.laplace.latent import Outer
+from gdpar.laplace.outer import Outer
 from gdpar.linalg.factor import Curvature
 from gdpar.mcmc import hmc, independence, quadrature, skewness
 from gdpar.mcmc.margins import Margins
@@ -106,7 +106,7 @@ def test_a_rule_that_is_not_shifted_at_random_is_caught(monkeypatch):
 
 
 def bias_the_force(patch):
-    gradient = hmc.Posterior.force
+    gradient = hmc.Posterior.gradient
 
     def biased(posterior, given, z):
         return gradient(posterior, given, z) + 0.2 * posterior.marginal.prior.free[:, None]

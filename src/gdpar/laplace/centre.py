@@ -13,12 +13,13 @@ from gdpar.errors import GdparNumericalError
 from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
+from gdpar.linalg.differences import derivative
 from gdpar.linalg.factor import Curvature, Factor
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.terms.precisions import Fixed, Precision, Scaled
 
-ROUNDS = 80
+ROUNDS = 80  # Newton steps in u
 SETTLED = 0.05  # squared posterior standard deviations still to go
 WIDEST_SD = 3.0  # in units; two points stand for a normal only while the density is near quadratic
 
@@ -59,9 +60,8 @@ class Centre:
     def root(self) -> Array:
         """A rough root of the covariance of all values, that of ψ included."""
         x = self.peak.x[:, None]
-        step = (
-            self.peak.root / np.maximum(self.peak.sds / units(self.marginal), 1).max(initial=1) / 4
-        )
+        excess = (self.peak.sds / units(self.marginal)).max(initial=1)  # over a typical distance
+        step = self.peak.root / excess / 4
         with np.errstate(all="ignore"):
             moved = self.quadratic.at(x + step).mean if len(x) else np.empty((len(self.point), 0))
         return np.hstack([self.conditional.factor.rough_root, 4 * (moved - self.point[:, None])])
@@ -105,14 +105,14 @@ def shrinkage(marginal: Marginal, local: Local, point: Array | None = None) -> d
     if not (chosen := _penalised(marginal)):
         return {}
     values = local.values if point is None else point[:, None]
-    step = 1e-3
-    moves = step * (marginal.prior.owners(values)[:, None] == [k for k, _ in chosen])
+    weights = marginal.prior.weights(values)
+    is_own = marginal.prior.owners(values)[:, None] == [k for k, _ in chosen]
     with np.errstate(all="ignore"):
-        weights = marginal.prior.weights(values) * np.exp(np.c_[moves, -moves])
-        up, down = np.split(Curvature(marginal.single_plan, local.cells).factor(weights).log_det, 2)
+        factor = Curvature(marginal.single_plan, local.cells).factor
+        traces = derivative(lambda step: factor(weights * np.exp(step * is_own)).log_det, 1e-3)
     return {
         block.label: float(np.clip(1 - trace / precision.rank, 1e-9, 1))
-        for (_, precision), trace in zip(chosen, (up - down) / (2 * step), strict=True)
+        for (_, precision), trace in zip(chosen, traces, strict=True)
         for block in precision.blocks
     }
 
@@ -125,77 +125,73 @@ def log_mass(peak: Peak, distances: Array) -> float:
 
 def units(marginal: Marginal) -> Array:
     """A typical distance along each of the outer coordinates."""
-    found = [
-        1.0
-        if b.role in ("scale", "hyper", "constant")
-        or (b.prior and np.isfinite(b.prior.bounds).any())
-        else b.unit(marginal.model.slots[b.slot])
-        for b in marginal.outer.blocks
-    ]
-    sizes = (block.size for block in marginal.outer.blocks)
-    return np.concatenate([np.empty(0), *map(np.full, sizes, found)])
+    found = [np.empty(0)]
+    for block in marginal.outer.blocks:
+        is_bounded = block.prior and np.isfinite(block.prior.bounds).any()
+        is_unitless = is_bounded or block.role in ("scale", "hyper", "constant")
+        unit = 1.0 if is_unitless else block.unit(marginal.model.slots[block.slot])
+        found.append(np.full(block.size, unit))
+    return np.concatenate(found)
 
 
 def find_centre(marginal: Marginal, start: Array | None = None, within: float = SETTLED) -> Centre:
     """The centre that is reached by climbing from ``start``."""
     model, is_exact, distances = marginal.model, marginal.is_quadratic, units(marginal)
     values = (model.start if start is None else model.with_constants(start))[:, None]
-    sds, plan, guess, centre = None, None, None, None
+    sds, centre = None, None
     # Along a ridge of θ·b the joint mode runs off, so it is not worth waiting for.
     rounds = ROUNDS if model.is_linear else ROUNDS // 6
     for done in range(ROUNDS):
         local = marginal.usable(marginal.expand(values, sds))
         remaining = float(local.decrement[0])
-        values = (
-            local.values + local.step
-            if is_exact or remaining < 1
-            else marginal.advance(local, sds)[0]
-        )
+        is_near = is_exact or remaining < 1
+        values = local.values + local.step if is_near else marginal.advance(local, sds)[0]
         if remaining > 10 * model.dim and done < (1 if is_exact else ROUNDS - 1):
             continue  # so far from their mode, the latent values say little about ψ
-        x = marginal.outer.free(local.values)
-        with np.errstate(all="ignore"):
-            quadratic = Quadratic(marginal, local, sds, plan, rough=True)
-        is_exact = quadratic.is_exact
-        peak = maximise(
-            quadratic.log_marginal,
-            x[:, 0],
-            distances,
-            guess,
-            within / 10,
-            60 if is_exact else 1 + (done > 4),
-        )
-        guessed = centre is not None
-        centre, plan, guess = Centre(quadratic, peak, sds), quadratic.curvature.plan, peak.sds
+        is_first = centre is None
+        centre = _centre_near(marginal, local, sds, centre, within / 10, 1 + (done > 4))
+        peak, is_exact = centre.peak, centre.quadratic.is_exact
         # Where the curvature is barely definite, the quadratic's mean can lie anywhere.
-        is_wild = not is_exact and marginal.overshoots(centre.point[:, None] - local.values)
-        if not is_wild:
+        overshoots = not is_exact and marginal.overshoots(centre.point[:, None] - local.values)
+        if not overshoots:
             _require_noise(model, centre.point)
-        move = peak.x - x[:, 0]
+        move = peak.x - marginal.outer.free(local.values)[:, 0]
         remaining += abs(move @ peak.curvature @ move)
-        # Far from where it was expanded, even an exact quadratic loses digits.
-        if (
-            np.abs(move / distances).max(initial=0) < 6
-            if is_exact
-            else guessed and remaining < within
-        ):
+        if is_exact:  # far from where it was expanded, even an exact quadratic loses digits
+            is_settled = np.abs(move / distances).max(initial=0) < 6
+        else:
+            is_settled = not is_first and remaining < within
+        rounds -= 1
+        if is_settled or not rounds:
             break
-        if not (rounds := rounds - 1):
-            break
-        if is_wild:
+        if overshoots:
             values = marginal.outer.fill(values, peak.x[:, None])[0]
             continue
         followed = values + centre.point[:, None] - local.values - local.step
         stayed = np.where(marginal.prior.free[:, None], values, followed)
         values = followed if is_exact or remaining < 1 else marginal.higher(followed, stayed, sds)
-        sds = (
-            None
-            if is_exact
-            else averaging_sds(marginal, centre.point, centre.conditional.factor, sds)
-        )
+        factor = centre.conditional.factor
+        sds = None if is_exact else averaging_sds(marginal, centre.point, factor, sds)
     assert centre is not None
     marginal.require_continuous(centre.point[:, None])
     return centre
+
+
+def _centre_near(
+    marginal: Marginal,
+    local: Local,
+    sds: list[Array] | None,
+    earlier: Centre | None,
+    tolerance: float,
+    steps: int,
+) -> Centre:
+    """After so many ``steps`` of ψ on the quadratic at ``local``; on an exact one, at its peak."""
+    plan, guess = (earlier.quadratic.curvature.plan, earlier.peak.sds) if earlier else (None, None)
+    with np.errstate(all="ignore"):
+        quadratic = Quadratic(marginal, local, sds, plan, rough=True)
+    x, steps = marginal.outer.free(local.values)[:, 0], 60 if quadratic.is_exact else steps
+    peak = maximise(quadratic.log_marginal, x, units(marginal), guess, tolerance, steps)
+    return Centre(quadratic, peak, sds)
 
 
 def predictor_sds(predictor: Predictor, point: Array, root: Array) -> Array:

@@ -1,7 +1,7 @@
-"""Which values are latent, with a normal prior, and which are the outer ones that it is given."""
+"""The prior of the latent values u, which is normal given the outer ones, or else expanded."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,78 +14,12 @@ from gdpar.linalg.differences import differences
 from gdpar.linalg.updates import FEWEST_VARIABLES, MOST_UPDATED
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, positions
-from gdpar.terms.precisions import Correlated, Fixed, Precision, Scaled
+from gdpar.terms.precisions import Fixed, Precision, Scaled
 from gdpar.terms.priors import BlockPrior, FixedPrior
-from gdpar.terms.variables import from_free, to_free
 
 MOST_ROTATED = 400  # nodes of a field; beyond that, a sparse factor is quicker
 WIDEST_BLOCK = 8  # effects of a level that are eliminated together
 DIFFUSE = 1e3  # in units: a prior so wide would cost a rotated lead its digits
-
-
-def outer_blocks(model: Model) -> list[Block]:
-    """By default: the scales and other hyperparameters, and whatever else has no normal prior."""
-    return [
-        block
-        for block in model.blocks
-        if block.prior
-        and block not in model.held
-        and not (block.is_coefficient and getattr(block.prior, "is_quadratic", False))
-    ]
-
-
-class Outer:
-    """The outer values ψ, in free coordinates x that map onto any bounded support.
-
-    Flat covariances among the ``precisions`` have the coordinates of `Correlated.regressions`.
-    """
-
-    def __init__(
-        self,
-        blocks: Collection[Block],
-        flat: Collection[Block] = (),
-        precisions: Collection[Precision] = (),
-    ) -> None:
-        self.blocks = sorted(blocks, key=lambda block: block.start)
-        self.positions = positions(self.blocks)
-        self.owners = [block for block in self.blocks for _ in range(block.size)]
-        bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in self.owners]
-        self._bounded = [(at, *own) for at, own in enumerate(bounds) if np.isfinite(own).any()]
-        self._counted = ~np.isin(self.positions, positions(flat))
-        unbounded = np.delete(self.positions, [at for at, *_ in self._bounded])
-        plain = set(np.intersect1d(unbounded, positions(flat)).tolist())
-        self._covariances = [
-            (own, np.searchsorted(self.positions, positions(own.hypers)))
-            for own in precisions
-            if isinstance(own, Correlated)
-            and own.partials
-            and plain.issuperset(positions(own.hypers).tolist())
-        ]
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def has_role(self, *roles: str) -> Array:
-        return np.array([block.role in roles for block in self.owners], dtype=bool)
-
-    def free(self, values: Array) -> Array:
-        x = values[self.positions]
-        for at, low, high in self._bounded:
-            x[at] = to_free(x[at], low, high)
-        for precision, rows in self._covariances:
-            x[rows] = precision.regressions(values)
-        return x
-
-    def fill(self, point: Array, x: Array) -> tuple[Array, Array | float]:
-        """``point`` (dim, 1 or draws) with ψ from ``x``, and the log Jacobian of ψ with priors."""
-        values, jacobian = np.empty((len(point), x.shape[1])), 0.0
-        values[:], values[self.positions] = point, x
-        for at, low, high in self._bounded:
-            values[self.positions[at]], change = from_free(x[at], low, high)
-            jacobian = jacobian + change * self._counted[at]
-        for precision, rows in self._covariances:
-            values[self.positions[rows]] = precision.of_regressions(x[rows])
-        return values, jacobian
 
 
 class Expanded:
@@ -189,34 +123,33 @@ class LatentPrior:
         count too, unless a large field would then fill in. Nor may they, or a few levels, fill in
         the ``contrasts``.
         """
-        sets: dict[Hashable, list[Precision]] = defaultdict(list)
-        for precision in self.precisions:
-            if precision.grouping is not None:
-                own = sets[precision.grouping]
-                if (
-                    not own
-                    or sum(p.rank for p in (*own, precision)) <= WIDEST_BLOCK * own[0].levels
-                ):
-                    own.append(precision)
-        leads = [
-            Lead(np.concatenate([p.positions for p in own]).reshape(-1, own[0].levels))
-            for own in sets.values()
-            if all(self.free[p.at].all() for p in own)
-        ]
-        if slots is not None:
-            sets.clear()
-            effects = sum(p.rank for p in self.precisions if p.blocks[0].role == "effects")
-            for p in self.precisions:
-                if isinstance(p, Fixed | Scaled) and p.grouping is None and not _is_diffuse(p):
-                    scale = p.scale if isinstance(p, Scaled) else 1.0
-                    sets[p if p.hypers else (slots[p.positions[0]], scale)].append(p)
-            for own in sets.values():
-                at = np.sort(np.concatenate([p.positions[self.free[p.at]] for p in own]))
-                leads += [Lead(at[None], rotated=True)] * (len(at) >= effects)
-            for p in self.precisions:
-                is_field = p.constraints is not None and effects <= len(p.positions) <= MOST_ROTATED
-                if is_field and self.free[p.at].all() and not p.cells().piece.any():
-                    leads.append(Lead(p.positions[None], True, p.constraints))
+        leads = [*self._grouped_leads(), *(() if slots is None else self._rotated_leads(slots))]
         if self.contrasts:
             leads = [own for own in leads if not own.rotated and own.positions.size > MOST_UPDATED]
         return max(leads, key=lambda lead: lead.positions.size, default=None)
+
+    def _grouped_leads(self) -> Iterator[Lead]:
+        sets: dict[Hashable, list[Precision]] = defaultdict(list)
+        for p in (p for p in self.precisions if p.grouping is not None):
+            own = sets[p.grouping]
+            if not own or sum(each.rank for each in (*own, p)) <= WIDEST_BLOCK * own[0].levels:
+                own.append(p)
+        for own in sets.values():
+            if all(self.free[p.at].all() for p in own):
+                yield Lead(np.concatenate([p.positions for p in own]).reshape(-1, own[0].levels))
+
+    def _rotated_leads(self, slots: Array) -> Iterator[Lead]:
+        sets: dict[Hashable, list[Precision]] = defaultdict(list)
+        effects = sum(p.rank for p in self.precisions if p.blocks[0].role == "effects")
+        for p in self.precisions:
+            if isinstance(p, Fixed | Scaled) and p.grouping is None and not _is_diffuse(p):
+                scale = p.scale if isinstance(p, Scaled) else 1.0
+                sets[p if p.hypers else (slots[p.positions[0]], scale)].append(p)
+        for own in sets.values():
+            at = np.sort(np.concatenate([p.positions[self.free[p.at]] for p in own]))
+            if len(at) >= effects:
+                yield Lead(at[None], rotated=True)
+        for p in self.precisions:
+            is_field = p.constraints is not None and effects <= len(p.positions) <= MOST_ROTATED
+            if is_field and self.free[p.at].all() and not p.cells().piece.any():
+                yield Lead(p.positions[None], True, p.constraints)

@@ -16,7 +16,8 @@ import numpy as np
 from gdpar._util.arrays import Array, or_impossible, squared_lengths
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.curvature import Assembly, Expansion
-from gdpar.laplace.latent import LatentPrior, Outer, outer_blocks
+from gdpar.laplace.latent import LatentPrior
+from gdpar.laplace.outer import Outer, outer_blocks
 from gdpar.linalg.blocks import Lead
 from gdpar.linalg.factor import Curvature, Factor, Plan
 from gdpar.model.likelihood import Likelihood
@@ -25,7 +26,7 @@ from gdpar.terms.modulation import Modulation
 
 LONGEST_STEP = 3.0  # of a dispersion or another later slot's reference, on a log scale
 FARTHEST = 1e13  # squared standard deviations
-BATCH_CELLS = 1 << 19
+BATCH_CELLS = 1 << 19  # of the rows' derivatives and the curvatures of one batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +105,11 @@ class Marginal:
         assembly: Assembly | None = None,
     ) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
-        self.held = (held := tuple(dict.fromkeys([*held, *self.model.held])))
+        self.held = tuple(dict.fromkeys([*held, *self.model.held]))
         self.flat = tuple(flat)
         outer = outer_blocks(self.model) if outer is None else outer
-        self.outer = Outer({*outer} - {*held}, flat, self.model.precisions)
-        given = {*outer, *held}
+        self.outer = Outer({*outer} - {*self.held}, flat, self.model.precisions)
+        given = {*outer, *self.held}
         self.latent = [block for block in self.model.blocks if block not in given]
         self.prior = LatentPrior(self.model, self.latent, flat)
         self.assembly = assembly or Assembly(likelihood)
@@ -183,9 +184,7 @@ class Marginal:
         """The values after one step, halved until it climbs, and whether any step did."""
         likelihood, values = likelihood or self.likelihood, local.values.copy()
         with np.errstate(all="ignore"):
-            longest = np.abs(local.step[self._later] / self._units).max(
-                axis=0, initial=LONGEST_STEP
-            )
+            longest = self._later_moves(local.step).max(axis=0, initial=LONGEST_STEP)
             lengths, waiting = LONGEST_STEP / longest, np.flatnonzero(local.decrement >= 0)
             floor = local.log_density - 1e-13 * (1 + np.abs(local.log_density))
             climbed = np.zeros(len(floor), dtype=bool)
@@ -210,7 +209,10 @@ class Marginal:
 
     def overshoots(self, step: Array) -> bool:
         """Whether it moves a later slot's reference farther than `advance` would."""
-        return not (np.abs(step[self._later] / self._units) <= LONGEST_STEP).all()
+        return not (self._later_moves(step) <= LONGEST_STEP).all()
+
+    def _later_moves(self, step: Array) -> Array:
+        return np.abs(step[self._later] / self._units)
 
     def mode(
         self,

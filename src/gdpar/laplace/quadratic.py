@@ -24,8 +24,8 @@ from gdpar.terms.precisions import Precision
 
 # A dispersion or a zero share stops mattering as it vanishes, so u follows it only this far.
 REACH = 1.5
-NUDGE = 0.05
-MOST_PIECES = 40
+NUDGE = 0.05  # of a constant, to measure how the information follows it
+MOST_PIECES = 40  # of a prior whose gradients are stored, one for each
 
 
 class Quadratic:
@@ -48,14 +48,10 @@ class Quadratic:
         if plan is None:
             lead = marginal.prior.lead(slots) if len(outer) else None
             plan = marginal.plan(lead) if lead and lead.rotated else marginal.single_plan
-        curvature, weights = Curvature(plan, local.cells), marginal.prior.weights(self.point)
         self._data = marginal.assembly.of(local.cells)
-        dual = Dual.of(plan, self._data, marginal.prior.cells, weights) if len(outer) else None
-        self.curvature: Curvature | Dual | Updates = dual or curvature
-        is_fixed, rough = 2 * marginal.prior.contrasts > plan.pattern.size, rough and not dual
-        if is_rough := rough and len(outer) > 0 and Updates.would_pay(curvature, is_fixed):
-            self.curvature = Updates(curvature, local.factor, weights)
-        self.is_rough, self.is_exact = is_rough, marginal.is_quadratic and not is_rough
+        self.curvature = self._factoriser(plan, rough)
+        self.is_rough = isinstance(self.curvature, Updates)
+        self.is_exact = marginal.is_quadratic and not self.is_rough
         self.read = positions(b for b in outer.blocks if b.role not in ("scale", "hyper"))
         noises = [model.noise(k) for k in range(len(model.families))]
         later = np.array([bool(model.slots[i].position) for i in slots[self.read]], dtype=bool)
@@ -74,6 +70,18 @@ class Quadratic:
         self._gradients = np.c_[
             local.expansion.gradient, follow[:, ~self._is_noise], self._prior_gradients()
         ]
+
+    def _factoriser(self, plan: Plan, rough: bool) -> Curvature | Dual | Updates:
+        """What gives the factors for a batch of ψ most quickly."""
+        prior, curvature = self.marginal.prior, Curvature(plan, self.local.cells)
+        if not len(self.marginal.outer):
+            return curvature
+        weights = prior.weights(self.point)
+        if dual := Dual.of(plan, self._data, prior.cells, weights):
+            return dual
+        if rough and Updates.would_pay(curvature, 2 * prior.contrasts > plan.pattern.size):
+            return Updates(curvature, self.local.factor, weights)
+        return curvature
 
     def _prior_gradients(self) -> Array:
         """−Qₖ(u₀ − m) for each piece of the priors that ψ only weighs, as columns."""

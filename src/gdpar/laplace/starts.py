@@ -10,18 +10,16 @@ import numpy as np
 from gdpar._util.arrays import Array, in_batches
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, predictor_sds
+from gdpar.laplace.family_starts import circular_starts, resistant_starts
 from gdpar.laplace.marginal import Marginal
-from gdpar.laplace.winding import winding_starts
-from gdpar.model.likelihood import Outcome
 from gdpar.terms.base import Start
-from gdpar.terms.blocks import Block, Slot, positions
+from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.priors import FixedPrior
 
 NEGLIGIBLE = 12.0  # in log mass, with room for the error of Laplace's estimate
-APART = 3.0  # posterior standard deviations between distinct modes
+NEAR = 1.5  # posterior standard deviations within which a start belongs to a mode
 CONFLICT = 4.5  # three standard deviations of a normal prior
 SCAN = np.arange(-12, 14, 0.8)  # moves of a log scale
-SUBSETS, SUBSET_ROWS = 40, 300
 
 
 class Mode(NamedTuple):
@@ -41,7 +39,8 @@ def find_modes(centre: Centre) -> list[Mode]:
                 continue
             with suppress(GdparNumericalError):  # a start too far from the data holds no mass
                 found = find_centre(marginal, point)
-                if not any(_is_near(mode.centre, found.point, True) for mode in modes):
+                # Two modes of a skewed posterior can be close, but a climb ends closer still.
+                if not any(_is_near(mode.centre, found.point, 1.0) for mode in modes):
                     modes.append(Mode(found, blocks))
         modes.sort(key=lambda mode: -mode.centre.log_mass)
         if modes[0].centre is best:
@@ -49,21 +48,20 @@ def find_modes(centre: Centre) -> list[Mode]:
     return [mode for mode in modes if mode.centre.log_mass > modes[0].centre.log_mass - NEGLIGIBLE]
 
 
-def _is_near(centre: Centre, point: Array, is_mode: bool = False) -> bool:
-    """Two modes of a skewed posterior can be close, but a climb ends closer still."""
+def _is_near(centre: Centre, point: Array, within: float = NEAR) -> bool:
     gaps = np.abs(point - centre.point) / np.maximum(centre.spread, 1e-300)
-    return bool(gaps.max() < (1.0 if is_mode else APART / 2))
+    return bool(gaps.max() < within)
 
 
 def _starts(centre: Centre) -> Iterator[Start]:
     marginal, point = centre.marginal, centre.point
-    yield from _settled(marginal, _disputed(marginal))
+    yield from _settled(marginal, _prior_conflicts(marginal))
     yield from term_starts(marginal, point)
     for outcome in marginal.likelihood.outcomes:
         if outcome.family.resists_outliers:
-            yield from _settled(marginal, _resistant(outcome, point, marginal.held))
+            yield from _settled(marginal, resistant_starts(outcome, point, marginal.held))
         if outcome.family.period:
-            yield from _settled(marginal, winding_starts(outcome, point, marginal.held))
+            yield from _settled(marginal, circular_starts(outcome, point, marginal.held))
     yield from _scanned(centre)
 
 
@@ -94,8 +92,8 @@ def _promising(centre: Centre, starts: list[Start]) -> Iterator[Start]:
             yield from (Start(point, held) for point in local.values.T[kept])
 
 
-def _disputed(marginal: Marginal) -> Iterator[Start]:
-    """A prior that disputes the data makes a mode that explains the gap by a huge dispersion."""
+def _prior_conflicts(marginal: Marginal) -> Iterator[Start]:
+    """A prior in conflict with the data makes a mode that explains the gap by a huge dispersion."""
     model = marginal.model
     for slot in model.slots:
         prior, at = slot.reference.prior, slot.reference.start
@@ -141,43 +139,6 @@ def _scanned(centre: Centre) -> Iterator[Start]:
         with np.errstate(all="ignore"):
             points = [centre.quadratic.at(own[:, None]).mean[:, 0] for own in grid.T[is_peak]]
         yield from (Start(point, (block,), True) for point in points)
-
-
-def _resistant(outcome: Outcome, point: Array, held: tuple[Block, ...]) -> Iterator[Start]:
-    """Heavy tails can disown any few rows, so each line through most of them is a mode.
-
-    Such lines are found from exact fits to random subsets, as in Rousseeuw and Van Driessen's
-    least trimmed squares, and refined by reweighting.
-    """
-    first, sigma = outcome.predictors[0], outcome.predictors[1].slot
-    block, design, _ = first.columns[0]
-    assert design is not None
-    own = positions(block.plain)
-    design, size = design[:, own - block.start], len(own)
-    if block.members[0] in held or not 1 < size <= min(len(design) // 3, 50):
-        return
-    generator = np.random.default_rng(0)
-    rows = generator.permutation(len(design))[: max(SUBSET_ROWS, 10 * size)]
-    X, y = design[rows], (outcome.y - first(point[:, None])[:, 0])[rows]
-    outer = (X[:, :, None] * X[:, None]).reshape(len(X), -1)
-    ridge = 1e-10 * np.eye(size) * np.median(np.square(X), axis=0).max()
-    weights = (generator.random((SUBSETS, len(X))) < 1.5 * size / len(X)).astype(float)
-    for _ in range(6):
-        moves = np.linalg.solve(
-            (weights @ outer).reshape(-1, size, size) + ridge, ((weights * y) @ X)[..., None]
-        )[..., 0]
-        squares = np.square(y - moves @ X.T)
-        scales = np.partition(squares, len(X) // 2, axis=1)[:, len(X) // 2, None] + 1e-300
-        weights = 1 / np.square(1 + squares / (8 * scales))
-    # A line counts as another if it differs from those before by more than the noise.
-    kept, changes = [np.zeros(len(design))], design @ moves.T
-    for at in np.argsort(scales[:, 0])[: SUBSETS // 2]:
-        if len(kept) < 4 and all(np.mean((changes[:, at] - k) ** 2) > 2 * scales[at] for k in kept):
-            kept.append(changes[:, at])
-            start = point.copy()
-            start[own] += moves[at]
-            start[sigma.reference.start] = sigma.family.links[1].link(np.sqrt(scales[at, 0]) / 0.7)
-            yield Start(start, block.plain)
 
 
 def weakly_identified(centre: Centre) -> tuple[Slot, ...]:

@@ -9,6 +9,7 @@ from gdpar.laplace.centre import units
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.laplace.optimise import Density, Peak, maximise, reflected
 from gdpar.laplace.quadratic import Quadratic
+from gdpar.linalg.differences import derivative
 
 STEP = 0.02  # of finite differences, in standard deviations
 TOLERANCE, STALLED = 1e-4, 1e-2  # the decrement at which a climb ends, and above which it failed
@@ -79,5 +80,4 @@ class Surface:
         if not moves.size:
             return np.empty((self.marginal.model.dim, 0))
         sizes = 1e-3 / np.abs(moves / self.units[:, None]).max(axis=0, initial=1e-3)
-        up, down = (self.predicted(self.x[:, None] + side * sizes * moves) for side in (1, -1))
-        return (up - down) / (2 * sizes)
+        return derivative(lambda size: self.predicted(self.x[:, None] + size * moves), sizes)

@@ -12,7 +12,8 @@ from gdpar.laplace.centre import Centre, averaging_sds
 from gdpar.laplace.marginal import Local, Marginal
 from gdpar.laplace.quadratic import Quadratic
 
-NUDGE, PASSES = 0.1, 5
+NUDGE = 0.1  # of a log scale
+PASSES = 5  # Newton steps in which the approximation settles
 
 
 def tracked(centre: Centre) -> Quadratic:

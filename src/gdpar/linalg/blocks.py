@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdpar._util.arrays import Array, sum_of_logs
-from gdpar.linalg.cells import Cells, cell_keys, matrix, pairs
+from gdpar.linalg.cells import Cells, cell_keys, matrix, pairs, symmetric
 
 FEW = 4  # priors in a batch that do not repay any preparation
 MOST_PAIRS = 30_000_000  # cells of the fixed matrix; beyond that, each prior takes a product
@@ -23,13 +23,13 @@ class Lead(NamedTuple):
     """``positions`` (effects, levels) of variables that meet only within a level.
 
     If ``rotated``, they all meet, but their prior is one weight times a fixed matrix. One rotation
-    then makes both that and the data's curvature diagonal. The rows of ``barred`` span that
+    then makes both that and the data's curvature diagonal. The rows of ``null_space`` span that
     matrix's null space, in which constraints allow no solution, so it may be made definite there.
     """
 
     positions: Array
     rotated: bool = False
-    barred: Array | None = None
+    null_space: Array | None = None
 
 
 def inverse_root(blocks: Array) -> Array:
@@ -124,11 +124,11 @@ class BlockData:
         self.links = np.bincount(link, values[across], q * len(pattern.level)).reshape(q, -1)
         self.rotation, self.log_det = None, 0.0
         if pattern.lead.rotated:
-            data = _symmetric(rows, columns, values[inside], levels)
-            prior, barred = _symmetric(*pattern.prior[:3], levels), pattern.lead.barred
-            if barred is not None:
-                prior += prior.diagonal().mean() * barred.T @ barred
-            self.rotation, self.blocks, self.log_det = _rotated(data, prior, barred is not None)
+            data = symmetric(rows, columns, values[inside], levels)
+            prior, null_space = symmetric(*pattern.prior[:3], levels), pattern.lead.null_space
+            if null_space is not None:
+                prior += prior.diagonal().mean() * null_space.T @ null_space
+            self.rotation, self.blocks, self.log_det = _rotated(data, prior, null_space is not None)
             self.links = (self.rotation.T @ self.links.reshape(levels, -1)).reshape(1, -1)
         else:
             cells = pattern.block_cell(rows, columns)
@@ -254,11 +254,6 @@ def _inverse(root: Array) -> Array:
         for k in range(e + 1, size):
             own += root[k, e] * root[k, f]
     return found.reshape(-1, root.shape[-1])
-
-
-def _symmetric(rows: Array, columns: Array, values: Array, size: int) -> Array:
-    lower = np.bincount(cell_keys(rows, columns, size), values, size**2).reshape(size, size)
-    return lower + np.tril(lower, -1).T
 
 
 @dataclass(frozen=True, eq=False)

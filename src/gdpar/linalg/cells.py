@@ -66,6 +66,12 @@ def matrix(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -
     return sparse.csr_array((values, (rows, columns)), shape=shape)
 
 
+def symmetric(rows: Array, columns: Array, values: Array, size: int) -> Array:
+    """The dense matrix of cells that are given once, in either triangle. Repeated cells add up."""
+    lower = np.bincount(cell_keys(rows, columns, size), values, size**2).reshape(size, size)
+    return lower + np.tril(lower, -1).T
+
+
 class Sums:
     """Adds up the rows of an array that share a value of ``index``."""
 

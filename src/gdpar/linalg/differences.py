@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Stencil(NamedTuple):
 
 
 @cache
-def stencil(dim: int, order: int = 2, mixed: bool = True) -> Stencil:
+def stencil(dim: int, order: int, mixed: bool = True) -> Stencil:
     """Without ``mixed`` derivatives, the Hessian is left diagonal."""
     places, slopes, curvatures = _AXIS[order]
     axes, crossed = np.eye(dim), list(combinations(range(dim), 2)) * mixed
@@ -62,6 +62,11 @@ def differences(
     plan = stencil(len(point), order, mixed)
     values = function(point[:, None] + steps[:, None] * plan.offsets)
     return values[0], *plan.apply(values, steps.reshape(-1, *[1] * (values.ndim - 1)))
+
+
+def derivative(function: Callable[[Any], Any], step: float | Array) -> Array:
+    """At 0, of a function of a single shift. The ``step`` is broadcast against its values."""
+    return (function(step) - function(-step)) / (2 * step)
 
 
 def slopes(function: Callable[[Array], Array], points: Array, steps: float | Array) -> Array:

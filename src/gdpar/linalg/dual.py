@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.linalg.cells import Cells, matrix
+from gdpar.linalg.cells import Cells, matrix, symmetric
 from gdpar.linalg.cholesky import Dense, dense
 from gdpar.linalg.factor import Factor, Plan
 
-FEWEST_VARIABLES = 100
+FEWEST_VARIABLES = 100  # below which a plain factor is cheap enough
 MOST_RANK = 0.6  # as a share of the variables
 LARGEST = 1e15  # of U'U, beyond which rounding loses the prior, and a plain factor fails too
 
@@ -71,18 +71,15 @@ class Dual:
         self.plan, self._whole, size = plan, copy(plan), len(root)
         self._whole.rest = np.flatnonzero(plan.free)
         self.tied, on = _tied(prior), prior.rows == prior.columns
-        is_tied, shape = np.isin(prior.rows, self.tied), (len(self.tied),) * 2
-        block = np.zeros(shape)
-        places = (np.searchsorted(self.tied, own[is_tied]) for own in prior[:2])
-        np.add.at(block, tuple(places), prior.values[is_tied])
-        lower = np.linalg.cholesky(block + block.T - np.diag(block.diagonal()))
+        is_tied = np.isin(prior.rows, self.tied)
+        rows, columns = (np.searchsorted(self.tied, own[is_tied]) for own in prior[:2])
+        block = symmetric(rows, columns, prior.values[is_tied], len(self.tied))
+        lower = np.linalg.cholesky(block)
         self.untie, self.log_det = np.linalg.inv(lower), 2 * np.log(lower.diagonal()).sum()
         self.root = root
         root[self.tied] = self.untie @ root[self.tied]
         values = prior.values.copy()
-        values[is_tied & on] /= block.diagonal()[
-            np.searchsorted(self.tied, prior.rows[is_tied & on])
-        ]
+        values[is_tied & on] /= block.diagonal()[rows[rows == columns]]
         self.diagonal = matrix(prior.rows[on], prior.piece[on], values[on], (size, pieces))
 
     @classmethod
@@ -90,21 +87,16 @@ class Dual:
         """None unless it applies, for ``weights`` like these, and would be quicker."""
         size, place = int(plan.free.sum()), np.cumsum(plan.free) - 1
         is_costly = plan.pattern.is_dense and plan.pattern.size > max(FEWEST_VARIABLES, size / 2)
-        if (
-            not is_costly
-            or 2 * len(weights) < size
-            or (plan.blocks and not plan.blocks.lead.rotated)
-        ):
+        has_levels = plan.blocks and not plan.blocks.lead.rotated
+        if not is_costly or has_levels or 2 * len(weights) < size:
             return None
         data, prior = (
             own.take(plan.free[own.rows] & plan.free[own.columns]).moved(place)
             for own in (data, prior)
         )
         own = np.isin(prior.rows, tied := _tied(prior))
-        has_one_piece = len(np.unique(prior.rows[own] * len(weights) + prior.piece[own])) == len(
-            tied
-        )
-        if not has_one_piece or (root := _low_root(data, size)) is None:
+        pieces = np.unique(prior.rows[own] * len(weights) + prior.piece[own])
+        if len(pieces) != len(tied) or (root := _low_root(data, size)) is None:
             return None
         try:
             found = cls(plan, root, prior, len(weights))
@@ -135,8 +127,7 @@ def _low_root(data: Cells, size: int) -> Array | None:
     """Z, by a pivoted Cholesky factorisation, if it is narrow and loses only rounding."""
     from scipy.linalg.lapack import dpstrf
 
-    rows, columns, values, _ = data.mirrored()
-    whole = np.bincount(rows * size + columns, values, size**2).reshape(size, size)
+    whole = symmetric(data.rows, data.columns, data.values, size)
     units = np.sqrt(np.abs(whole.diagonal())).clip(1e-150)
     whole = whole / np.outer(units, units)
     lower, order, rank, _ = dpstrf(whole, lower=True)

@@ -18,7 +18,7 @@ from gdpar.linalg.cells import Cells, Sums, cell_keys, distinct, matrix
 from gdpar.linalg.rounds import RoundFactor, plan_rounds
 
 JITTER = 1e-13  # of the diagonal: lifts a null space that constraints remove above rounding
-EXACT_ROOT, PROBES = 96, 48
+PROBES = 48  # random directions in a rough root; for up to twice as many variables it is exact
 
 
 class Plan:
@@ -67,7 +67,7 @@ class Plan:
         self.pattern = cholesky.Pattern(high[self.last_cells], low[self.last_cells], len(self.last))
 
     @classmethod
-    def of_prior(cls, prior: Cells, size: int, constraints: Array | None = None) -> "Curvature":
+    def of_prior(cls, prior: Cells, size: int, constraints: Array | None) -> "Curvature":
         """The factoriser of a prior alone."""
         none, free = np.arange(0), np.ones(size, dtype=bool)
         return Curvature(cls(none, none, prior, free, ~free, None, constraints), np.empty((0, 1)))
@@ -139,7 +139,7 @@ class Factor:
     rest: Any  # a `Rest`, or what stands in for one
     scale: Array | None
     log_det: Array
-    barred: tuple[Array, ...] = ()  # orthonormal white directions that break the constraints
+    constrained: tuple[Array, ...] = ()  # orthonormal white directions that break the constraints
 
     @classmethod
     def of(
@@ -155,11 +155,13 @@ class Factor:
             direction = found.project(found.whiten(row[:, None]))  # twice, against cancellation
             length = np.sqrt(np.square(direction).sum(axis=0))
             log_det = found.log_det + 2 * np.log(length)
-            found = replace(found, barred=(*found.barred, direction / length), log_det=log_det)
+            found = replace(
+                found, constrained=(*found.constrained, direction / length), log_det=log_det
+            )
         return found
 
     def project(self, white: Array) -> Array:
-        for direction in self.barred:
+        for direction in self.constrained:
             white = white - direction * (direction * white).sum(axis=0)
         return white
 
@@ -209,7 +211,7 @@ class Factor:
     def rough_root(self) -> Array:
         """R with RR' = A⁻¹: exactly for a small matrix, otherwise on average over fixed probes."""
         free = self.plan.free
-        if free.sum() <= EXACT_ROOT:
+        if free.sum() <= 2 * PROBES:
             return self.colour(np.eye(len(free))[:, free])
         return self.colour(np.sign(self.noise(np.random.default_rng(0), PROBES)) / PROBES**0.5)
 
@@ -229,13 +231,13 @@ class Factor:
 
     def where(self, chosen: Array, other: "Factor") -> "Factor":
         """This batch where ``chosen``, and elsewhere the ``other``."""
-
-        def pick(one: Any, two: Any) -> Any:
-            if isinstance(one, np.ndarray):
-                return np.where(chosen, one, two)
-            if isinstance(one, tuple):
-                return tuple(map(pick, one, two))
-            return one and one.where(chosen, two)
-
-        parts = zip(list(vars(self).values())[1:6], list(vars(other).values())[1:6], strict=True)
-        return Factor(self.plan, *(pick(*pair) for pair in parts))
+        blocks, scale = self.blocks, self.scale
+        if blocks and other.blocks:
+            blocks = blocks.where(chosen, other.blocks)
+        if scale is not None and other.scale is not None:
+            scale = np.where(chosen, scale, other.scale)
+        rest = self.rest.where(chosen, other.rest)
+        log_det = np.where(chosen, self.log_det, other.log_det)
+        both = zip(self.constrained, other.constrained, strict=True)
+        constrained = tuple(np.where(chosen, one, two) for one, two in both)
+        return Factor(self.plan, blocks, rest, scale, log_det, constrained)

@@ -12,7 +12,7 @@ from gdpar._util.arrays import Array
 from gdpar.linalg.cells import Sums, cell_keys, distinct, pairs
 
 MOST_NEIGHBOURS = 8  # besides the dense variables; beyond that, fill outgrows what is saved
-MOST_PAIRS = 10_000_000
+MOST_PAIRS = 10_000_000  # of links that meet in one round
 DENSE_ENOUGH = 10  # so few variables are quicker to factor as a dense matrix
 
 

@@ -17,7 +17,7 @@ from gdpar.linalg.cholesky import Dense, Pattern
 from gdpar.linalg.factor import Curvature, Factor, Rest
 
 FEWEST_VARIABLES = 300  # of a dense rest that is not worth factoring for every draw
-MOST_UPDATED = 60
+MOST_UPDATED = 60  # variables of small terms, which is the rank of the update
 
 
 @dataclass(frozen=True, eq=False)

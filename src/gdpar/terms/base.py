@@ -172,7 +172,7 @@ class Layout:
     def prior_unit(self, unit: float) -> float:
         return unit if self.chooser.prior.autoscale else 1.0
 
-    def rivals(self, slot: Slot, alike: bool) -> tuple[Slot, ...]:
+    def level_slots(self, slot: Slot, alike: bool) -> tuple[Slot, ...]:
         """If ``slot`` is a level's, its outcome's slots; if ``alike``, those with its terms."""
         if not slot.family.definitions[slot.position].symbol:
             return ()

@@ -167,7 +167,7 @@ class CoefficientTerm(Term):
         if penalty:
             penalised = [part for part in getattr(slot, block.role).members if part.penalty]
             name, label = f"{name}_smooth{penalised.index(block) + 1}", f"{name}[{penalty.label}]"
-        slots = layout.rivals(slot, alike=True) or [slot]
+        slots = layout.level_slots(slot, alike=True) or [slot]
         return layout.common_scale(slots, name, label, unit, prior, penalty=penalty)
 
     def columns(self, rows: Rows) -> list[Columns]:
@@ -189,7 +189,7 @@ class CoefficientTerm(Term):
         slot, terms, reference = self.slot, self.terms, self.slot.reference
         if not slot.spec.modelled:
             link = slot.family.links[slot.position]
-            if slot.family.definitions[slot.position].role != "gap":  # seen in `Thresholds`
+            if slot.family.definitions[slot.position].role != "gap":  # seen in `WithThresholds`
                 yield natural(slot, slot.spec.slot, reference, link, reference.name)
             return
         if slot.spec.has_intercept:

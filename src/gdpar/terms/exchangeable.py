@@ -64,8 +64,8 @@ def tie_levels(layout: Layout, terms: Sequence[Term]) -> None:
     """Join the priors of coefficients and of groups' references across the slots of levels."""
     for kind in (CoefficientTerm, GroupReferences):
         by_slot = {term.slot: term for term in terms if isinstance(term, kind)}
-        rivals = (layout.rivals(slot, kind is CoefficientTerm) for slot in by_slot)
-        for slots in dict.fromkeys(filter(None, rivals)):
+        level_slots = (layout.level_slots(slot, kind is CoefficientTerm) for slot in by_slot)
+        for slots in dict.fromkeys(filter(None, level_slots)):
             _tie([by_slot[slot] for slot in slots])
 
 

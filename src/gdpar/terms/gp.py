@@ -299,7 +299,7 @@ class Process(Term):
         return {self.rest: np.vstack([np.zeros(draws), waves])[None]}
 
     def starts(self, point: Array, rows: Rows, by_row: Callable[[Array], Array]) -> Iterator[Start]:
-        """Quick changes can pass for noise, and noise for them."""
+        """A short length scale with little noise, and a long one with much, are often two modes."""
         shortest = 2 / self.prior.box.frequencies.max(axis=0)  # that the basis can show
         for length in (shortest, 0.5):
             start = point.copy()

@@ -9,7 +9,7 @@ from gdpar._util.arrays import Array
 from gdpar.data.networks import Network
 from gdpar.data.rows import Rows
 from gdpar.linalg.cells import Sums
-from gdpar.linalg.differences import differences
+from gdpar.linalg.differences import derivative, differences
 from gdpar.spec.model import SlotSpec
 from gdpar.terms.base import Columns, Start, Term
 from gdpar.terms.blocks import Block, Slot, positions
@@ -18,7 +18,9 @@ from gdpar.terms.references import mean_design, stan_groups
 from gdpar.terms.reports import Reported
 from gdpar.terms.source import Source
 
-SCATTERED_STARTS, REGROUPED, MOST_FREE_SLOPES = 4, 3, 8
+SCATTERED_STARTS = 4  # with random b and W
+REGROUPED = 3  # groups that are tried at another peak, one at a time
+MOST_FREE_SLOPES = 8  # of each group, in the estimate of its own intercept
 REGROUPING = np.linspace(-3, 3, 97)  # moves of a reference, in about the spread of all
 
 
@@ -73,15 +75,12 @@ class Basis:
 
     def slopes(self, thetas: Mapping[Slot, Array], peer: Slot) -> Array:
         """The derivatives of `gaps` in the θ of ``peer``."""
-
-        def moved(shifts: Array) -> Array:
-            return np.array([self.gaps({**thetas, peer: thetas[peer] + s}) for s in shifts[0]])
-
-        return differences(moved, np.zeros(1), np.full(1, 1e-4 * peer.unit))[1][0]
+        step = 1e-4 * peer.unit
+        return derivative(lambda shift: self.gaps({**thetas, peer: thetas[peer] + shift}), step)
 
 
 class Modulation(Term):
-    """It has no values of its own: b and W, and their priors, are the slot's `Coefficients`."""
+    """It has no values of its own: b and W, and their priors, are the `CoefficientTerm`'s."""
 
     def __init__(self, slot: Slot, basis: Basis | None, groups: int) -> None:
         self.slot, self.basis, self.groups = slot, basis, groups
@@ -247,10 +246,8 @@ class Modulation(Term):
         others = width * REGROUPING[1 + heights.argmax(axis=1)]
         sizes = np.bincount(rows.group, rows.weights, block.size)
         near = [g for g in np.argsort(losses)[:REGROUPED] if losses[g] < 10 + 2 * sizes[g]]
-        for moved in [
-            *([g] for g in near),
-            *[np.flatnonzero(losses < 0)] * int((losses < 0).sum() > 1),
-        ]:
+        gaining = np.flatnonzero(losses < 0).tolist()
+        for moved in [[g] for g in near] + ([gaining] if len(gaining) > 1 else []):
             start = point.copy()
             start[block.start + np.array(moved)] += others[moved]
             yield Start(start, (block,))

@@ -57,14 +57,14 @@ class AroundMean(Scaled):
 
 
 class GroupReferences(Term):
-    """The deviations r[g]. μ and γ are among the slot's `Coefficients`."""
+    """The deviations r[g]. μ and γ belong to the slot's `CoefficientTerm`."""
 
     def __init__(self, layout: Layout, slot: Slot) -> None:
         assert slot.deviations is not None
         self.slot, self.block, self.levels = slot, slot.deviations, layout.design.group_levels
         self.means, stem = mean_design(layout.rows, len(self.levels)), "sigma_theta_ref"
         prior = layout.chooser.scale(stem, layout.learned["tau"][slot.index])
-        slots = layout.rivals(slot, alike=False) or [slot]
+        slots = layout.level_slots(slot, alike=False) or [slot]
         self.scale = layout.common_scale(slots, stem, stem, slot.unit, prior)
         precision = AroundMean(self.block, self.scale, (layout.design.group_name, self.levels))
         precision.means, self.precisions = self.means, [precision]

@@ -80,9 +80,9 @@ class Source(Code):
     def length(self, block: Block) -> str:
         return " + ".join(self.size(part.name, part.size) for part in block.members)
 
-    def index(self, name: str, size: str, index: Array, comment: str = "") -> str:
+    def index(self, name: str, size: str, index: Array) -> str:
         """Data of positions, which Stan counts from 1."""
-        return self.declare(f"array[{size}] int<lower=1>", name, np.asarray(index) + 1, comment)
+        return self.declare(f"array[{size}] int<lower=1>", name, np.asarray(index) + 1)
 
     def product(self, block: Block, design: Array) -> list[Product]:
         """A dense ``design`` times a block; each of the block's members gets its own columns."""

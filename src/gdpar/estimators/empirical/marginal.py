@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gdpar.errors import GdparUnsupportedFeatureError
-from gdpar.laplace.latent import outer_blocks
 from gdpar.laplace.marginal import Marginal
+from gdpar.laplace.outer import outer_blocks
 from gdpar.laplace.surface import Surface
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model

@@ -26,8 +26,8 @@ def declare_nodes(
     """Declare a field's nodes but not their prior, and return the name of its rank.
 
     The precision is the pieces times any ``weights``, over ``sd``². A small field is sampled along
-    the eigenvectors of the pieces times ``roughness``, which part the waves that the data decide
-    from those that the prior does.
+    the eigenvectors of the pieces times ``roughness``, which separate the low frequencies,
+    which the data decide, from the high ones, which the prior does.
     """
     (block,), kept = precision.blocks, precision.rank
     name, free = block.name, f"{block.name}_free"
