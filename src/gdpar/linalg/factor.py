@@ -67,7 +67,7 @@ class Plan:
         self.pattern = cholesky.Pattern(high[self.last_cells], low[self.last_cells], len(self.last))
 
     @classmethod
-    def of_prior(cls, prior: Cells, size: int, constraints: Array | None) -> "Curvature":
+    def of_prior(cls, prior: Cells, size: int, constraints: Array | None = None) -> "Curvature":
         """The factoriser of a prior alone."""
         none, free = np.arange(0), np.ones(size, dtype=bool)
         return Curvature(cls(none, none, prior, free, ~free, None, constraints), np.empty((0, 1)))
