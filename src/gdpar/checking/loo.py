@@ -12,7 +12,7 @@ from gdpar._util import checks
 from gdpar._util.arrays import Array
 from gdpar._util.parallel import repeat
 from gdpar._util.threads import single_blas_thread
-from gdpar.checking.elpd import Loo, pointwise_table
+from gdpar.checking.elpd import Loo, log_mean_exp, pointwise_table
 from gdpar.checking.held_out import Integrator, Unit, units_of
 from gdpar.checking.kfold import fold_refitter, groups_by
 from gdpar.checking.psis import psis
@@ -31,6 +31,7 @@ _ROWS_PER_TASK, _UNITS_PER_TASK = 2_000, 100
 # The default budget of refits, by the fit's sampler. It shrinks in proportion beyond `ROWS` rows.
 REFITS, FEWEST_REFITS, ROWS = {"independence": 100, "laplace": 100, "hmc": 25}, 10, 5_000
 RUNGS = 3  # further refits for each one of the budget, which the rows that need them share
+WITHIN_DRAWS = 1_000  # suffice for a group's in-sample density, which only p_loo reads
 
 
 def gdpar_loo(
@@ -93,7 +94,10 @@ def gdpar_loo(
         members = np.split(np.argsort(lines, kind="stable"), np.bincount(lines + 1).cumsum()[:-1])
         units = again = dict(enumerate(units_of(fit.problem.model, rows, members[1:], weights)))
         weights = np.ones(len(index))
-    found[:, list(again)] = _by_unit(fit, list(again.values()), efficiency[list(again)], cores)
+    integrated = _by_unit(fit, list(again.values()), efficiency[list(again)], cores)
+    if by is None:  # every row's in-sample density is given its effects
+        integrated[1] = found[1, list(again)]
+    found[:, list(again)] = integrated
     held_out, within, shape, used = found
     high, doubtful = shape > threshold, shape > threshold
     worst = [i for i in np.argsort(-shape, kind="stable")[: high.sum()].tolist() if i in units]
@@ -180,7 +184,15 @@ def _leave_units_out(
     integrator, units, efficiency, chains = task
     with single_blas_thread():
         pairs = zip(map(integrator.log_ratio, units), efficiency[:, None], strict=True)
-        return np.hstack([psis(own[None], np.ones(1), r_eff, chains) for own, r_eff in pairs])
+        found = np.hstack([psis(own[None], np.ones(1), r_eff, chains) for own, r_eff in pairs])
+        # At the posterior's own effects only 1/r has a finite mean. That of r needs effects from q.
+        step = max(1, integrator.values.shape[1] // WITHIN_DRAWS)
+        fewer = replace(integrator, values=integrator.values[:, ::step])
+        for i, unit in enumerate(units):
+            if unit.has_effects and not unit.is_row:
+                drawn = fewer.log_ratio(unit, np.random.default_rng(unit.members[0]))
+                found[1, i] = log_mean_exp(drawn[None])[0]
+    return found
 
 
 def _refitted(fit: Fit, units: dict[int, Unit], budget: int, cores: int) -> Any:
