@@ -16,7 +16,8 @@ EXACT = 1e-4  # the relative error of a figure that no draws made
 END = 2.7  # the error of a 2.5% quantile, over that of the mean
 _CENTRES = ("mean", "estimate", "effect", "fit", "cate_mean", "elpd", "elpd_diff", "se_diff", "p")
 _SCALES = ("robust_se", "sd", "se")
-_SPREADS = (*_SCALES, "model_se", "se_ratio", "variance", "prior", "likelihood")
+_SPREADS = (*_SCALES, "model_se", "se_ratio", "variance")
+_SENSITIVITIES = ("prior", "likelihood")
 _SHARES = ("prob", "weight")
 _DIAGNOSTICS = ("mcse", "rhat", "ess_bulk", "ess_tail", "pareto_k", "r_eff", "refitted")
 _QUANTILE = re.compile(r"q[0-9.]+|(ci_|cate_)?(lower|upper)")
@@ -78,6 +79,8 @@ def _errors(columns: dict[str, Array], size: float) -> dict[str, Array]:
             continue
         if name in _SPREADS:
             error = values * share
+        elif name in _SENSITIVITIES:  # all rows share the weights, whose spread the largest shows
+            error = np.nanmax(values) * share
         elif scale is not None and name in _SHARES:
             error = share / 2
         elif scale is not None and name in _CENTRES:
