@@ -5,7 +5,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -54,7 +54,7 @@ class Modes:
     def of(cls, problem: Problem, mean: Array) -> "Modes":
         model = problem.model
         # A joint mode understates σ and its like, and so would overstate the case for a scale.
-        constants = [block for block in model.blocks if block.role == "constant"]
+        constants = _constants(problem)
         with suppress(GdparNumericalError):
             marginal = Marginal(Likelihood(model, problem.rows), (), _hypers(problem))
             given = marginal.changed(constants)
@@ -65,6 +65,15 @@ class Modes:
                 return cls(problem, local.values[:, 0], True, (*hypers, *constants))
             return cls(problem, marginal.maximum(local.values[:, 0], 1e-8).values[:, 0], True)
         return cls(problem, mean, False)
+
+    def integrated(self, mean: Array) -> "Modes | None":
+        """Averaged over every scale and constant, and so slower; None if that is no change."""
+        outer = tuple(dict.fromkeys([*_hypers(self.problem), *_constants(self.problem)]))
+        if self.found and len(outer) > len(self.outer):
+            with suppress(GdparNumericalError):
+                point = replace(self, outer=outer)._marginal.maximum(mean, 1e-8).values[:, 0]
+                return replace(self, point=point, outer=outer)
+        return None
 
     @property
     def batched(self) -> bool:
@@ -195,6 +204,10 @@ class Modes:
             terms = score[own, :, 0], information[own, own, :, 0]
             found.append(Influence(self, self._local, slot.index, columns, *terms))
         return found
+
+
+def _constants(problem: Problem) -> list[Block]:
+    return [block for block in problem.model.blocks if block.role == "constant"]
 
 
 def _hypers(problem: Problem) -> list[Block]:

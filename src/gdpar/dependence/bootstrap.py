@@ -152,14 +152,14 @@ class Bootstrap:
         chosen = self._modes.coefficients(fit.problem.model, fit.posterior.values)
         draws = np.vstack([p.draws for p in chosen])
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
-        refit, gap = self._method(chosen, estimate, model_se)
+        modes, refit, gap = self._method(chosen, estimate, model_se)
         if self.verbose and self.refit == "auto" and refit == "mcmc" and self.B > FEW_REFITS:
             warn(GdparInformationWarning(_long_run(self.B, gap)))
         with single_blas_thread():
-            shortfall = Shortfall.of(self._modes.influences(), scheme, self.generator)
+            shortfall = Shortfall.of(modes.influences(), scheme, self.generator)
         estimator = fit._refitter(self.settings) if refit == "mcmc" else None
-        modes = replace(self._modes)  # no caches for the workers
-        resampler = Resampler(modes, scheme, estimator, clusters is not None)
+        # The workers get a copy without caches.
+        resampler = Resampler(replace(modes), scheme, estimator, clusters is not None)
         refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
         messages = refits.messages + _few_blocks(scheme.n_blocks)
         if refits.estimates.shape[1] < 2:
@@ -171,7 +171,7 @@ class Bootstrap:
         if clusters is not None:
             # A control variate: the variance that the moves' linear parts should have is known.
             with single_blas_thread():
-                exact = SPREAD * np.sqrt(self._modes.sandwich(clusters))
+                exact = SPREAD * np.sqrt(modes.sandwich(clusters))
             seen = np.hstack(refits.linear).std(axis=1, ddof=1)
             moves *= np.divide(exact, seen, np.ones(len(seen)), where=seen > 0)[:, None]
         replicates, df = _completed(moves, shortfall, scheme.n_blocks)
@@ -192,21 +192,29 @@ class Bootstrap:
 
     def _method(
         self, chosen: list[Parameter], estimate: Array, model_se: Array
-    ) -> tuple[str, float]:
+    ) -> tuple[Modes, str, float]:
         """Modes stand in for posterior means unless the two disagree on the full data."""
         posterior = self.source.fit.posterior
+
+        def judged(modes: Modes) -> tuple[float, bool]:
+            mode = modes.estimates(np.ones((1, len(self.source.used))))[:, 0]
+            if not (modes.found and np.isfinite(mode).all()):
+                return math.inf, False
+            gaps = abs(mode - estimate) / np.where(model_se > 0, model_se, np.inf)
+            if gaps.max() <= MAX_GAP:
+                return float(gaps.max()), True
+            ess = np.nan_to_num(posterior.mixing_of(chosen)["ess_bulk"], nan=np.inf)
+            return float(gaps.max()), bool((gaps <= MAX_GAP + 2 / np.sqrt(ess)).all())
+
         with single_blas_thread():
-            mode = self._modes.estimates(np.ones((1, len(self.source.used))))[:, 0]
-        if not (self._modes.found and np.isfinite(mode).all()):
-            if self.refit == "newton":
-                raise GdparNumericalError('The posterior has no mode to follow. Use refit="mcmc".')
-            return "mcmc", math.inf
-        gaps = np.divide(abs(mode - estimate), model_se, np.zeros(len(mode)), where=model_se > 0)
-        if self.refit != "auto" or gaps.max() <= MAX_GAP:
-            return "mcmc" if self.refit == "mcmc" else "newton", float(gaps.max())
-        ess = posterior.mixing_of(chosen)["ess_bulk"]
-        disagree = (gaps > MAX_GAP + 2 / np.sqrt(np.nan_to_num(ess, nan=np.inf))).any()
-        return "mcmc" if disagree else "newton", float(gaps.max())
+            gap, agree = judged(modes := self._modes)
+            if not agree and self.refit != "mcmc":
+                finer = modes.integrated(posterior.values.mean(axis=1))
+                if finer and (verdict := judged(finer))[1]:
+                    modes, (gap, agree) = finer, verdict
+        if math.isinf(gap) and self.refit == "newton":
+            raise GdparNumericalError('The posterior has no mode to follow. Use refit="mcmc".')
+        return modes, self.refit if self.refit != "auto" else "newton" if agree else "mcmc", gap
 
 
 def size_rule(name: str, value: Any, most: int, residual_type: Any, randomize_seed: Seed) -> str:
