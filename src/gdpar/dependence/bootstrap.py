@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from gdpar.dependence import plots
 from gdpar.dependence.batch import Modes
 from gdpar.dependence.blocks import SPREAD, Scheme
 from gdpar.dependence.inputs import FitRows
-from gdpar.dependence.refits import Resampler, sampler_settings
+from gdpar.dependence.refits import Refits, Resampler, sampler_settings
 from gdpar.dependence.shortfall import Shortfall
 from gdpar.errors import (
     GdparDiagnosticWarning,
@@ -79,6 +79,32 @@ class Robust(Displayed):
             "level": self.level,
         }
         return View(title, fields, {"": self.table}, self.warnings)
+
+
+class _Resampled(NamedTuple):
+    """The ``moves`` (labels, resamples) around the ``estimate``, with their degrees of freedom."""
+
+    estimate: Array
+    moves: Array
+    df: Array
+    refit: str
+    gap: float
+    refits: Refits
+
+
+def _pooled(each: list[_Resampled]) -> _Resampled:
+    """Rubin's rules over imputations, with Satterthwaite's degrees of freedom."""
+    if (count := len(each)) == 1:
+        return each[0]
+    estimates, moves, dfs, ways, gaps, refits = zip(*each, strict=True)
+    mean = np.mean(estimates, axis=0)
+    apart = (np.array(estimates) - mean) * math.sqrt((count + 1) / (count - 1))
+    joined = np.hstack([own + gap[:, None] for own, gap in zip(moves, apart, strict=True)])
+    total = joined.var(axis=1)
+    share = np.square(apart).mean(axis=0) / np.where(total > 0, total, 1)
+    df = 1 / ((1 - share) ** 2 / np.mean(dfs, axis=0) + share**2 / (count - 1))
+    way = "mcmc" if "mcmc" in ways else "newton"
+    return _Resampled(mean, joined, df, way, max(gaps), Refits.joined(refits))
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +174,39 @@ class Bootstrap:
 
     def run(self, scheme: Scheme, clusters: Array | None = None) -> dict[str, Any]:
         """The fields of a `Robust`. ``clusters`` has each row's block, if blocks never move."""
-        fit = self.source.fit
+        fit = self.source.pooled or self.source.fit
         chosen = self._modes.coefficients(fit.problem.model, fit.posterior.values)
         draws = np.vstack([p.draws for p in chosen])
         estimate, model_se = draws.mean(axis=1), draws.std(axis=1, ddof=1)
-        modes, refit, gap = self._method(chosen, estimate, model_se)
+        others = self.source.pooled.imputations[1:] if self.source.pooled else ()
+        sources = (replace(self.source, fit=own) for own in others)
+        each = [self, *(replace(self, source=own, verbose=False) for own in sources)]
+        found = _pooled([own._resampled(scheme, clusters) for own in each])
+        messages = found.refits.messages + _few_blocks(scheme.n_blocks)
+        for message in messages:
+            warn(GdparDiagnosticWarning(message))
+        index = pd.Index([label for p in chosen for label in p.labels], name="parameter")
+        columns = _columns(estimate, model_se, found.moves, found.df, self.level)
+        return {
+            "table": pd.DataFrame(columns, index=index),
+            "replicates": pd.DataFrame(estimate + found.moves.T, columns=index),
+            "B": self.B * len(each),
+            "B_ok": found.moves.shape[1],
+            "n_blocks": scheme.n_blocks,
+            "level": self.level,
+            "seed": self.seed,
+            "refit": found.refit,
+            "mode_gap": found.gap,
+            "refit_diagnostics": found.refits.diagnostics,
+            "warnings": tuple(messages),
+        }
+
+    def _resampled(self, scheme: Scheme, clusters: Array | None) -> _Resampled:
+        fit = self.source.fit
+        chosen = self._modes.coefficients(fit.problem.model, fit.posterior.values)
+        draws = np.vstack([p.draws for p in chosen])
+        estimate = draws.mean(axis=1)
+        modes, refit, gap = self._method(chosen, estimate, draws.std(axis=1, ddof=1))
         if self.verbose and self.refit == "auto" and refit == "mcmc" and self.B > FEW_REFITS:
             warn(GdparInformationWarning(_long_run(self.B, gap)))
         with single_blas_thread():
@@ -161,12 +215,9 @@ class Bootstrap:
         # The workers get a copy without caches.
         resampler = Resampler(replace(modes), scheme, estimator, clusters is not None)
         refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
-        messages = refits.messages + _few_blocks(scheme.n_blocks)
         if refits.estimates.shape[1] < 2:
-            raise GdparNumericalError(f"Fewer than two resamples could be fitted. {messages[0]}")
-        for message in messages:
-            warn(GdparDiagnosticWarning(message))
-        index = pd.Index([label for p in chosen for label in p.labels], name="parameter")
+            reason = refits.messages[0]
+            raise GdparNumericalError(f"Fewer than two resamples could be fitted. {reason}")
         moves = (refits.estimates - refits.estimates.mean(axis=1, keepdims=True)) / SPREAD
         if clusters is not None:
             # A control variate: the variance that the moves' linear parts should have is known.
@@ -174,21 +225,8 @@ class Bootstrap:
                 exact = SPREAD * np.sqrt(modes.sandwich(clusters))
             seen = np.hstack(refits.linear).std(axis=1, ddof=1)
             moves *= np.divide(exact, seen, np.ones(len(seen)), where=seen > 0)[:, None]
-        replicates, df = _completed(moves, shortfall, scheme.n_blocks)
-        columns = _columns(estimate, model_se, replicates, df, self.level)
-        return {
-            "table": pd.DataFrame(columns, index=index),
-            "replicates": pd.DataFrame(estimate + replicates.T, columns=index),
-            "B": self.B,
-            "B_ok": refits.estimates.shape[1],
-            "n_blocks": scheme.n_blocks,
-            "level": self.level,
-            "seed": self.seed,
-            "refit": refit,
-            "mode_gap": gap,
-            "refit_diagnostics": refits.diagnostics,
-            "warnings": tuple(messages),
-        }
+        moves, df = _completed(moves, shortfall, scheme.n_blocks)
+        return _Resampled(estimate, moves, df, refit, gap, refits)
 
     def _method(
         self, chosen: list[Parameter], estimate: Array, model_se: Array

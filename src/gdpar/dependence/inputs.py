@@ -1,6 +1,6 @@
 """Times, series and places: what users say of each row, matched to the rows of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,13 @@ import pandas as pd
 
 from gdpar._util import checks
 from gdpar._util.arrays import Array, Seed
-from gdpar.data.intake import as_table, read_sample, refuse_gaps
+from gdpar.data.intake import as_table, is_imputed, read_sample, refuse_gaps
 from gdpar.data.labels import Labels, check_spelling
 from gdpar.data.rows import Rows
 from gdpar.errors import GdparInputError
 from gdpar.results.fit import Fit, require_fit
 from gdpar.results.margins import one_margin
+from gdpar.results.pooled import PooledFit
 from gdpar.results.residuals import TYPES
 
 RESIDUAL_CELLS = 20_000_000  # rows × draws; with more rows the posterior is narrow, so fewer do
@@ -23,11 +24,15 @@ _REMEDY = "Correct them, or fit the model without those rows."
 
 @dataclass(frozen=True, eq=False)
 class FitRows:
-    """A fit, the ``table`` in which columns are looked up, and its rows of positive weight."""
+    """A fit, the ``table`` in which columns are looked up, and its rows of positive weight.
+
+    Of a ``pooled`` fit, ``fit`` is the first imputation's.
+    """
 
     fit: Fit
     table: pd.DataFrame
     used: Array
+    pooled: PooledFit | None = None
 
     @classmethod
     def of(cls, fit: Fit, data: Any) -> "FitRows":
@@ -36,8 +41,21 @@ class FitRows:
         if data is None:
             return cls(fit, fit.design.data, used)
         table = _matched(fit, "data", as_table(data))
-        _require_same(fit, table)
+        _require_same(fit.design.data, table)
         return cls(fit, table, used)
+
+    @classmethod
+    def pooling(cls, fit: Fit, data: Any) -> "FitRows":
+        """As `of`, but a fit may pool imputations. ``data`` is then one, all, or their source."""
+        if not isinstance(fit, PooledFit):
+            return cls.of(fit, data)
+        first, (table, *others) = fit.imputations[0], fit.tables
+        table = table[[n for n in table if all(table[n].equals(own[n]) for own in others)]]
+        if data is not None:
+            given = _matched(first, "data", as_table(data[0] if is_imputed(data) else data))
+            _require_same(table, given)
+            table = given
+        return replace(cls.of(first, None), table=table, pooled=fit)
 
     @property
     def rows(self) -> Rows:
@@ -69,7 +87,9 @@ class FitRows:
         if column in table.index.names:
             return table.index.get_level_values(column).to_series()
         remedy = "The fit keeps only the columns of its model: pass `data`, or the values."
-        if table is not self.fit.design.data:
+        if self.pooled:
+            remedy = "It must be the same in all imputations, and in `data` if the model lacks it."
+        elif table is not self.fit.design.data:
             remedy = f"`data` must hold it once.{checks.suggestion(column, table.columns)}"
         raise GdparInputError(f"`{name}` names the column {column!r}. {remedy}", argument=name)
 
@@ -169,8 +189,7 @@ def _matched(fit: Fit, name: str, values: Any) -> Any:
     return values.iloc[positions]
 
 
-def _require_same(fit: Fit, table: pd.DataFrame) -> None:
-    own = fit.design.data
+def _require_same(own: pd.DataFrame, table: pd.DataFrame) -> None:
     shared = [name for name in own.columns if name in table.columns]
     given = read_sample(table, shared, {}, {})[0].to_frame()
     for name in shared:

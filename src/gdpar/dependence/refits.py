@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -52,6 +52,15 @@ class Refits(NamedTuple):
     checks: list[tuple[float, float, int]]  # largest R-hat, least bulk ESS, divergences
     linear: tuple[Array, ...] = ()  # batches of the estimates' moves to first order, if asked for
 
+    @classmethod
+    def joined(cls, parts: Sequence["Refits"]) -> "Refits":
+        return cls(
+            np.hstack([part.estimates for part in parts]),
+            [reason for part in parts for reason in part.failures],
+            [check for part in parts for check in part.checks],
+            tuple(batch for part in parts for batch in part.linear),
+        )
+
     @property
     def diagnostics(self) -> dict[str, Any]:
         found: dict[str, Any] = {"n_failed": len(self.failures)}
@@ -100,12 +109,7 @@ class Resampler:
         done = repeat(
             self, shares, seed=generator, n_jobs=n_jobs, description="Resampling", verbose=verbose
         )
-        return Refits(
-            np.hstack([part.estimates for part in done]),
-            [reason for part in done for reason in part.failures],
-            [check for part in done for check in part.checks],
-            tuple(batch for part in done for batch in part.linear),
-        )
+        return Refits.joined(done)
 
     def __call__(self, share: Share, generator: np.random.Generator) -> Refits:
         weights = self.scheme.weights(share.size, np.random.default_rng(share.seed))[share.part]

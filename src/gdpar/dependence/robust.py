@@ -95,7 +95,7 @@ def gdpar_dependence_robust(
     Parameters
     ----------
     object
-        A fit.
+        A fit. If it pools imputations, each gets ``B`` resamples, and Rubin's rules join them.
     data
         The fit's table, needed only to look up columns that the model does not use.
     index
@@ -138,7 +138,7 @@ def gdpar_dependence_robust(
         Other sampler arguments of `gdpar`, such as ``adapt_delta``.
     """
     sampling |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
-    source = FitRows.of(object, data)
+    source = FitRows.pooling(object, data)
     bootstrap = Bootstrap.read(source, sampling, refit, B, level, seed, n_jobs, verbose)
     circular = checks.choice("type", type, ("moving", "circular")) == "circular"
     if cluster is not None:
@@ -243,7 +243,7 @@ def gdpar_spatial_dependence_robust(
         As for `gdpar_dependence_robust`.
     """
     sampling |= {"iter_warmup": iter_warmup, "iter_sampling": iter_sampling, "chains": chains}
-    source = FitRows.of(object, data)
+    source = FitRows.pooling(object, data)
     bootstrap = Bootstrap.read(source, sampling, refit, B, level, seed, n_jobs, verbose)
     moving = checks.choice("scheme", scheme, ("tiled", "moving")) == "moving"
     if not checks.flag("random_origin", random_origin) and moving:
