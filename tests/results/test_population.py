@@ -150,7 +150,7 @@ def test_marginal_means_give_the_pairwise_contrasts():
     [
         (lambda fit: fit.predict(groups="none"), "one of 'own', 'zero', 'average'"),
         (lambda fit: fit.predict(groups={"sit": "zero"}), "Did you mean 'site'"),
-        (lambda fit: fit.average_predictions(by="wt"), "pass your table as `newdata`"),
+        (lambda fit: fit.average_predictions(by="wt"), "pass others as Series"),
         (lambda fit: fit.average_predictions(weights=0), "Every weight is 0"),
         (lambda fit: fit.average_predictions(at={"q": 1}), "`at` must be one of"),
         (lambda fit: fit.contrasts("x", comparison="odds_ratio"), "needs probabilities"),

@@ -1,6 +1,6 @@
 """The two fits of a bridge: whether they can be compared, and their draws' differences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -15,12 +15,14 @@ from gdpar._util.progress import counted
 from gdpar.causal.covariates import clean, pooled
 from gdpar.errors import GdparInputError, GdparUnsupportedFeatureError
 from gdpar.families.cox import Cox
-from gdpar.families.response import NONE, RIGHT
 from gdpar.results.fit import Fit
-from gdpar.results.prediction import quantity, reads_trials
-from gdpar.results.predictive import Predictive, read_rows
+from gdpar.results.groupings import grouped_terms
+from gdpar.results.new_group import Compute, Rule
+from gdpar.results.population import Groups
+from gdpar.results.prediction import is_cut_short, is_time, quantity, reads_trials
+from gdpar.results.predictive import Predictive
 from gdpar.results.scenarios import group_columns, is_categorical
-from gdpar.results.survival import is_time, last_time, restricted_means
+from gdpar.results.survival import last_time, restricted_means
 
 NAMES = ("fit_treat", "fit_ctrl")
 
@@ -29,13 +31,14 @@ NAMES = ("fit_treat", "fit_ctrl")
 class Arms:
     """The treated arm's fit and the controls'. ``seed`` fixes how their draws are paired.
 
-    Times count only up to the ``horizon``.
+    Times count only up to the ``horizon``, and ``modes`` is the argument ``groups``.
     """
 
     treat: Fit
     ctrl: Fit
     seed: int
     horizon: float = np.inf
+    modes: str | Mapping[str, str] = "own"
 
     def __iter__(self) -> Iterator[Fit]:
         return iter((self.treat, self.ctrl))
@@ -56,7 +59,21 @@ class Arms:
     @cached_property
     def variables(self) -> list[str]:
         """The columns that either arm's predictions read."""
-        return list(dict.fromkeys(name for fit in self for name in fit.design.variables))
+        pairs = zip(self, (own.idle_columns for own in self.groupings), strict=True)
+        read = (name for fit, idle in pairs for name in fit.design.variables if name not in idle)
+        return list(dict.fromkeys(read))
+
+    @cached_property
+    def groupings(self) -> list[Groups]:
+        """What becomes of each arm's group effects. A dict may name those of one arm only."""
+        if not isinstance(self.modes, Mapping):
+            return [Groups.read(fit, self.modes) for fit in self]
+        names = [grouped_terms(fit.problem.model) for fit in self]
+        given = checks.known_keys("groups", self.modes, names[0] | names[1])
+        return [
+            Groups.read(fit, {name: given[name] for name in own if name in given})
+            for fit, own in zip(self, names, strict=True)
+        ]
 
     @cached_property
     def groups(self) -> set[str]:
@@ -109,7 +126,7 @@ class Arms:
             return self
         if horizon is None:
             seen = [fit.problem.rows.response(k) for fit in self for k in range(fit.p)]
-            is_cut = any(np.any(own.known.get("cens", NONE) == RIGHT) for own in seen)
+            is_cut = any(is_cut_short(fit, k) for fit in self for k in range(fit.p))
             horizon = min(map(last_time, seen)) if is_cut else np.inf
         if not (isinstance(horizon, Real) and float(horizon) > 0):
             checks.reject("horizon", horizon, "a positive time, or np.inf")
@@ -136,15 +153,15 @@ class Arms:
         available = [fit.posterior.values.shape[1] for fit in self]
         orders = [generator.permutation(count)[: min(available)] for count in available]
         sides, counted = [], reads_trials(self.treat, type)
-        for name, fit, order in zip(NAMES, self, orders, strict=True):
+        for name, fit, groups, order in zip(NAMES, self, self.groupings, orders, strict=True):
             try:
-                rows = read_rows(
-                    fit.design, fit.problem.rows, table, counted=counted, trials=trials
+                side = groups.predictive(
+                    fit, groups.completed(table), generator, counted=counted, trials=trials
                 )
             except GdparInputError as error:
                 message = f"{name} cannot predict these rows. {error}"
                 raise GdparInputError(message, **vars(error)) from error
-            sides.append(Predictive.of(fit, rows, generator).taking(order))
+            sides.append(side.taking(order))
         return Contrast(self, type, *sides)
 
     def training_contrast(self, type: str) -> "Contrast":
@@ -199,21 +216,27 @@ class Contrast:
     def names(self) -> list[str]:
         return self.arms.treat.prediction_names(self.type)
 
+    def _plans(self) -> Iterator[tuple[Predictive, Groups, Compute, Rule]]:
+        """For each arm: what to compute, and the rule that averages it over groups."""
+        arms = self.arms
+        for fit, side, groups in zip(arms, (self.treat, self.ctrl), arms.groupings, strict=True):
+            compute = quantity(fit, self.type)
+            if arms.horizon < np.inf:
+                compute = partial(restricted_means, arms.horizon)
+            new = groups.new_group(side)
+            yield side, groups, compute, new.rule(compute) if new else ()
+
     def blocks(self) -> Iterator[tuple[slice, Array]]:
         """Each stretch of rows, with its effects (names, rows, draws)."""
-        first, second = (quantity(fit, self.type) for fit in self.arms)
-        if self.arms.horizon < np.inf:
-            first = second = partial(restricted_means, self.arms.horizon)
+        plans = list(zip(self._plans(), (np.add, np.subtract), strict=True))
         # Each arm's blocks limit the BLAS threads while they last, so they must end in turn.
         for stretch in counted(self.treat.stretches(1 << 20), "Rows"):
             shape = (len(self.names), stretch.stop - stretch.start, self.treat.draws)
             effects = np.zeros(shape)
-            for side, compute, add in (
-                (self.treat, first, np.add),
-                (self.ctrl, second, np.subtract),
-            ):
-                for rows, pieces in replace(side, rows=side.rows.take(stretch)).blocks():
-                    for target, values in zip(effects[:, rows], compute(pieces), strict=True):
+            for (side, groups, compute, rule), add in plans:
+                part = replace(side, rows=side.rows.take(stretch))
+                for rows, outputs in groups.blocks(part, compute, rule):
+                    for target, values in zip(effects[:, rows], outputs, strict=True):
                         add(target, values, out=target)
             yield stretch, effects
 

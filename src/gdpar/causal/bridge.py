@@ -1,8 +1,8 @@
 """Treatment effects from one fit for each arm: a Bayesian T-learner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -74,6 +74,7 @@ class BridgeSummary(Displayed):
     units: tuple[str, ...]
     notes: tuple[str, ...]
     subgroups: pd.DataFrame | None = None
+    _subject: str = ""
 
     @property
     def _pinned(self) -> dict[str, pd.DataFrame]:
@@ -82,7 +83,7 @@ class BridgeSummary(Displayed):
 
     def _view(self) -> View:
         fields = {
-            "effect on": ", ".join(self.units),
+            "effect on": self._subject,
             "rows": f"{self.n_obs:,}",
             "draws": f"{self.n_draws:,}",
             "level": self.level,
@@ -129,6 +130,11 @@ class CausalBridge(Effects):
         if horizon < np.inf:
             return tuple(f"E[min({name}, {horizon:g})]" for name in fit.design.outcome_names)
         return tuple(units(fit, self.type, "in the row's trials"))
+
+    @property
+    def _subject(self) -> str:
+        notes = dict.fromkeys(own.note for own in self.contrast.arms.groupings)
+        return ", ".join(self.units) + "".join(notes)
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -187,7 +193,7 @@ class CausalBridge(Effects):
         return self._with_units(pd.DataFrame(columns, index=self.overlap.index[rows]))
 
     def _with_units(self, table: pd.DataFrame) -> pd.DataFrame:
-        return noted(table, [f"Change of {', '.join(self.units)}."])
+        return noted(table, [f"Change of {self._subject}."])
 
     def average_draws(self, population: bool = False) -> dict[str, Array]:
         """Draws (slots, draws) of each mean effect of `summary`, by the rows that it averages.
@@ -249,8 +255,9 @@ class CausalBridge(Effects):
             )
 
     def _subgroup_table(self, by: Any, population: bool) -> pd.DataFrame:
-        if not self._names_columns(by):
-            self._check_order(by)
+        for key in by if isinstance(by, list | tuple) and self._names_columns(by) else [by]:
+            if not isinstance(key, str):
+                self._check_order(key)
         (labels, weights, draws), names = self._subgroups(by, population), self.contrast.names
         at, inside = np.arange(len(labels)).repeat(len(names)), self.overlap["overlap"].to_numpy()
         levels = [column.iloc[at] for _, column in labels.items()]
@@ -285,7 +292,7 @@ class CausalBridge(Effects):
         Parameters
         ----------
         by
-            A column of the bridge's rows, a list of them, or a Series of labels. ``subgroups`` then
+            A column of the bridge's rows or a Series, or a list of them. ``subgroups`` then
             has each one's mean effect, its number of rows ``n`` and their share of overlap.
         population
             Treat the fits' groups as a sample from a population, or without groups the rows.
@@ -315,10 +322,17 @@ class CausalBridge(Effects):
             units=self.units,
             notes=notes,
             subgroups=None if by is None else self._subgroup_table(by, population),
+            _subject=self._subject,
         )
 
     def predict(
-        self, newdata: Any, level: float | None = None, summary: str = "all", *, trials: Any = None
+        self,
+        newdata: Any,
+        level: float | None = None,
+        summary: str = "all",
+        *,
+        trials: Any = None,
+        groups: str | Mapping[str, str] | None = None,
     ) -> Any:
         """The effects at other rows.
 
@@ -333,13 +347,16 @@ class CausalBridge(Effects):
             ``cate_ci`` alone, or ``"draws"`` for its ``cate_draws``.
         trials
             For a binomial outcome: a column name, vector or number.
+        groups
+            What becomes of group effects, as in a fit's `predict`; the bridge's choice by default.
         """
         checks.choice("summary", summary, ("all", "draws", "mean_ci"))
         if summary == "draws" and level is not None:
             checks.reject("level", level, 'left out with summary="draws"')
         level = self.level if level is None else read_level(level)
-        table = as_table(newdata, "newdata")
-        found = evaluate(self.contrast.arms, table, self.type, level, trials)
+        table, arms = as_table(newdata, "newdata"), self.contrast.arms
+        arms = arms if groups is None else replace(arms, modes=groups)
+        found = evaluate(arms, table, self.type, level, trials)
         if summary == "mean_ci":
             return Effects(found.cate_mean, found.cate_ci)
         return found.cate_draws if summary == "draws" else found
@@ -401,6 +418,7 @@ def gdpar_causal_bridge(
     level: float = 0.95,
     *,
     trials: Any = None,
+    groups: str | Mapping[str, str] = "own",
     horizon: float | None = None,
     seed: Seed = 0,
 ) -> CausalBridge:
@@ -423,6 +441,9 @@ def gdpar_causal_bridge(
         The probability of the intervals.
     trials
         For a binomial outcome in ``newdata``: a column name, vector or number.
+    groups
+        What becomes of group effects, as in a fit's `predict`. Where whole groups were treated,
+        ``"average"`` compares the two populations of groups.
     horizon
         For times: give the effect on the restricted mean E[min(y, horizon)]. If any are
         right-censored it is by default the end of the shorter follow-up; ``np.inf`` gives E[y].
@@ -433,5 +454,5 @@ def gdpar_causal_bridge(
     require_fit("fit_ctrl", fit_ctrl)
     checks.choice("type", type, TYPES)
     level, table = read_level(level), None if newdata is None else as_table(newdata, "newdata")
-    arms = Arms(fit_treat, fit_ctrl, int(checks.generator(seed).integers(1 << 63)))
+    arms = Arms(fit_treat, fit_ctrl, int(checks.generator(seed).integers(1 << 63)), modes=groups)
     return evaluate(arms.until(horizon, type), table, type, level, trials, tuple(arms.check(type)))

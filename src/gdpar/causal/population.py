@@ -19,7 +19,8 @@ def sampled_units(contrast: Contrast) -> dict[str, Array]:
         for (_, effect), own in zip(fit.design.spec.effects, side.rows.effects, strict=True):
             if effect.grouping and own.index is not None:
                 found[effect.grouping] = own.index
-    found = {name: codes for name, codes in found.items() if np.ptp(codes)}
+    kept = {n for own in contrast.arms.groupings for n, mode in own.modes.items() if mode == "own"}
+    found = {name: codes for name, codes in found.items() if name in kept and np.ptp(codes)}
     for name, codes in list(found.items()):
         others = [other for key, other in found.items() if key != name]
         if any(pd.Series(other).groupby(codes).nunique().max() == 1 for other in others):

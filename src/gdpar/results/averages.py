@@ -16,7 +16,7 @@ from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError
 from gdpar.results import scenarios
 from gdpar.results.population import Groups, Prediction
-from gdpar.results.prediction import predicted_slots, prediction_names, quantity, units
+from gdpar.results.prediction import cautions, predicted_slots, prediction_names, quantity, units
 from gdpar.results.tables import LEVEL, Statistics, cells_of, noted
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Averaging:
         fits = fit._parts if newdata is None else (fit,)
         given = None if newdata is None else as_table(newdata, "newdata").dropna(how="all")
         tables = [own.design.data if given is None else given for own in fits]
-        hint = " A fit keeps only the columns of its model: pass your table as `newdata`."
+        hint = " A fit keeps only the columns of its model: pass others as Series, data[name]."
         codes, labels = cells_of(tables, by, hint * (given is None))
         size = len(labels) * len(prediction_names(fit, type)) * fit.posterior.values.shape[1]
         limits.check_result_size(size, "The averages' draws", "Average within fewer cells.")
@@ -103,9 +103,10 @@ class Averaging:
         found = [part.average(part.base.at(settings).refined()) for part in self.parts]
         return np.concatenate(found, axis=-1)
 
-    @property
-    def subject(self) -> str:
-        return ", ".join(units(self.fit, self.type)) + self.groups.note
+    def notes(self, what: str, per: str = "") -> list[str]:
+        """The table's unit, such as "Change of E[y]", and any `cautions`."""
+        subject = ", ".join(units(self.fit, self.type))
+        return [f"{what} of {subject}{per}{self.groups.note}.", *cautions(self.fit, self.type)]
 
     def frame(self, keys: pd.DataFrame, found: Sequence[Array], columns: list[str]) -> pd.DataFrame:
         """From the statistics (outputs × cells, columns) of each of the ``keys``."""
@@ -127,7 +128,7 @@ def average_predictions(
     fit: Fit,
     newdata: Any = None,
     *,
-    by: str | Sequence[str] | None = None,
+    by: Any = None,
     at: Mapping[str, Any] | None = None,
     weights: Any = None,
     groups: str | Mapping[str, str] = "own",
@@ -142,7 +143,7 @@ def average_predictions(
     newdata
         The rows to average over; the training rows by default.
     by
-        A column, or several, within whose values to average separately.
+        A column or a Series, or a list of them, within whose values to average separately.
     at
         Columns and the value, or list of values, to give every row. Each combination is averaged,
         which gives marginal means. None in place of a list takes the levels of a factor, or the
@@ -165,9 +166,7 @@ def average_predictions(
     averaging.check_settable("at", *settings[0])
     found = [statistics(np.vstack([*averaging.at(own)])) for own in settings]
     keys = pd.DataFrame(settings, range(len(settings)))
-    return noted(
-        averaging.frame(keys, found, statistics.columns), [f"Mean of {averaging.subject}."]
-    )
+    return noted(averaging.frame(keys, found, statistics.columns), averaging.notes("Mean"))
 
 
 def combinations(fit: Fit, newdata: Any, at: Any) -> tuple[list[dict[str, Any]], Any]:

@@ -13,7 +13,7 @@ from gdpar._util import checks
 from gdpar.errors import GdparInputError
 from gdpar.results import scenarios
 from gdpar.results.population import Groups, Prediction
-from gdpar.results.prediction import prediction_names, quantity, units
+from gdpar.results.prediction import cautions, prediction_names, quantity, units
 from gdpar.results.predictive import Predictive, read_rows
 from gdpar.results.tables import LEVEL, Statistics, noted
 
@@ -74,7 +74,7 @@ def conditional_effects(
     ]
     parts = [pd.concat([grid, own, table[n]], axis=1) for n, own in zip(names, labels, strict=True)]
     note = f"{', '.join(units(fit, type))}, with the other columns held fixed{chosen.note}."
-    return noted(pd.concat(parts, ignore_index=True), [note])
+    return noted(pd.concat(parts, ignore_index=True), [note, *cautions(fit, type)])
 
 
 def _unnamed(fit: Fit, groups: Any, named: set[str]) -> Groups:

@@ -66,7 +66,7 @@ def slopes(
     variables: Any = None,
     newdata: Any = None,
     *,
-    by: str | Sequence[str] | None = None,
+    by: Any = None,
     at: Mapping[str, Any] | None = None,
     weights: Any = None,
     groups: str | Mapping[str, str] = "own",
@@ -87,7 +87,7 @@ def slopes(
     newdata
         The rows to average over; the training rows by default.
     by
-        A column, or several, within whose values to average separately.
+        A column or a Series, or a list of them, within whose values to average separately.
     at
         Columns and the values to give every row first, as in `average_predictions`.
     weights
@@ -113,7 +113,7 @@ def slopes(
     averaging = Averaging.of(fit, newdata, by, weights, groups, type, seed)
     averaging.check_settable("at", *settings[0])
     names, found = list(dict.fromkeys(names)), []
-    notes = [f"Change of {averaging.subject} for one unit of the variable."]
+    notes = averaging.notes("Change", " for one unit of the variable")
     for name, setting in product(names, settings):
         training = design.data[name].to_numpy(float)
         parts = (_slope(rows, name, training, setting) for rows in averaging.parts)
@@ -135,7 +135,7 @@ def contrasts(
     *,
     pairwise: bool = False,
     comparison: str = "difference",
-    by: str | Sequence[str] | None = None,
+    by: Any = None,
     at: Mapping[str, Any] | None = None,
     weights: Any = None,
     groups: str | Mapping[str, str] = "own",
@@ -161,7 +161,7 @@ def contrasts(
     comparison
         ``"difference"``, ``"ratio"`` or ``"odds_ratio"``, of the two averages.
     by
-        A column, or several, within whose values to average separately.
+        A column or a Series, or a list of them, within whose values to average separately.
     at
         Columns and the values to give every row first, as in `average_predictions`.
     weights
@@ -206,7 +206,7 @@ def contrasts(
     labels = [f"{_label(chosen[j])} {joint} {_label(chosen[i])}" for i, j in pairs]
     ordered = [found[key] for key in product(pairs, range(len(settings)))]
     table = averaging.frame(_keys("contrast", labels, settings), ordered, statistics.columns)
-    return noted(table, [f"{what} of {averaging.subject}."])
+    return noted(table, averaging.notes(what))
 
 
 def _keys(title: str, labels: Sequence[str], settings: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -229,4 +229,8 @@ def _compared(before: Array, after: Array, comparison: str) -> Array:
 
 
 def _label(value: Any) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    with np.errstate(over="ignore"):
+        single = np.float32(value)  # whose shortest text lacks the digits that widening adds
+    return f"{float(str(single)) if float(single) == value and value % 1 else value:.12g}"

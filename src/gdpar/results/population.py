@@ -133,6 +133,14 @@ class Groups:
         terms = self._terms("average")
         return NewGroup(predictive, terms) if terms else None
 
+    def blocks(
+        self, predictive: Predictive, compute: Compute, rule: Rule
+    ) -> Iterator[tuple[slice, list[Array]]]:
+        """Each stretch of rows, with the draws of each output."""
+        if new := self.new_group(predictive):
+            return new.means(compute, rule)
+        return ((stretch, compute(pieces)) for stretch, pieces in predictive.blocks())
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
@@ -170,7 +178,4 @@ class Prediction:
         return replace(self, table=table, predictive=predictive)
 
     def blocks(self) -> Iterator[tuple[slice, list[Array]]]:
-        """Each stretch of rows, with the draws of each output."""
-        if new := self.groups.new_group(self.predictive):
-            return new.means(self.compute, self.rule)
-        return ((stretch, self.compute(pieces)) for stretch, pieces in self.predictive.blocks())
+        return self.groups.blocks(self.predictive, self.compute, self.rule)

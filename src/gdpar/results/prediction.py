@@ -13,8 +13,10 @@ from gdpar._util.arrays import Array, Seed
 from gdpar._util.threads import single_blas_thread
 from gdpar.data.intake import as_table
 from gdpar.errors import GdparInputError
+from gdpar.families.base import Family
 from gdpar.families.categorical import Multinomial
 from gdpar.families.levels import Levelled
+from gdpar.families.response import NONE, RIGHT
 from gdpar.model.model import Model
 from gdpar.results.population import Groups, Prediction
 from gdpar.results.predictive import Piece, Predictive, collected, observed_rows
@@ -80,6 +82,26 @@ def units(fit: Fit, type: str, counted: str = "per trial") -> list[str]:
             for name, level, slot in _responses(fit)
         ]
     return [name if type == "parameters" else f"{name} (link scale)" for name, _ in pairs]
+
+
+def cautions(fit: Fit, type: str) -> list[str]:
+    """For a table of ``type``: a mean of right-censored times rests on what nobody saw."""
+    if type != "response" or not any(map(partial(is_cut_short, fit), range(fit.p))):
+        return []
+    return [
+        "Some values are right-censored, so this mean extrapolates the family's tail. "
+        "survival(at=..., horizon=...) gives means within the follow-up."
+    ]
+
+
+def is_time(family: Family) -> bool:
+    return family.has_cdf and not family.discrete and family.span()[0] >= 0
+
+
+def is_cut_short(fit: Fit, k: int) -> bool:
+    """Whether outcome k is a time that is right-censored in some rows."""
+    known = fit.problem.rows.response(k).known
+    return is_time(fit.problem.model.families[k]) and bool(np.any(known.get("cens", NONE) == RIGHT))
 
 
 def slot_named(fit: Fit, slot: str | None) -> tuple[str, Slot]:

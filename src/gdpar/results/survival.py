@@ -17,11 +17,11 @@ from gdpar._util.display import Displayed, View
 from gdpar._util.text import label
 from gdpar.data.intake import as_table, available
 from gdpar.errors import GdparInputError
-from gdpar.families.base import Family
 from gdpar.families.censoring import hazards
 from gdpar.families.response import INTERVAL, NONE, RIGHT, Response
 from gdpar.results.averages import AveragedRows, Averaging, combinations
 from gdpar.results.plots.survival import plot_survival
+from gdpar.results.prediction import is_time
 from gdpar.results.predictive import Piece, coordinate, observed_rows
 from gdpar.results.tables import LEVEL, Statistics
 from gdpar.spec.response import addition
@@ -171,10 +171,6 @@ def survival(
 
 def _named(settings: Sequence[Mapping[Any, Any]]) -> list[str]:
     return [", ".join(f"{name}={label(value)}" for name, value in own.items()) for own in settings]
-
-
-def is_time(family: Family) -> bool:
-    return family.has_cdf and not family.discrete and family.span()[0] >= 0
 
 
 def last_time(response: Response) -> float:

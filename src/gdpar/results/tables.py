@@ -10,6 +10,7 @@ from gdpar._util import checks, limits
 from gdpar._util.arrays import Array
 from gdpar._util.display import View
 from gdpar._util.text import listing
+from gdpar.data.intake import read_vector
 from gdpar.errors import GdparInputError
 
 LEVEL = 0.9
@@ -56,20 +57,30 @@ class Statistics:
 
 
 def cells_of(tables: Sequence[pd.DataFrame], by: Any, hint: str = "") -> tuple[Array, pd.DataFrame]:
-    """Each row's cell (tables, rows) under the argument ``by``, and the cells' sorted labels."""
+    """Each row's cell (tables, rows) under the argument ``by``, and the cells' sorted labels.
+
+    ``by`` has names of columns, Series, which are matched to the rows by label, or arrays.
+    """
     if by is None:
         return np.zeros((len(tables), len(tables[0])), dtype=int), pd.DataFrame(index=range(1))
-    names, known = list(by) if isinstance(by, list | tuple) else [by], list(tables[0].columns)
-    if not (names and all(isinstance(name, str) for name in names)):
-        checks.reject("by", by, "the name of a column, or a list of them")
-    for name in (name for name in names if known.count(name) != 1):
+    keys, known = list(by) if isinstance(by, list | tuple) else [by], list(tables[0].columns)
+    if not (keys and all(isinstance(key, str | pd.Series | np.ndarray) for key in keys)):
+        checks.reject("by", by, "the name of a column, a Series, or a list of them")
+    for name in (key for key in keys if isinstance(key, str) and known.count(key) != 1):
         raise GdparInputError(
             f"`by` must be one of the columns {listing(known, len(known), 20)}; got {name!r}."
             f"{checks.suggestion(name, known) or hint}",
             argument="by",
         )
-    joined = pd.concat([table[list(dict.fromkeys(names))] for table in tables], ignore_index=True)
-    codes = joined.groupby([*joined], dropna=False, observed=True).ngroup().to_numpy()
+    columns = []
+    for key in {key if isinstance(key, str) else id(key): key for key in keys}.values():
+        if isinstance(key, str):
+            parts = [table[key] for table in tables]
+        else:
+            parts = [read_vector("by", key, table.index) for table in tables]
+        columns.append(pd.concat(parts, ignore_index=True))
+    joined = pd.concat([own.rename(own.name or "subgroup") for own in columns], axis=1)
+    codes = joined.groupby(columns, dropna=False, observed=True).ngroup().to_numpy()
     heads = np.unique(codes, return_index=True)[1]
     limits.check_limit(len(heads), MOST_CELLS, "`by`", "values", "Use columns with fewer values.")
     return codes.reshape(len(tables), -1), joined.iloc[heads]
