@@ -8,7 +8,7 @@ import numpy as np
 from gdpar.data.design import Design
 from gdpar.data.rows import Rows
 from gdpar.families.base import Family
-from gdpar.model import defaults
+from gdpar.model import defaults, w_basis
 from gdpar.model.model import Model
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
@@ -96,7 +96,7 @@ def _slot(layout: Layout, families: Sequence[Family], i: int, named: bool) -> Sl
 def _terms(layout: Layout, slot: Slot) -> list[Term]:
     design, basis = layout.design, None
     if slot.W:
-        peers = tuple(layout.slots[i] for i in defaults.peers(design.spec, slot.index))
+        peers = tuple(layout.slots[i] for i in w_basis.peers(design.spec, slot.index))
         whitening = layout.learned["whitening"][slot.index]
         networks = design.slots[slot.index].networks.get("W", ())
         basis = Basis(slot, peers, None if whitening is None else np.array(whitening), networks)

@@ -1,6 +1,8 @@
 """Fewer rows with exactly the same likelihood."""
 
 from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,8 +22,7 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     weights = rows.counts
     group = np.zeros(len(y), dtype=np.intp) if rows.group is None else rows.group
     cells, indexed = None, [e.index for e in rows.effects if e.index is not None]
-    factors = [getattr(slot.a, "factors", ()) for slot in own]
-    indexed += [factor.level for some in factors for factor in some]
+    indexed += [factor.level for slot in own for factor in getattr(slot.a, "factors", ())]
     if indexed:  # rows merge only within a cell: one group, and one level of each effect and factor
         cells, group = _cells([group, *indexed])
     summable = model.noise(coordinate) is not None
@@ -45,29 +46,33 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
         order = np.argsort(table[:, place], kind="stable")
         table, group, weights = table[order], group[order], weights[order]
 
-    group, *levels = [group] if cells is None else cells[:, group]
-    columns = iter(_split(table, parts))
-    empty = np.empty((len(table), 0))
+    codes = [group] if cells is None else list(cells[:, group])
+    return _as_rows(rows, indices, _split(table, parts), codes, weights)
+
+
+def _as_rows(
+    rows: Rows, indices: list[int], parts: list[Any], codes: list[Array], weights: Array
+) -> Rows:
+    """Like ``rows``, from the ``parts`` and ``codes`` in the order that `compress` gives them."""
+    columns, (group, *levels), empty = iter(parts), codes, np.empty((len(weights), 0))
     slots = [
-        SlotRows(*(next(columns) for _ in range(4)))  # type: ignore[arg-type]
-        if i in indices
-        else SlotRows(empty, empty, empty)
-        for i in range(len(model.slots))
+        SlotRows(*islice(columns, 4)) if i in indices else SlotRows(empty, empty, empty)
+        for i in range(len(rows.slots))
     ]
     effects = [
         EffectRows(None if effect.index is None else levels.pop(0), next(columns))
         for effect in rows.effects
     ]
-    for i, some in zip(indices, factors, strict=True):
-        if some:
+    for i in indices:
+        if some := getattr(rows.slots[i].a, "factors", ()):
             kept = tuple(factor._replace(level=levels.pop(0)) for factor in some)
             slots[i] = replace(slots[i], a=IndexedMatrix(slots[i].a, kept))  # type: ignore[arg-type]
     return Rows(
-        pd.RangeIndex(len(table)),
+        pd.RangeIndex(len(weights)),
         tuple(slots),
-        y=(np.ascontiguousarray(table[:, -1]),),
+        y=(parts[-1],),
         weights=None if (weights == 1).all() else weights,
-        known={name: np.asarray(next(columns)) for name in rows.known},
+        known={name: next(columns) for name in rows.known},
         group=None if rows.group is None else group,
         group_covariates=rows.group_covariates,
         effects=tuple(effects),

@@ -14,7 +14,6 @@ from gdpar._util.arrays import Array
 from gdpar.data.design import Design
 from gdpar.data.request import formulas
 from gdpar.data.rows import Rows
-from gdpar.errors import GdparInputError
 from gdpar.families.base import Family
 from gdpar.families.categorical import Categorical
 from gdpar.families.levels import Levelled
@@ -22,16 +21,15 @@ from gdpar.families.ordinal import Ordinal
 from gdpar.families.start import start_of
 from gdpar.linalg.cells import Cells
 from gdpar.linalg.indexed import IndexedMatrix, beside, dense_part
-from gdpar.model import default_prior, level_priors
+from gdpar.model import default_prior, level_priors, w_basis
 from gdpar.model.anchors import read_anchors
-from gdpar.model.default_prior import Information, Observed, Regression
-from gdpar.spec.basis import WBasis
+from gdpar.model.default_prior import Information, Regression
+from gdpar.model.pilot import Observed, fit_pilot, spread_between
 from gdpar.spec.model import ModelSpec
 from gdpar.spec.prior import Prior
 from gdpar.terms import priors
 from gdpar.terms.blocks import Role
 from gdpar.terms.coefficients import columns_of
-from gdpar.terms.modulation import raw_gaps
 from gdpar.terms.rules import Plain, plain_parts, prefix_of
 
 COMPONENTS: tuple[Role, ...] = ("a", "b", "W")
@@ -58,7 +56,45 @@ def calibrate(
     - "reference": the default prior of θ or of a constant; see `priors.Default`.
     - "tau": the scale of the default prior of the references' spread.
     """
-    spec = design.spec
+    spec, (centres, spreads) = design.spec, _centres_and_spreads(families, rows)
+    anchors = read_anchors(anchor, design, families, centres, prior)
+    learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
+    if rows.weights is not None and not rows.weights.all():
+        rows = rows.take(rows.weights > 0)
+    slots = range(len(spec.slots))
+    places = [(family, position) for family in families for position in range(len(family.slots))]
+    plain = [plain_parts(design, prior, i, prefix_of(design, families, i)) for i in slots]
+    learned |= {
+        "ridge": [[] if flat else _ridge(own, rows, prior) for own in plain],
+        "whitening": [None for _ in slots],
+        "curved": [0 for _ in slots],
+        "precision": [[] for _ in slots],
+        "reference": [priors.literal_reference(*places[i], spec.slots[i].modelled) for i in slots],
+        "tau": [1.0 for _ in slots],
+    }
+    if not prior.autoscale:
+        return learned
+    for i, basis in enumerate(slot.basis for slot in spec.slots):
+        if not basis or rows.group is None:
+            continue
+        if not plain[i]["W"].is_default.all():  # its rules are for the functions as they are
+            learned["whitening"][i] = np.eye(basis.size).tolist()
+        elif basis.type != "bspline":
+            widths = [unit(*place, spread) for place, spread in zip(places, spreads, strict=True)]
+            learned["whitening"][i] = w_basis.whitening(spec, learned, i, widths).tolist()
+        elif not (flat or "W" in learned["ridge"][i]):
+            learned["whitening"][i] = w_basis.line_and_hinges(basis).tolist()
+            learned["curved"][i] = basis.size - 1
+    for k, family in enumerate(families):
+        indices = (i for i in slots if spec.slots[i].coordinate == k)
+        weak = {i: {} if flat else _weak(plain[i], rows, learned, i) for i in indices}
+        add = _add_level_priors if isinstance(family, Levelled) else _add_priors
+        add(design, Observed(family, rows.response(k)), rows, learned, weak)
+    return learned
+
+
+def _centres_and_spreads(families: Sequence[Family], rows: Rows) -> tuple[list[float], list[float]]:
+    """For each slot, its moment estimate less its mean offset, and its outcome's sd."""
     centres: list[float] = []
     spreads: list[float] = []
     for k, family in enumerate(families):
@@ -74,41 +110,7 @@ def calibrate(
         if "se" in family.reads:  # a few studies may agree far better than their errors
             spread = max(spread, float(np.median(response.known["se"])))
         spreads += [spread] * len(start)
-    anchors = read_anchors(anchor, design, families, centres, prior)
-    learned: dict[str, list] = {"centre": centres, "spread": spreads, "anchor": anchors}
-    for key in ("ridge", "whitening", "curved", "precision", "reference", "tau"):
-        learned[key] = []
-    if rows.weights is not None and not rows.weights.all():
-        rows = rows.take(rows.weights > 0)
-    plain = [
-        plain_parts(design, prior, i, prefix_of(design, families, i)) for i in range(len(centres))
-    ]
-    for i, slot in enumerate(spec.slots):
-        ridge = [] if flat else _ridge(plain[i], rows, prior)
-        whitening, curved = None, 0
-        if slot.basis and prior.autoscale and rows.group is not None:
-            if not plain[i]["W"].is_default.all():  # its rules are for the functions as they are
-                whitening = np.eye(slot.basis.size).tolist()
-            elif slot.basis.type != "bspline":
-                whitening = _whitening(spec, families, learned, i).tolist()
-            elif not (flat or "W" in ridge):
-                whitening, curved = _line_and_hinges(slot.basis).tolist(), slot.basis.size - 1
-        learned["ridge"].append(ridge)
-        learned["whitening"].append(whitening)
-        learned["curved"].append(curved)
-        family = families[slot.coordinate]
-        position = family.slots.index(slot.slot)
-        learned["reference"].append(priors.literal_reference(family, position, slot.modelled))
-        learned["precision"].append([])
-        learned["tau"].append(1.0)
-    for k, family in enumerate(families if prior.autoscale else ()):
-        indices = (i for i, slot in enumerate(spec.slots) if slot.coordinate == k)
-        weak = {i: {} if flat else _weak(plain[i], rows, learned, i) for i in indices}
-        outcome = Observed(family, rows.response(k))
-        (_add_level_priors if isinstance(family, Levelled) else _add_priors)(
-            design, outcome, rows, learned, weak
-        )
-    return learned
+    return centres, spreads
 
 
 class Weak(NamedTuple):
@@ -148,7 +150,7 @@ def _add_priors(
     if (homoscedastic and not curved) or not any(weak.values()):
         pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
     else:
-        pilots = default_prior.pilot(outcome, regressions)
+        pilots = fit_pilot(outcome, regressions)
     adjusted = [r.intercept for r in regressions]
     if len(indices) > 1 and pilots[0].eta is not None:
         adjusted = list(start_of(family, outcome.response, pilots[0].eta))
@@ -330,11 +332,11 @@ def _with_groups(
     """
     assert rows.group is not None
     varying = np.hstack([own[role] for role in ("b", "W") if role in own])
-    width = default_prior.spread_between(found, rows.group, varying, rows.weights, size)
-    thetas = _plausible(learned["centre"], [width] * len(spec.slots))
+    width = spread_between(found, rows.group, varying, rows.weights, size)
+    thetas = w_basis.plausible(learned["centre"], [width] * len(spec.slots))
     factors = {"b": thetas[index][None]}
     if "W" in own:
-        gaps = _basis_gaps(spec, learned, index, thetas)
+        gaps = w_basis.basis_gaps(spec, learned, index, thetas)
         gaps = gaps @ np.array(learned["whitening"][index])
         gaps = gaps[:, : gaps.shape[1] - learned["curved"][index]].T
         factors["W"] = np.where(np.isfinite(gaps), gaps, 0.0)
@@ -358,21 +360,6 @@ def unit(family: Family, position: int, spread: float) -> float:
     return spread if position == 0 and family.links[0].name == "identity" else 1.0
 
 
-def peers(spec: ModelSpec, index: int) -> tuple[int, ...]:
-    """For each coordinate, the slot whose reference the basis of slot ``index`` reads."""
-    slot, p = spec.slots[index], len(spec.outcomes)
-    if slot.basis is None or not slot.basis.coupled(p):
-        return (index,) * p
-    found = tuple(i for i, s in enumerate(spec.slots) if s.slot == slot.slot and s.modelled)
-    if len(found) < p:
-        raise GdparInputError(
-            f"The basis of W reads every coordinate's reference of {slot.slot!r}, "
-            "so every coordinate must model that slot.",
-            argument="W",
-        )
-    return found
-
-
 def _spread(family: Family, y: Array, weights: Array | None, offset: Array | None) -> float:
     if not any(family.in_outcome_units) and family.links[0].name != "identity":
         return 1.0
@@ -385,60 +372,3 @@ def _spread(family: Family, y: Array, weights: Array | None, offset: Array | Non
         y, weights = np.where(seen, y, 0), seen * (1.0 if weights is None else weights) + 1e-300
     squares = (y - np.average(y, weights=weights)) ** 2
     return float(np.sqrt(np.average(squares, weights=weights))) or 1.0
-
-
-def _whitening(
-    spec: ModelSpec, families: Sequence[Family], learned: dict[str, list], index: int
-) -> Array:
-    """Recombine the basis so that its functions are orthonormal over plausible references.
-
-    Raw powers of a reference near 100 are nearly collinear and differ hugely in size, so one
-    prior scale could not suit them all.
-    """
-    widths = []
-    for slot, spread in zip(spec.slots, learned["spread"], strict=True):
-        family = families[slot.coordinate]
-        widths.append(unit(family, family.slots.index(slot.slot), spread))
-    gaps = _basis_gaps(spec, learned, index, _plausible(learned["centre"], widths))
-    gaps = gaps[np.isfinite(gaps).all(axis=1)]
-    if not len(gaps):
-        raise GdparInputError(
-            f"The basis of W is not finite at the anchor ({learned['anchor'][index]:g}) or near "
-            "the outcome's centre. Give an `anchor` at which it is.",
-            argument="anchor",
-        )
-    sizes = np.sqrt((gaps**2).mean(axis=0))
-    sizes[sizes == 0] = 1.0
-    _, singular, rotation = np.linalg.svd(gaps / sizes / np.sqrt(len(gaps)), full_matrices=False)
-    return rotation.T / np.maximum(singular, 1e-10) / sizes[:, None]
-
-
-def _plausible(centres: Sequence[float], widths: Sequence[float]) -> Array:
-    """References (slots, points) that are normal about each slot's centre."""
-    noise = np.random.default_rng(0).standard_normal((len(centres), 512))
-    return np.array(centres)[:, None] + np.array(widths)[:, None] * np.hstack([noise, -noise])
-
-
-def _basis_gaps(spec: ModelSpec, learned: dict[str, list], index: int, thetas: Array) -> Array:
-    """B(θ) − B(anchor), as (points, functions)."""
-    read = list(peers(spec, index))
-    with np.errstate(all="ignore"):
-        return raw_gaps(
-            spec.slots[index], list(thetas[read]), [learned["anchor"][i] for i in read]
-        ).T
-
-
-def _line_and_hinges(basis: WBasis) -> Array:
-    """Recombine B-splines into a straight line and changes of its slope, as in a P-spline.
-
-    The changes together have unit variance, so their scale is the typical departure from a line.
-    """
-    assert basis.boundary_knots is not None
-    low, high = basis.boundary_knots
-    theta = np.linspace(low, high, 20 * basis.size)
-    values = np.column_stack(basis.values([theta], 0))
-    line = np.linalg.lstsq(values, np.linspace(0, 1, len(theta)))[0]  # the Greville points
-    hinges = np.maximum(line[:, None] - line[:-1], 0)
-    straight = np.column_stack([np.ones(len(theta)), values @ line])
-    hinges -= np.outer(line, np.linalg.lstsq(straight, values @ hinges)[0][1])
-    return np.column_stack([line, hinges / (np.sqrt((values @ hinges).var(axis=0).sum()) or 1.0)])

@@ -13,7 +13,7 @@ from gdpar.families.categorical import Categorical
 from gdpar.families.ordinal import Ordinal
 from gdpar.families.response import Response
 from gdpar.linalg.cells import Cells
-from gdpar.model.default_prior import Observed
+from gdpar.model.pilot import Observed
 from gdpar.terms import priors
 
 MOST_SPLITS = 5
