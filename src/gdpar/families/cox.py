@@ -27,6 +27,7 @@ from gdpar.families.site import Site
 from gdpar.families.slots import FamilySlot
 from gdpar.families.special import blank
 from gdpar.families.start import start_of
+from gdpar.spec.bspline import b_splines
 
 DF, MOST_DF = 10, 20  # with 6, an abrupt baseline moved a strong effect by 2 standard errors
 DEGREE = 3
@@ -123,10 +124,8 @@ class Cox(Family):
 
     @cached_property
     def _splines(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
-        from scipy.interpolate import BSpline
-
         padded = np.pad(self.knots, DEGREE, mode="edge")
-        splines = BSpline(padded, self.scale * np.eye(self._count), DEGREE)
+        splines = b_splines(padded, self.scale * np.eye(self._count), DEGREE)
         return splines, splines.antiderivative()
 
     def _hazards(self, u: Array) -> Array:

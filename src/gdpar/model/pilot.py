@@ -13,6 +13,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.data.scaling import gram
 from gdpar.families.base import Family
+from gdpar.families.derivatives import derivatives
 from gdpar.families.response import Response
 from gdpar.model.default_prior import (
     Information,
@@ -67,12 +68,11 @@ def fit_pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Info
     with np.errstate(all="ignore"):
         fitted = _fit(*_thinned(outcome, white))
         etas = [_eta(r, coefficients) for r, coefficients in zip(white, fitted, strict=True)]
-        density = outcome.logpdf(etas)
         for k, (r, root, plain) in enumerate(zip(white, roots, plains, strict=True)):
             if not root.size:
                 found.append(plain._replace(eta=etas[k]))
                 continue
-            score, information = _derivatives(outcome, etas, density, k, r.unit)
+            score, information = _derivatives(outcome, etas, k, r.unit)
             X, h, centre = pseudo_observations(r, information, not outcome.is_location(k))
             scatter, back = gram(X, h), times_root(plain.scatter, root).T
             centre = plain.centre + (centre - plain.centre @ root) @ back
@@ -142,20 +142,16 @@ def _eta(regression: Regression, coefficients: Array) -> Array:
 
 
 def _derivatives(
-    outcome: Observed, etas: list[Array], density: Array, position: int, unit: float
+    outcome: Observed, etas: list[Array], position: int, unit: float
 ) -> tuple[Array, Array]:
-    """Each row's score and information in one slot's predictor, by central differences."""
-    family, step = outcome.family, np.full(1, 0.01)
-    if outcome.is_location(position):
-        step = step * (
-            family.links[1].inverse(etas[1]) if any(family.in_outcome_units[1:]) else unit
-        )
-    above, below = (
-        outcome.logpdf([*etas[:position], etas[position] + shift, *etas[position + 1 :]])
-        for shift in (step, -step)
+    """Each row's weighted score and information in one slot's predictor."""
+    columns = [eta[:, None] for eta in etas]
+    first, second = derivatives(
+        outcome.family, outcome.response.column(), columns, unit, [position]
     )
-    score, information = (above - below) / (2 * step), np.abs(2 * density - above - below) / step**2
-    unusable = ~np.isfinite(information)
+    weights = 1.0 if outcome.weights is None else outcome.weights
+    score, information = first[0, :, 0] * weights, np.abs(second[0, 0, :, 0]) * weights
+    unusable = ~np.isfinite(score + information)
     score[unusable] = information[unusable] = 0
     # A row enters the precision with the fourth power of its distance, so the floor must be tiny.
     least = 1e-100 * (information.mean() or 1.0)
@@ -193,7 +189,7 @@ def _fit(outcome: Observed, regressions: list[Regression]) -> list[Array]:
     for done in range(PILOT_PASSES):
         largest = 0.0
         for k, r in enumerate(regressions):
-            score, information = _derivatives(outcome, etas, density, k, r.unit)
+            score, information = _derivatives(outcome, etas, k, r.unit)
             if not done:
                 score, information = score * trust[k], information * trust[k]
             by_leverage = done > 0 and not outcome.is_location(k)

@@ -14,6 +14,7 @@ from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
 from gdpar.families.levels import Levelled
 from gdpar.families.ordinal import Ordinal
+from gdpar.linalg.differences import derivative
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.results.groupings import grouping_of
@@ -166,10 +167,8 @@ class _Sources:
             variance = family.variance([typical, *others], one, **known)
             if link.name == "identity":
                 return variance
-            up, down = (
-                family.mean([typical + side, *others], one, **known) for side in (step, -step)
-            )
-            delta = variance / ((up - down) / (2 * step)) ** 2
+            rate = derivative(lambda h: family.mean([typical + h, *others], one, **known), step)
+            delta = variance / rate**2
             return np.log1p(delta) if link.name == "log" else delta
 
         return self._mean(noise)

@@ -13,6 +13,7 @@ from gdpar.data.rows import Rows
 from gdpar.families.censoring import CensoringScheme
 from gdpar.families.derivatives import scores
 from gdpar.families.response import Response
+from gdpar.linalg.differences import derivative
 from gdpar.model.likelihood import Likelihood, Outcome
 from gdpar.results.fit import Fit
 from gdpar.results.predictive import Piece
@@ -262,10 +263,8 @@ def _information(outcome: Outcome, etas: list[Array], generator: np.random.Gener
     family, response = outcome.family, outcome.rows.response(0)
     step = 1e-4 * outcome.predictors[0].slot.unit
     with np.errstate(all="ignore"):
-        low, mean, high = (
-            response.mean(family, [etas[0] + h, *etas[1:]]) for h in (-step, 0, step)
-        )
-        rate = (high - low) / (2 * step)
+        mean = response.mean(family, etas)
+        rate = derivative(lambda shift: response.mean(family, [etas[0] + shift, *etas[1:]]), step)
         slope = rate / response.variance(family, etas)
     # Without moments, or where y is not seen in full, the whole score is simulated.
     is_known = np.isfinite(slope) & response.is_complete
