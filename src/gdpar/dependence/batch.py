@@ -33,6 +33,7 @@ TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard dev
 UNPOOLED = 0.9  # where the data decide more of a block than this, its scale hardly moves it
 _SMALL = 1e-3  # a share of a step over which products of parameters are linear
 NODES, WIDENING = 32, 1.3  # of the average over ψ: points for each dimension, and their spread
+DIMENSIONS = 8  # beyond which that average gets no more points
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +68,10 @@ class Modes:
         return cls(problem, mean, False)
 
     def integrated(self, mean: Array) -> "Modes | None":
-        """Averaged over every scale and constant, and so slower; None if that is no change."""
+        """Averaged over every scale and constant, and so slower. None if no more, or too many."""
         outer = tuple(dict.fromkeys([*_hypers(self.problem), *_constants(self.problem)]))
-        if self.found and len(outer) > len(self.outer):
+        size = sum(block.span.stop - block.start for block in outer)
+        if self.found and len(outer) > len(self.outer) and size <= DIMENSIONS:
             with suppress(GdparNumericalError):
                 point = replace(self, outer=outer)._marginal.maximum(mean, 1e-8).values[:, 0]
                 return replace(self, point=point, outer=outer)
@@ -169,7 +171,7 @@ class Modes:
     def _nodes(self) -> tuple[Array, Array]:
         """Antithetic Latin hypercube points with long tails, and their log density."""
         size = len(self._marginal.outer)
-        count = min(NODES * size, 8 * NODES) // 2
+        count = NODES * min(size, DIMENSIONS) // 2
         ladder = np.tile(ndtri((np.arange(count) + 0.5) / count), (size, 1))
         normal = np.random.default_rng(0).permuted(ladder, axis=1)
         normal = np.c_[normal, -normal]

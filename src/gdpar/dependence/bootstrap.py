@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -248,8 +249,9 @@ class Bootstrap:
             gap, agree = judged(modes := self._modes)
             if not agree and self.refit != "mcmc":
                 finer = modes.integrated(posterior.values.mean(axis=1))
-                if finer and (verdict := judged(finer))[1]:
-                    modes, (gap, agree) = finer, verdict
+                with suppress(GdparNumericalError):
+                    if finer and (verdict := judged(finer))[1]:
+                        modes, (gap, agree) = finer, verdict
         if math.isinf(gap) and self.refit == "newton":
             raise GdparNumericalError('The posterior has no mode to follow. Use refit="mcmc".')
         return modes, self.refit if self.refit != "auto" else "newton" if agree else "mcmc", gap
