@@ -79,8 +79,9 @@ class Predictor:
 
 
 def _single(columns: Columns) -> Columns:
-    is_batched = columns.loadings is not None and columns.loadings.ndim == 3
-    return columns._replace(loadings=columns.loadings[..., 0]) if is_batched else columns  # type: ignore[index]
+    if columns.loadings is None or columns.loadings.ndim == 2:
+        return columns
+    return columns._replace(loadings=columns.loadings[..., 0])
 
 
 def _bound(
@@ -96,8 +97,9 @@ def _bound(
 
     def at(stretch: slice) -> Array:
         first, *others = found = [table.take(index[stretch], axis=0) for table in tables]
-        for e, own in enumerate(found if loadings is not None else ()):
-            own *= loadings[stretch, e, None]  # type: ignore[index]
+        if loadings is not None:
+            for e, own in enumerate(found):
+                own *= loadings[stretch, e, None]
         return sum(others, first)
 
     return at

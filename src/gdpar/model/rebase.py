@@ -32,20 +32,8 @@ def rebased(
     for i, spec in enumerate(design.spec.slots):
         prefix = prefix_of(design, families, i)
         is_at_zero = spec.modelled and spec.has_intercept and written_intercept(prior, prefix)
-        if is_at_zero and (spec.b or spec.basis):
-            raise GdparInputError(
-                f"b and W read the reference at the columns' means, so {prefix}Intercept is "
-                f"computed from it and takes no prior. Give one to {prefix}"
-                f"{reference_stem(design)}.",
-                argument="prior",
-            )
-        family = families[spec.coordinate]
-        if is_at_zero and isinstance(family, Ordinal) and spec.slot == family.slots[0]:
-            raise GdparInputError(
-                f"Ordered levels have thresholds and no {prefix}Intercept. "
-                + threshold_priors(prefix, reference_stem(design)),
-                argument="prior",
-            )
+        if is_at_zero:
+            _require_intercept(design, families[spec.coordinate], i, prefix)
         uncentred += [bool(is_at_zero)] * spec.modelled
         for role, plain in plain_parts(design, prior, i, prefix).items():
             if role == "gamma":
@@ -71,6 +59,24 @@ def rebased(
         )
     design = replace(design, group_covariates=terms, group_values=columns)
     return design, replace(rows, group_covariates=columns)
+
+
+def _require_intercept(design: Design, family: Family, index: int, prefix: str) -> None:
+    """Refuse a prior for `Intercept` where that is not one of the model's values."""
+    spec = design.spec.slots[index]
+    if spec.b or spec.basis:
+        raise GdparInputError(
+            f"b and W read the reference at the columns' means, so {prefix}Intercept is "
+            f"computed from it and takes no prior. Give one to {prefix}"
+            f"{reference_stem(design)}.",
+            argument="prior",
+        )
+    if isinstance(family, Ordinal) and spec.slot == family.slots[0]:
+        raise GdparInputError(
+            f"Ordered levels have thresholds and no {prefix}Intercept. "
+            + threshold_priors(prefix, reference_stem(design)),
+            argument="prior",
+        )
 
 
 def _uncentred(terms: Terms, columns: Array) -> tuple[Terms, Array]:

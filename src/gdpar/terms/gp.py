@@ -205,6 +205,12 @@ def _options(term: Node, given: Mapping[str, Node], dim: int) -> dict[str, Any]:
     return {key: rules[key](f"{key} of {term.text}", node.value) for key, node in given.items()}
 
 
+def _sines_wanted(halves: Array, reach: Array) -> tuple[Array, float]:
+    """Along each input, up to the frequency ``reach``; and the factor by which that is too many."""
+    wanted = np.maximum(2 * halves * reach / np.pi, 6)
+    return wanted, max(1, np.prod(wanted) ** (1 / len(wanted)) / MOST[len(wanted)])
+
+
 class Spectral(Diagonal):
     """The coefficients of a ``box``'s sines, for σ and each input's length scale in its units."""
 
@@ -312,11 +318,8 @@ class Process(Term):
         prior, box, learned = self.prior, self.prior.box, self.learned
         lengths = prior.relative(pilot.points)
         doubt = np.exp(1.5 * np.minimum(pilot.spreads[positions(prior.lengths)], 0.7))
-        halves = (
-            box.halves
-            if self.effect.c
-            else 0.5 + GAP * np.minimum(lengths * doubt, 1.5).max(axis=1)
-        )
+        fitting = 0.5 + GAP * np.minimum(lengths * doubt, 1.5).max(axis=1)
+        halves = box.halves if self.effect.c else fitting
         strength = pilot.information * learned["crowding"] * lengths.prod(axis=0)
         strength *= np.exp(2 * pilot.points[prior.sigma.start])
         if prior.kernel.nu < math.inf:  # σ moves with the length, which keeps the spectrum's tail
@@ -327,14 +330,12 @@ class Process(Term):
             if (halves < 1.2 * box.halves).all() and (reach < 1.3 * had).all():
                 return None
             halves, reach = np.maximum(halves, box.halves), np.maximum(reach, had)
-        wanted = np.maximum(2 * halves * reach / np.pi, 6)
-        excess = max(1, np.prod(wanted) ** (1 / len(wanted)) / MOST[len(wanted)])
+        excess = _sines_wanted(halves, reach)[1]
         if excess > 1 and learned.get("full"):
             return None
         if not self.effect.c:  # at the limit, the walls give way first
             halves = 0.5 + (halves - 0.5) / min(excess**1.5, 2.5)
-            wanted = np.maximum(2 * halves * reach / np.pi, 6)
-        short = max(1, np.prod(wanted) ** (1 / len(wanted)) / MOST[len(wanted)])
+        wanted, short = _sines_wanted(halves, reach)
         counts = np.maximum(np.round(wanted / short), 3).astype(int).tolist()
         return {
             "halves": halves.tolist(),

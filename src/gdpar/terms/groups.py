@@ -213,7 +213,8 @@ class _Sample(NamedTuple):
         remedy = f"Make it an ordinary term, beside (1 | {self.grouping})"
         if self.has_reference:
             remedy = "Move it to `group_covariates`"
-        for name in np.array(names)[~varies].tolist()[bar.intercept :]:
+        if constant := np.array(names)[~varies].tolist()[bar.intercept :]:
+            name = constant[0]
             raise GdparInputError(
                 f"In the term {bar.text}, {name!r} does not vary inside any level of "
                 f"{self.grouping}, so no level has a slope in it. {remedy}.",

@@ -19,7 +19,7 @@ from gdpar.mcmc.kernel import Run
 from gdpar.problem import Problem
 
 ROUGH = 0.7  # a standard error, in units of the predictor, over which a likelihood is not quadratic
-REDRAWS = 20
+REDRAWS = 20  # of a draw that the likelihood rules out
 
 
 @dataclass(frozen=True, eq=False)

@@ -193,10 +193,11 @@ def tgmrf(
     if not isinstance(name, str | None):
         checks.reject("name", name, "text")
     names, start = _start(init)
-    first = _entries(matrix := Q(start.copy()), None)
-    size = matrix.shape[0]
-    block = Tgmrf(
-        *("tgmrf", obs_idx if isinstance(obs_idx, str) else None),
+    first = _entries(Q(start.copy()), None)
+    size = first.shape[0]
+    declared = Tgmrf(
+        kind="tgmrf",
+        index=obs_idx if isinstance(obs_idx, str) else None,
         Q=Q,
         prior=prior,
         mu=mu,
@@ -210,17 +211,17 @@ def tgmrf(
         bounds=None if bounds is None else _bounds(bounds, start),
         constraints=None if constraints is None else _constraints(constraints, size),
     )
-    _check_start(block, first)
-    return block
+    _check_start(declared, first)
+    return declared
 
 
-def _check_start(block: Tgmrf, first: Any) -> None:
-    prior = np.array(block.log_prior(block.init))
-    parts = {"Q": first.data, "prior": prior, "mu": block.mean(block.init)}
+def _check_start(declared: Tgmrf, first: Any) -> None:
+    prior = np.array(declared.log_prior(declared.init))
+    parts = {"Q": first.data, "prior": prior, "mu": declared.mean(declared.init)}
     for argument, values in parts.items():
         if not np.isfinite(values).all():
             raise GdparInputError(f"`{argument}` is not finite at `init`.", argument=argument)
-    if not block.is_definite(block.init):
+    if not declared.is_definite(declared.init):
         raise GdparInputError(
             "`Q` is not positive definite at `init`. If it is singular by design, pass "
             "`constraints` that remove its null space.",

@@ -191,12 +191,12 @@ def resolve_term(node: Node, latents: Mapping[str, Latent]) -> tuple[str, Latent
         )
     given = list(zip(node.keywords, (argument.value for argument in node.args), strict=True))
     try:
-        block = makers[node.value](
+        declared = makers[node.value](
             *(value for key, value in given if not key), **{k: value for k, value in given if k}
         )
     except TypeError as error:
         refuse(f"latent({text})", f"{error}.")
-    return f"{block.kind}({','.join(block.columns)})", block
+    return f"{declared.kind}({','.join(declared.columns)})", declared
 
 
 def field_from_state(state: Mapping[str, Any]) -> Latent:

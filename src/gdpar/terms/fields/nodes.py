@@ -44,10 +44,10 @@ class Nodes:
         """The first node of each series, and then the number of nodes."""
         return np.r_[0, np.cumsum(self.lengths)].astype(np.intp)
 
-    def size(self, block: Latent) -> int:
-        if isinstance(block, Tgmrf):
-            return block.n_latent
-        return sum(self.lengths) or len(block.regions or self.levels)
+    def size(self, declared: Latent) -> int:
+        if isinstance(declared, Tgmrf):
+            return declared.n_latent
+        return sum(self.lengths) or len(declared.regions or self.levels)
 
     def times(self) -> Any:
         """The number or date of every node."""
@@ -60,32 +60,32 @@ class Nodes:
             return at.round().astype(int).astype("datetime64[M]")
         return (at * 1000 * _SECONDS[self.unit]).round().astype(int).astype("datetime64[ms]")
 
-    def labels(self, block: Latent) -> list[str]:
-        if block.kind not in IN_TIME:
-            return list(block.regions or self.levels or map(str, range(self.size(block))))
+    def labels(self, declared: Latent) -> list[str]:
+        if declared.kind not in IN_TIME:
+            return list(declared.regions or self.levels or map(str, range(self.size(declared))))
         times = self.times()
         names = list(map(str, times) if self.unit == "month" else map(label, times.tolist()))
-        if block.by is None:
+        if declared.by is None:
             return names
         series = np.repeat(self.levels, self.lengths)
         return [f"{level},{name}" for level, name in zip(series, names, strict=True)]
 
-    def locate(self, block: Latent, evaluator: Evaluator) -> tuple[Array, tuple[Any, ...]]:
+    def locate(self, declared: Latent, evaluator: Evaluator) -> tuple[Array, tuple[Any, ...]]:
         """Each row's node. New nodes follow the known ones, and are described too.
 
         They are levels, or sorted pairs of a series and a step.
         """
-        node = column(str(block.index))
-        if block.kind == "iid":
+        node = column(str(declared.index))
+        if declared.kind == "iid":
             return groups.assign(node, evaluator, self.levels)
-        if block.kind not in IN_TIME:
-            known = self.labels(block)
+        if declared.kind not in IN_TIME:
+            known = self.labels(declared)
             return recode(node.label, evaluator.labels(node), known, evaluator.index), ()
-        steps = self.steps(node.label, _clock(block, evaluator, self.unit)[0], evaluator.index)
+        steps = self.steps(node.label, _clock(declared, evaluator, self.unit)[0], evaluator.index)
         series = np.zeros(len(steps), dtype=np.intp)
-        if block.by is not None:
-            series = groups.assign(column(block.by), evaluator, self.levels)[0]
-        if block.cyclic:
+        if declared.by is not None:
+            series = groups.assign(column(declared.by), evaluator, self.levels)[0]
+        if declared.cyclic:
             steps %= self.lengths[0]
         seen = np.minimum(series, len(self.lengths) - 1)
         place = steps - np.take(self.firsts, seen)
@@ -108,9 +108,9 @@ class Nodes:
         return steps.round().astype(np.intp)
 
 
-def _clock(block: Latent, evaluator: Evaluator, unit: str | None) -> tuple[Array, str]:
+def _clock(declared: Latent, evaluator: Evaluator, unit: str | None) -> tuple[Array, str]:
     """Times as numbers in ``unit``. Unless given, it is the longest that the dates keep to."""
-    node = column(str(block.index))
+    node = column(str(declared.index))
     values = evaluator.value(node)
     is_dated = isinstance(values, Labels) and np.isnan(parse_levels(values)[values.codes]).any()
     if unit == "number" or (unit is None and not is_dated):
@@ -157,30 +157,32 @@ def _refuse_packed_dates(name: str, distinct: Array) -> None:
                 )
 
 
-def learn_nodes(name: str, block: Latent, evaluator: Evaluator) -> Nodes:
+def learn_nodes(name: str, declared: Latent, evaluator: Evaluator) -> Nodes:
     nodes = Nodes()
-    if block.kind == "iid":
-        nodes = Nodes(groups.assign(column(str(block.index)), evaluator, ())[1])
-    elif block.kind in IN_TIME:
-        nodes = _learn_times(block, evaluator)
-    size, least = nodes.size(block), 3 if block.kind == "rw2" or block.cyclic else 2
-    most = MOST_RW2_NODES if block.kind == "rw2" else MOST_NODES
-    remedy = "Merge regions." if block.kind in ON_GRAPH else f"Round or merge {block.index!r}."
+    if declared.kind == "iid":
+        nodes = Nodes(groups.assign(column(str(declared.index)), evaluator, ())[1])
+    elif declared.kind in IN_TIME:
+        nodes = _learn_times(declared, evaluator)
+    size, least = nodes.size(declared), 3 if declared.kind == "rw2" or declared.cyclic else 2
+    most = MOST_RW2_NODES if declared.kind == "rw2" else MOST_NODES
+    remedy = (
+        "Merge regions." if declared.kind in ON_GRAPH else f"Round or merge {declared.index!r}."
+    )
     limits.check_limit(size, most, f"The field {name!r}", "nodes", remedy)
-    if size < least and block.kind != "tgmrf":
+    if size < least and declared.kind != "tgmrf":
         raise GdparInputError(
-            f"The field {name!r} needs at least {least} values of {block.index!r}; the data have "
-            f"{size}. Remove the term.",
-            column=block.index,
+            f"The field {name!r} needs at least {least} values of {declared.index!r}; the data "
+            f"have {size}. Remove the term.",
+            column=declared.index,
         )
     return nodes
 
 
-def _learn_times(block: Latent, evaluator: Evaluator) -> Nodes:
-    times, unit = _clock(block, evaluator, None)
+def _learn_times(declared: Latent, evaluator: Evaluator) -> Nodes:
+    times, unit = _clock(declared, evaluator, None)
     distinct, step = np.unique(times), 1.0
     if unit == "number":
-        _refuse_packed_dates(str(block.index), distinct)
+        _refuse_packed_dates(str(declared.index), distinct)
     gaps = np.diff(distinct)
     gaps = gaps[gaps > 1e-12 * np.ptp(distinct)]
     if len(gaps) and not (gaps % 1).any() and gaps.max() < 2**53:
@@ -189,11 +191,11 @@ def _learn_times(block: Latent, evaluator: Evaluator) -> Nodes:
         step = float(np.ptp(distinct) / np.round(gaps / gaps.min()).sum())
     origin = float(distinct[0])
     steps = Nodes(origin=origin, step=step, unit=unit).steps(
-        str(block.index), times, evaluator.index
+        str(declared.index), times, evaluator.index
     )
     series, levels = np.zeros(len(steps), dtype=np.intp), ()
-    if block.by is not None:
-        series, levels = groups.assign(column(block.by), evaluator, ())  # type: ignore[assignment]
+    if declared.by is not None:
+        series, levels = groups.assign(column(declared.by), evaluator, ())  # type: ignore[assignment]
     span = pd.Series(steps).groupby(series).agg(["min", "max"])
     firsts, lengths = span["min"].tolist(), (span["max"] - span["min"] + 1).tolist()
     return Nodes(levels, tuple(firsts), tuple(lengths), origin, step, unit)

@@ -17,7 +17,8 @@ from gdpar.terms.fields.structures import Structure
 from gdpar.terms.precisions import Precision, Scaled
 from gdpar.terms.source import Source
 
-SLICE_BURN_IN, SLICE_THIN, SLICE_REACH = 40, 3, 1e8
+SLICE_BURN_IN, SLICE_THIN = 40, 3
+SLICE_REACH = 1e8  # a prior that has not fallen so far away is taken to be improper
 
 
 class VarianceShare(Scaled):
@@ -215,25 +216,29 @@ class Written(Precision):
 class WrittenPrior:
     """The θ of a `tgmrf` field. Only its density is known, so it is drawn by slice sampling."""
 
-    block: Tgmrf
+    declared: Tgmrf
     bounds = (-math.inf, math.inf)
     log_mass = 0.0
 
     @property
     def limits(self) -> tuple[Array, Array] | None:
         """Where ``method="laplace"`` may look."""
-        return self.block.bounds
+        return self.declared.bounds
 
     def logpdf(self, value: Array) -> Array:
-        return np.apply_along_axis(self.block.log_prior, 0, value)[None]
+        return np.apply_along_axis(self.declared.log_prior, 0, value)[None]
 
     def sample(self, generator: np.random.Generator, size: tuple[int, ...]) -> Array:
-        theta, draws = self.block.init, []
+        theta, draws = self.declared.init, []
         for sweep in range(SLICE_BURN_IN + 100 * SLICE_THIN * size[1]):
             # Random directions beside the axes cope with correlated priors.
             for direction in (*np.eye(len(theta)), generator.standard_normal(len(theta))):
                 theta = self._slice(theta, direction, generator)
-            if sweep >= SLICE_BURN_IN and not sweep % SLICE_THIN and self.block.is_definite(theta):
+            if (
+                sweep >= SLICE_BURN_IN
+                and not sweep % SLICE_THIN
+                and self.declared.is_definite(theta)
+            ):
                 draws.append(theta)
                 if len(draws) == size[1]:
                     return np.transpose(draws)
@@ -242,7 +247,7 @@ class WrittenPrior:
         )
 
     def _slice(self, theta: Array, direction: Array, generator: np.random.Generator) -> Array:
-        level = self.block.log_prior(theta) - generator.standard_exponential()
+        level = self.declared.log_prior(theta) - generator.standard_exponential()
         # A width drawn without looking at θ keeps the step exact, and suits priors of any scale.
         width = 10 ** generator.uniform(0, 3)
         low = -width * generator.random()
@@ -250,10 +255,10 @@ class WrittenPrior:
         while True:
             shift = generator.uniform(low, high)
             with np.errstate(all="ignore"):
-                if self.block.log_prior(theta + shift * direction) >= level:
+                if self.declared.log_prior(theta + shift * direction) >= level:
                     break
             low, high = (shift, high) if shift < 0 else (low, shift)
-        if self.block.log_prior(theta + SLICE_REACH * direction) >= level and width > 500:
+        if self.declared.log_prior(theta + SLICE_REACH * direction) >= level and width > 500:
             raise GdparInputError(
                 "The `prior` of a tgmrf() field is improper, so nothing can be drawn from it.",
                 argument="prior",

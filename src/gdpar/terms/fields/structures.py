@@ -72,23 +72,23 @@ def autoregression(starts: Array) -> Structure:
     return Structure(size, Cells.joined([*(Cells.diagonal(at, piece=k) for k, at in places), lag]))
 
 
-def walk(block: Latent, size: int) -> Structure:
-    order = int(block.kind[-1])
-    count = size if block.cyclic else size - order
+def walk(declared: Latent, size: int) -> Structure:
+    order = int(declared.kind[-1])
+    count = size if declared.cyclic else size - order
     rows = np.repeat(np.arange(count), order + 1)
     columns = (rows + np.tile(np.arange(order + 1), count)) % size
     stencil = np.tile([-1.0, 1.0] if order == 1 else [1.0, -2.0, 1.0], count)
     differences = matrix(rows, columns, stencil, (count, size))
-    null = np.vander(np.linspace(-1, 1, size), 1 if block.cyclic else order)
+    null = np.vander(np.linspace(-1, 1, size), 1 if declared.cyclic else order)
     constraints = (null / np.linalg.norm(null, axis=0)).T
     cells, nodes = Cells.of(differences.T @ differences), columns.reshape(count, -1).T
     return _scaled(cells, constraints, np.zeros(size, np.intp), nodes)
 
 
-def neighbourhood(block: Latent) -> Structure:
+def neighbourhood(declared: Latent) -> Structure:
     from scipy.sparse.csgraph import connected_components
 
-    size, (first, second) = len(block.regions), np.array(block.edges).T
+    size, (first, second) = len(declared.regions), np.array(declared.edges).T
     links = Cells.diagonal(second, -1.0)._replace(columns=first)
     degree = np.bincount(np.r_[first, second], minlength=size)
     part = connected_components(matrix(*links[:3], (size, size)), directed=False)[1]
