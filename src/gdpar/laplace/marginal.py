@@ -103,12 +103,13 @@ class Marginal:
         held: Collection[Block] = (),
         flat: Collection[Block] = (),
         assembly: Assembly | None = None,
+        spread: Array | None = None,
     ) -> None:
         self.likelihood, self.model = likelihood, likelihood.model
         self.held = tuple(dict.fromkeys([*held, *self.model.held]))
         self.flat = tuple(flat)
         outer = outer_blocks(self.model) if outer is None else outer
-        self.outer = Outer({*outer} - {*self.held}, flat, self.model.precisions)
+        self.outer = Outer({*outer} - {*self.held}, flat, self.model.precisions, spread)
         given = {*outer, *self.held}
         self.latent = [block for block in self.model.blocks if block not in given]
         self.prior = LatentPrior(self.model, self.latent, flat)
@@ -119,10 +120,16 @@ class Marginal:
         is_linear = [slot.family.links[slot.position].name == "softplus" for slot in later]
         self._units = np.where(is_linear, np.maximum(self.model.start[self._later], 1), 1)[:, None]
 
-    def changed(self, outer: Collection[Block] = (), held: Collection[Block] = ()) -> "Marginal":
-        """The same, with more blocks that are ``outer`` or ``held``."""
+    def changed(
+        self,
+        outer: Collection[Block] = (),
+        held: Collection[Block] = (),
+        spread: Array | None = None,
+    ) -> "Marginal":
+        """The same, with more blocks that are ``outer`` or ``held``. See `Outer` for ``spread``."""
+        spread = self.outer.spread if spread is None else spread
         outer, held = [*self.outer.blocks, *outer], [*self.held, *held]
-        return Marginal(self.likelihood, outer, held, self.flat, self.assembly)
+        return Marginal(self.likelihood, outer, held, self.flat, self.assembly, spread)
 
     def on(self, likelihood: Likelihood) -> "Marginal":
         """For rows that have the same levels, so that the symbolic analysis holds."""

@@ -7,7 +7,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, positions
-from gdpar.terms.precisions import Correlated, Precision
+from gdpar.terms.precisions import Correlated, Precision, Scaled
 from gdpar.terms.variables import from_free, to_free
 
 
@@ -26,6 +26,8 @@ class Outer:
     """The outer values ψ, in free coordinates x that map onto any bounded support.
 
     Flat covariances among the ``precisions`` have the coordinates of `Correlated.regressions`.
+    Coefficients whose scale is outer too would make a funnel, with its mode where the scale is 0.
+    So they are non-centred where the scale is below their ``spread``, a rough sd for each value.
     """
 
     def __init__(
@@ -33,8 +35,9 @@ class Outer:
         blocks: Collection[Block],
         flat: Collection[Block] = (),
         precisions: Collection[Precision] = (),
+        spread: Array | None = None,
     ) -> None:
-        self.blocks = sorted(blocks, key=lambda block: block.start)
+        self.blocks, self.spread = sorted(blocks, key=lambda block: block.start), spread
         self.positions = positions(self.blocks)
         self.owners = [block for block in self.blocks for _ in range(block.size)]
         bounds = [b.prior.bounds if b.prior else (-np.inf, np.inf) for b in self.owners]
@@ -49,6 +52,14 @@ class Outer:
             and own.partials
             and plain.issuperset(positions(own.hypers).tolist())
         ]
+        self._funnels = [
+            (own, np.searchsorted(self.positions, own.positions), spread[own.positions, None])
+            for own in precisions
+            if spread is not None
+            and isinstance(own, Scaled)
+            and own.hypers
+            and {*own.blocks, *own.hypers} <= {*blocks}
+        ]
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -62,6 +73,8 @@ class Outer:
             x[at] = to_free(x[at], low, high)
         for precision, rows in self._covariances:
             x[rows] = precision.regressions(values)
+        for scaled, rows, spread in self._funnels:
+            x[rows] *= np.hypot(1, spread * np.exp(-scaled.log_sds(values)))
         return x
 
     def fill(self, point: Array, x: Array) -> tuple[Array, Array | float]:
@@ -73,4 +86,8 @@ class Outer:
             jacobian = jacobian + change * self._counted[at]
         for precision, rows in self._covariances:
             values[self.positions[rows]] = precision.of_regressions(x[rows])
+        for scaled, rows, spread in self._funnels:
+            stretch = np.hypot(1, spread * np.exp(-scaled.log_sds(values)))
+            values[self.positions[rows]] /= stretch
+            jacobian = jacobian - np.log(stretch).sum(axis=0)
         return values, jacobian

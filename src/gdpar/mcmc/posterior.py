@@ -110,7 +110,7 @@ class Posterior:
         if follows and is_bilinear:
             starts = term_starts(marginal, points[0])
             points += [own.point for own in starts if {*own.blocks} <= curved]
-        wider = marginal.changed(outer=blocks | curved if follows else blocks)
+        wider = marginal.changed(blocks | curved if follows else blocks, spread=found.centre.spread)
         return replace(found, follows=follows)._climbed(wider, points)
 
     def _with_modes(self) -> "Posterior":
