@@ -30,6 +30,7 @@ LATER = {"sigma": -0.5, "phi": 1.2, "shape": 1.0, "nu": 1.5, "pi": -0.8, "p": 0.
 LATER |= {"zoi": -0.8, "coi": 0.5, "alpha": 0.7, "kappa": 1.5}
 QUADRATIC = gdpar.W_basis("polynomial", degree=2)
 MILD_W = gdpar.gdpar_prior(sigma_W="normal(0, 0.2)")  # the default draws fits that take minutes
+RIDGE = gdpar.gdpar_prior(shrink="ridge")
 # Under the default priors, beta outcomes often round to 0 or 1, and Tweedie fits take seconds.
 NARROWER = {
     "beta": {"sigma_a": "normal(0, 0.5)", "phi": "lognormal(2.5, 0.5)"},
@@ -74,6 +75,7 @@ STRUCTURES = {
     "group covariates": Scenario("y ~ x1", GROUPS | {"group_covariates": "~ z"}),
     "b": Scenario("y ~ a(x1) + b(x2)"),
     "b with groups": Scenario("y ~ a(x1) + b(x2)", GROUPS),
+    "b with groups, ridge": Scenario("y ~ a(x1) + b(x2)", GROUPS | {"prior": RIDGE}),
     "W": Scenario("y ~ a(x1) + W(x2)", {"W": QUADRATIC}),
     "W with groups": Scenario("y ~ a(x1) + W(x2)", GROUPS | {"W": QUADRATIC, "prior": MILD_W}),
     "modelled sigma": Scenario(gdpar.gdpar_bf("y ~ a(x1)", "sigma ~ a(x2)")),

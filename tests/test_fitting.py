@@ -239,6 +239,23 @@ def test_extreme_units_change_only_the_units(engine):
         assert (abs(means - plain["mean"]) < 4 * np.hypot(plain.mcse, found.mcse / units)).all()
 
 
+@pytest.mark.parametrize("unit", [1e-10, 1e11])
+@pytest.mark.parametrize("terms", ["s(x1) + s(x2)", "x1 + (1 + x1 | g)", "x1 + latent(rw2(g))"])
+def test_effects_follow_the_units_of_the_outcome(terms, unit):
+    data = general_data(n=90).assign(g=np.sqrt(np.arange(90)).astype(int))
+    plain = gdpar.gdpar(f"y ~ {terms}", data, seed=1).predict()
+    found = gdpar.gdpar(f"y ~ {terms}", data.assign(y=data.y * unit), seed=1).predict() / unit
+    assert np.abs(found.mean(axis=0) - plain.mean(axis=0)).max() < 0.2 * plain.std(axis=0).max()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "beta", "weibull", "inverse_gaussian"])
+def test_an_outcome_that_the_groups_determine(family):
+    group = np.arange(40) % 8
+    data = {"y": (1 + group) / 10, "g": group}
+    with pytest.raises(gdpar.GdparNumericalError, match="covariate or grouping"):
+        gdpar.gdpar("y ~ (1 | g)", data, family=family, seed=1)
+
+
 def test_separation_gives_a_finite_posterior_and_a_warning():
     with pytest.warns(gdpar.GdparInformationWarning, match="'x'.*only the prior"):
         fit = gdpar.gdpar(

@@ -73,3 +73,14 @@ def test_each_group_is_tried_at_the_other_root_of_a_curved_w(seed):
     found = by_label(parameters(posterior.model, posterior.centre.quadratic.point.reshape(-1, 1)))
     assert found["theta_ref[5]"] > 0
     assert found["sigma"] < 0.8
+
+
+def test_a_ridge_on_w_does_not_collapse_at_the_joint_mode():
+    rng, group = np.random.default_rng(7), np.arange(60) % 6
+    x, theta = rng.normal(size=60), rng.normal(size=6)[group]
+    data = {"y": rng.normal(theta + 0.15 * theta * x), "x": x, "g": group}
+    prior = gdpar.gdpar_prior(sigma_W="normal(0, 0.2)")
+    fit = gdpar.gdpar("y ~ W(x)", data, group="g", W=QUADRATIC, prior=prior, seed=1)
+    assert fit.sampler["name"] == "independence"
+    ours, nuts = (own.summary().loc["sigma_W"] for own in (fit, fit.update(sampler="nuts")))
+    assert abs(ours["mean"] - nuts["mean"]) < 4 * np.hypot(ours["mcse"], nuts["mcse"])

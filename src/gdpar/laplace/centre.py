@@ -21,6 +21,7 @@ from gdpar.terms.precisions import Fixed, Precision, Scaled
 
 ROUNDS = 80  # Newton steps in u
 SETTLED = 0.05  # squared posterior standard deviations still to go
+LEAST_NOISE = 1e-11  # of the outcome's spread
 WIDEST_SD = 3.0  # in units; two points stand for a normal only while the density is near quadratic
 
 
@@ -154,7 +155,7 @@ def find_centre(marginal: Marginal, start: Array | None = None, within: float = 
         # Where the curvature is barely definite, the quadratic's mean can lie anywhere.
         overshoots = not is_exact and marginal.overshoots(centre.point[:, None] - local.values)
         if not overshoots:
-            _require_noise(model, centre.point)
+            require_noise(model, centre.point)
         move = peak.x - marginal.outer.free(local.values)[:, 0]
         remaining += abs(move @ peak.curvature @ move)
         if is_exact:  # far from where it was expanded, even an exact quadratic loses digits
@@ -227,13 +228,20 @@ def averaging_sds(
     return found if earlier or shift > SETTLED / 2 else None
 
 
-def _require_noise(model: Model, point: Array) -> None:
-    for slot in model.slots:
-        if slot.position == 1 and slot.family.in_outcome_units[1]:
-            sigma = slot.family.links[1].inverse(point[slot.reference.start])
-            if sigma < 1e-11 * model.calibration["spread"][slot.index]:
-                raise GdparNumericalError(
-                    "The model reproduces the outcome exactly, so the posterior of "
-                    f"{slot.prefix[:-1]} collapses to 0. Remove the covariate from which the "
-                    "outcome was computed."
-                )
+def require_noise(model: Model, point: Array) -> None:
+    for slot in (own for own in model.slots if own.position == 1 and not own.family.discrete):
+        family, at = slot.family, slot.reference.start
+        value, start = family.links[1].inverse(np.array([point[at], model.start[at]]))
+        if family.in_outcome_units[1]:
+            is_exact = value < LEAST_NOISE * model.calibration["spread"][slot.index]
+        else:
+            is_precision = family.definitions[1].prior_kind in ("log_shape", "log_phi")
+            is_exact = is_precision and start < LEAST_NOISE * value
+        if is_exact:
+            ties = " Heavy tails also do so where many outcomes are equal; then use another family."
+            raise GdparNumericalError(
+                f"The model reproduces the outcome exactly, so {slot.prefix[:-1]} has no "
+                "posterior. Remove the covariate or grouping that determines it."
+                + ties
+                * family.resists_outliers
+            )

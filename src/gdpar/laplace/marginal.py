@@ -267,7 +267,8 @@ class Marginal:
         self.require_continuous(local.values)
         raise GdparNumericalError(
             "The likelihood has no usable curvature: it is not finite, or is flat in some "
-            "direction. Look for extreme outcomes, covariates or offsets."
+            "direction. Look for extreme outcomes, covariates or offsets, and for a covariate or "
+            "grouping that gives the outcome exactly."
         )
 
     def require_continuous(self, values: Array) -> None:

@@ -45,7 +45,8 @@ def find_modes(centre: Centre) -> list[Mode]:
         modes.sort(key=lambda mode: -mode.centre.log_mass)
         if modes[0].centre is best:
             break
-    return [mode for mode in modes if mode.centre.log_mass > modes[0].centre.log_mass - NEGLIGIBLE]
+    least = modes[0].centre.log_mass - NEGLIGIBLE
+    return [mode for mode in modes if mode.centre.log_mass >= least]
 
 
 def _is_near(centre: Centre, point: Array, within: float = NEAR) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from gdpar._util.arrays import Array, in_batches, or_impossible, squared_lengths
 from gdpar._util.progress import progress
 from gdpar.errors import GdparNumericalError
-from gdpar.laplace.centre import Centre, find_centre, log_mass, units
+from gdpar.laplace.centre import Centre, find_centre, log_mass, require_noise, units
 from gdpar.laplace.marginal import Conditional, Marginal
 from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
@@ -149,7 +149,9 @@ class Posterior:
         masses = np.array([log_mass(peak, distances) for peak in peaks])
         peaks = [peaks[k] for k in np.argsort(-masses) if masses[k] > masses.max() - NEGLIGIBLE]
         if self.follows:
-            found = centred(marginal.outer.fill(first, peaks[0].x[:, None])[0], peaks[0])
+            values = marginal.outer.fill(first, peaks[0].x[:, None])[0]
+            require_noise(self.model, values[:, 0])
+            found = centred(values, peaks[0])
         return replace(found, peaks=tuple(peaks))
 
     @property
