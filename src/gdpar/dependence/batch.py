@@ -4,12 +4,14 @@
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import ndtri, softmax
 
@@ -41,15 +43,15 @@ class Modes:
     """Fast estimates for reweighted rows: modes, averaged over the learned scales.
 
     ``point`` is the full-data mode with the hyperparameters at their posterior mean if one was
-    ``found``, and otherwise that mean. The average is over the ``outer`` blocks. With
-    ``intercepts``, the estimates include the predictors at x = 0.
+    ``found``, and otherwise that mean. The average is over the ``outer`` blocks. With each row's
+    code in ``clusters``, the estimates include the predictors at x = 0.
     """
 
     problem: Problem
     point: Array
     found: bool
     outer: tuple[Block, ...] = ()
-    intercepts: bool = False
+    clusters: Array | None = None
 
     @classmethod
     def of(cls, problem: Problem, mean: Array) -> "Modes":
@@ -62,7 +64,7 @@ class Modes:
             local = given.maximum(mean, 1e-8)
             shares = shrinkage(given, local)
             pooled = [p for p in model.precisions if shares.get(p.blocks[0].label, 1) < UNPOOLED]
-            if hypers := dict.fromkeys(block for p in pooled for block in p.hypers):
+            if hypers := dict.fromkeys(_hypers(problem, pooled)):
                 return cls(problem, local.values[:, 0], True, (*hypers, *constants))
             return cls(problem, marginal.maximum(local.values[:, 0], 1e-8).values[:, 0], True)
         return cls(problem, mean, False)
@@ -103,8 +105,34 @@ class Modes:
 
     def linear(self, changes: Any) -> Array:
         """To first order, how the estimates follow the weights' ``changes`` (resamples, rows)."""
+        return self._response(changes, ~self.nested)
+
+    def of_priors(self, changes: Array) -> Array | float:
+        """The part of `linear` that weights on rows miss: that of the `nested` effects' priors."""
+        return -self._response(changes, self.nested) if self.nested.any() else 0.0
+
+    def _response(self, changes: Any, chosen: Array) -> Array:
         gradient = np.sum([slot.gradient(changes * slot.scores) for slot in self._slots], axis=0)
-        return self._slots[0].moves(_SMALL * self._local.factor.solve(gradient)) / _SMALL
+        steps = self._local.factor.solve(gradient * chosen)
+        return self._slots[0].moves(_SMALL * steps) / _SMALL
+
+    @cached_property
+    def nested(self) -> Array:
+        """(dim, 1): the effects of levels that lie within one cluster.
+
+        Such an effect is resampled with its cluster, so its prior takes the cluster's weight too.
+        At the mode that prior's gradient cancels the rows'.
+        """
+        found = np.zeros((len(self.point), 1), dtype=bool)
+        if self.clusters is None:
+            return found
+        precisions = self.problem.model.precisions
+        grouped = {block for own in precisions if own.grouping is not None for block in own.blocks}
+        for own in (own for slot in self._slots for own in slot.columns if own.block in grouped):
+            counts = pd.Series(self.clusters).groupby(own.index).nunique()
+            is_nested = counts.reindex(range(own.levels)) == 1
+            found[own.block.span, 0] = np.tile(is_nested, own.width)
+        return found
 
     def sandwich(self, clusters: Array) -> Array:
         """Each estimate's clustered variance (Liang and Zeger, 1986), with no correction."""
@@ -114,14 +142,9 @@ class Modes:
         return np.sum([np.vecdot(part, part) for part in parts], axis=0)
 
     def coefficients(self, model: Model, values: Array) -> list[Parameter]:
-        """The parameters that a bootstrap reports, of the draws ``values`` of ``model``.
-
-        The population of groups is not resampled, so it is left out, as are scales, the values of
-        fields and group effects, and the single basis functions of smooths.
-        """
-        found = (p for p in parameters(model, values) if p.name in REPORTED and not p.derived)
-        chosen = [p for p in found if p.slot.spec.modelled]
-        if self.intercepts and not model.design.group_levels:
+        """What a bootstrap reports of the draws ``values``, in the order of the slots."""
+        chosen = coefficients(model, values)
+        if self.clusters is not None and not model.design.group_levels:
             chosen = [*leading_rows(model, self.problem.rows, values), *chosen]
         return sorted(chosen, key=lambda p: p.slot.index)
 
@@ -208,12 +231,25 @@ class Modes:
         return found
 
 
+def coefficients(model: Model, values: Array) -> list[Parameter]:
+    """The parameters that resampled rows can speak of.
+
+    The population of groups is not resampled, so it is left out, as are scales, the values of
+    fields and group effects, and the single basis functions of smooths.
+    """
+    found = (p for p in parameters(model, values) if p.name in REPORTED and not p.derived)
+    return [p for p in found if p.slot.spec.modelled]
+
+
 def _constants(problem: Problem) -> list[Block]:
-    return [block for block in problem.model.blocks if block.role == "constant"]
+    model = problem.model
+    return [block for block in model.blocks if block.role == "constant" and block not in model.held]
 
 
-def _hypers(problem: Problem) -> list[Block]:
-    return [block for precision in problem.model.precisions for block in precision.hypers]
+def _hypers(problem: Problem, precisions: Iterable[Precision] | None = None) -> list[Block]:
+    """Those that are learned: of the ``precisions``, or of all."""
+    chosen = problem.model.precisions if precisions is None else precisions
+    return [block for own in chosen for block in own.hypers if block not in problem.model.held]
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,6 +301,10 @@ class Influence:
     def steps(self, scores: Array) -> Array:
         """How far the values move when the rows gain ``scores``."""
         return self.local.factor.solve(self.gradient(scores))
+
+    def resampled(self, scores: Array) -> Array:
+        """The same, when the gain comes from a resample's weights."""
+        return self.local.factor.solve(self.gradient(scores) * ~self.modes.nested)
 
     def shrinkages(self, draws: int, generator: np.random.Generator) -> Array:
         """The errors (dim, draws) that the prior causes, for effects that are drawn from it."""

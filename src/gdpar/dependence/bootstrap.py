@@ -16,7 +16,7 @@ from gdpar._util.arrays import Array, Seed
 from gdpar._util.display import Displayed, View
 from gdpar._util.threads import single_blas_thread
 from gdpar.dependence import plots
-from gdpar.dependence.batch import Modes
+from gdpar.dependence.batch import Modes, coefficients
 from gdpar.dependence.blocks import SPREAD, Scheme
 from gdpar.dependence.inputs import FitRows
 from gdpar.dependence.refits import Refits, Resampler, sampler_settings
@@ -121,7 +121,7 @@ class Bootstrap:
     settings: Settings
     n_jobs: int | None
     verbose: bool
-    intercepts: bool = False
+    clusters: Array | None = None  # each row's block, if blocks never move
 
     @classmethod
     def read(
@@ -143,7 +143,12 @@ class Bootstrap:
             name = next(iter(given))
             checks.reject(name, given[name], 'left out with refit="newton", which runs no sampler')
         B = checks.count("B", B, low=2, high=MAX_RESAMPLES)
-        limits.check_result_size(B * source.fit.problem.model.dim, "The resamples", "Lower `B`.")
+        model = source.fit.problem.model
+        limits.check_result_size(B * model.dim, "The resamples", "Lower `B`.")
+        if not coefficients(model, source.fit.posterior.values[:, :1]):
+            raise GdparInputError(
+                "The fit has no intercept or coefficient to give robust errors for.", argument="fit"
+            )
         return cls(
             source,
             B,
@@ -162,7 +167,7 @@ class Bootstrap:
         with single_blas_thread():
             problem = replace(fit.problem, rows=self.source.rows)
             modes = Modes.of(problem, fit.posterior.values.mean(axis=1))
-        return replace(modes, intercepts=self.intercepts)
+        return replace(modes, clusters=self.clusters)
 
     def directions(self, residual_type: str | None, randomize_seed: Seed) -> Array:
         """What an "auto" rule reads: the rows' scores, or each outcome's residuals."""
@@ -173,8 +178,8 @@ class Bootstrap:
         outcomes = range(1, fit.p + 1)
         return np.column_stack([self.source.residuals(residual_type, k, seed) for k in outcomes])
 
-    def run(self, scheme: Scheme, clusters: Array | None = None) -> dict[str, Any]:
-        """The fields of a `Robust`. ``clusters`` has each row's block, if blocks never move."""
+    def run(self, scheme: Scheme) -> dict[str, Any]:
+        """The fields of a `Robust`."""
         fit = self.source.pooled or self.source.fit
         chosen = self._modes.coefficients(fit.problem.model, fit.posterior.values)
         draws = np.vstack([p.draws for p in chosen])
@@ -182,7 +187,7 @@ class Bootstrap:
         others = self.source.pooled.imputations[1:] if self.source.pooled else ()
         sources = (replace(self.source, fit=own) for own in others)
         each = [self, *(replace(self, source=own, verbose=False) for own in sources)]
-        found = _pooled([own._resampled(scheme, clusters) for own in each])
+        found = _pooled([own._resampled(scheme) for own in each])
         messages = found.refits.messages + _few_blocks(scheme.n_blocks)
         for message in messages:
             warn(GdparDiagnosticWarning(message))
@@ -202,7 +207,7 @@ class Bootstrap:
             "warnings": tuple(messages),
         }
 
-    def _resampled(self, scheme: Scheme, clusters: Array | None) -> _Resampled:
+    def _resampled(self, scheme: Scheme) -> _Resampled:
         fit = self.source.fit
         chosen = self._modes.coefficients(fit.problem.model, fit.posterior.values)
         draws = np.vstack([p.draws for p in chosen])
@@ -214,16 +219,16 @@ class Bootstrap:
             shortfall = Shortfall.of(modes.influences(), scheme, self.generator)
         estimator = fit._refitter(self.settings) if refit == "mcmc" else None
         # The workers get a copy without caches.
-        resampler = Resampler(replace(modes), scheme, estimator, clusters is not None)
+        resampler = Resampler(replace(modes), scheme, estimator)
         refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
         if refits.estimates.shape[1] < 2:
             reason = refits.messages[0]
             raise GdparNumericalError(f"Fewer than two resamples could be fitted. {reason}")
         moves = (refits.estimates - refits.estimates.mean(axis=1, keepdims=True)) / SPREAD
-        if clusters is not None:
+        if self.clusters is not None:
             # A control variate: the variance that the moves' linear parts should have is known.
             with single_blas_thread():
-                exact = SPREAD * np.sqrt(modes.sandwich(clusters))
+                exact = SPREAD * np.sqrt(modes.sandwich(self.clusters))
             seen = np.hstack(refits.linear).std(axis=1, ddof=1)
             moves *= np.divide(exact, seen, np.ones(len(seen)), where=seen > 0)[:, None]
         moves, df = _completed(moves, shortfall, scheme.n_blocks)

@@ -50,7 +50,7 @@ class Refits(NamedTuple):
     estimates: Array
     failures: list[str]
     checks: list[tuple[float, float, int]]  # largest R-hat, least bulk ESS, divergences
-    linear: tuple[Array, ...] = ()  # batches of the estimates' moves to first order, if asked for
+    linear: tuple[Array, ...] = ()  # batches of the estimates' moves to first order, with clusters
 
     @classmethod
     def joined(cls, parts: Sequence["Refits"]) -> "Refits":
@@ -94,7 +94,6 @@ class Resampler:
     modes: Modes
     scheme: Scheme
     estimator: Refitter | None
-    linearised: bool = False
 
     def run(
         self, B: int, generator: np.random.Generator, n_jobs: int | None, verbose: bool
@@ -123,8 +122,11 @@ class Resampler:
         )
         finite = np.isfinite(estimates).all(axis=0)
         failures += ["No finite estimate was found."] * int((~finite).sum() - len(failures))
-        linear = (self.modes.linear(weights - 1)[:, finite],) if self.linearised else ()
-        return Refits(estimates[:, finite], failures, found, linear)
+        if self.modes.clusters is None:
+            return Refits(estimates[:, finite], failures, found)
+        changes = weights - 1
+        estimates, linear = estimates + self.modes.of_priors(changes), self.modes.linear(changes)
+        return Refits(estimates[:, finite], failures, found, (linear[:, finite],))
 
     def _estimated(
         self, estimator: Refitter, weights: Array, generator: np.random.Generator

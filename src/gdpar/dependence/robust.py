@@ -175,7 +175,7 @@ def _by_cluster(bootstrap: Bootstrap, cluster: Any, others: dict[str, Any]) -> C
     if not codes.any():
         checks.reject("cluster", cluster, "the labels of at least two clusters")
     scheme = TimeBlocks(Timeline.of(np.zeros_like(codes), codes), 1, False)
-    found = replace(bootstrap, intercepts=True).run(scheme, codes)
+    found = replace(bootstrap, clusters=codes).run(scheme)
     return ClusterRobust(n_clusters=int(codes.max()) + 1, **found)
 
 

@@ -6,7 +6,7 @@ fitted correlogram, and the variance of the estimates is set against what the bo
 report of it. This is Bell and McCaffrey's (2002) use of a working model, but the difference is
 added: a factor would magnify noise where the blocks see almost nothing.
 
-Weights on rows do not redraw a field or a group effect, so the simulation draws those too.
+Weights redraw no field, and no group effect that spans blocks, so the simulation draws those too.
 """
 
 import math
@@ -102,7 +102,7 @@ def _simulate(
         residuals = influence.residuals(errors * sd, shrinkages)
         squares += np.vdot(residuals, residuals) / DRAWS
         actual.append(influence.moves(influence.steps(twin * sd)))
-        seen.append(influence.moves(influence.steps(residuals * multiplier)))
+        seen.append(influence.moves(influence.resampled(residuals * multiplier)))
         drawn.append(influence.moves(shrinkages))
     scale = math.sqrt(influence.scores @ influence.scores / squares) if squares else 0.0
     moves = scale * np.hstack(actual) + np.hstack(drawn)
