@@ -7,6 +7,7 @@ import numpy as np
 from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.laplace.centre import Centre, units
 from gdpar.laplace.resolution import PilotFit
+from gdpar.laplace.starts import weakly_identified
 from gdpar.terms.blocks import Block, positions
 
 UNBOUNDED = 1e4  # a standard error, in units, that only a maximum at infinity gives
@@ -19,20 +20,23 @@ def require_proper(pilot: PilotFit) -> None:
         return
     try:
         with np.errstate(all="ignore"):
-            labels = list(_unbounded(pilot.centre(), flat))
+            labels = list(dict.fromkeys(_unbounded(pilot.centre(), flat)))
     except GdparNumericalError:
         labels = [label for block in flat for label in block.labels]
     if labels:
         raise GdparInputError(
             f"The data set no bound on {', '.join(labels[:5])}, so a flat prior leaves no "
-            "posterior. That happens when a column separates the outcomes, or a scale has too few "
-            "levels. Write a proper prior, or keep the default.",
+            "posterior. That happens when a column separates the outcomes, a scale has too few "
+            "levels, or extra zeros or dispersion may be absent. Write a proper prior, or keep the "
+            "default.",
             argument="prior",
         )
 
 
 def _unbounded(centre: Centre, flat: list[Block]) -> Iterator[str]:
     marginal, point, x = centre.marginal, centre.point[:, None], centre.peak.x
+    for slot in (slot for slot in weakly_identified(centre) if slot.reference in flat):
+        yield from slot.reference.labels
     if latent := [block for block in flat if block in marginal.latent]:
         # Newton's method also stops where the likelihood levels off on its way to infinity.
         factor = marginal.usable(marginal.mode(point, 1e-10)).factor

@@ -144,9 +144,8 @@ class Proposal:
         if not len(own):
             return self.mixture
         with np.errstate(all="ignore"):
-            drawn = self._standardised(
-                posterior.model.sample_prior(generator, PRIOR_DRAWS), generator
-            )[own]
+            values = posterior.model.sample_prior(generator, PRIOR_DRAWS, posterior.centre.point)
+            drawn = self._standardised(values, generator)[own]
         limit = 4 * np.median(np.abs(drawn), axis=1, keepdims=True) + 200
         points, (root,) = self.mixture.sample(generator, PRIOR_DRAWS), self.mixture.roots
         reach, covariance = REACH / posterior.peak.sds[own, None], root @ root.T

@@ -125,10 +125,16 @@ class Model:
                 total += block.prior.logpdf(values[block.span]).sum(axis=0)
         return sum((precision.log_density(values) for precision in self.precisions), total)
 
-    def sample_prior(self, generator: np.random.Generator, draws: int) -> Array:
+    def sample_prior(
+        self, generator: np.random.Generator, draws: int, around: Array | None = None
+    ) -> Array:
+        """An improper prior is refused, unless wide draws ``around`` a point may stand in."""
         values = np.empty((self.dim, draws))
         for block in self.blocks:
-            if block.prior:
+            if around is not None and getattr(block.prior, "is_improper", False):
+                sd = 2.5 * block.unit(self.slots[block.slot])
+                values[block.span] = generator.normal(around[block.span], sd, (draws, block.size)).T
+            elif block.prior:
                 values[block.span] = block.prior.sample(generator, (block.size, draws))
         for precision in self.precisions:
             values[precision.at] = precision.sample(generator, values)
