@@ -1,10 +1,9 @@
 """CPU seconds of the fits that were slowest in 0.1.1, and how time and memory grow with size.
 
     python benchmarks/cliffs.py [--sections fits growth] [--only REGEX] [--seed N] [--cap SECONDS]
-        [--scale X]
 
-The times of 0.1.1 are recorded ones; `--scale` multiplies them, for a quicker or slower machine.
 Each fit is a whole default call in a process of its own, after a small fit that loads the imports.
+The script also runs under gdpar 0.1.1.
 """
 
 import argparse
@@ -73,33 +72,28 @@ def wide_logistic(rng: np.random.Generator) -> Call:
 
 
 bf, FIVE = gdpar.gdpar_bf, "fem + mar + kid5 + phd + ment"
-# Each with the CPU seconds of 0.1.1.
-FITS: dict[str, tuple[float, Callable[[np.random.Generator], Call]]] = {
-    "LakeHuron, ar1": (
-        101, partial(real, "datasets::LakeHuron", "value ~ time + latent(ar1(time))")),
-    "bioChemists, zinb, 5 covariates in pi": (
-        22, partial(real, "pscl::bioChemists", bf(f"art ~ {FIVE}", f"pi ~ {FIVE}"), family="zinb")),
-    "Hsb82, sigma by school": (
-        12, partial(real, "mlmRev::Hsb82", bf("mAch ~ cses", "sigma ~ cses"), group="~ school")),
-    "ohio, 537 groups of 4": (
-        5.2, partial(real, "geepack::ohio", "resp ~ age", family="bernoulli", group="~ id")),
-    "mcycle, smooth sigma": (
-        2.1, partial(real, "MASS::mcycle", bf("accel ~ s(times)", "sigma ~ s(times)"))),
-    "Boston, two smooths in sigma": (
-        60, partial(real, "MASS::Boston",
-                    bf("medv ~ s(lstat) + s(rm)", "sigma ~ s(lstat) + s(rm)"))),
-    "b(x), references near 0": (74, references_near_zero),
-    "negative binomial, 100 groups": (
-        1.9, partial(simulated, "groups", "neg_binomial_2", 10_000, 100)),
-    "negative binomial, 1,000 groups": (
-        30, partial(simulated, "groups", "neg_binomial_2", 10_000, 1000)),
-    "negative binomial, 10,000 groups": (
-        600, partial(simulated, "groups", "neg_binomial_2", 100_000, 10_000)),
-    "factor of 1,500, Gaussian": (15, partial(simulated, "factor", "gaussian", 10_000, 1500)),
-    "factor of 1,500, Poisson": (111, partial(simulated, "factor", "poisson", 10_000, 1500)),
-    "ar1 of 1,000, Poisson": (31, partial(simulated, "nodes", "poisson", 2000, 1000)),
-    "ar1 of 100, zinb": (27, partial(simulated, "nodes", "zinb", 1000, 100)),
-    "logistic, 6,000 x 2,000": (96, wide_logistic),
+FITS: dict[str, Callable[[np.random.Generator], Call]] = {
+    "LakeHuron, ar1": partial(real, "datasets::LakeHuron", "value ~ time + latent(ar1(time))"),
+    "bioChemists, zinb, 5 covariates in pi":
+        partial(real, "pscl::bioChemists", bf(f"art ~ {FIVE}", f"pi ~ {FIVE}"), family="zinb"),
+    "Hsb82, sigma by school":
+        partial(real, "mlmRev::Hsb82", bf("mAch ~ cses", "sigma ~ cses"), group="~ school"),
+    "ohio, 537 groups of 4":
+        partial(real, "geepack::ohio", "resp ~ age", family="bernoulli", group="~ id"),
+    "mcycle, smooth sigma":
+        partial(real, "MASS::mcycle", bf("accel ~ s(times)", "sigma ~ s(times)")),
+    "Boston, two smooths in sigma":
+        partial(real, "MASS::Boston", bf("medv ~ s(lstat) + s(rm)", "sigma ~ s(lstat) + s(rm)")),
+    "b(x), references near 0": references_near_zero,
+    "negative binomial, 100 groups": partial(simulated, "groups", "neg_binomial_2", 10_000, 100),
+    "negative binomial, 1,000 groups": partial(simulated, "groups", "neg_binomial_2", 10_000, 1000),
+    "negative binomial, 10,000 groups":
+        partial(simulated, "groups", "neg_binomial_2", 100_000, 10_000),
+    "factor of 1,500, Gaussian": partial(simulated, "factor", "gaussian", 10_000, 1500),
+    "factor of 1,500, Poisson": partial(simulated, "factor", "poisson", 10_000, 1500),
+    "ar1 of 1,000, Poisson": partial(simulated, "nodes", "poisson", 2000, 1000),
+    "ar1 of 100, zinb": partial(simulated, "nodes", "zinb", 1000, 100),
+    "logistic, 6,000 x 2,000": wide_logistic,
 }  # fmt: skip
 # The rows and levels of the smaller fit. The larger has ten times as many of each.
 GROWTH = {"rows": (3000, 1), "groups": (1000, 100), "factor": (1000, 100), "nodes": (400, 100)}
@@ -141,16 +135,11 @@ def row(*cells: Any) -> None:
 
 
 def fits(options: argparse.Namespace) -> None:
-    row("Model", "0.1.1", "Seconds", "Times faster", "Smallest ESS", "Converged", "Sampler")
-    row(*["---"] * 7)
-    ratios = []
-    for name, (recorded, make) in FITS.items():
-        if re.search(options.only, name):
-            before, found = recorded * options.scale, measured(make, options.seed, options.cap)
-            ratios.append(before / found.seconds)
-            ess = f"{found.ess:.0f}"
-            row(name, before, found.seconds, ratios[-1], ess, found.converged, found.sampler)
-    print(f"\nGeometric mean: {np.exp(np.log(ratios).mean()):.3g} times faster.\n")
+    row("Model", "Seconds", "For 1,000 draws", "Converged", "Sampler")
+    row(*["---"] * 5)
+    for name in (own for own in FITS if re.search(options.only, own)):
+        found = measured(FITS[name], options.seed, options.cap)
+        row(name, found.seconds, 1000 * found.seconds / found.ess, found.converged, found.sampler)
 
 
 def growth(options: argparse.Namespace) -> None:
@@ -173,7 +162,6 @@ def main() -> None:
     parser.add_argument("--only", default="")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cap", type=float, default=120.0)
-    parser.add_argument("--scale", type=float, default=1.0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for kind in ("groups", "nodes"):

@@ -131,8 +131,8 @@ def _ratios(contests: list[list[Entry]]) -> str:
     text = table("Smallest bulk or tail ESS per CPU second", header, rows)
     if ratios:
         text += (
-            f"\nOver {len(ratios)} workloads the smallest ratio is {min(ratios):.1f} (target 4)"
-            f" and the geometric mean is {geometric_mean(ratios):.1f} (target 10).\n"
+            f"\nOver {len(ratios)} workloads the smallest ratio is {min(ratios):.1f}"
+            f" and the geometric mean is {geometric_mean(ratios):.1f}.\n"
         )
     return text
 
@@ -176,7 +176,7 @@ def cold(options: Namespace, run: Runner) -> Iterator[str]:
     walls = [_figure(run(job), "wall") for job in jobs]
     yield table(
         f"Cold process to first summary: Gaussian, {_size(ours)} rows",
-        "Tool|Wall s|Peak MB|gdpar's share of the time (target 0.25)",
+        "Tool|Wall s|Peak MB|gdpar's share of the time",
         (
             [job.tool, wall, _figure(run(job), "peak_mb"), walls[0] / wall]
             for job, wall in zip(jobs, walls, strict=True)
@@ -193,7 +193,7 @@ def imports(options: Namespace, run: Runner) -> Iterator[str]:
     walls = [run(job)["wall"] for job in jobs]
     yield table(
         "A process that only imports",
-        "Statement|Wall s|Times pandas (target 1.5 for `import gdpar`)",
+        "Statement|Wall s|Times pandas",
         (
             [f"`{text}`", wall, wall / walls[0]]
             for text, wall in zip(statements, walls, strict=True)
@@ -214,7 +214,7 @@ def growth(options: Namespace, run: Runner) -> Iterator[str]:
         added = (_cell(_figure(run(job), "added_mb")) for job in (small, large))
         rows.append([*row, " → ".join(added)])
     header = "Model|Rows|CPU s|Ratio|Peak MB|Ratio|Of which the fit adds"
-    yield table("Ten times the rows or the groups (target 12)", header, rows)
+    yield table("Ten times the rows or the groups", header, rows)
 
 
 def least_squares(options: Namespace, run: Runner) -> Iterator[str]:
@@ -223,7 +223,7 @@ def least_squares(options: Namespace, run: Runner) -> Iterator[str]:
     base = _figure(results["statsmodels"], "cpu")
     yield table(
         f"Gaussian, {_size(ours)} rows and 10 covariates, against formula OLS",
-        "Tool|CPU s|Peak MB|Times statsmodels (target 5)",
+        "Tool|CPU s|Peak MB|Times statsmodels",
         (
             [
                 tool,
@@ -245,7 +245,7 @@ def after(options: Namespace, run: Runner) -> Iterator[str]:
         for call in AFTER:
             mine, peer = _figure(ours, call), _figure(theirs, call)
             rows.append([MODELS[name].title, call, mine, peer, peer / mine])
-    header = "Model|Call|gdpar|bambi with ArviZ|Ratio (target 2)"
+    header = "Model|Call|gdpar|bambi with ArviZ|Ratio"
     yield table("After the fit, CPU seconds", header, rows)
 
 
