@@ -72,7 +72,7 @@ class Modes:
     def integrated(self, mean: Array) -> "Modes | None":
         """Averaged over every scale and constant, and so slower. None if no more, or too many."""
         outer = tuple(dict.fromkeys([*_hypers(self.problem), *_constants(self.problem)]))
-        size = sum(block.span.stop - block.start for block in outer)
+        size = sum(block.size for block in outer)
         if self.found and len(outer) > len(self.outer) and size <= DIMENSIONS:
             with suppress(GdparNumericalError):
                 point = replace(self, outer=outer)._marginal.maximum(mean, 1e-8).values[:, 0]
@@ -134,8 +134,10 @@ class Modes:
             found[own.block.span, 0] = np.tile(is_nested, own.width)
         return found
 
-    def sandwich(self, clusters: Array) -> Array:
+    def sandwich(self) -> Array:
         """Each estimate's clustered variance (Liang and Zeger, 1986), with no correction."""
+        clusters = self.clusters
+        assert clusters is not None
         members = sparse.csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters)))))
         step = max(1, (1 << 20) // len(self.point))
         parts = (self.linear(members[at : at + step]) for at in range(0, members.shape[0], step))

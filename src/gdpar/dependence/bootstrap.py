@@ -228,7 +228,7 @@ class Bootstrap:
         if self.clusters is not None:
             # A control variate: the variance that the moves' linear parts should have is known.
             with single_blas_thread():
-                exact = SPREAD * np.sqrt(modes.sandwich(self.clusters))
+                exact = SPREAD * np.sqrt(modes.sandwich())
             seen = np.hstack(refits.linear).std(axis=1, ddof=1)
             moves *= np.divide(exact, seen, np.ones(len(seen)), where=seen > 0)[:, None]
         moves, df = _completed(moves, shortfall, scheme.n_blocks)

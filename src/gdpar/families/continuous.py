@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import special
 
-from gdpar._util.arrays import Array, sum_of_logs
+from gdpar._util.arrays import Array, squared_lengths, sum_of_logs
 from gdpar._util.stantext import Code
 from gdpar.families import slots
 from gdpar.families.base import Derivatives, Etas, Family, Given
@@ -73,7 +73,7 @@ class Gaussian(Family):
         gaps = np.subtract(normal, mu, out=blank(y, mu, log_sigma))
         with np.errstate(over="ignore"):
             gaps /= np.exp(log_sigma)
-            squares = np.einsum("ij,ij->j", gaps, gaps)
+            squares = squared_lengths(gaps)
         jacobian = 0 if normal is y else normal.sum(axis=0)
         return -squares / 2 - len(gaps) * (log_sigma.mean(axis=0) + LOG_ROOT_2PI) - jacobian
 

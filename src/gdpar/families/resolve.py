@@ -13,7 +13,7 @@ from gdpar.backends.snippets import Snippets
 from gdpar.errors import GdparInputError
 from gdpar.families.base import STATE_VERSION, Family
 from gdpar.families.circular import VonMises
-from gdpar.families.cox import MOST_DF, Cox
+from gdpar.families.cox import Cox
 from gdpar.families.custom import CustomFamily, assemble
 from gdpar.families.known_error import KnownError
 from gdpar.families.levels import MOST_LEVELS, Levelled
@@ -290,7 +290,7 @@ def family_from_state(state: Mapping[str, Any]) -> Family:
                 state["name"], state["links"][0], Snippets(**state["snippets"])
             )
         elif state["key"] == Cox.key:
-            family = Cox.with_baseline(state["baseline"], state.get("df", MOST_DF))
+            family = Cox.with_baseline(state["baseline"], state["df"])
         else:
             family = BUILT_IN[state["key"]]
         if isinstance(family, Levelled):

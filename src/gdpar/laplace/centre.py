@@ -239,9 +239,8 @@ def require_noise(model: Model, point: Array) -> None:
             is_exact = is_precision and start < LEAST_NOISE * value
         if is_exact:
             ties = " Heavy tails also do so where many outcomes are equal; then use another family."
+            hint = ties if family.resists_outliers else ""
             raise GdparNumericalError(
                 f"The model reproduces the outcome exactly, so {slot.prefix[:-1]} has no "
-                "posterior. Remove the covariate or grouping that determines it."
-                + ties
-                * family.resists_outliers
+                f"posterior. Remove the covariate or grouping that determines it.{hint}"
             )

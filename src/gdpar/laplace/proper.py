@@ -16,7 +16,7 @@ LEAST_FALL = 0.5  # of the log density between those. A tail that falls as 1/sdÂ
 
 
 def require_proper(pilot: PilotFit) -> None:
-    if not (flat := [b for b in pilot.model.blocks if getattr(b.prior, "is_improper", False)]):
+    if not (flat := [block for block in pilot.model.blocks if block.is_improper]):
         return
     try:
         with np.errstate(all="ignore"):

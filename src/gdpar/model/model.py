@@ -17,6 +17,7 @@ from gdpar.terms.blocks import Block, Slot, positions
 from gdpar.terms.exchangeable import Exchangeable
 from gdpar.terms.modulation import Modulation
 from gdpar.terms.precisions import Correlated, Precision, Scaled
+from gdpar.terms.priors import WIDTH
 
 Kind = TypeVar("Kind", bound=Term)
 
@@ -131,8 +132,8 @@ class Model:
         """An improper prior is refused, unless wide draws ``around`` a point may stand in."""
         values = np.empty((self.dim, draws))
         for block in self.blocks:
-            if around is not None and getattr(block.prior, "is_improper", False):
-                sd = 2.5 * block.unit(self.slots[block.slot])
+            if around is not None and block.is_improper:
+                sd = WIDTH * block.unit(self.slots[block.slot])
                 values[block.span] = generator.normal(around[block.span], sd, (draws, block.size)).T
             elif block.prior:
                 values[block.span] = block.prior.sample(generator, (block.size, draws))

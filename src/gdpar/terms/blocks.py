@@ -57,6 +57,10 @@ class Block:
         return getattr(self.prior, "is_constant", False)
 
     @property
+    def is_improper(self) -> bool:
+        return getattr(self.prior, "is_improper", False)
+
+    @property
     def members(self) -> tuple["Block", ...]:
         """The blocks of the model that make up this one."""
         return self.parts or (self,)
