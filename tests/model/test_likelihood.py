@@ -34,6 +34,29 @@ def test_a_normal_likelihood_does_not_grow_with_the_rows():
     assert Likelihood(problem.model, problem.rows).size == 6
 
 
+@pytest.mark.parametrize("zeros", [0.02, 0.4])
+@pytest.mark.parametrize(
+    ("formula", "more", "most"),
+    [
+        ("y ~ x1 + x2", {}, 12),
+        ("y ~ x1 + f + offset(x2)", {"weights": "w"}, 24),
+        ("y ~ x1 + (1 | g)", {}, 100),
+        ("y ~ x1 + (1 + x1 | g)", {}, 400),
+        ("y ~ a(x1) + b(x2)", {"group": "~ g"}, 400),
+        (gdpar.gdpar_bf("y ~ x1", "pi ~ x2"), {}, 2400),
+        (gdpar.gdpar_bf("y ~ x1", "sigma ~ x2"), {}, 2400),
+    ],
+)
+def test_amounts_beside_zeros_are_summed_exactly(formula, more, most, zeros):
+    data, rng = general_data(n=2400), np.random.default_rng(0)
+    data = data.assign(y=np.exp(data.y) * (rng.random(2400) > zeros), w=np.tile([1, 2, 0], 800))
+    problem = problem_of(data, formula=formula, family="hurdle_lognormal", **more)
+    model, rows, values = problem.model, problem.rows, near_start(problem.model, 3)
+    summed, plain = (Likelihood(model, rows, merge) for merge in (True, False))
+    np.testing.assert_allclose(summed(values), plain(values), rtol=1e-11)
+    assert summed.size <= most
+
+
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_a_weight_of_two_is_the_row_written_twice(family):
     data = general_data().assign(w=np.tile([1, 2, 0], 80))

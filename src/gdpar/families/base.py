@@ -129,6 +129,11 @@ class Family(ABC):
         return False
 
     @property
+    def lognormal_beside_zeros(self) -> bool:
+        """Whether log y is `normal` where y > 0, and the chance of a 0 has a slot of its own."""
+        return False
+
+    @property
     def is_quadratic(self) -> bool:
         """Whether the log density is a parabola in its only slot."""
         return False

@@ -297,6 +297,10 @@ class HurdleLognormal(Hurdle):
     part = Lognormal.default()
     parameters = (*part.parameters, slots.HURDLE)
 
+    @property
+    def lognormal_beside_zeros(self) -> bool:
+        return self._linked_part.normal and not self.is_partial
+
 
 class ZeroOneInflatedBeta(Hurdle):
     """The spike, of probability zoi, is a 1 with probability coi and otherwise a 0."""

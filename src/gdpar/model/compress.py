@@ -33,10 +33,13 @@ def compress(model: Model, coordinate: int, rows: Rows, y: Array) -> Rows:
     table = np.column_stack([part for part in parts if part is not None])
     if not weights.all():
         table, group, weights = (values[weights > 0] for values in (table, group, weights))
+    sloped = any(e.index is not None and e.loadings is not None for e in rows.effects)
+    first, *later = (model.slots[i] for i in indices)
+    pooled = first.is_linear and not sloped
     if summable:
-        sloped = any(e.index is not None and e.loadings is not None for e in rows.effects)
-        pooled = model.slots[indices[0]].is_linear and not sloped
         table, group, weights = _sufficient(table, group, weights, pooled)
+    elif first.family.lognormal_beside_zeros and not any(slot.spec.modelled for slot in later):
+        table, group, weights = _sufficient_beside_zeros(table, group, weights, pooled)
     # Equal outcomes side by side let a family share terms; a normal has none, and gains more
     # from reading the groups in order.
     by_outcome = not model.families[coordinate].normal
@@ -146,6 +149,20 @@ def _sufficient(
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(counts)[:-1])
         for g in np.flatnonzero(counts > points):
             pieces.append(_sigma_points(gaps[members[g]], means[g], int(g), totals[g]))
+    table, group, weights = (np.concatenate(part) for part in zip(*pieces, strict=True))
+    return table, group, weights
+
+
+def _sufficient_beside_zeros(
+    table: Array, group: Array, weights: Array, pooled: bool
+) -> tuple[Array, Array, Array]:
+    """Zeros and amounts are summed apart. The mean of log y also gives the amounts' Jacobian."""
+    is_amount, pieces = table[:, -1] > 0, []
+    np.log(table[:, -1], out=table[:, -1], where=is_amount)
+    for kind in np.unique(is_amount):
+        own = is_amount == kind
+        pieces.append(piece := _sufficient(table[own], group[own], weights[own], pooled))
+        piece[0][:, -1] = np.exp(piece[0][:, -1]) * kind
     table, group, weights = (np.concatenate(part) for part in zip(*pieces, strict=True))
     return table, group, weights
 
