@@ -84,6 +84,7 @@ def force_nodes(patch, nodes):
         return list(quadrature._options(posterior))[nodes], 0.0
 
     patch.setattr(independence, "best_form", chosen)
+    patch.setattr(quadrature.Integrated, "best_rule", lambda own, x: own)
 
 
 @pytest.mark.parametrize("nodes", [2, 3, 5])

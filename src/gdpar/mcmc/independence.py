@@ -52,8 +52,8 @@ class Independence(Kernel):
         return best_form(self.posterior)
 
     def pilot(self) -> str | None:
-        self.posterior = posterior = self._form[0]
-        self._adapt(Proposal.of(posterior, self.generator), False)
+        self._adapt(Proposal.of(self._form[0], self.generator), False)
+        self.posterior = posterior = self.proposal.posterior
         self.worst = (
             WORST_LEARNED_TIME if self.proposal.dispersed or posterior.is_exact else WORST_TIME
         )

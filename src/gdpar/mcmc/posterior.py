@@ -261,15 +261,12 @@ class Posterior:
                 [self.evaluate(self.given(x[:, own]), z[:, own])[1] for own in parts]
             )
 
-    def roughness(self, still: Array | None = None, above: float = 0.0) -> float:
-        """The spread of the log weights with the z at ``still`` held at 0.
-
-        ψ is so many standard deviations ``above`` its peak.
-        """
+    def roughness(self, still: Array | None = None, x: Array | None = None) -> float:
+        """The spread of the log weights at ``x`` or the peak, with the z at ``still`` held at 0."""
         z = self.noise(np.random.default_rng(0), 24)
         z[[] if still is None else still] = 0
         with np.errstate(all="ignore"):
-            x = self.peak.x + above * np.minimum(self.peak.sds, units(self.marginal) / 2)
+            x = self.peak.x if x is None else x
             found = self.evaluate(self.given(x[:, None]), z)[1].std()
         return float(np.nan_to_num(found, nan=np.inf))
 

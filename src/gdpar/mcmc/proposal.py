@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gdpar._util.arrays import Array
-from gdpar.laplace.optimise import Peak
+from gdpar.laplace.centre import units
+from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import REACH
 from gdpar.mcmc.margins import KNOTS, Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
 from gdpar.mcmc.posterior import MOST_OUTER, Posterior
+from gdpar.mcmc.quadrature import Integrated
 from gdpar.terms.blocks import Slot, positions
 
 PRIOR_DRAWS = 1000
@@ -54,7 +56,9 @@ class Proposal:
         parts = [found._around(other) for other in posterior.peaks[1:]]
         parts += [found._like_prior(slot, generator) for slot in posterior.weak]
         if not parts:
-            return replace(found, margins=Margins.of_profiles(found._profiles, found.size))
+            found = found._recentred()
+            profiled = Margins.of_profiles(found._profiles, found.size)
+            return replace(found, margins=Margins(found.margins(profiled.quantiles)[0]))
         dispersed = found.mixture
         for count, part in enumerate(parts, 2):
             dispersed = dispersed.joined(part, 1 / count)
@@ -78,8 +82,27 @@ class Proposal:
         z[self.inner] = coordinates[len(peak.x) :]
         return peak.at(coordinates[: len(peak.x)])
 
-    def _log_posterior(self, coordinates: Array) -> Array:
-        """Averaged over the rest of z; or the marginal, if no z is among the ``coordinates``."""
+    def _recentred(self) -> "Proposal":
+        """Around the peak that quadrature gives, with the rule that suits it there.
+
+        Skewed effects bias Laplace's peak, and many levels make that bias many standard deviations.
+        """
+        if not (isinstance(posterior := self.posterior, Integrated) and len(self.inner)):
+            return self
+        start, sds = np.zeros(self.size), np.ones(self.size)
+        distances = np.r_[
+            units(posterior.marginal) / posterior.peak.sds, np.full(len(self.inner), 10)
+        ]
+        peak = maximise(self._log_posterior, start, distances, sds, 0.5, rounds=8, step=0.7)
+        middle, root = peak.x, peak.root / peak.sds[:, None]
+        x = posterior.peak.at(middle[: len(posterior.peak.x), None])[:, 0]
+        margins = Margins(middle[:, None] + peak.sds[:, None] * KNOTS)
+        mixture = Mixture.single(start, root @ root.T)
+        return Proposal(posterior.best_rule(x), self.inner, margins, mixture)
+
+    def _log_posterior(self, points: Array) -> Array:
+        """Averaged over the rest of z; or the marginal, if no z is among the ``points``."""
+        coordinates = self.margins(points)[0]
         if not len(self.inner):
             return self.posterior.log_marginal(self._place(coordinates, coordinates[:0]))
         found = []

@@ -7,13 +7,14 @@ exact (Andrieu and Roberts, 2009). Each effect is then one of its nodes, drawn b
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
 from gdpar._util.arrays import Array, or_impossible, sum_of_logs
+from gdpar.laplace.centre import units
 from gdpar.laplace.curvature import jacobian
 from gdpar.laplace.marginal import Conditional
 from gdpar.linalg.blocks import BlockPattern
@@ -22,8 +23,8 @@ from gdpar.mcmc.posterior import ROUGH, Posterior
 from gdpar.mcmc.skewness import Skewed, SkewedLevels, large_factors
 from gdpar.terms.precisions import Precision
 
-# For a number of nodes, the scale of their logistic spacing at which a normal's error vanishes.
-SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55}
+# For a number of nodes, the scale of their logistic spacing at which a near normal errs least.
+SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55, 6: 1.6, 8: 1.9, 12: 2.3}
 OTHER_SPREAD = 0.15  # of log weights, from the proposal of the shared values
 
 
@@ -66,6 +67,15 @@ class Integrated(Posterior):
             index = np.zeros(len(outcome.y), np.intp) if index is None else index
             found.append(Sums(index, self._lead.levels))
         return found
+
+    def rules(self) -> Iterator["Integrated"]:
+        """With each number of nodes that serves its effects."""
+        counts = (2, *SPACINGS) if self._lead.q == 1 else (2,)
+        return (replace(self, nodes=nodes) for nodes in counts)
+
+    def best_rule(self, x: Array) -> Posterior:
+        """For a proposal that fits the shared values, around their peak ``x``."""
+        return _quickest(self.rules(), x, 0.0)[0]
 
     def _squares(self, values: Array) -> Array:
         """Each level's quadratic form in its prior."""
@@ -116,21 +126,34 @@ class Integrated(Posterior):
 
 def best_form(posterior: Posterior) -> tuple[Posterior, float]:
     """The form of it that promises the quickest effective draw, and its log weights' spread."""
-    shared = np.flatnonzero(posterior.model.is_shared)
-    if any(large_factors(posterior)):  # its levels are spread over all z, so none is held still
-        shared = shared[:0]
-    if posterior.is_exact or len(shared) == posterior.model.dim:
+    if posterior.is_exact or (
+        posterior.model.is_shared.all() and not any(large_factors(posterior))
+    ):
         return posterior, 0.0
-    best, least, spread = posterior, np.inf, np.inf
-    for option in _options(posterior):
-        if np.log(option.cost) + 2 * OTHER_SPREAD > least:
-            break
-        # Larger scales leave the effects to the data, so the weights are roughest there.
-        own = option.roughness(shared, above=1.5)
-        if (log_time := np.log(option.cost) + 2 * np.hypot(own, OTHER_SPREAD)) < least:
-            best, least, spread = option, log_time, own
+    best, spread = _quickest(_options(posterior), posterior.peak.x, OTHER_SPREAD)
     if spread > ROUGH and not posterior.tracking and posterior.tracked.tracking:
         return min((best, spread), best_form(posterior.tracked), key=lambda pair: pair[1])
+    return best, spread
+
+
+def _quickest(options: Iterable[Posterior], x: Array, other: float) -> tuple[Posterior, float]:
+    """Of some forms of a posterior, from the cheapest, whose peak is at ``x``.
+
+    ``other`` is the spread of the log weights that no form removes.
+    """
+    best, *_ = options = list(options)
+    shared = np.flatnonzero(best.model.is_shared)
+    if any(large_factors(best)):  # its levels are spread over all z, so none is held still
+        shared = shared[:0]
+    # Larger scales leave the effects to the data, so the weights are roughest there.
+    x = x + 1.5 * np.minimum(best.peak.sds, units(best.marginal) / 2)
+    least, spread = np.inf, np.inf
+    for option in options:
+        if np.log(option.cost) + 2 * other > least:
+            break
+        own = option.roughness(shared, x)
+        if (log_time := np.log(option.cost) + 2 * np.hypot(own, other)) < least:
+            best, least, spread = option, log_time, own
     return best, spread
 
 
@@ -145,8 +168,7 @@ def _options(posterior: Posterior) -> Iterator[Posterior]:
     if any(large_factors(posterior)):
         yield SkewedLevels(**given)
     if plan.blocks and not plan.blocks.lead.rotated:
-        for nodes in (2, *SPACINGS) if plan.blocks.q == 1 else (2,):
-            yield Integrated(**given, nodes=nodes)
+        yield from Integrated(**given).rules()
 
 
 def _uniform(normal: Array, digits: int) -> Array:

@@ -34,9 +34,9 @@ class Skewed(Posterior):
     def cost(self) -> int:
         return super().cost + 3 * self.model.dim // 2
 
-    def roughness(self, still: Array | None = None, above: float = 0.0) -> float:
+    def roughness(self, still: Array | None = None, x: Array | None = None) -> float:
         """Where the expansion leaves much, it lies in the weights' tails and harms the more."""
-        found = super().roughness(still, above)
+        found = super().roughness(still, x)
         return found * (1 + found)
 
     def _terms(self, given: Conditional) -> Array:
