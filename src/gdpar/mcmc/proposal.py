@@ -89,16 +89,14 @@ class Proposal:
         """
         if not (isinstance(posterior := self.posterior, Integrated) and len(self.inner)):
             return self
-        start, sds = np.zeros(self.size), np.ones(self.size)
-        distances = np.r_[
-            units(posterior.marginal) / posterior.peak.sds, np.full(len(self.inner), 10)
-        ]
+        start, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
+        distances = np.r_[units(posterior.marginal) / posterior.peak.sds, 10 * sds[count:]]
         peak = maximise(self._log_posterior, start, distances, sds, 0.5, rounds=8, step=0.7)
-        middle, root = peak.x, peak.root / peak.sds[:, None]
-        x = posterior.peak.at(middle[: len(posterior.peak.x), None])[:, 0]
-        margins = Margins(middle[:, None] + peak.sds[:, None] * KNOTS)
-        mixture = Mixture.single(start, root @ root.T)
-        return Proposal(posterior.best_rule(x), self.inner, margins, mixture)
+        margins = Margins(peak.x[:, None] + peak.sds[:, None] * KNOTS)
+        root = peak.root / peak.sds[:, None]
+        high = peak.x + np.minimum(1.5 * peak.sds, distances / 2)
+        rule = posterior.best_rule(posterior.peak.at(high[:count, None])[:, 0])
+        return Proposal(rule, self.inner, margins, Mixture.single(start, root @ root.T))
 
     def _log_posterior(self, points: Array) -> Array:
         """Averaged over the rest of z; or the marginal, if no z is among the ``points``."""

@@ -74,7 +74,7 @@ class Integrated(Posterior):
         return (replace(self, nodes=nodes) for nodes in counts)
 
     def best_rule(self, x: Array) -> Posterior:
-        """For a proposal that fits the shared values, around their peak ``x``."""
+        """For a proposal that fits the shared values, and whose scales reach ``x``."""
         return _quickest(self.rules(), x, 0.0)[0]
 
     def _squares(self, values: Array) -> Array:
@@ -137,7 +137,7 @@ def best_form(posterior: Posterior) -> tuple[Posterior, float]:
 
 
 def _quickest(options: Iterable[Posterior], x: Array, other: float) -> tuple[Posterior, float]:
-    """Of some forms of a posterior, from the cheapest, whose peak is at ``x``.
+    """Of some forms of a posterior, from the cheapest, for ψ around ``x``.
 
     ``other`` is the spread of the log weights that no form removes.
     """
