@@ -78,3 +78,21 @@ def test_a_large_binary_panel_is_sampled_far_from_laplaces_peak():
 
     found = fit.summary().loc[["Intercept", "sd_g[Intercept]"]]
     assert (abs(found["mean"] - optimize.fsolve(gaps, [-2, 3.5])) < 0.2 * found["sd"]).all()
+
+
+def test_groups_that_all_fail_or_all_succeed_keep_the_long_tail_of_their_scale():
+    hits = np.repeat([0, 1, 3, 4], [12, 2, 1, 9])
+    data = pd.DataFrame({"g": range(len(hits)), "hits": hits, "n": 4})
+    priors = {"Intercept": "normal(0, 2)", "sd_g[Intercept]": "student_t(3, 0, 2.5)"}
+    options = {"family": "binomial", "prior": gdpar.gdpar_prior(coefs=priors), "seed": 1}
+    fit = gdpar.gdpar("hits | trials(n) ~ 1 + (1 | g)", data, iter_sampling=5000, **options)
+    assert "quadrature_nodes" in fit.sampler
+
+    mean, sd = np.linspace(-8, 8, 41)[:, None], np.geomspace(1, 100, 150)
+    eta = np.arange(-500, 500, 0.5)
+    shares = softmax(-np.square((eta - mean[..., None]) / sd[:, None]) / 2, axis=-1)
+    chances = shares @ stats.binom.pmf(hits, 4, expit(eta)[:, None])
+    mass = (chances.prod(axis=-1) * stats.norm.pdf(mean, 0, 2)).sum(axis=0)
+    mass *= stats.t.pdf(sd, 3, 0, 2.5) * sd
+    bound = np.interp(0.95, (mass.cumsum() - mass / 2) / mass.sum(), sd)
+    assert (fit.draws("sd_g[Intercept]") > bound).mean() == pytest.approx(0.05, abs=0.007)

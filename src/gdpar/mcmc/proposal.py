@@ -94,7 +94,7 @@ class Proposal:
         peak = maximise(self._log_posterior, start, distances, sds, 0.5, rounds=8, step=0.7)
         margins = Margins(peak.x[:, None] + peak.sds[:, None] * KNOTS)
         root = peak.root / peak.sds[:, None]
-        high = peak.x + np.minimum(1.5 * peak.sds, distances / 2)
+        high = peak.x + np.minimum(3 * peak.sds, distances)  # a rule that errs there cuts the tail
         rule = posterior.best_rule(posterior.peak.at(high[:count, None])[:, 0])
         return Proposal(rule, self.inner, margins, Mixture.single(start, root @ root.T))
 

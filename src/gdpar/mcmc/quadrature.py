@@ -132,7 +132,10 @@ def best_form(posterior: Posterior) -> tuple[Posterior, float]:
         return posterior, 0.0
     best, spread = _quickest(_options(posterior), posterior.peak.x, OTHER_SPREAD)
     if spread > ROUGH and not posterior.tracking and posterior.tracked.tracking:
-        return min((best, spread), best_form(posterior.tracked), key=lambda pair: pair[1])
+        best, spread = min((best, spread), best_form(posterior.tracked), key=lambda pair: pair[1])
+    if isinstance(best, Integrated) and not best.tracking:
+        # A level of zeros is as wide as its scale, so nodes that stay put cut that scale's tail.
+        best = replace(best, tracking=posterior.tracked.tracking)
     return best, spread
 
 
