@@ -36,9 +36,8 @@ FRESH = {
         ("ergoStool", "nlme::ergoStool", "effort ~ Type + (1 | Subject)", "gaussian"),
         ("bdf", "mlmRev::bdf", "langPOST ~ ses + sex + (1 + ses | schoolNR)", "gaussian"),
         ("Chem97", "mlmRev::Chem97", "score ~ gcsecnt + (1 | lea/school)", "gaussian"),
-        ("schizophrenia2", "HSAUR::schizophrenia2", "disorder ~ onset + month + (1 | subject)",
-         "binomial"),
-        ("union", "wooldridge::wagepan", "union ~ educ + black + (1 | nr)", "binomial"),
+        ("guPrenat", "mlmRev::guPrenat", "prenat ~ childAge + indig + (1 | cluster)", "binomial"),
+        ("Males", "plm::Males", "married ~ exper + school + (1 | nr)", "binomial"),
         ("Insurance", "MASS::Insurance", "Claims ~ log(Holders) + (1 | District) + (1 | Age)",
          "poisson"),
     ]

@@ -96,3 +96,12 @@ def test_groups_that_all_fail_or_all_succeed_keep_the_long_tail_of_their_scale()
     mass *= stats.t.pdf(sd, 3, 0, 2.5) * sd
     bound = np.interp(0.95, (mass.cumsum() - mass / 2) / mass.sum(), sd)
     assert (fit.draws("sd_g[Intercept]") > bound).mean() == pytest.approx(0.05, abs=0.007)
+
+
+def test_an_outcome_that_seldom_changes_within_a_group_needs_no_gradients():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": range(500), "hits": rng.binomial(7, expit(rng.normal(5, 15, 500)))})
+    fit = gdpar.gdpar("hits | trials(n) ~ 1 + (1 | g)", data.assign(n=7), family="binomial", seed=1)
+    assert fit.sampler["name"] == "independence" and fit.diagnostics.converged
+    found = fit.summary().loc[["Intercept", "sd_g[Intercept]"]]
+    assert (abs(found["mean"] - [5, 15]) < 3 * found["sd"]).all()

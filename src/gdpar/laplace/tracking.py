@@ -16,12 +16,12 @@ NUDGE = 0.1  # of a log scale
 PASSES = 5  # Newton steps in which the approximation settles
 
 
-def tracked(centre: Centre) -> Quadratic:
-    """A quadratic for drawing from. Its marginal is not to be used."""
+def tracked(centre: Centre, values: Array) -> Quadratic:
+    """A quadratic for drawing from, at the ψ of ``values``. Its marginal is not to be used."""
     marginal, plan = centre.marginal, centre.quadratic.curvature.plan
     scales = [b.start for b in marginal.outer.blocks if b.role == "scale"]
     with np.errstate(all="ignore"):
-        local, sds = _settled(marginal, centre.point[:, None], centre.sds)
+        local, sds = _settled(marginal, values, centre.sds)
         found, others = Quadratic(marginal, local, sds, plan, rough=True), []
         for at in scales:
             values = local.values + NUDGE * (np.arange(len(local.values)) == at)[:, None]

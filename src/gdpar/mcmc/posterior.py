@@ -9,6 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -213,8 +214,12 @@ class Posterior:
         """With an approximation that follows the scales, where that helps."""
         if self.follows or self.marginal.is_quadratic or self.model.is_shared.all():
             return self
+        return self.tracked_from(self.centre.point[:, None])
+
+    def tracked_from(self, values: Array) -> Self:
+        """The same, with that approximation settled at ``values``."""
         with suppress(GdparNumericalError):
-            return replace(self, tracking=tracked(self.centre))
+            return replace(self, tracking=tracked(self.centre, values))
         return self
 
     def noise(self, generator: np.random.Generator, draws: int) -> Array:

@@ -18,6 +18,7 @@ from gdpar.terms.blocks import Slot, positions
 
 PRIOR_DRAWS = 1000
 SMALL_SCALE = 4.0  # standard deviations below its peak
+FAR = 0.6  # of a log scale
 TEMPER = 5.0  # divides their log weights, so that it removes only the hopeless ones
 
 
@@ -82,21 +83,29 @@ class Proposal:
         z[self.inner] = coordinates[len(peak.x) :]
         return peak.at(coordinates[: len(peak.x)])
 
-    def _recentred(self) -> "Proposal":
+    def _recentred(self, start: Array | None = None) -> "Proposal":
         """Around the peak that quadrature gives, with the rule that suits it there.
 
         Skewed effects bias Laplace's peak, and many levels make that bias many standard deviations.
         """
         if not (isinstance(posterior := self.posterior, Integrated) and len(self.inner)):
             return self
-        start, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
+        origin, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
         distances = np.r_[units(posterior.marginal) / posterior.peak.sds, 10 * sds[count:]]
-        peak = maximise(self._log_posterior, start, distances, sds, 0.5, rounds=8, step=0.7)
-        margins = Margins(peak.x[:, None] + peak.sds[:, None] * KNOTS)
-        root = peak.root / peak.sds[:, None]
+        first = origin if start is None else start
+        peak = maximise(self._log_posterior, first, distances, sds, 0.5, rounds=8, step=0.7)
+        is_far = start is None and (np.abs(peak.x) > FAR * distances)[:count].any()
+        if is_far:  # the nodes were laid out for much smaller effects
+            z = np.zeros((posterior.model.dim, 1))
+            posterior = posterior.tracked_from(
+                posterior.given(self._place(peak.x[:, None], z)).draw(z)
+            )
         high = peak.x + np.minimum(3 * peak.sds, distances)  # a rule that errs there cuts the tail
         rule = posterior.best_rule(posterior.peak.at(high[:count, None])[:, 0])
-        return Proposal(rule, self.inner, margins, Mixture.single(start, root @ root.T))
+        if is_far:
+            return replace(self, posterior=rule)._recentred(peak.x * (np.arange(self.size) < count))
+        margins, root = peak.x[:, None] + peak.sds[:, None] * KNOTS, peak.root / peak.sds[:, None]
+        return Proposal(rule, self.inner, Margins(margins), Mixture.single(origin, root @ root.T))
 
     def _log_posterior(self, points: Array) -> Array:
         """Averaged over the rest of z; or the marginal, if no z is among the ``points``."""

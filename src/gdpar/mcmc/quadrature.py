@@ -24,7 +24,7 @@ from gdpar.mcmc.skewness import Skewed, SkewedLevels, large_factors
 from gdpar.terms.precisions import Precision
 
 # For a number of nodes, the scale of their logistic spacing at which a near normal errs least.
-SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55, 6: 1.6, 8: 1.9, 12: 2.3}
+SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55, 6: 1.6, 8: 1.9, 12: 2.3, 18: 3.1, 28: 4.2}
 OTHER_SPREAD = 0.15  # of log weights, from the proposal of the shared values
 
 
