@@ -1,5 +1,6 @@
 """What `real_data.py` compares with: statsmodels' estimates, and the times of fits in R."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from real_cases import Case
+from speed_runner import ENVIRONMENT
 from statsmodels.othermod.betareg import BetaModel
 
 PREDICTED_ROWS = 500
@@ -70,7 +72,7 @@ def r_seconds(cases: list[Case], rscript: str, cap: float) -> dict[str, float | 
             case.load().to_csv(path, index=False)
         pd.DataFrame(jobs, columns=["path", "call"]).to_csv(listed := f"{folder}/jobs.csv")
         command = [rscript, Path(__file__).with_name("real_peers.R"), listed, str(cap)]
-        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        printed = subprocess.check_output(command, env=os.environ | ENVIRONMENT, text=True)
     seconds = [None if text == "NA" else float(text) for text in printed.split()]
     return {case.name: own for case, own in zip(cases, seconds, strict=True)}
 

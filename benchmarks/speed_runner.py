@@ -23,6 +23,7 @@ CACHE = user_cache_path("gdpar") / "benchmarks"
 BAMBI = ("nutpie", "numpyro")
 PEER_PACKAGES = ("bambi", "nutpie", "numpyro")
 AXES = {"chain_axis": 1, "draw_axis": 2}
+# A peer's idle threads would spin, and add to its CPU time.
 ENVIRONMENT = {
     **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON")},
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
