@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,6 +24,12 @@ os.environ.setdefault("O", "1")
 
 settings.register_profile("gdpar", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("gdpar")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    # ArviZ's first import of the day renames a stamp file, and workers would race for it.
+    subprocess.run([sys.executable, "-W", "ignore", "-c", "import arviz"], check=True)
 
 
 def pytest_runtest_setup(item):
