@@ -83,7 +83,7 @@ class Proposal:
         z[self.inner] = coordinates[len(peak.x) :]
         return peak.at(coordinates[: len(peak.x)])
 
-    def _recentred(self, start: Array | None = None) -> "Proposal":
+    def _recentred(self) -> "Proposal":
         """Around the peak that quadrature gives, with the rule that suits it there.
 
         Skewed effects bias Laplace's peak, and many levels make that bias many standard deviations.
@@ -92,20 +92,24 @@ class Proposal:
             return self
         origin, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
         distances = np.r_[units(posterior.marginal) / posterior.peak.sds, 10 * sds[count:]]
-        first = origin if start is None else start
-        peak = maximise(self._log_posterior, first, distances, sds, 0.5, rounds=8, step=0.7)
-        is_far = start is None and (np.abs(peak.x) > FAR * distances)[:count].any()
-        if is_far:  # the nodes were laid out for much smaller effects
+
+        def climb(form: Integrated, start: Array) -> Peak:
+            target = replace(self, posterior=form)._log_posterior
+            return maximise(target, start, distances, sds, 0.5, rounds=8, step=0.7)
+
+        def rule_at(form: Integrated, peak: Peak) -> Integrated:
+            high = peak.x + np.minimum(3 * peak.sds, distances)  # an error there cuts the tail
+            return form.best_rule(form.peak.at(high[:count, None])[:, 0])
+
+        peak = climb(posterior, origin)
+        if (np.abs(peak.x) > FAR * distances)[:count].any():  # the nodes suit far smaller effects
             z = np.zeros((posterior.model.dim, 1))
-            posterior = posterior.tracked_from(
-                posterior.given(self._place(peak.x[:, None], z)).draw(z)
-            )
-        high = peak.x + np.minimum(3 * peak.sds, distances)  # a rule that errs there cuts the tail
-        rule = posterior.best_rule(posterior.peak.at(high[:count, None])[:, 0])
-        if is_far:
-            return replace(self, posterior=rule)._recentred(peak.x * (np.arange(self.size) < count))
+            values = posterior.given(self._place(peak.x[:, None], z)).draw(z)
+            posterior = rule_at(posterior.tracked_from(values), peak)
+            peak = climb(posterior, peak.x * (np.arange(self.size) < count))
         margins, root = peak.x[:, None] + peak.sds[:, None] * KNOTS, peak.root / peak.sds[:, None]
-        return Proposal(rule, self.inner, Margins(margins), Mixture.single(origin, root @ root.T))
+        mixture = Mixture.single(origin, root @ root.T)
+        return Proposal(rule_at(posterior, peak), self.inner, Margins(margins), mixture)
 
     def _log_posterior(self, points: Array) -> Array:
         """Averaged over the rest of z; or the marginal, if no z is among the ``points``."""

@@ -7,9 +7,10 @@ exact (Andrieu and Roberts, 2009). Each effect is then one of its nodes, drawn b
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from gdpar.terms.precisions import Precision
 # For a number of nodes, the scale of their logistic spacing at which a near normal errs least.
 SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55, 6: 1.6, 8: 1.9, 12: 2.3, 18: 3.1, 28: 4.2}
 OTHER_SPREAD = 0.15  # of log weights, from the proposal of the shared values
+Form = TypeVar("Form", bound=Posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +70,12 @@ class Integrated(Posterior):
             found.append(Sums(index, self._lead.levels))
         return found
 
-    def rules(self) -> Iterator["Integrated"]:
+    def rules(self) -> list["Integrated"]:
         """With each number of nodes that serves its effects."""
         counts = (2, *SPACINGS) if self._lead.q == 1 else (2,)
-        return (replace(self, nodes=nodes) for nodes in counts)
+        return [replace(self, nodes=nodes) for nodes in counts]
 
-    def best_rule(self, x: Array) -> Posterior:
+    def best_rule(self, x: Array) -> "Integrated":
         """For a proposal that fits the shared values, and whose scales reach ``x``."""
         return _quickest(self.rules(), x, 0.0)[0]
 
@@ -130,7 +132,7 @@ def best_form(posterior: Posterior) -> tuple[Posterior, float]:
         posterior.model.is_shared.all() and not any(large_factors(posterior))
     ):
         return posterior, 0.0
-    best, spread = _quickest(_options(posterior), posterior.peak.x, OTHER_SPREAD)
+    best, spread = _quickest(list(_options(posterior)), posterior.peak.x, OTHER_SPREAD)
     if spread > ROUGH and not posterior.tracking and posterior.tracked.tracking:
         best, spread = min((best, spread), best_form(posterior.tracked), key=lambda pair: pair[1])
     if isinstance(best, Integrated) and not best.tracking:
@@ -139,12 +141,12 @@ def best_form(posterior: Posterior) -> tuple[Posterior, float]:
     return best, spread
 
 
-def _quickest(options: Iterable[Posterior], x: Array, other: float) -> tuple[Posterior, float]:
+def _quickest(options: list[Form], x: Array, other: float) -> tuple[Form, float]:
     """Of some forms of a posterior, from the cheapest, for ψ around ``x``.
 
     ``other`` is the spread of the log weights that no form removes.
     """
-    best, *_ = options = list(options)
+    best = options[0]
     shared = np.flatnonzero(best.model.is_shared)
     if any(large_factors(best)):  # its levels are spread over all z, so none is held still
         shared = shared[:0]
