@@ -19,8 +19,8 @@ from gdpar.codegen.program import sampling_program, standalone_program
 from gdpar.families.registry import FAMILIES
 from gdpar.laplace.centre import Centre
 from gdpar.laplace.marginal import Marginal
-from gdpar.laplace.optimise import Peak
 from gdpar.laplace.quadratic import Quadratic
+from gdpar.linalg.optimise import Peak
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.likelihood import Likelihood
 

@@ -19,8 +19,8 @@ from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import shrinkage, units
 from gdpar.laplace.marginal import Local, Marginal
-from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
+from gdpar.linalg.optimise import Peak, maximise
 from gdpar.model.labels import parameters
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model

@@ -11,10 +11,10 @@ import numpy as np
 from gdpar._util.arrays import Array
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.marginal import Conditional, Local, Marginal
-from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.linalg.differences import derivative
 from gdpar.linalg.factor import Curvature, Factor
+from gdpar.linalg.optimise import Peak, maximise
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.terms.precisions import Fixed, Precision, Scaled

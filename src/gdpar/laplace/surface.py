@@ -7,9 +7,9 @@ import numpy as np
 from gdpar._util.arrays import Array, in_batches
 from gdpar.laplace.centre import units
 from gdpar.laplace.marginal import Local, Marginal
-from gdpar.laplace.optimise import Density, Peak, maximise, reflected
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.linalg.differences import derivative
+from gdpar.linalg.optimise import Density, Peak, maximise, reflected
 
 STEP = 0.02  # of finite differences, in standard deviations
 TOLERANCE, STALLED = 1e-4, 1e-2  # the decrement at which a climb ends, and above which it failed

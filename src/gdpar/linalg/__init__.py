@@ -1,1 +1,1 @@
-"""Sparse algebra and finite differences, for batches of matrices and points."""
+"""Sparse algebra, finite differences and an optimiser, for batches of matrices and points."""

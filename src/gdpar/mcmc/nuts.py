@@ -14,7 +14,7 @@ from gdpar.codegen.program import StanProgram, refusal, sampling_program, standa
 from gdpar.data.rows import Rows
 from gdpar.laplace.centre import find_centre, log_mass, units
 from gdpar.laplace.marginal import Marginal
-from gdpar.laplace.optimise import Peak
+from gdpar.linalg.optimise import Peak
 from gdpar.mcmc.convergence import MAX_DIVERGENT, Diagnostics
 from gdpar.mcmc.draws import Draws
 from gdpar.mcmc.early_stopping import DOUBT, deep_trees, obstacle, slowness

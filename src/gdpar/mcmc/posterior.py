@@ -18,10 +18,10 @@ from gdpar._util.progress import progress
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, log_mass, require_noise, units
 from gdpar.laplace.marginal import Conditional, Marginal
-from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
 from gdpar.laplace.tracking import tracked
+from gdpar.linalg.optimise import Peak, maximise
 from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot

@@ -8,8 +8,8 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.laplace.centre import units
-from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.quadratic import REACH
+from gdpar.linalg.optimise import Peak, maximise
 from gdpar.mcmc.margins import KNOTS, Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
 from gdpar.mcmc.posterior import MOST_OUTER, Posterior

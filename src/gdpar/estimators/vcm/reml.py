@@ -16,12 +16,12 @@ from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre
 from gdpar.laplace.curvature import Assembly
 from gdpar.laplace.marginal import Local, Marginal
-from gdpar.laplace.optimise import Peak, maximise
 from gdpar.laplace.proper import UNBOUNDED
 from gdpar.laplace.resolution import PilotFit
 from gdpar.laplace.starts import find_modes
 from gdpar.laplace.surface import STALLED, Surface
 from gdpar.linalg.factor import Factor
+from gdpar.linalg.optimise import Peak, maximise
 from gdpar.model.likelihood import Likelihood
 from gdpar.problem import Problem
 from gdpar.terms.blocks import positions
