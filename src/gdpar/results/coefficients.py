@@ -156,7 +156,9 @@ def coef(fit: Fit, level: float = LEVEL) -> Any:
             keys.append((parameter.name, at.get("group"), spec.coordinate + 1, *names))
             owners.append(spec.slot if spec.modelled else parameter.slot.family.slots[0])
     table = pd.DataFrame(keys, columns=_KEYS)
-    found = with_level(fit.posterior.mixing_of(parameters), (p.draws for p in parameters), level)
+    # Without rows of groups, the few others cost less than a table that may hold a large field.
+    mixing = fit._mixing_of if any(p.is_local for p in parameters) else fit.posterior.mixing_of
+    found = with_level(mixing(parameters), (p.draws for p in parameters), level)
     table = table.assign(**{name: found[name] for name in statistics})
     rank = {name: i for i, name in enumerate(ORDER)}
     order = {

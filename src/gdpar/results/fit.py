@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from gdpar._util import checks, pointers
@@ -17,6 +18,7 @@ from gdpar.data.report import IdentifiabilityReport
 from gdpar.errors import GdparInputError
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.draws import Draws
+from gdpar.mcmc.mixing import COLUMNS
 from gdpar.mcmc.nuts import program_of
 from gdpar.mcmc.settings import Settings
 from gdpar.model.labels import by_label
@@ -216,6 +218,18 @@ class Fit(Shown, Displayed):
     @cached_property
     def _leading(self) -> list[Parameter]:
         return list(leading_rows(self.problem.model, self.problem.rows, self.posterior.values))
+
+    @cached_property
+    def _leading_mixing(self) -> list[dict[str, Array]]:
+        return [self.posterior.mixing_of(self._leading)] if self._leading else []
+
+    def _mixing_of(self, chosen: list[Parameter]) -> dict[str, Array]:
+        """The summary's columns for some of `_reported`, from tables that are computed once."""
+        every = [*self.posterior.parameters, *self._leading]
+        ends = dict(zip(map(id, every), np.cumsum([len(p.draws) for p in every]), strict=True))
+        order = np.concatenate([np.arange(ends[id(p)] - len(p.draws), ends[id(p)]) for p in chosen])
+        tables = [self.posterior.mixing, *self._leading_mixing]
+        return {name: np.concatenate([own[name] for own in tables])[order] for name in COLUMNS}
 
     @property
     def _reported(self) -> list[Parameter]:

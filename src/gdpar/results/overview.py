@@ -15,7 +15,6 @@ from gdpar.data.request import covariates
 from gdpar.families.categorical import Categorical
 from gdpar.families.levels import Levelled
 from gdpar.families.response import CENSORING, Response
-from gdpar.mcmc.mixing import COLUMNS
 from gdpar.model.smooths import smooth_terms
 from gdpar.results.groupings import spreads
 from gdpar.results.prediction import prediction_names, replicate_names
@@ -67,17 +66,11 @@ def summary(fit: Fit, level: float = LEVEL) -> pd.DataFrame:
         The probability between the outer quantiles.
     """
     checks.level(level)
-    every = [*fit.posterior.parameters, *fit._leading]
-    tables = [
-        fit.posterior.mixing,
-        *([fit.posterior.mixing_of(fit._leading)] if fit._leading else []),
-    ]
-    starts = dict(zip(map(id, every), np.cumsum([0, *(len(p.draws) for p in every)]), strict=False))
     shown = [p for p in fit._reported if not p.is_basis]
-    order = np.concatenate([starts[id(p)] + np.arange(len(p.draws)) for p in shown])
-    columns = {name: np.concatenate([own[name] for own in tables])[order] for name in COLUMNS}
     labels = pd.Index([label for p in shown for label in p.labels], name="variable")
-    table = Summary(with_level(columns, (p.draws for p in shown), level), index=labels)
+    table = Summary(
+        with_level(fit._mixing_of(shown), (p.draws for p in shown), level), index=labels
+    )
     if (local := sum(len(p.draws) for p in shown if p.is_local)) > MOST_LOCAL:
         table._folded = labels[-local:]
     if found := notes(fit):
