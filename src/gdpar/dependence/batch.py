@@ -15,10 +15,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import ndtri, softmax
 
-from gdpar._util.arrays import Array
+from gdpar._util.arrays import Array, in_batches, squared_lengths
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import shrinkage, units
-from gdpar.laplace.marginal import Local, Marginal
+from gdpar.laplace.marginal import BATCH_CELLS, Local, Marginal
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.linalg.optimise import Peak, maximise
 from gdpar.model.labels import parameters
@@ -32,6 +32,7 @@ from gdpar.terms.precisions import Precision
 
 REPORTED = ("theta_ref", "a", "b", "c_b", "W", "W_slope")
 TOLERANCE = 1e-3  # the squared length of a last step, in posterior standard deviations
+CONTRACTION = 0.3  # the most that a step of the chord method may be of the one before
 UNPOOLED = 0.9  # where the data decide more of a block than this, its scale hardly moves it
 _SMALL = 1e-3  # a share of a step over which products of parameters are linear
 NODES, WIDENING = 32, 1.3  # of the average over ψ: points for each dimension, and their spread
@@ -60,14 +61,21 @@ class Modes:
         constants = _constants(problem)
         with suppress(GdparNumericalError):
             marginal = Marginal(Likelihood(model, problem.rows), (), _hypers(problem))
-            given = marginal.changed(constants)
-            local = given.maximum(mean, 1e-8)
-            shares = shrinkage(given, local)
-            pooled = [p for p in model.precisions if shares.get(p.blocks[0].label, 1) < UNPOOLED]
-            if hypers := dict.fromkeys(_hypers(problem, pooled)):
-                return cls(problem, local.values[:, 0], True, (*hypers, *constants))
-            return cls(problem, marginal.maximum(local.values[:, 0], 1e-8).values[:, 0], True)
+            point = mean
+            if _hypers(problem):
+                local = (given := marginal.changed(constants)).maximum(mean, 1e-8)
+                point, shares = local.values[:, 0], shrinkage(given, local)
+                pooled = (
+                    p for p in model.precisions if shares.get(p.blocks[0].label, 1) < UNPOOLED
+                )
+                if hypers := dict.fromkeys(_hypers(problem, pooled)):
+                    return cls(problem, point, True, (*hypers, *constants))
+            return cls(problem, marginal.maximum(point, 1e-8).values[:, 0], True)
         return cls(problem, mean, False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers get it without its caches."""
+        return Modes, (self.problem, self.point, self.found, self.outer, self.clusters)
 
     def integrated(self, mean: Array) -> "Modes | None":
         """Averaged over every scale and constant, and so slower. None if no more, or too many."""
@@ -82,7 +90,8 @@ class Modes:
     @property
     def batched(self) -> bool:
         """Whether many resamples cost much less together than apart."""
-        return not self.outer and self._marginal.width > 1
+        is_tall = len(self.problem.rows) > len(self.point) ** 2
+        return not self.outer and (is_tall or self._marginal.width > 1)
 
     def estimates(self, weights: Array) -> Array:
         """(labels, resamples) for ``weights`` (resamples, rows); NaN where there is no mode."""
@@ -93,15 +102,37 @@ class Modes:
         return self.reported(values)
 
     def modes(self, weights: Array) -> Array:
-        """(dim, resamples), with ψ held. Each search starts where the influences point."""
-        marginal, point, found = self._marginal, self.point[:, None], []
-        for own in np.array_split(weights, math.ceil(len(weights) / marginal.width)):
-            gradient = np.sum([slot.gradient((own - 1) * slot.scores) for slot in self._slots], 0)
-            values = self._climbed(own, point + self._local.factor.solve(gradient))
-            if (lost := ~np.isfinite(values.sum(axis=0))).any():
-                values[:, lost] = self._climbed(own[lost], point.repeat(lost.sum(), axis=1))
-            found.append(values)
-        return np.hstack(found)
+        """(dim, resamples), with ψ held. Newton's method takes over where `_chord` is slow."""
+        parts = np.array_split(weights, min(math.ceil(weights.size / BATCH_CELLS), len(weights)))
+        values, settled = map(np.hstack, zip(*map(self._chord, parts), strict=True))
+        slow = np.flatnonzero(~settled)
+        for own in in_batches(slow, self._marginal.width) if len(slow) else ():
+            values[:, own] = self._climbed(weights[own], values[:, own])
+            if len(lost := own[~np.isfinite(values[:, own].sum(axis=0))]):
+                start = self.point[:, None].repeat(len(lost), axis=1)
+                values[:, lost] = self._climbed(weights[lost], start)
+        return values
+
+    def _chord(self, weights: Array) -> tuple[Array, Array]:
+        """The values after steps that share the full data's factor, and which have settled.
+
+        The first is where the influences point, and each later one needs only a gradient.
+        """
+        marginal, factor, active = self._marginal, self._local.factor, np.arange(len(weights))
+        slots = [list(range(len(own.predictors))) for own in marginal.likelihood.outcomes]
+        white = factor.whiten(self._gradient(weights - 1))
+        values, left = self.point[:, None] + factor.colour(white), squared_lengths(white)
+        settled = np.zeros(len(weights), dtype=bool)
+        while len(active):
+            own = values[:, active]
+            gradient = marginal.assembly.gradient(self._weighted(weights[active]), own, slots)
+            white = factor.whiten(marginal.prior.add_gradient(gradient, own))
+            decrement = squared_lengths(white)
+            is_quick = decrement < CONTRACTION**2 * np.maximum(left[active], TOLERANCE)
+            values[:, active[is_quick]] += factor.colour(white[:, is_quick])
+            left[active], settled[active] = decrement, is_quick & (decrement < TOLERANCE)
+            active = active[is_quick & ~settled[active]]
+        return values, settled
 
     def linear(self, changes: Any) -> Array:
         """To first order, how the estimates follow the weights' ``changes`` (resamples, rows)."""
@@ -112,9 +143,11 @@ class Modes:
         return -self._response(changes, self.nested) if self.nested.any() else 0.0
 
     def _response(self, changes: Any, chosen: Array) -> Array:
-        gradient = np.sum([slot.gradient(changes * slot.scores) for slot in self._slots], axis=0)
-        steps = self._local.factor.solve(gradient * chosen)
+        steps = self._local.factor.solve(self._gradient(changes) * chosen)
         return self._slots[0].moves(_SMALL * steps) / _SMALL
+
+    def _gradient(self, changes: Any) -> Array:
+        return np.sum([slot.gradient(changes * slot.scores) for slot in self._slots], axis=0)
 
     @cached_property
     def nested(self) -> Array:

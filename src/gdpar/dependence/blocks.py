@@ -53,6 +53,11 @@ def _gamma(shape: tuple[int, int], generator: np.random.Generator, parts: int = 
     return generator.gamma(SPREAD**-2 / parts, SPREAD**2, shape)
 
 
+def _picked(values: Array, places: Array) -> Array:
+    """`numpy.take_along_axis` on the last axis, several times quicker."""
+    return values.take(places + values.shape[1] * np.arange(len(values))[:, None])
+
+
 def _runs(gaps: Array, reach: float, size: int, generator: np.random.Generator) -> Array:
     """Number the runs into which a Poisson process cuts points that lie ``gaps`` apart."""
     return (generator.random((size, len(gaps))) >= np.exp(-gaps / reach)).cumsum(axis=1)
@@ -84,9 +89,9 @@ class TimeBlocks:
         if self.circular:
             position %= lengths[line.series]
         most = lengths // self.length + 2
-        block = position // self.length + (most.cumsum() - most)[line.series]
-        values = _gamma((size, most.sum()), generator)
-        return np.take_along_axis(values, block, axis=1).take(line.step, axis=1)
+        position //= self.length
+        position += (most.cumsum() - most)[line.series]
+        return _picked(_gamma((size, most.sum()), generator), position).take(line.step, axis=1)
 
     def pairs(self, generator: np.random.Generator) -> Iterator[Pairs]:
         line = self.timeline
@@ -153,9 +158,9 @@ class SpaceBlocks:
             return (cover @ _gamma((cover.shape[1], size), generator, SHIFTS**2)).T[:, patch]
         if not self.random_origin:
             return _gamma((size, self.n_tiles), generator).take(self._tile, axis=1)
-        x, y = (self._position[:, None] + generator.random((2, size, 1))).astype(np.intp)
+        x, y = (self._position[:, None] + generator.random((2, size, 1))).astype(np.int32)
         side = self.cells + 1
-        return np.take_along_axis(_gamma((size, side**2), generator), x * side + y, axis=1)
+        return _picked(_gamma((size, side**2), generator), x * side + y)
 
     def pairs(self, generator: np.random.Generator) -> Iterator[Pairs]:
         """Each point's nearest among ever fewer others, by the city-block distance of `patches`."""

@@ -218,8 +218,7 @@ class Bootstrap:
         with single_blas_thread():
             shortfall = Shortfall.of(modes.influences(), scheme, self.generator)
         estimator = fit._refitter(self.settings) if refit == "mcmc" else None
-        # The workers get a copy without caches.
-        resampler = Resampler(replace(modes), scheme, estimator)
+        resampler = Resampler(modes, scheme, estimator)
         refits = resampler.run(self.B, self.generator, self.n_jobs, self.verbose)
         if refits.estimates.shape[1] < 2:
             reason = refits.messages[0]

@@ -37,7 +37,8 @@ class Correlogram(NamedTuple):
             return cls(0.0, 1.0)
         counts = np.array([len(own.one) for own in pairs])
         found = np.array([_correlation(scores, sd, own) for own in pairs])
-        distances = np.array([np.quantile(own.distance, np.arange(0.5, 20) / 20) for own in pairs])
+        ranks = np.outer(counts, np.arange(0.5, 20) / 20).astype(np.intp)
+        distances = np.array([np.sort(p.distance)[at] for p, at in zip(pairs, ranks, strict=True)])
         apart = distances[distances > 0] if distances.any() else np.ones(1)
         # The first reach joins only rows that share a time or a place.
         reaches = np.r_[apart.min() / 1000, np.geomspace(apart.min() / 5, 10 * apart.max(), 200)]
@@ -85,7 +86,7 @@ def _simulate(
     """For the scores of one slot."""
     sd, n = influence.sd, len(influence.sd)
     sill, reach = Correlogram.fit(influence.scores, sd, pairs)
-    actual, seen, drawn, squares, level = [], [], [], 0.0, 0.0
+    found, squares, level = [], 0.0, 0.0
     for part in np.array_split(range(DRAWS), min(DRAWS, math.ceil(DRAWS * n / CELLS))):
         multiplier = (scheme.weights(len(part), generator) - 1) / SPREAD
         errors = math.sqrt(1 - sill) * generator.standard_normal(multiplier.shape)
@@ -101,12 +102,12 @@ def _simulate(
         shrinkages = influence.shrinkages(len(part), generator)
         residuals = influence.residuals(errors * sd, shrinkages)
         squares += np.vdot(residuals, residuals) / DRAWS
-        actual.append(influence.moves(influence.steps(twin * sd)))
-        seen.append(influence.moves(influence.resampled(residuals * multiplier)))
-        drawn.append(influence.moves(shrinkages))
+        steps = influence.steps(twin * sd), influence.resampled(residuals * multiplier), shrinkages
+        found.append(np.hsplit(influence.moves(np.hstack(steps)), 3))
+    actual, seen, drawn = map(np.hstack, zip(*found, strict=True))
     scale = math.sqrt(influence.scores @ influence.scores / squares) if squares else 0.0
-    moves = scale * np.hstack(actual) + np.hstack(drawn)
-    total, reported = (np.square(draws).mean(axis=1) for draws in (moves, scale * np.hstack(seen)))
+    moves = scale * actual + drawn
+    total, reported = (np.square(draws).mean(axis=1) for draws in (moves, scale * seen))
     missed = 1 - np.divide(reported, total, np.ones(len(total)), where=total > reported)
     # The long-run variance of an AR(1) is known to half a degree for each effective row.
     df = max(sill / level / 2, 2) if sill else math.inf
