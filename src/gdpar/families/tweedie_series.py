@@ -93,8 +93,7 @@ def log_series(log_y: Array, level: Array, slope: Array, alpha: Array) -> Array:
             values = _summed(level + slope * at, alpha)
             coefficients = transform @ values.reshape(degree + 1, -1)
             if np.abs(coefficients[-3:]).max() < _TOLERANCE:
-                angle = np.arccos(np.clip((log_y.ravel() - middle) / half, -1, 1))
-                basis = np.cos(np.outer(angle, np.arange(degree + 1)))
+                basis = chebvander((log_y.ravel() - middle) / half, degree)
                 return (basis @ coefficients).reshape(-1, *values.shape[1:])
             degree *= 2
     return _summed(level + slope * log_y, alpha)
