@@ -57,6 +57,21 @@ def test_an_unmutated_sampler_matches_gdpar(arguments):
     assert found["ess_bulk"].min() > 300
 
 
+def test_sweeps_that_share_a_batch_are_exact_when_most_jumps_fail():
+    sampler, fit = small("y ~ x1"), gdpar.gdpar("y ~ x1", DATA, seed=1, verbose=False)
+    walker = sampler._chain.walker
+    walker.proposal = walker.proposal.widened(10.0)
+    sweeps = sampler.run(50, 3000)
+    assert sweeps.diagnostics.accept_stat.mean() < 0.2
+    assert sweeps.params.theta_ref.is_unique
+    squares = [
+        np.square(own - fit.draws("sigma").mean())
+        for own in (sweeps.params.sigma, fit.draws("sigma"))
+    ]
+    found, own = (mixing(np.reshape(np.asarray(table), (1, 1, -1))) for table in squares)
+    assert abs(found["mean"] - own["mean"]) < 4 * np.hypot(found["mcse"], own["mcse"])
+
+
 def test_after_each_write_the_density_is_that_of_a_new_sampler():
     sampler = small("y ~ a(s(x1, k=5)) + b(x2)", group="~ g", sigma=1, live_predictors=["x1"])
     for _ in range(2):

@@ -5,7 +5,9 @@ chain's own state. So each sweep leaves the current posterior invariant.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +30,18 @@ ESCAPES = 1 / 3  # share of the sweeps, while the inputs are near the tuned ones
 DIVERGENT = 1000.0  # error of the energy, as in Stan
 
 
+class Sweep(NamedTuple):
+    points: Array
+    values: Array
+    log_weight: Array
+    acceptance: float
+    walked: float
+
+
 class Walker(Ensemble):
     """Tuned to the ``inputs`` that it is built with. It `is_far` while the present ones differ."""
+
+    ahead: tuple[Sweep, ...]
 
     def __init__(self, inputs: Inputs, generator: np.random.Generator) -> None:
         start = inputs.with_held(inputs.problem.model.start)
@@ -90,6 +102,7 @@ class Walker(Ensemble):
         """Give the chain the coordinates of ``values`` (dim,)."""
         posterior, values, peak = self.posterior, values[:, None], self.posterior.peak
         self.root, margins = self.proposal.mixture.roots[0], self.proposal.margins
+        self.ahead, self.reach = (), 1  # sweeps made in advance, and the most for the next batch
         with np.errstate(all="ignore"):
             x = posterior.marginal.outer.free(values)
             points = margins.inverse(peak.standardised(x))
@@ -102,26 +115,38 @@ class Walker(Ensemble):
             log_weight = posterior.evaluate(given, z)[1]
         self.state = State(points, margins(points)[1], given, np.nan_to_num(z), values, log_weight)
 
-    def _collapsed_sweep(self) -> tuple[float, float]:
-        """With u integrated out, a walk and then jumps of ψ are all evaluated in one batch."""
+    def _collapsed_sweeps(self, most: int) -> Iterator[Sweep]:
+        """With u integrated out, a sweep is a walk and then jumps of ψ.
+
+        One batch serves up to ``most`` of them: it also has a walk from each jump that may start
+        the next, so it lasts for as long as some jump is accepted.
+        """
         generator, mixture, now = self.generator, self.proposal.mixture, self.state.points
-        count = int(np.clip(BATCH_CELLS // self.posterior.cost, 1, JUMPS))
-        walk = now + self.walk * self.root @ generator.standard_normal(now.shape)
-        points = np.c_[now, walk, mixture.sample(generator, count)] if len(now) else now
-        self.width, moves, at = points.shape[1], [], 0
-        with np.errstate(all="ignore"):
-            batch = self._at(points, now)
-            density = np.where(np.isfinite(batch.log_weight), batch.log_weight, -1e300)
-            density += batch.log_jacobian
-            weights = density - mixture.log_density(points)
-            for k, threshold in enumerate(generator.standard_exponential(self.width - 1), 1):
-                own = density if k == 1 else weights
-                moves.append(own[k] - own[at] > -threshold)
+        room = max(BATCH_CELLS // self.posterior.cost, 1)
+        count = min(room, JUMPS)
+        sweeps = min(most, max(room // (2 * count), 1))
+        steps = generator.standard_normal((len(now), 1 + count * (sweeps - 1)))
+        starts = np.hstack([now, mixture.sample(generator, count * sweeps)])
+        walks = starts[:, : steps.shape[1]] + self.walk * self.root @ steps
+        points = np.hstack([starts, walks]) if len(now) else now
+        self.width, at = points.shape[1], 0
+        batch = self._at(points, now)
+        density = np.where(np.isfinite(batch.log_weight), batch.log_weight, -1e300)
+        density += batch.log_jacobian
+        weights = density - mixture.log_density(points)
+        for first in range(1, starts.shape[1], count):
+            jumps, moves = range(first, first + count), []
+            for k in (at + starts.shape[1], *jumps) if len(now) else ():
+                own = weights if k in jumps else density
+                moves.append(own[k] - own[at] > -generator.standard_exponential())
                 at = k if moves[-1] else at
-            values = batch.given.draw(self.posterior.noise(generator, self.width))[:, [at]]
-        self.width, points, log_weight = 1, points[:, [at]], batch.log_weight[[at]]
-        self.state = replace(self.state, points=points, values=values, log_weight=log_weight)
-        return (float(np.mean(moves[1:])), float(moves[0])) if moves else (1.0, 0.0)
+            if first == 1 or not any(moves):  # no two sweeps share a draw of u
+                values = batch.given.draw(self.posterior.noise(generator, self.width))
+            rates = (sum(moves[1:]) / count, float(moves[0])) if moves else (1.0, 0.0)
+            yield Sweep(points[:, [at]], values[:, [at]], batch.log_weight[[at]], *rates)
+            if at not in jumps:
+                break
+        self.width = 1
 
     def _escape(self) -> None:
         """An independence move with Student-t tails, for a state that a write has left far out.
@@ -146,7 +171,13 @@ class Walker(Ensemble):
     def advance(self, rate: float) -> tuple[float, bool, int]:
         """A sweep that tunes at this ``rate``: its acceptance, divergence and gradients."""
         if self.posterior.is_exact:
-            (acceptance, walked), divergent, kicks = self._collapsed_sweep(), False, 0
+            if rate or not self.ahead:
+                with np.errstate(all="ignore"):
+                    self.ahead = tuple(self._collapsed_sweeps(1 if rate else self.reach))
+                self.reach = min(2 * self.reach, JUMPS)
+            (points, values, log_weight, acceptance, walked), *_ = self.ahead
+            self.state = replace(self.state, points=points, values=values, log_weight=log_weight)
+            self.ahead, divergent, kicks = self.ahead[1:], False, 0
         else:
             if self.is_far or self.generator.random() < ESCAPES:
                 self._escape()
