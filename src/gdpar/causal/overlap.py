@@ -50,35 +50,25 @@ def _logistic(X: Array, treated: Array, weights: Array) -> Array:
 
     Separation then stays finite, and chance imbalance in a small arm does not pass for selection.
     """
+    from scipy.optimize import minimize
+
+    def loss(beta: Array, ridge: Array) -> tuple[float, Array]:
+        odds = X @ beta
+        value = weights @ np.logaddexp(0, (1 - 2 * treated) * odds) + ridge @ beta**2 / 2
+        return value, (weights * (expit(odds) - treated)) @ X + ridge * beta
+
+    def hessian(beta: Array, ridge: Array) -> Array:
+        p = expit(X @ beta)
+        return (X.T * (weights * p * (1 - p))) @ X + np.diag(ridge)
+
     beta, fits = np.zeros(X.shape[1]), []
     beta[0] = logit(np.average(treated, weights=weights))
     for precision in RIDGES:
         ridge = np.r_[0.0, np.full(X.shape[1] - 1, precision)]
-        beta, loss, curvature = _mode(X, treated, weights, ridge, beta)
-        fits.append((2 * loss + np.linalg.slogdet(curvature)[1] - np.log(ridge[1:]).sum(), beta))
+        mode = minimize(loss, beta, (ridge,), "trust-exact", jac=True, hess=hessian)
+        beta, log_det = mode.x, np.linalg.slogdet(mode.hess)[1]
+        fits.append((2 * mode.fun + log_det - np.log(ridge[1:]).sum(), beta))
     return min(fits, key=lambda fit: fit[0])[1]
-
-
-def _mode(
-    X: Array, treated: Array, weights: Array, ridge: Array, beta: Array
-) -> tuple[Array, float, Array]:
-    """By Newton's method from ``beta``: the mode, the loss there, and its Hessian."""
-
-    def loss(beta: Array) -> float:
-        return weights @ np.logaddexp(0, (1 - 2 * treated) * (X @ beta)) + ridge @ beta**2 / 2
-
-    least = loss(beta)
-    for _ in range(100):
-        p = expit(X @ beta)
-        gradient = (weights * (treated - p)) @ X - ridge * beta
-        curvature = (X.T * (weights * p * (1 - p))) @ X + np.diag(ridge)
-        step = np.linalg.solve(curvature, gradient)
-        if step @ gradient < 1e-4:
-            break
-        while (trial := loss(beta + step)) > least:
-            step /= 2
-        beta, least = beta + step, trial
-    return beta, least, curvature
 
 
 def _trimming_bound(odds: Array, weights: Array) -> float:
