@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from shapes import SHAPES, general_data
+from shapes import LATENT_SHAPES, SHAPES, general_data, problem_of
 
 import gdpar
 from gdpar.checking.calibration import model_study
@@ -260,3 +260,14 @@ def test_bad_arguments_are_named_before_any_fit(arguments, message, monkeypatch)
     monkeypatch.delattr(model_study, "redraw")
     with pytest.raises(gdpar.GdparInputError, match=message):
         sbc(**arguments)
+
+
+@pytest.mark.parametrize("partial", [-2, -0.5, 0.5, 2])
+def test_reported_correlations_lead_back_to_the_internal_values(partial):
+    problem = problem_of(general_data(), **LATENT_SHAPES["group effects across outcomes"])
+    study, values = model_study.ModelStudy(problem, None, None, None), problem.model.start.copy()
+    values[[block.start for block in problem.model.blocks if block.role == "hyper"]] = partial
+    given = {label: row[0] for label, row in study._labelled(values[:, None]).items()}
+    assert study._values(given)[:, 0] == pytest.approx(values, abs=1e-6)
+    with np.errstate(all="ignore"), pytest.raises(gdpar.GdparNumericalError, match="range"):
+        study._values(dict.fromkeys(given, -1.0))

@@ -21,6 +21,7 @@ from gdpar.errors import GdparInputError, GdparNumericalError
 from gdpar.families.categorical import Multinomial
 from gdpar.families.censoring import CensoringScheme
 from gdpar.families.response import Response
+from gdpar.linalg.differences import slopes
 from gdpar.mcmc.settings import TREE_DEPTH, Settings
 from gdpar.model.labels import by_label, parameters
 from gdpar.model.model import Model
@@ -114,7 +115,7 @@ class ModelStudy:
         """The internal values (dim, 1) whose reported parameters are ``given``, by Newton."""
         model = self.problem.model
         point, longest = model.start.copy(), np.full(model.dim, np.inf)
-        longest[[block.start for block in model.blocks if block.role in ("scale", "constant")]] = 2
+        longest[[b.start for b in model.blocks if b.role in ("scale", "hyper", "constant")]] = 2
         needed = self._labelled(point[:, None], _is_free)
         if absent := [label for label in needed if label not in given]:
             raise GdparInputError(
@@ -123,13 +124,16 @@ class ModelStudy:
                 argument="prior_predictive_fun",
             )
         target = np.array([given[label] for label in needed])
+
+        def reported(points: Array) -> Array:
+            found = self._labelled(points.reshape(-1, model.dim).T, _is_free)
+            return np.column_stack([*found.values()]).reshape(*points.shape[:-1], -1)
+
         for _ in range(100):
             steps = 1e-6 * (1 + np.abs(point))
-            probes = np.column_stack([point, point[:, None] + np.diag(steps)])
-            found = np.array(list(self._labelled(probes, _is_free).values()))
-            rises = found[:, 1:] - found[:, :1]
+            rises = slopes(reported, point, steps).T * steps
             size = np.abs(rises).max(axis=1)
-            if not np.isfinite(gaps := (target - found[:, 0]) / size).all():
+            if not np.isfinite(gaps := (target - reported(point)) / size).all():
                 break
             if np.abs(gaps).max() < 1e-6:
                 return point[:, None]
