@@ -11,6 +11,7 @@ from gdpar.geometry.adaptation import covariance_root, thinned
 from gdpar.geometry.hmc import Trace, ebfmi
 from gdpar.geometry.sources import Bounds
 from gdpar.geometry.target import Target
+from gdpar.linalg.differences import derivative
 
 SIGNALS = (
     "divergent_rate",
@@ -87,10 +88,13 @@ def _curvature_trend(
     if target.dim == 1 or len(y) < 3 * target.dim:
         return trend, driver
     probes = generator.standard_normal((PROBES, 1, target.dim))
-    grad = target.grad_log_prob(theta)
+
+    def change_along(moves: Array) -> Array:
+        return derivative(lambda shift: target.grad_log_prob(theta + shift * moves), 1e-5)
+
     for _ in range(3):
         across = probes - (probes @ driver)[..., None] * driver
-        change = (target.grad_log_prob(theta + 1e-5 * across @ root.T) - grad) @ root
+        change = change_along(across @ root.T) @ root
         change -= (change @ driver)[..., None] * driver
         size = np.log(np.square(change).sum(axis=(0, 2))) / 2
         if (usable := np.isfinite(size)).sum() < 2 * target.dim:
