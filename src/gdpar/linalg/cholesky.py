@@ -20,7 +20,7 @@ HAS_CHOLMOD = find_spec("cvxopt") is not None  # which lacks wheels for some pla
 
 
 class Pattern:
-    """The lower cells (``rows``, ``columns``) of a matrix of ``size`` variables."""
+    """The distinct lower cells (``rows``, ``columns``) of a matrix of ``size`` variables."""
 
     def __init__(self, rows: Array, columns: Array, size: int) -> None:
         self.rows, self.columns, self.size = rows, columns, size
@@ -31,6 +31,15 @@ class Pattern:
     def cost(self) -> float:
         """Roughly, the multiplications that one factorisation takes."""
         return self.size**3 / 3 if self.is_dense else 100 * self.size**1.5
+
+    @cached_property
+    def layout(self) -> tuple[Any, Array]:
+        """A cvxopt matrix, which is far quicker to copy than to build, and its order of cells."""
+        import cvxopt
+
+        given = (np.arange(len(self.rows), dtype=float), self.rows, self.columns)
+        square = cvxopt.spmatrix(*map(cvxopt.matrix, given), (self.size,) * 2)
+        return square, np.array(square.V).ravel().astype(np.intp)
 
     def factor(self, cells: Array) -> "Dense | Sparse":
         """Of ``cells`` (cells, batch)."""
@@ -121,8 +130,9 @@ class _Supernodal:
         from cvxopt import cholmod
 
         self.pattern, self.log_det = pattern, np.nan
-        given = (np.nan_to_num(values), pattern.rows, pattern.columns)
-        square = cvxopt.spmatrix(*map(cvxopt.matrix, given), (pattern.size,) * 2)
+        layout, order = pattern.layout
+        square = +layout  # a copy
+        square.V = cvxopt.matrix(np.nan_to_num(values[order]))
         try:
             self.factor = pattern.spare.pop()
         except IndexError:
