@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from gdpar._util import limits
 from gdpar._util.arrays import Array
@@ -70,6 +69,8 @@ class Joint:
             piece.rebased(has_sd[span], any(laws))
             for piece, span in zip(pieces, self.spans, strict=True)
         ]
+        from scipy.linalg import block_diag  # a plain regression never loads it
+
         self.transform, before = (
             block_diag(*(p.transform for p in v)) for v in (self.pieces, pieces)
         )
