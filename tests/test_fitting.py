@@ -318,6 +318,7 @@ def test_bad_arguments_are_named(arguments):
 def test_a_plain_fit_loads_no_heavy_library():
     script = (
         "import sys, gdpar; gdpar.gdpar('y ~ x', {'x': [1, 2, 3, 4], 'y': [1, 3, 2, 5]}, seed=1);"
-        "print(*{'scipy.stats', 'matplotlib', 'arviz_stats', 'cmdstanpy'} & set(sys.modules))"
+        "print(*{'scipy.stats', 'scipy.linalg', 'matplotlib', 'arviz_stats', 'cmdstanpy'}"
+        " & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import roots_sh_legendre
+from numpy.polynomial.legendre import leggauss
 
 from gdpar._util import checks, limits
 from gdpar._util.arrays import Array, Seed
@@ -39,8 +39,8 @@ _WIDE = np.r_[
 ]
 # A rule on (0, 1). Squaring Gauss's nodes makes the integrand smooth, even where the hazard starts
 # infinite.
-_ROOTS, _GAUSS = roots_sh_legendre(24)
-_NODES, _WEIGHTS = _ROOTS**2, 2 * _ROOTS * _GAUSS
+_ROOTS, _GAUSS = leggauss(24)
+_NODES, _WEIGHTS = (_ROOTS + 1) ** 2 / 4, (_ROOTS + 1) * _GAUSS / 2
 
 
 @dataclass(frozen=True, eq=False)
