@@ -13,7 +13,7 @@ import gdpar
 from gdpar.data import columns
 from gdpar.laplace.outer import Outer
 from gdpar.linalg.factor import Curvature
-from gdpar.mcmc import hmc, independence, quadrature, skewness
+from gdpar.mcmc import forms, hmc, independence, quadrature, skewness
 from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
 from gdpar.model.likelihood import Likelihood
@@ -80,14 +80,16 @@ def test_tails_match_quadrature(sampler, family):
 def force_nodes(patch, nodes):
     """One node is the skewed effect itself."""
 
-    def chosen(posterior):
-        return list(quadrature._options(posterior))[nodes], 0.0
+    def chosen(posterior, *_):
+        if nodes == 1:
+            return forms.Form(list(forms.mapped_forms(posterior))[1], 0.0, 0.0)
+        return forms.Form(forms.integrated_forms(posterior)[0], 0.0, 0.0)
 
     patch.setattr(independence, "best_form", chosen)
-    patch.setattr(quadrature.Integrated, "best_rule", lambda own, x: own)
+    patch.setattr(quadrature, "SPACINGS", {nodes: quadrature.SPACINGS.get(nodes)})
 
 
-@pytest.mark.parametrize("nodes", [2, 3, 5])
+@pytest.mark.parametrize("nodes", [2, 3, 6])
 def test_integrated_levels_are_exact_with_any_number_of_nodes(nodes, monkeypatch):
     force_nodes(monkeypatch, nodes)
     assert worst_error("independence", "poisson") < 4

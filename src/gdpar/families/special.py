@@ -31,14 +31,7 @@ def softplus(x: Array, out: Array | None = None) -> Array:
     if np.ndim(x) == 0 or not x.max(initial=0) < 700:
         return np.logaddexp(0, x, out=out)
     out = np.exp(x, out=out)
-    if out.size < _CACHE_CELLS // 8:
-        return np.log1p(out, out=out)
-    # log takes a third of the time of log1p, and keeps twelve digits for all but small values.
-    small = np.flatnonzero(out < 1e-4)
-    exact = np.log1p(out.flat[small])
-    out += 1
-    np.log(out, out=out).flat[small] = exact
-    return out
+    return np.log1p(out, out=out)
 
 
 def log_expm1(log_x: Array) -> Array:

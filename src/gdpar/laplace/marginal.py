@@ -173,16 +173,21 @@ class Marginal:
         self, values: Array, sds: list[Array] | None = None, likelihood: Likelihood | None = None
     ) -> Local:
         """See `Expansion` for ``sds``. A ``likelihood`` with other weights may stand in."""
-        plan = self.single_plan if values.shape[1] == 1 else self._batch_plan
         with np.errstate(all="ignore"):
             expansion = Expansion(self.assembly, likelihood or self.likelihood, values, sds)
-            weights, cells = self.prior.weights(values), expansion.cells()
+        return self.local(values, expansion)
+
+    @np.errstate(all="ignore")
+    def local(self, values: Array, expansion: Expansion) -> Local:
+        """With the prior added to the likelihood's ``expansion``."""
+        plan = self.single_plan if values.shape[1] == 1 else self._batch_plan
+        weights, cells = self.prior.weights(values), expansion.cells()
+        factor = Curvature(plan, cells).factor(weights)
+        if (indefinite := np.isnan(factor.log_det)).any():
+            cells = expansion.cells(indefinite)
             factor = Curvature(plan, cells).factor(weights)
-            if (indefinite := np.isnan(factor.log_det)).any():
-                cells = expansion.cells(indefinite)
-                factor = Curvature(plan, cells).factor(weights)
-            white = factor.whiten(self.prior.add_gradient(expansion.gradient.copy(), values))
-            log_density = expansion.value + self.prior.log_density(values)
+        white = factor.whiten(self.prior.add_gradient(expansion.gradient.copy(), values))
+        log_density = expansion.value + self.prior.log_density(values)
         return Local(values, log_density, expansion, cells, factor, white)
 
     def advance(

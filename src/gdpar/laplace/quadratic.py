@@ -114,11 +114,11 @@ class Quadratic:
             if model.noise(k):
                 rates[k, own] = -2
             elif len(own):
-                moved = self.point.repeat(len(own), axis=1)
+                moved = self.point.repeat(len(own) + 1, axis=1)
                 moved[self.read[own], np.arange(len(own))] += NUDGE
-                after = row_terms(outcome, moved, sds[k] if sds else None, [0]).information
-                ratio = after.sum(axis=2) / self.local.expansion.terms[k].information[0, 0].sum()
-                rates[k, own] = np.clip(np.nan_to_num(np.log(ratio.ravel()) / NUDGE), -2, 2)
+                terms = row_terms(outcome, moved, sds[k] if sds else None, [0])
+                *after, before = terms.information[0, 0].sum(axis=0)
+                rates[k, own] = np.clip(np.nan_to_num(np.log(after / before) / NUDGE), -2, 2)
         return rates
 
     def _cross(self) -> Array:

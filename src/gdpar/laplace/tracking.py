@@ -5,6 +5,8 @@ information and moves the effects further than one quadratic says. Both are meas
 variational approximation again at a slightly larger scale.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gdpar._util.arrays import Array
@@ -16,18 +18,20 @@ NUDGE = 0.1  # of a log scale
 PASSES = 5  # Newton steps in which the approximation settles
 
 
-def tracked(centre: Centre, values: Array) -> Quadratic:
-    """A quadratic for drawing from, at the ψ of ``values``. Its marginal is not to be used."""
+def tracked(centre: Centre, values: Array, refined: Callable[[Local], Local]) -> Quadratic:
+    """A quadratic for drawing from, at the ψ of ``values``. Its marginal is not to be used.
+
+    Each variational approximation is ``refined`` before it is used.
+    """
     marginal, plan = centre.marginal, centre.quadratic.curvature.plan
     scales = [b.start for b in marginal.outer.blocks if b.role == "scale"]
     with np.errstate(all="ignore"):
         local, sds = _settled(marginal, values, centre.sds)
-        found, others = Quadratic(marginal, local, sds, plan, rough=True), []
+        found, others = Quadratic(marginal, local := refined(local), sds, plan, rough=True), []
         for at in scales:
             values = local.values + NUDGE * (np.arange(len(local.values)) == at)[:, None]
-            others.append(
-                _settled(marginal, found.at(marginal.outer.free(values), False).mean, sds)[0]
-            )
+            values = found.at(marginal.outer.free(values), False).mean
+            others.append(refined(_settled(marginal, values, sds)[0]))
         return found.following(np.array(scales, dtype=np.intp), others)
 
 

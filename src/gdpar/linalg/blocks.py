@@ -33,18 +33,22 @@ class Lead(NamedTuple):
 
 
 def inverse_root(blocks: Array) -> Array:
-    """L⁻¹, for symmetric ``blocks`` (q, q, ...) = LL' of which the lower triangle is read."""
-    if len(blocks) == 1:
+    """The lower R with RR' the inverse of ``blocks`` (q, q, ...), whose lower triangle is read.
+
+    So a level's first effect depends on its first z alone, and the later ones follow it.
+    """
+    if (size := len(blocks)) == 1:
         return 1 / np.sqrt(blocks)
-    lower, inverse = np.empty_like(blocks), np.zeros_like(blocks)
-    for e in range(len(blocks)):
-        for f in range(e + 1):
-            left = blocks[e, f] - sum(lower[e, k] * lower[f, k] for k in range(f))
+    lower, inverse = np.empty_like(blocks), np.zeros_like(blocks)  # blocks = lower'·lower
+    for f in reversed(range(size)):
+        for e in reversed(range(f, size)):
+            left = blocks[e, f] - sum(lower[k, e] * lower[k, f] for k in range(e + 1, size))
             if f < e:
-                lower[e, f] = left * inverse[f, f]
-        inverse[e, e] = 1 / np.sqrt(left)
-        for f in range(e):
-            inverse[e, f] = -inverse[e, e] * sum(lower[e, k] * inverse[k, f] for k in range(f, e))
+                lower[e, f] = left * inverse[e, e]
+        inverse[f, f] = 1 / np.sqrt(left)
+        for e in range(f + 1, size):
+            found = sum(inverse[e, k] * lower[k, f] for k in range(f + 1, e + 1))
+            inverse[e, f] = -inverse[f, f] * found
     return inverse
 
 
@@ -112,6 +116,14 @@ class BlockPattern:
         cells = self.block_cell(self.prior.rows, self.prior.columns)
         shape = (self.q**2 * self.levels, len(pieces))
         return pieces, matrix(cells, piece, self.prior.values, shape)
+
+    @cached_property
+    def _first_map(self) -> Any:
+        return self.prior_map[1][:: self.levels]
+
+    def prior_block(self, weights: Array) -> Array:
+        """The lower triangle (q, q, batch) of the prior that a grouping's levels share."""
+        return (self._first_map @ weights[self.prior_map[0]]).reshape(self.q, self.q, -1)
 
 
 class BlockData:
@@ -198,7 +210,7 @@ class BlockData:
             return self._schur_map @ _inverse(factor.roots)
         found = np.empty((batch, len(self.keys)))
         for own, column in zip(found, np.moveaxis(factor.root, -1, 0), strict=True):
-            white = pattern.cross(_times(column[:, :, pattern.level], self.links))
+            white = pattern.cross(_times(column[:, :, pattern.level], self.links, True))
             product = white @ white.T
             if isinstance(product, np.ndarray):
                 own[:] = product.ravel()[self.keys]
@@ -250,16 +262,16 @@ def _inverse(root: Array) -> Array:
     size = len(root)
     found = np.empty((size * (size + 1) // 2, *root.shape[2:]))
     for own, (f, e) in zip(found, combinations_with_replacement(range(size), 2), strict=True):
-        np.multiply(root[e, e], root[e, f], out=own)
-        for k in range(e + 1, size):
-            own += root[k, e] * root[k, f]
+        np.multiply(root[e, f], root[f, f], out=own)
+        for k in range(f):
+            own += root[e, k] * root[f, k]
     return found.reshape(-1, root.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)
 class BlockFactor:
     data: BlockData
-    roots: Array  # (q, q, kinds, batch): the inverse of each distinct block's Cholesky factor
+    roots: Array  # (q, q, kinds, batch): the `inverse_root` of each distinct block
     kind: Array | None  # each level's; without it, there is a root for each level
 
     @cached_property
@@ -274,9 +286,9 @@ class BlockFactor:
         data, own = self.data, right[self.data.pattern.at]
         if data.rotation is not None:
             own = data.rotation.T @ own
-        white = _times(self.root, own.reshape(*self.root.shape[1:3], -1))
+        white = _times(self.root, own.reshape(*self.root.shape[1:3], -1), True)
         if len(rest):
-            rest -= data.cross @ _times(self.root, white, True).reshape(len(own), -1)
+            rest -= data.cross @ _times(self.root, white).reshape(len(own), -1)
         return white.reshape(len(own), -1)
 
     def colour(self, white: Array, rest: Array) -> Array:
@@ -284,8 +296,8 @@ class BlockFactor:
         data, shape = self.data, (*self.root.shape[1:3], -1)
         own = white.reshape(shape)
         if len(rest):
-            own = own - _times(self.root, (data.transposed @ rest).reshape(shape))
-        own = _times(self.root, own, True).reshape(shape[0] * shape[1], -1)
+            own = own - _times(self.root, (data.transposed @ rest).reshape(shape), True)
+        own = _times(self.root, own).reshape(shape[0] * shape[1], -1)
         return own if data.rotation is None else data.rotation @ own
 
     def where(self, chosen: Array, other: "BlockFactor") -> "BlockFactor":

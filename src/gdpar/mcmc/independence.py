@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdpar._util.arrays import Array, squared_lengths
+from gdpar._util.arrays import Array, in_batches, squared_lengths
 from gdpar._util.progress import progress
 from gdpar._util.threads import SHARES, in_threads
 from gdpar.mcmc.adaptation import adapt
 from gdpar.mcmc.convergence import Diagnostics
+from gdpar.mcmc.forms import Form, best_form
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
-from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.proposal import Proposal
-from gdpar.mcmc.quadrature import Integrated, best_form
+from gdpar.mcmc.quadrature import Integrated
 
 ROUGHEST = 0.85  # the spread of log weights that no learned proposal could remove
 WORST_TIME = 8.0  # steps for an effective draw, beyond which gradients pay
@@ -32,9 +32,11 @@ OVERHEAD, STEP = 500, 25  # cells that a fit's other work is worth for each draw
 
 
 class Proposed(NamedTuple):
-    """A column for each proposal. ``state`` is its values, or its x if u is drawn afterwards."""
+    """A column for each proposal. Its ``values``, or its ``z``, are left empty where not needed."""
 
-    state: Array
+    values: Array
+    x: Array
+    z: Array
     log_density: Array
     log_weight: Array
 
@@ -45,14 +47,18 @@ class Independence(Kernel):
     def objection(self) -> str | None:
         if not all(family.native for family in self.posterior.model.families):
             return "the shape of a custom likelihood is unknown"
-        return "the effects are too far from normal" if self._form[1] > ROUGHEST else None
+        form, spread, _ = self._form
+        if isinstance(form, Integrated) and len(form.others):
+            # If much is left in the other groupings, gradients help there and nodes do not.
+            spread *= 1 + (5 * spread > self.posterior.tracked.roughness())
+        return "the effects are too far from normal" if spread > ROUGHEST else None
 
     @cached_property
-    def _form(self) -> tuple[Posterior, float]:
+    def _form(self) -> Form:
         return best_form(self.posterior)
 
     def pilot(self) -> str | None:
-        self._adapt(Proposal.of(self._form[0], self.generator), False)
+        self._adapt(Proposal.of(self._form.posterior, self.generator), False)
         self.posterior = posterior = self.proposal.posterior
         self.worst = (
             WORST_LEARNED_TIME if self.proposal.dispersed or posterior.is_exact else WORST_TIME
@@ -76,10 +82,12 @@ class Independence(Kernel):
         is_collapsed = (strides > 1) & posterior.is_exact
         # The slowest quantile stays put for longer than the pilot's average says, and the more
         # values share a stay, the surer it is that one of them spends it in a tail.
-        sharing = np.where(is_collapsed, len(posterior.peak.x) + 1, posterior.model.dim)
+        afresh = posterior.lead.lead.positions.size if isinstance(posterior, Integrated) else 0
+        sharing = np.where(is_collapsed, len(posterior.peak.x) + 1, posterior.model.dim - afresh)
         stays = 1 - 1 / (1 + np.maximum(np.log(sharing) / 3, 1.3) * (time - 1))
         shares = (1 - stays**strides) / (1 + stays**strides)
-        evaluations = strides + is_collapsed + min(time - 1, 2)  # the last is the pilot's share
+        again = stays**strides if afresh else is_collapsed
+        evaluations = strides + again + min(time - 1, 2)  # the last is the pilot's share
         rates = shares / (OVERHEAD + posterior.model.dim + evaluations * (posterior.cost + STEP))
         best = 1 + int(np.argmax(rates * (shares > FEWEST_EFFECTIVE)))
         return ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
@@ -93,39 +101,48 @@ class Independence(Kernel):
         posterior, batch = self.posterior, self.proposal.draw(generator, size)
         with np.errstate(all="ignore"):
             if self.is_collapsed:
-                state, density = batch.x, posterior.log_marginal(batch.x)
+                values, density = batch.z, posterior.log_marginal(batch.x)
             elif posterior.is_exact:
                 given = posterior.given(batch.x, True)
                 density = np.broadcast_to(given.log_marginal, size)
-                state = given.draw(posterior.noise(generator, size))
+                values = given.draw(posterior.noise(generator, size))
             else:
-                state, density = posterior.evaluate(posterior.given(batch.x), batch.z)
-        squares = squared_lengths(batch.z)
-        return Proposed(state, density - squares / 2, density - batch.log_density)
+                values, density = posterior.evaluate(posterior.given(batch.x), batch.z)
+        z = batch.z if isinstance(posterior, Integrated) else batch.z[:0]
+        log_density = density - squared_lengths(batch.z) / 2
+        return Proposed(values, batch.x, z, log_density, density - batch.log_density)
 
-    def _complete(self, generator: np.random.Generator, x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.posterior.given(x).draw(self.posterior.noise(generator, x.shape[1]))
+    @np.errstate(all="ignore")
+    def _completed(self, kept: Proposed, repeats: Array, generator: np.random.Generator) -> Array:
+        """Their values, with whatever the chain's state leaves open drawn afresh."""
+        posterior, width = self.posterior, self.posterior.width
+        if self.is_collapsed:
+            givens = map(posterior.given, parts := in_batches(kept.x, width))
+            noise = (posterior.noise(generator, part.shape[1]) for part in parts)
+            return np.hstack([own.draw(z) for own, z in zip(givens, noise, strict=True)])
+        if isinstance(posterior, Integrated) and len(repeats):
+            for own in in_batches(repeats, width):
+                given = posterior.given(kept.x[:, own])
+                kept.values[:, own] = posterior.evaluate(given, kept.z.take(own, 1), generator)[0]
+        return kept.values
 
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
         posterior, stride, (dim, chains, draws) = self.posterior, self.stride, values.shape
         stats |= {name: np.empty((chains, draws)) for name in ("lp", "accept_stat", "stay")}
-        kept = 1 if self.is_collapsed else stride
-        most = min(SEGMENT_VALUES // (dim * kept), SEGMENT_CELLS // (posterior.cost * stride))
+        held = 1 if self.is_collapsed else stride
+        most = min(SEGMENT_VALUES // (dim * held), SEGMENT_CELLS // (posterior.cost * stride))
         length, walks = max(most // chains, 8), [_Walk() for _ in range(chains)]
         is_long = posterior.cost * stride * chains * draws > SEGMENT_CELLS
 
         def advance(
-            chain: int, parts: list[Proposed], noise: Array, streams: list, at: slice
+            chain: int, parts: list[Proposed], generator: np.random.Generator, at: slice
         ) -> None:
             own = Proposed(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
-            state, found = walks[chain].through(own, stride, at.stop - at.start, noise)
+            kept, found = walks[chain].through(own, stride, at.stop - at.start, generator)
             for name, row in found.items():
                 stats[name][chain, at] = row
-            if self.is_collapsed:
-                pieces = np.array_split(state, len(streams), axis=1)
-                state = np.concatenate(list(map(self._complete, streams, pieces)), axis=1)
-            values[:, chain, at] = state
+            repeats = np.flatnonzero(found["stay"] > 1)
+            values[:, chain, at] = self._completed(kept, repeats, generator)
 
         with progress(draws, "Sampling", self.settings.show_progress) as bar:
             for done in range(0, draws, length):
@@ -137,10 +154,7 @@ class Independence(Kernel):
                 # Every part has a stream of its own, so the draws do not depend on the threads.
                 jobs: Any = self.generator.spawn(pieces), sizes.tolist()
                 dealt = _dealt(in_threads(self._propose, *jobs, is_long=is_long), chains, steps)
-                noise = self.generator.standard_exponential((chains, steps))
-                needed = -(-count // posterior.width) * self.is_collapsed
-                streams = [self.generator.spawn(needed) for _ in walks]
-                jobs = range(chains), dealt, noise, streams, [at] * chains
+                jobs = range(chains), dealt, self.generator.spawn(chains), [at] * chains
                 list(in_threads(advance, *jobs, is_long=is_long))
                 bar.update(count)
                 yield done + count
@@ -182,11 +196,11 @@ class _Walk:
         self.age = 0
 
     def through(
-        self, proposed: Proposed, stride: int, count: int, noise: Array
-    ) -> tuple[Array, dict[str, Array]]:
+        self, proposed: Proposed, stride: int, count: int, generator: np.random.Generator
+    ) -> tuple[Proposed, dict[str, Array]]:
         """Every ``stride``-th state, the last ``count`` of them, and their statistics."""
         size = len(proposed.log_weight)
-        bids = proposed.log_weight + noise  # standard exponential
+        bids = proposed.log_weight + generator.standard_exponential(size)
         visited = accepted(
             proposed.log_weight, bids, self.held.log_weight if self.held else -math.inf
         )
@@ -198,7 +212,7 @@ class _Walk:
         ages = steps - chosen + self.age * (chosen < 0)
         self.held, self.age = Proposed(*(part[..., -1].copy() for part in found)), ages[-1]
         moves = np.full(count, np.mean(visited == np.arange(size)))
-        return found.state, {
+        return found, {
             "lp": found.log_density,
             "accept_stat": moves,
             "stay": 1 + ages // stride,

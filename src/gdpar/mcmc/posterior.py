@@ -17,7 +17,7 @@ from gdpar._util.arrays import Array, in_batches, or_impossible, squared_lengths
 from gdpar._util.progress import progress
 from gdpar.errors import GdparNumericalError
 from gdpar.laplace.centre import Centre, find_centre, log_mass, require_noise, units
-from gdpar.laplace.marginal import Conditional, Marginal
+from gdpar.laplace.marginal import Conditional, Local, Marginal
 from gdpar.laplace.quadratic import Quadratic
 from gdpar.laplace.starts import NEGLIGIBLE, Mode, find_modes, term_starts, weakly_identified
 from gdpar.laplace.tracking import tracked
@@ -212,15 +212,20 @@ class Posterior:
     @cached_property
     def tracked(self) -> "Posterior":
         """With an approximation that follows the scales, where that helps."""
-        if self.follows or self.marginal.is_quadratic or self.model.is_shared.all():
+        is_plain = self.marginal.is_quadratic or self.model.is_shared.all()
+        if is_plain or self.follows or self.tracking:
             return self
         return self.tracked_from(self.centre.point[:, None])
 
     def tracked_from(self, values: Array) -> Self:
         """The same, with that approximation settled at ``values``."""
         with suppress(GdparNumericalError):
-            return replace(self, tracking=tracked(self.centre, values))
+            return replace(self, tracking=tracked(self.centre, values, self._refined))
         return self
+
+    def _refined(self, local: Local) -> Local:
+        """A better approximation than the variational one, where a form knows of one."""
+        return local
 
     def noise(self, generator: np.random.Generator, draws: int) -> Array:
         return self.centre.quadratic.local.factor.noise(generator, draws)

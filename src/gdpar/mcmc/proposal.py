@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gdpar._util.arrays import Array
 from gdpar.laplace.centre import units
 from gdpar.laplace.quadratic import REACH
 from gdpar.linalg.optimise import Peak, maximise
+from gdpar.mcmc.forms import quickest
 from gdpar.mcmc.margins import KNOTS, Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
 from gdpar.mcmc.posterior import MOST_OUTER, Posterior
@@ -18,7 +19,8 @@ from gdpar.terms.blocks import Slot, positions
 
 PRIOR_DRAWS = 1000
 SMALL_SCALE = 4.0  # standard deviations below its peak
-FAR = 0.6  # of a log scale
+RECENTRINGS = 5
+FAR = 0.3  # of a log scale
 TEMPER = 5.0  # divides their log weights, so that it removes only the hopeless ones
 
 
@@ -83,6 +85,7 @@ class Proposal:
         z[self.inner] = coordinates[len(peak.x) :]
         return peak.at(coordinates[: len(peak.x)])
 
+    @np.errstate(all="ignore")
     def _recentred(self) -> "Proposal":
         """Around the peak that quadrature gives, with the rule that suits it there.
 
@@ -93,23 +96,22 @@ class Proposal:
         origin, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
         distances = np.r_[units(posterior.marginal) / posterior.peak.sds, 10 * sds[count:]]
 
-        def climb(form: Integrated, start: Array) -> Peak:
-            target = replace(self, posterior=form)._log_posterior
-            return maximise(target, start, distances, sds, 0.5, rounds=8, step=0.7)
-
-        def rule_at(form: Integrated, peak: Peak) -> Integrated:
-            high = peak.x + np.minimum(3 * peak.sds, distances)  # an error there cuts the tail
-            return form.best_rule(form.peak.at(high[:count, None])[:, 0])
-
-        peak = climb(posterior, origin)
-        if (np.abs(peak.x) > FAR * distances)[:count].any():  # the nodes suit far smaller effects
-            z = np.zeros((posterior.model.dim, 1))
-            values = posterior.given(self._place(peak.x[:, None], z)).draw(z)
-            posterior = rule_at(posterior.tracked_from(values), peak)
-            peak = climb(posterior, peak.x * (np.arange(self.size) < count))
+        start, z = origin, np.zeros((posterior.model.dim, 1))
+        for _ in range(RECENTRINGS):
+            target = replace(self, posterior=posterior)._log_posterior
+            peak = maximise(target, start, distances, sds, 0.5, rounds=8, step=0.7)
+            x, spread = self._place(peak.x[:, None], z), posterior.peak.sds * peak.sds[:count]
+            moves = np.abs(peak.x - start) / np.maximum(2 * peak.sds, FAR * distances)
+            if is_far := (moves[:count] > 1).any():  # the approximation suits other scales
+                posterior = posterior.tracked_from(posterior.given(x).draw(z))
+                peak.x[count:], z[:], start = 0, 0, peak.x
+            rules = posterior.settled(x[:, 0], spread, z).rules()
+            posterior = cast(Integrated, quickest(rules, x[:, 0], spread, 0.0).posterior)
+            if not is_far:
+                break
         margins, root = peak.x[:, None] + peak.sds[:, None] * KNOTS, peak.root / peak.sds[:, None]
         mixture = Mixture.single(origin, root @ root.T)
-        return Proposal(rule_at(posterior, peak), self.inner, Margins(margins), mixture)
+        return Proposal(posterior, self.inner, Margins(margins), mixture)
 
     def _log_posterior(self, points: Array) -> Array:
         """Averaged over the rest of z; or the marginal, if no z is among the ``points``."""

@@ -6,174 +6,237 @@ random estimates each level's integral without bias and almost without noise, so
 exact (Andrieu and Roberts, 2009). Each effect is then one of its nodes, drawn by its weight.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from gdpar._util.arrays import Array, or_impossible, sum_of_logs
-from gdpar.laplace.centre import units
+from gdpar._util.arrays import Array, or_impossible, squared_lengths, sum_of_logs
+from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.laplace.curvature import jacobian
-from gdpar.laplace.marginal import Conditional
-from gdpar.linalg.blocks import BlockPattern
+from gdpar.laplace.marginal import Conditional, Local
+from gdpar.linalg.blocks import BlockPattern, inverse_root
 from gdpar.linalg.cells import Sums
-from gdpar.mcmc.posterior import ROUGH, Posterior
-from gdpar.mcmc.skewness import Skewed, SkewedLevels, large_factors
-from gdpar.terms.precisions import Precision
+from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.skewness import Skew
 
-# For a number of nodes, the scale of their logistic spacing at which a near normal errs least.
-SPACINGS = {3: 1.2, 4: 1.15, 5: 1.55, 6: 1.6, 8: 1.9, 12: 2.3, 18: 3.1, 28: 4.2}
-OTHER_SPREAD = 0.15  # of log weights, from the proposal of the shared values
-Form = TypeVar("Form", bound=Posterior)
+# For the points along an axis, the scale of their logistic spacing at which a normal errs least.
+SPACINGS = {2: 0.58, 3: 1.18, 4: 1.12, 6: 1.58, 8: 1.84, 12: 1.8, 20: 2.6}
+MOST_NODES = 36
+TILT = 1.3  # of the spacing, for each unit of skewness
+
+
+class _Weighed(NamedTuple):
+    """`evaluate` but for the levels, whose nodes have ``effects`` and ``weights``."""
+
+    values: Array
+    density: Array
+    effects: Array  # (nodes, effects, levels, draws)
+    weights: Array  # (nodes, levels, draws)
 
 
 @dataclass(frozen=True, eq=False)
 class Integrated(Posterior):
-    """Two ``nodes`` are z and −z, which serve any number of effects. More are a lattice rule."""
+    """A rank-1 lattice of so many ``points`` along each of a level's first ``axes`` effects.
 
-    nodes: int = 2
+    Any later effects change sign from node to node. Along each axis the nodes follow the level's
+    ``shapes``: its median, and its widths below and above. Other terms' effects have a ``skew``.
+    """
+
+    points: int = 2
+    axes: int = 1
+    shapes: Array = field(default_factory=lambda: np.reshape([0.0, 1.0, 1.0], (3, 1, 1, 1)))
+    skew: Skew | None = None
+
+    @property
+    def nodes(self) -> int:
+        return self.points**self.axes
 
     @cached_property
     def cost(self) -> int:
-        return (
-            super().cost
-            + self.nodes * (self.likelihood.size + self._lead.levels)
-            - self.likelihood.size
-        )
+        rows = self.likelihood.size
+        return super().cost - rows + self.nodes * (rows + self.lead.lead.positions.size)
 
     @cached_property
     def width(self) -> int:
         return min(super().width, max(16, 2**17 // self.likelihood.size))
 
     @property
-    def _lead(self) -> BlockPattern:
+    def lead(self) -> BlockPattern:
         lead = self.centre.quadratic.curvature.plan.blocks
         assert lead is not None
         return lead
 
     @cached_property
-    def _precisions(self) -> list[Precision]:
-        own = self._lead.lead.positions[:, 0]
-        return [p for p in self.marginal.prior.precisions if p.positions[0] in own]
+    def others(self) -> Array:
+        """The effects of the other terms."""
+        return np.setdiff1d(np.flatnonzero(~self.model.is_shared), self.lead.lead.positions)
 
     @cached_property
     def _by_level(self) -> list[Sums]:
         """For each outcome. One that the grouping does not enter adds a constant to any level."""
-        found, own = [], self._lead.lead.positions[:, 0]
+        found, own = [], self.lead.lead.positions[:, 0]
         for outcome in self.likelihood.outcomes:
             parts = jacobian(outcome, self.centre.point[:, None])
             index = next((part.index for _, part in parts if part.block.start in own), None)
             index = np.zeros(len(outcome.y), np.intp) if index is None else index
-            found.append(Sums(index, self._lead.levels))
+            found.append(Sums(index, self.lead.levels))
         return found
 
     def rules(self) -> list["Integrated"]:
-        """With each number of nodes that serves its effects."""
-        counts = (2, *SPACINGS) if self._lead.q == 1 else (2,)
-        return [replace(self, nodes=nodes) for nodes in counts]
-
-    def best_rule(self, x: Array) -> "Integrated":
-        """For a proposal that fits the shared values, and whose scales reach ``x``."""
-        return _quickest(self.rules(), x, 0.0)[0]
-
-    def _squares(self, values: Array) -> Array:
-        """Each level's quadratic form in its prior."""
-        found = []
-        for precision in self._precisions:
-            gap = precision.gap(values)
-            squares = gap * precision.times(gap, values)
-            found += list(squares.reshape(-1, self._lead.levels, values.shape[1]))
-        return sum(found[1:], found[0])
+        """From the fewest nodes to the most."""
+        sizes = product(SPACINGS, range(1, self.lead.q + 1))
+        found = [replace(self, points=points, axes=axes) for points, axes in sizes]
+        return sorted((own for own in found if own.nodes <= MOST_NODES), key=lambda own: own.nodes)
 
     def _rule(self, z: Array) -> Iterator[tuple[Array, Array]]:
         """Nodes in place of ``z`` (effects, levels, draws), and their weights in an integral."""
-        if self.nodes == 2:
-            weight = np.exp(np.square(z).sum(axis=0) / 2) / 2
-            yield from ((z, weight), (-z, weight))
-            return
-        spacing, shift = SPACINGS[self.nodes], _uniform(z[0], 6)
+        axes, (median, low, high) = self.axes, self.shapes[:, : self.axes]
+        periods = self.points ** np.arange(axes, 0, -1.0)[:, None, None]  # in nodes
+        shift = _uniform(z[:axes], 6) * (periods if axes > 1 else 1)
+        low, high = (SPACINGS[self.points] * own + 0 * shift for own in (low, high))
+        middle = median + (high - low) * np.log(periods / 2)
         for k in range(self.nodes):
-            below, above = shift + k, self.nodes - k - shift
-            weight = spacing * self.nodes / math.sqrt(2 * math.pi) / (below * above)
-            yield spacing * np.log(below / above)[None], weight
+            below = shift + k
+            if axes > 1:
+                below -= periods * np.floor(below / periods)
+            above = periods - below
+            weight = low / below
+            weight += high / above
+            node = np.multiply(np.log(below, out=below), low, out=below)
+            node -= np.multiply(np.log(above, out=above), high, out=above)
+            node += middle
+            yield (
+                node if axes == len(z) else np.concatenate([node, (-1) ** k * z[axes:]]),
+                weight[0] if axes == 1 else weight.prod(axis=0) * (periods.prod() / self.nodes),
+            )
 
-    def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
-        lead, others = self._lead, z.copy()
-        others[lead.at], own = 0, z[lead.at].reshape(lead.q, lead.levels, -1)
-        values, density = self.before_data(given, others)
-        density += self._squares(values).sum(axis=0) / 2
-        density += sum(outcome.constant for outcome in self.likelihood.outcomes)
-        middle, (nodes, weights) = values[lead.at].copy(), zip(*self._rule(own), strict=True)
-        effects = np.array([middle + given.factor.colour_lead(node) for node in nodes])
-        terms = np.empty((self.nodes, *own.shape[1:]))
-        for effect, term in zip(effects, terms, strict=True):
-            values[lead.at] = effect
-            np.multiply(self._squares(values), -0.5, out=term)
-            for outcome, sums in zip(self.likelihood.outcomes, self._by_level, strict=True):
-                term += sums(outcome.by_row(values))
-        top = np.fmax(terms, -np.inf, out=terms).max(axis=0)
-        np.exp(np.subtract(terms, top, out=terms), out=terms)
-        for k, weight in enumerate(weights):  # running totals
-            terms[k] *= weight
-            terms[k] += terms[k - 1] if k else 0
-        density += top.sum(axis=0) + sum_of_logs(terms[-1])
-        chosen = (terms[:-1] < _uniform(own[0], 30) * terms[-1]).sum(axis=0)
-        cells = np.tile(chosen * middle.size, (lead.q, 1)).ravel() + np.arange(middle.size)
-        values[lead.at] = effects.take(cells).reshape(middle.shape)
-        return values, or_impossible(density)
+    def _weighed(self, given: Conditional, z: Array) -> _Weighed:
+        lead, rest, outcomes = self.lead, z.copy(), self.likelihood.outcomes
+        rest[lead.at], own = 0, z[lead.at].reshape(lead.q, lead.levels, -1)
+        gain = self.skew.move(given, rest, self.others) if self.skew else 0
+        values, density = self.before_data(given, rest)
+        precision = -lead.prior_block(self.marginal.prior.weights(values))
+        middle = values[lead.at].reshape(own.shape).copy()
+        density += gain - _half_squares(middle, precision).sum(axis=0)
+        density += squared_lengths(own[self.axes :].reshape(-1, z.shape[1])) / 2
+        density += sum(own.constant for own in outcomes) - self.axes * lead.levels * LOG_ROOT_2PI
+        effects, terms = np.empty((self.nodes, *own.shape)), np.empty((self.nodes, *own.shape[1:]))
+        weights = []
+        for (node, weight), effect, term in zip(self._rule(own), effects, terms, strict=True):
+            np.add(given.factor.colour_lead(node).reshape(own.shape), middle, out=effect)
+            values[lead.at], found = (
+                effect.reshape(-1, z.shape[1]),
+                _half_squares(effect, precision),
+            )
+            for outcome, sums in zip(outcomes, self._by_level, strict=True):
+                found = np.add(found, sums(outcome.by_row(values)), out=term)
+            np.fmax(term, -np.inf, out=term)
+            weights.append(weight)
+        top = terms.max(axis=0)
+        for term, weight in zip(terms, weights, strict=True):
+            np.multiply(np.exp(np.subtract(term, top, out=term), out=term), weight, out=term)
+        return _Weighed(values, density + top.sum(axis=0), effects, terms)
+
+    def evaluate(
+        self, given: Conditional, z: Array, generator: np.random.Generator | None = None
+    ) -> tuple[Array, Array]:
+        """With a ``generator``, the effects are chosen afresh among the same nodes."""
+        (values, density, effects, totals), lead = self._weighed(given, z), self.lead
+        for k in range(1, self.nodes):
+            totals[k] += totals[k - 1]
+        first = z[lead.at][: lead.levels]
+        shares = generator.random(first.shape) if generator else _uniform(first, 30)
+        chosen, size = (totals[:-1] < shares * totals[-1]).sum(axis=0), effects[0].size
+        cells = np.tile(chosen * size, (lead.q, 1)).ravel() + np.arange(size)
+        values[lead.at] = effects.take(cells).reshape(-1, z.shape[1])
+        return values, or_impossible(density + sum_of_logs(totals[-1]))
+
+    def _expected(self, given: Conditional, z: Array) -> tuple[Array, Array, Array]:
+        """The means over the nodes of the values and the likelihood's gradient; and the shares."""
+        values, _, effects, weights = self._weighed(given, z)
+        at, total, shares = self.lead.at, np.zeros(z.shape), weights / weights.sum(axis=0)
+        for effect, share in zip(effects, shares, strict=True):
+            values[at], likelihood = effect.reshape(-1, z.shape[1]), copy(self.likelihood)
+            likelihood.outcomes = [
+                replace(own, weights=share[sums.index] * own.rows.counts[:, None])
+                for own, sums in zip(likelihood.outcomes, self._by_level, strict=True)
+            ]
+            own = self.marginal.assembly.gradient(likelihood, values, self._moving_slots)
+            total += np.nan_to_num(own)
+        values[at] = (effects * shares[:, None]).sum(axis=0).reshape(-1, z.shape[1])
+        return values, total, shares
+
+    def gradient(self, given: Conditional, z: Array) -> Array:
+        """In the z of the `others`: by Fisher's identity, its mean over the nodes."""
+        values, gradient, _ = self._expected(given, z)
+        return given.factor.whiten(self.marginal.prior.add_gradient(gradient, values)) + z
+
+    @cached_property
+    def _finest(self) -> "Integrated":
+        rules = replace(self, skew=None).rules()
+        return max(rules, key=lambda own: (own.points > 2, own.axes, own.points))
+
+    @cached_property
+    def _probes(self) -> Array:
+        """Opposite z for all effects."""
+        noise = self.noise(np.random.default_rng(0), 3) * ~self.model.is_shared[:, None]
+        return np.c_[noise, -noise]
+
+    def _moments(self, shares: Array) -> tuple[Array, Array, Array]:
+        """The mean, variance and third moment (effects, levels, 1) of z, under the `_probes`."""
+        rule = self._rule(self._probes[self.lead.at].reshape(self.lead.q, self.lead.levels, -1))
+        nodes, shares = np.array([node for node, _ in rule]), np.nan_to_num(shares[:, None])
+        mean = (shares * nodes).sum(axis=0).mean(axis=2, keepdims=True)
+        central = ((shares * (nodes - mean) ** k).sum(axis=0) for k in (2, 3))
+        second, third = (own.mean(axis=2, keepdims=True) for own in central)
+        return mean, second, third
+
+    def _refined(self, local: Local) -> Local:
+        """Match each level's mean and variance, as expectation propagation does."""
+        rule, marginal = self._finest, self.marginal
+        block = self.lead.prior_block(marginal.prior.weights(local.values))
+        prior = inverse_root(block)[0, 0] ** -2
+        for _ in range(3):
+            given = Conditional.of(local.values, local.factor, local.white, 0.0, 0.0)
+            values, gradient, shares = rule._expected(given, rule._probes)
+            assert local.factor.blocks is not None
+            precision = local.factor.blocks.root[0, 0] ** -2
+            ratios = (precision / rule._moments(shares)[1][0] - prior) / (precision - prior)
+            ratios, expansion = np.nan_to_num(ratios, nan=1).clip(0.1, 10), copy(local.expansion)
+            expansion.gradient = gradient.mean(axis=1, keepdims=True)
+            expansion.terms = [
+                own._replace(information=own.information * ratios[sums.index])
+                for own, sums in zip(expansion.terms, self._by_level, strict=True)
+            ]
+            local = marginal.usable(marginal.local(values.mean(axis=1, keepdims=True), expansion))
+        return local
+
+    def settled(self, x: Array, sds: Array, z: Array) -> "Integrated":
+        """Fitted for ψ within ``sds`` of ``x``, and the shared values at ``z`` (dim, 1)."""
+        rule = self._finest
+        weights = rule._weighed(self.given(x[:, None]), rule._probes + z).weights
+        mean, variance, third = rule._moments(weights / weights.sum(axis=0))
+        sd = np.sqrt(variance).clip(0.5)
+        tilt = sd * np.tanh(TILT * third / sd**3).clip(-0.95, 0.95)
+        found = replace(self, shapes=np.array([mean - tilt / 8, sd - tilt, sd + tilt]), skew=None)
+        if not len(self.others):
+            return found
+        rule = replace(found, points=max(self.points, 4), axes=1)
+        return replace(found, skew=Skew.fit(rule, lambda _, own: own[self.others], x, sds, z))
 
 
-def best_form(posterior: Posterior) -> tuple[Posterior, float]:
-    """The form of it that promises the quickest effective draw, and its log weights' spread."""
-    if posterior.is_exact or (
-        posterior.model.is_shared.all() and not any(large_factors(posterior))
-    ):
-        return posterior, 0.0
-    best, spread = _quickest(list(_options(posterior)), posterior.peak.x, OTHER_SPREAD)
-    if spread > ROUGH and not posterior.tracking and posterior.tracked.tracking:
-        best, spread = min((best, spread), best_form(posterior.tracked), key=lambda pair: pair[1])
-    if isinstance(best, Integrated) and not best.tracking:
-        # A level of zeros is as wide as its scale, so nodes that stay put cut that scale's tail.
-        best = replace(best, tracking=posterior.tracked.tracking)
-    return best, spread
-
-
-def _quickest(options: list[Form], x: Array, other: float) -> tuple[Form, float]:
-    """Of some forms of a posterior, from the cheapest, for ψ around ``x``.
-
-    ``other`` is the spread of the log weights that no form removes.
-    """
-    best = options[0]
-    shared = np.flatnonzero(best.model.is_shared)
-    if any(large_factors(best)):  # its levels are spread over all z, so none is held still
-        shared = shared[:0]
-    # Larger scales leave the effects to the data, so the weights are roughest there.
-    x = x + 1.5 * np.minimum(best.peak.sds, units(best.marginal) / 2)
-    least, spread = np.inf, np.inf
-    for option in options:
-        if np.log(option.cost) + 2 * other > least:
-            break
-        own = option.roughness(shared, x)
-        if (log_time := np.log(option.cost) + 2 * np.hypot(own, other)) < least:
-            best, least, spread = option, log_time, own
-    return best, spread
-
-
-def _options(posterior: Posterior) -> Iterator[Posterior]:
-    yield posterior
-    plan = posterior.centre.quadratic.curvature.plan
-    if posterior.follows or len(plan.constraints):
-        return
-    given = {field.name: getattr(posterior, field.name) for field in fields(posterior)}
-    if not posterior.model.is_shared.all():
-        yield Skewed(**given)
-    if any(large_factors(posterior)):
-        yield SkewedLevels(**given)
-    if plan.blocks and not plan.blocks.lead.rotated:
-        yield from Integrated(**given).rules()
+def _half_squares(effects: Array, precision: Array) -> Array:
+    """Each level's ½·u'Qu, from the lower triangle of Q (effects, effects, draws)."""
+    parts = [
+        sum((precision[e, f] * effects[f] for f in range(e)), precision[e, e] / 2 * own) * own
+        for e, own in enumerate(effects)
+    ]
+    return sum(parts[1:], parts[0])
 
 
 def _uniform(normal: Array, digits: int) -> Array:

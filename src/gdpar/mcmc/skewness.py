@@ -5,7 +5,7 @@ Cornish and Fisher's expansion. To second order, a skew s·He₂ also calls for 
 The Jacobian keeps the posterior exact.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,83 @@ def _slope(y: Array, x: Array, ridge: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Skew:
+    """Each z's coefficients: on the ``terms`` for its mean and log scale, on z², and on z³."""
+
+    terms: Callable[[Conditional], Array]
+    means: Array
+    scales: Array
+    skews: Array
+    kurtoses: Array
+
+    @classmethod
+    def fit(
+        cls,
+        posterior: Posterior,
+        by_effect: Callable[[Conditional, Array], Array],
+        x: Array,
+        sds: Array,
+        shared: Array | float = 0.0,
+    ) -> "Skew":
+        """Around ``x`` and the z of the ``shared`` values, in the coordinates ``by_effect``."""
+        generator, at = np.random.default_rng(0), posterior.marginal.outer.positions
+        sds = np.minimum(sds, 1)[:, None]
+        given = posterior.given(x[:, None] + sds * generator.standard_normal((len(x), PAIRS)))
+        origin = given.base[at].mean(axis=1, keepdims=True)
+        spread = given.base[at].std(axis=1, keepdims=True)
+
+        def terms(given: Conditional) -> Array:
+            """A constant, and how far each of ψ is from its origin."""
+            gaps = (given.base[at] - origin) / spread
+            return np.r_[np.ones((1, gaps.shape[1])), 4 * np.tanh(gaps / 4)]
+
+        z = posterior.noise(generator, PAIRS)
+        up, down = (np.nan_to_num(posterior.gradient(given, shared + own)) for own in (z, -z))
+        z, up, down = (by_effect(given, own) for own in (z, up, down))
+        design = np.broadcast_to(terms(given), (1 + len(x), PAIRS))
+        return cls(terms, *_regressed(design, z, (up + down) / 2, (up - down) / 2))
+
+    def __call__(self, given: Conditional, z: Array) -> tuple[Array, Array]:
+        """The new coordinates, and the log Jacobian."""
+        cubic, terms = self.kurtoses * z * z, self.terms(given)
+        damping = CUBIC / (CUBIC + np.abs(cubic))
+        cubic *= damping
+        z, slopes = z + z * cubic, 1 + cubic * (1 + 2 * damping)
+        skewed, logs = self.skews * z, self.scales @ terms
+        damping = SQUARE**2 / (SQUARE**2 + skewed * skewed)
+        skewed *= np.sqrt(damping)
+        slopes *= 1 + skewed * (1 + damping)
+        moved = (z + skewed * z) * np.exp(logs) + self.means @ terms
+        return moved, logs.sum(axis=0) + sum_of_logs(slopes)
+
+    def move(self, given: Conditional, z: Array, at: Array) -> Array:
+        """Map the rows ``at`` of z in place. The result is what the log weight gains."""
+        z[at], jacobian = self(given, own := z[at])
+        return jacobian + (squared_lengths(own) - squared_lengths(z[at])) / 2
+
+
+def _regressed(terms: Array, z: Array, even: Array, odd: Array) -> tuple[Array, ...]:
+    """The coefficients of a `Skew`, from the ``even`` and ``odd`` parts of the gradients in z."""
+    squares, solver = z * z - 1, np.linalg.pinv(terms)
+    rest = squares - squares @ solver @ terms
+    skews = _slope(even, rest, 1)
+    means, skews = (even - skews * squares) @ solver, np.clip(skews / 3, -MOST_SKEW, MOST_SKEW)
+    cubes, slopes = z * (squares - 2), np.zeros(means.shape)
+    rest = cubes - z * _slope(cubes, z, 1)
+    for _ in range(3):  # backfitting, since each effect has regressors of its own
+        odd_left = odd - z * (slopes @ terms)
+        quartic = _slope(odd_left, rest, 30)
+        odd_left -= quartic * cubes
+        slopes[:, :1] += (constant := _slope(odd_left, z, 1))
+        slopes += ((odd_left - constant * z) * z) @ solver / 2
+    kurtoses = np.clip(quartic / 4 + 2.5 * skews**2, -MOST_KURTOSIS, MOST_KURTOSIS)
+    scales = slopes / 2
+    scales[:, :1] += skews * (8 * skews + 3 * means[:, :1]) - 3 * kurtoses
+    means[:, :1] -= skews * (1 - 1.7 * skews**2)  # the mean of the damped square
+    return means, scales, skews, kurtoses
+
+
+@dataclass(frozen=True, eq=False)
 class Skewed(Posterior):
     @cached_property
     def cost(self) -> int:
@@ -39,64 +116,21 @@ class Skewed(Posterior):
         found = super().roughness(still, x)
         return found * (1 + found)
 
-    def _terms(self, given: Conditional) -> Array:
-        """A constant, and how far each of ψ is from its peak."""
-        at = self.marginal.outer.positions
-        gaps = (given.base[at] - self.centre.point[at, None]) / self.centre.spread[at, None]
-        return np.r_[np.ones((1, gaps.shape[1])), 4 * np.tanh(gaps / 4)]
+    @cached_property
+    def _skew(self) -> Skew:
+        return Skew.fit(self, self._by_effect, self.peak.x, self.peak.sds)
 
     @cached_property
-    def _fitted(self) -> tuple[Array, Array, Array, Array]:
-        """Each z's coefficients: on the `_terms` for its mean and log scale, on z², and on z³."""
-        generator, peak = np.random.default_rng(0), self.peak
-        moves = generator.standard_normal((len(peak.x), PAIRS)) * np.minimum(peak.sds, 1)[:, None]
-        given, z = self.given(peak.x[:, None] + moves), self.noise(generator, PAIRS)
-        up, down = (np.nan_to_num(self.gradient(given, side * z)) for side in (1, -1))
-        z, up, down = self._by_effect(given, z, up, down)
-        even, odd = (up + down) / 2, (up - down) / 2
-        terms, squares = np.broadcast_to(self._terms(given), (1 + len(peak.x), PAIRS)), z * z - 1
-        solver = np.linalg.pinv(terms)
-        rest = squares - squares @ solver @ terms
-        skews = _slope(even, rest, 1)
-        means, skews = (even - skews * squares) @ solver, np.clip(skews / 3, -MOST_SKEW, MOST_SKEW)
-        cubes, slopes = z * (squares - 2), np.zeros(means.shape)
-        rest = cubes - z * _slope(cubes, z, 1)
-        for _ in range(3):  # backfitting, since each effect has regressors of its own
-            odd_left = odd - z * (slopes @ terms)
-            quartic = _slope(odd_left, rest, 30)
-            odd_left -= quartic * cubes
-            slopes[:, :1] += (constant := _slope(odd_left, z, 1))
-            slopes += ((odd_left - constant * z) * z) @ solver / 2
-        kurtoses = np.clip(quartic / 4 + 2.5 * skews**2, -MOST_KURTOSIS, MOST_KURTOSIS)
-        scales = slopes / 2
-        scales[:, :1] += skews * (8 * skews + 3 * means[:, :1]) - 3 * kurtoses
-        means[:, :1] -= skews * (1 - 1.7 * skews**2)  # the mean of the damped square
-        return means, scales, skews, kurtoses
+    def _effects(self) -> Array:
+        return np.flatnonzero(~self.model.is_shared)
 
-    def _by_effect(self, given: Conditional, z: Array, *gradients: Array) -> list[Array]:
-        """In the coordinates that are skewed."""
-        return [z, *(own * ~self.model.is_shared[:, None] for own in gradients)]
-
-    def _mapped(self, given: Conditional, z: Array) -> tuple[Array, Array]:
-        """The new coordinates, and the log Jacobian."""
-        (means, scales, skews, kurtoses), terms = self._fitted, self._terms(given)
-        cubic = kurtoses * z * z
-        damping = CUBIC / (CUBIC + np.abs(cubic))
-        cubic *= damping
-        z, slopes = z + z * cubic, 1 + cubic * (1 + 2 * damping)
-        skewed, logs = skews * z, scales @ terms
-        damping = SQUARE**2 / (SQUARE**2 + skewed * skewed)
-        skewed *= np.sqrt(damping)
-        slopes *= 1 + skewed * (1 + damping)
-        moved = (z + skewed * z) * np.exp(logs) + means @ terms
-        return moved, logs.sum(axis=0) + sum_of_logs(slopes)
+    def _by_effect(self, given: Conditional, white: Array) -> Array:
+        return white[self._effects]
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
-        moved, jacobian = self._mapped(given, z)
+        gain = self._skew.move(given, moved := z.copy(), self._effects)
         values, density = super().evaluate(given, moved)
-        density += jacobian
-        density += (squared_lengths(z) - squared_lengths(moved)) / 2
-        return values, or_impossible(density)
+        return values, or_impossible(density + gain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,14 +154,14 @@ class SkewedLevels(Skewed):
         roots = np.sqrt((back * (curvature @ back)).sum(axis=0))
         return at, (forth * roots[:, None]).tocsr(), (back * (1 / roots)).tocsr()
 
-    def _by_effect(self, given: Conditional, z: Array, *gradients: Array) -> list[Array]:
+    def _by_effect(self, given: Conditional, white: Array) -> Array:
         at, forth, _ = self._axes
-        return [forth @ given.factor.colour(own)[at] for own in (z, *gradients)]
+        return forth @ given.factor.colour(white)[at]
 
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         (at, forth, back), values = self._axes, given.draw(z)
         intercepts = forth @ (values[at] - self.centre.point[at, None])
-        moved, jacobian = self._mapped(given, intercepts)
+        moved, jacobian = self._skew(given, intercepts)
         values[at] += back @ (moved - intercepts)
         values, density = self.before_data(given, z, values)
         density += jacobian + self.likelihood(values)

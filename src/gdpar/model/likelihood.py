@@ -72,9 +72,10 @@ class Outcome:
 
     def by_row(self, values: Array) -> Array:
         """Each row's weighted log density: (rows, draws)."""
-        parts = self.stretches(values)
-        found = np.vstack([self.response(rows).logpdf(self.family, etas) for rows, etas in parts])
-        return found if self.weights is None else found * self.weights
+        found = np.empty((len(self.y), values.shape[1]))
+        for rows, etas in self.stretches(values):
+            found[rows] = self.response(rows).logpdf(self.family, etas)
+        return found if self.weights is None else np.multiply(found, self.weights, out=found)
 
     def total(self, rows: slice, etas: list[Array]) -> Array:
         """The weighted log likelihood of ``rows``."""

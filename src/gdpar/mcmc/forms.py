@@ -1,0 +1,95 @@
+"""Choose how an independence sampler treats effects that are not normal."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gdpar._util.arrays import Array
+from gdpar.laplace.centre import units
+from gdpar.mcmc.posterior import ROUGH, Posterior
+from gdpar.mcmc.quadrature import Integrated
+from gdpar.mcmc.skewness import Skewed, SkewedLevels, large_factors
+
+OTHER_SPREAD = 0.15  # of log weights, from the proposal of the shared values
+Kind = TypeVar("Kind", bound=Posterior)
+
+
+class Form(NamedTuple):
+    """A way to write the posterior, the ``spread`` of its log weights, and the cost of a draw."""
+
+    posterior: Posterior
+    spread: float
+    log_time: float
+
+    @classmethod
+    def of(cls, posterior: Posterior, spread: float, other: float) -> "Form":
+        return cls(posterior, spread, np.log(posterior.cost) + 2 * np.hypot(spread, other))
+
+
+@np.errstate(all="ignore")
+def best_form(posterior: Posterior) -> Form:
+    """The one that promises the quickest effective draw."""
+    has_effects = not posterior.model.is_shared.all() or any(large_factors(posterior))
+    if posterior.is_exact or not has_effects:
+        return Form.of(posterior, 0.0, OTHER_SPREAD)
+    place = posterior.peak.x, posterior.peak.sds, OTHER_SPREAD
+    best = quickest(mapped_forms(posterior), *place)
+    if _may_integrate(posterior, best):
+        best = quickest(integrated_forms(posterior), *place, best)
+    if best.spread > ROUGH and posterior.tracked.tracking:
+        best = quickest(mapped_forms(posterior.tracked), *place, best)
+    return best
+
+
+def quickest(
+    options: Iterable[Posterior], x: Array, sds: Array, other: float, best: Form | None = None
+) -> Form:
+    """Of ``options`` from the cheapest, and the ``best`` so far, for ψ within ``sds`` of ``x``.
+
+    ``other`` is the spread of the log weights that no form removes.
+    """
+    for own in options:
+        if best and Form.of(own, 0.0, other).log_time > best.log_time:
+            break
+        shared = np.flatnonzero(own.model.is_shared)
+        if any(large_factors(own)):  # its levels are spread over all z, so none is held still
+            shared = shared[:0]
+        # Larger scales leave the effects to the data, so the weights are roughest there.
+        rise = 1.5 * np.minimum(sds, units(own.marginal) / 2)
+        spread = own.roughness(shared, x + rise)
+        if isinstance(own, Integrated) and spread < ROUGH:  # a large error would cut the tail
+            spread = max(spread, own.roughness(shared, x + 2 * rise) / 3)
+        found = Form.of(own, spread, other)
+        best = found if best is None or found.log_time < best.log_time else best
+    assert best is not None
+    return best
+
+
+def mapped_forms(posterior: Posterior) -> Iterator[Posterior]:
+    yield posterior
+    if posterior.follows or len(posterior.centre.quadratic.curvature.plan.constraints):
+        return
+    if not posterior.model.is_shared.all():
+        yield _as(Skewed, posterior)
+    if any(large_factors(posterior)):
+        yield _as(SkewedLevels, posterior)
+
+
+def integrated_forms(posterior: Posterior) -> list[Integrated]:
+    # A level of zeros is as wide as its scale, so nodes that stay put cut that scale's tail.
+    found = _as(Integrated, posterior.tracked)
+    return found.settled(found.peak.x, found.peak.sds, np.zeros((1, 1))).rules()
+
+
+def _may_integrate(posterior: Posterior, best: Form) -> bool:
+    """Whether it has levels to integrate, and the cheapest rule could beat the ``best`` form."""
+    plan = posterior.centre.quadratic.curvature.plan
+    if not plan.blocks or plan.blocks.lead.rotated or posterior.follows or len(plan.constraints):
+        return False
+    return Form.of(_as(Integrated, posterior), 0.0, OTHER_SPREAD).log_time < best.log_time
+
+
+def _as(kind: type[Kind], posterior: Posterior) -> Kind:
+    return kind(**{field.name: getattr(posterior, field.name) for field in fields(Posterior)})
