@@ -133,10 +133,11 @@ def test_many_skewed_groups_need_few_gradients():
     assert fit.sampler.get("gradients_per_step", 0) * fit.sampler["steps_per_draw"] <= 2
 
 
-def test_a_poor_proposal_fails_its_checks():
+def test_a_poor_proposal_fails_its_checks(monkeypatch):
+    monkeypatch.setattr("gdpar.mcmc.forms._may_integrate", lambda *_: False)
     rng = np.random.default_rng(0)
-    g, h = np.arange(600) // 2, rng.permutation(600) // 3  # only one can be integrated out
-    eta = 2 * rng.standard_normal(300)[g] + 2 * rng.standard_normal(200)[h] - 2
+    g, h = np.arange(600) // 2, np.arange(600) // 4
+    eta = 2 * rng.standard_normal(300)[g] + 2 * rng.standard_normal(150)[h] - 2
     data = pd.DataFrame({"g": g, "h": h, "y": rng.poisson(np.exp(eta))})
     model = {"formula": "y ~ (1 | g) + (1 | h)", "data": data, "family": "poisson", "seed": 1}
     automatic = gdpar.gdpar(**model)
