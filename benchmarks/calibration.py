@@ -98,6 +98,8 @@ GROUP_EFFECTS = {
     "sloped": Scenario("y ~ x1 + (1 + x1 | g)"),
     "nested, poisson": Scenario("y ~ x1 + (1 | g/f)", POISSON),
     "crossed, bernoulli": Scenario("y ~ x1 + (1 | g) + (1 | m)", BERNOULLI),
+    "small groups, sloped": Scenario("y ~ x1 + (1 + x1 | few)", BERNOULLI, 160),
+    "small groups, crossed": Scenario("y ~ x1 + (1 | few) + (1 | g)", BERNOULLI, 160),
 }
 KERNELS = {
     "independence Metropolis": Scenario("y ~ x1 + x2", POISSON, 200, {"sampler": "independence"}),
@@ -157,7 +159,7 @@ def template(scenario):
     data = pd.DataFrame(rng.standard_normal((n, 3)), columns=["x1", "x2", "x3"])
     data["g"], data["m"] = np.arange(n) % 6, rng.integers(1, 9, n)
     data["z"], data["f"] = rng.standard_normal(6)[data.g], rng.choice(["u", "v", "w"], n)
-    data["r"] = np.arange(n) * 12 // n
+    data["r"], data["few"] = np.arange(n) * 12 // n, np.arange(n) // 4
     eta = (0.6 + 0.4 * data.x1 - 0.3 * data.x2).to_numpy()
     if scenario in LEVELS.values():  # four levels; or their counts, of which y is the first
         counts = rng.multinomial(data.m, [0.25] * 4)
