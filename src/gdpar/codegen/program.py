@@ -20,7 +20,7 @@ from gdpar.laplace.centre import Centre, predictor_sds
 from gdpar.model.labels import parameters
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Slot
-from gdpar.terms.source import Product, Source, StanTuning
+from gdpar.terms.source import Product, Source
 
 REACH = 8.0  # posterior standard deviations that a sampler may plausibly go
 
@@ -85,13 +85,14 @@ def _source(centre: Centre, forms: Mapping[str, str]) -> Source:
     """A program with every parameter and its prior."""
     marginal, model = centre.marginal, centre.marginal.model
     at, cells = marginal.assembly.rows, centre.quadratic.local.cells[:, 0]
-    information = np.bincount(at, cells * (at == marginal.assembly.columns), model.dim)
     predictors = (p for outcome in marginal.likelihood.outcomes for p in outcome.predictors)
     indexed = (own for p in predictors for own in p.columns if own.index is not None)
     source = Source(
         slots=model.slots,
         precision_of=model.precision_of,
-        tuning=StanTuning(centre.point, information, forms),
+        point=centre.point,
+        information=np.bincount(at, cells * (at == marginal.assembly.columns), model.dim),
+        forms=forms,
         held=[block for block in marginal.held if block.role != "local"],
         intercepts={
             own.block.start + e * own.levels

@@ -51,7 +51,7 @@ def _declared_mean(prior: Prior, design: Design, families: Sequence[Family], ind
     slot, stem = design.spec.slots[index], reference_stem(design)
     family, label = families[slot.coordinate], prefix_of(design, families, index) + stem
     position = family.slots.index(slot.slot)
-    kind = family.param_specs[position].prior_canonical_kind
+    kind = family.definitions[position].prior_kind
     names = (kind, *(["theta_ref"] if position == 0 else []))
     laws = [prior.of_label(label)]
     laws += [

@@ -14,7 +14,7 @@ from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
 from gdpar.terms.base import Layout, Term, inside
 from gdpar.terms.blocks import Role, Slot, positions
-from gdpar.terms.coefficients import CoefficientTerm, unruled, with_coefficients
+from gdpar.terms.coefficients import CoefficientTerm, with_coefficients
 from gdpar.terms.exchangeable import tie_levels
 from gdpar.terms.modulation import Basis, Modulation
 from gdpar.terms.priors import FixedPrior, PriorChooser, written_prior
@@ -49,7 +49,7 @@ def build_model(
     start = np.array(layout.start)
     for slot, entries in zip(slots, learned["precision"], strict=True):
         for entry in entries:
-            plain = positions(unruled(layout, slot, entry["roles"]))
+            plain = positions(slot.unruled(entry["roles"]))
             if "mean" in entry:
                 start[plain] = entry["mean"]
             elif "start" in entry:

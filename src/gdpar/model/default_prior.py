@@ -57,6 +57,10 @@ class Information(NamedTuple):
     information: Array | None = None
     coefficients: Array | None = None  # that fit's intercept and slopes
 
+    def moved(self, covariance: Array) -> float:
+        """The sd that slopes give θ, at the columns' means, which far rows drag from the rest."""
+        return 0.0 if self.eta is None else float(np.sqrt(self.centre @ covariance @ self.centre))
+
 
 def equal_information(columns: Array, weights: Array | None) -> Information:
     """A normal outcome with a constant σ learns as much from every row, so it needs no fit."""
@@ -72,17 +76,17 @@ def covariance(scatter: Array, unit: float) -> Array:
     found = root @ root.T
     if root.shape[1] < len(root):
         spanned = np.linalg.qr(scatter @ root)[0]
-        rest = np.eye(len(root)) - spanned @ spanned.T
-        found = (np.eye(len(root)) - rest) @ found @ (np.eye(len(root)) - rest) + rest
+        within = spanned @ spanned.T
+        found = within @ found @ within + (np.eye(len(root)) - within)
     return found * (WIDTH * unit) ** 2
 
 
 def marginal_precision(joint: Array, own: Array) -> Array:
     """The precision of the coefficients at ``own``, from the covariance of all."""
-    if (root := _triangular_whitener(joint[np.ix_(own, own)])) is not None:
-        return root @ root.T
-    values, vectors, sd = _spectrum(joint[np.ix_(own, own)])
-    root = vectors / np.sqrt(np.maximum(values, SINGULAR * values[-1])) / sd[:, None]
+    margin = joint[np.ix_(own, own)]
+    if (root := _triangular_whitener(margin)) is None:
+        values, vectors, sd = _spectrum(margin)
+        root = vectors / np.sqrt(np.maximum(values, SINGULAR * values[-1])) / sd[:, None]
     return root @ root.T
 
 

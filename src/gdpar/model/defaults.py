@@ -5,7 +5,7 @@ not depend on these rules.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,11 +85,12 @@ def calibrate(
         elif not (flat or "W" in learned["ridge"][i]):
             learned["whitening"][i] = w_basis.line_and_hinges(basis).tolist()
             learned["curved"][i] = basis.size - 1
+    defaults = Defaults(spec, rows, learned)
     for k, family in enumerate(families):
         indices = (i for i in slots if spec.slots[i].coordinate == k)
-        weak = {i: {} if flat else _weak(plain[i], rows, learned, i) for i in indices}
-        add = _add_level_priors if isinstance(family, Levelled) else _add_priors
-        add(design, Observed(family, rows.response(k)), rows, learned, weak)
+        weak = {i: {} if flat else defaults.weak(plain[i], i) for i in indices}
+        add = defaults.add_levels if isinstance(family, Levelled) else defaults.add
+        add(Observed(family, rows.response(k)), weak)
     return learned
 
 
@@ -133,226 +134,186 @@ def _ridge(plain: dict[Role, Plain], rows: Rows, prior: Prior) -> list[str]:
     return [r for r in COMPONENTS if every or (prior.written(f"sigma_{r}") and r not in chosen)]
 
 
-def _add_priors(
-    design: Design,
-    outcome: Observed,
-    rows: Rows,
-    learned: dict[str, list],
-    weak: dict[int, dict[str, Weak]],
-) -> None:
-    """Set the default priors of one outcome's slots, whose indices are the keys of ``weak``."""
-    spec, family, indices = design.spec, outcome.family, list(weak)
-    curved = [i for i in indices if rows.group is not None and {"b", "W"} & weak[i].keys()]
-    weak = weak | {i: _densified(weak[i]) for i in curved}
-    columns = {i: {role: own.columns for role, own in weak[i].items()} for i in indices}
-    regressions = [_regression(spec, outcome, rows, learned, i, columns[i]) for i in indices]
-    homoscedastic = family.normal and not spec.slots[indices[1]].modelled
-    if (homoscedastic and not curved) or not any(weak.values()):
-        pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
-    else:
-        pilots = fit_pilot(outcome, regressions)
-    adjusted = [r.intercept for r in regressions]
-    if len(indices) > 1 and pilots[0].eta is not None:
-        adjusted = list(start_of(family, outcome.response, pilots[0].eta))
-    for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
-        moved = 0.0
-        if r.whole is not None:
-            by_leverage = not outcome.is_location(position)
-            learned["precision"][i], moved = _sparse_prior(rows, weak[i], r, found, by_leverage)
-        elif weak[i]:
-            learned["precision"][i], moved = _joint_priors(
-                spec, rows, learned, i, weak[i], r, found
-            )
-        estimates = [r.intercept]
-        if position and r.offset is None:
-            estimates.append(adjusted[position])
-        if family.discrete and family.param_specs[position].prior_canonical_kind == "log_phi":
-            counts = rows.trials if family.needs_trials else outcome.y
-            assert counts is not None
-            poisson = float(family.links[position].link(priors.poisson_like(counts, rows.weights)))
-            estimates = [min(*estimates, poisson), poisson]
-        learned["reference"][i] = priors.scaled_reference(
-            family, position, spec.slots[i].modelled, estimates, r.unit, learned["spread"][i], moved
-        )
-        learned["tau"][i] = priors.tau_scale(family, position, r.unit)
-
-
-def _add_level_priors(
-    design: Design,
-    outcome: Observed,
-    rows: Rows,
-    learned: dict[str, list],
-    weak: dict[int, dict[str, Weak]],
-) -> None:
-    """As `_add_priors`, for an outcome with levels."""
-    (family, response), (first, *later), slots = outcome, weak, design.spec.slots
-    alone = replace(
-        design, spec=replace(design.spec, slots=tuple(replace(s, slot="mu") for s in slots))
-    )
-
-    def regress(split: Observed, i: int) -> level_priors.LogisticPrior:
-        own = {key: list(values) for key, values in learned.items()}
-        own["precision"][i], (own["centre"][i],) = [], start_of(*split, rows.slots[i].offset)
-        _add_priors(alone, split, rows, own, {i: weak[i]})
-        return level_priors.LogisticPrior(own["precision"][i], *own["reference"][i]["args"])
-
-    if isinstance(family, Categorical):
-        weak = {i: _densified(own) for i, own in weak.items()}  # their covariances are averaged
-        keys = {
-            i: (formulas(slots[i]), *((role, own.take.tobytes()) for role, own in weak[i].items()))
-            for i in weak
-        }
-        level_priors.add_categorical(family, response, keys, regress, learned)
-    elif isinstance(family, Ordinal):
-        needed = weak if any(weak[i] for i in later) else {i: {} for i in weak}
-        _add_priors(design, outcome, rows, learned, needed)
-        level_priors.add_ordinal(family, response, first, regress, learned)
-
-
 def _densified(weak: dict[str, Weak]) -> dict[str, Weak]:
     return {role: own._replace(columns=np.asarray(own.columns)) for role, own in weak.items()}
 
 
-def _sparse_prior(
-    rows: Rows, weak: dict[str, Weak], regression: Regression, found: Information, by_leverage: bool
-) -> tuple[list[dict[str, Any]], float]:
-    """`_joint_priors` for a slot with large factors."""
-    assert regression.whole is not None
-    width = priors.WIDTH * regression.unit
-    information = rows.counts if found.information is None else found.information
-    scatter = default_prior.sparse_scatter(regression, information, by_leverage)
-    entry = {"roles": list(weak), "cells": list(Cells.of(scatter / width**2)[:3]), "sd": width}
-    joint = default_prior.covariance(found.scatter, regression.unit)
-    moved = 0.0 if found.eta is None else float(np.sqrt(found.centre @ joint @ found.centre))
-    if moved > regression.unit:
-        entry["start"] = start = np.zeros(1 + regression.whole.shape[1])
-        start[np.r_[0, 1 + regression.whole.places]] = found.coefficients
-    return [entry], moved
+@dataclass(frozen=True)
+class Defaults:
+    """Enters default priors in ``learned``, from the ``rows`` that have weight."""
 
+    spec: ModelSpec
+    rows: Rows
+    learned: dict[str, list]
 
-def _joint_priors(
-    spec: ModelSpec,
-    rows: Rows,
-    learned: dict[str, list],
-    index: int,
-    weak: dict[str, Weak],
-    regression: Regression,
-    found: Information,
-) -> tuple[list[dict[str, Any]], float]:
-    """A slot's entries under "precision", and how much they widen the prior of its θ."""
-    has_intercept, width = spec.slots[index].has_intercept, priors.WIDTH * regression.unit
-    # Without an intercept, the coefficients also get the pseudo-observation that was its prior.
-    scatter = found.scatter + np.outer(found.centre, found.centre) * (not has_intercept)
-    joint = default_prior.covariance(scatter, regression.unit)
-    # θ is the predictor at the columns' means, which far rows drag from the rest.
-    moved = 0.0 if found.eta is None else float(np.sqrt(found.centre @ joint @ found.centre))
-    parts, entries = {tuple(weak): np.arange(len(joint))}, []
-    if is_curved := rows.group is not None and bool({"b", "W"} & weak.keys()):
-        columns = {role: own.columns for role, own in weak.items()}
-        joint, parts = _with_groups(spec, rows, learned, index, columns, found, regression.unit)
-    for roles, positions in parts.items():
-        take = np.concatenate([weak[role].take for role in roles])
-        if not len(at := positions if take.all() else positions[take]):
-            continue
-        matrix = default_prior.marginal_precision(joint, at)
-        entries.append({"roles": list(roles), "matrix": matrix, "sd": width})
-        if not has_intercept:
-            entries[-1]["mean"] = joint[at] @ found.centre * regression.intercept / width**2
-        elif moved > regression.unit and take.all() and not is_curved:
-            # From slopes of 0, such rows make Newton's steps so short that they seem settled.
-            entries[-1]["start"] = found.coefficients
-    return entries, moved
+    def weak(self, plain: dict[Role, Plain], index: int) -> dict[str, Weak]:
+        """By role. The weak prior is a margin of what it would be if no prior were written.
 
+        So it leaves room for a coefficient to cancel one that has a written prior.
+        """
+        rows, unpooled, found = self.rows, plain.keys() - self.learned["ridge"][index], {}
+        parts = {role: plain[role] for role in (*COMPONENTS, "gamma") if role in unpooled}
+        shaping = {r: own.by_column(own.is_default | own.is_written) for r, own in parts.items()}
+        # A margin of a sparse prior would be dense.
+        if _is_wide(shaping.values(), rows) or isinstance(rows.slots[index].a, IndexedMatrix):
+            shaping = {role: own.by_column(own.is_default) for role, own in parts.items()}
+        for role, own in parts.items():
+            columns = columns_of(rows, index, role)[:, : own.terms.free]
+            columns = columns if shaping[role].all() else columns[:, shaping[role]]
+            if columns.size:
+                take = own.is_default.reshape(-1, own.terms.free)[:, shaping[role]].ravel()
+                found[str(role)] = Weak(columns[rows.group] if role == "gamma" else columns, take)
+        return found if any(own.take.any() for own in found.values()) else {}
 
-def _regression(
-    spec: ModelSpec,
-    outcome: Observed,
-    rows: Rows,
-    learned: dict[str, list],
-    index: int,
-    own: dict[str, Array],
-) -> Regression:
-    family, centre, offset = outcome.family, learned["centre"][index], rows.slots[index].offset
-    position = family.slots.index(spec.slots[index].slot)
-    size = unit(family, position, learned["spread"][index])
-    if position == 0 and not outcome.is_location(0):
-        size = priors.linked_spread(family, outcome.y, rows.weights, rows.trials, offset)
-    elif family.links[position].name == "softplus":  # nearly the identity, for large values
-        size = max(size, centre)
-    elif family.definitions[position].role == "baseline":  # each stratum's is as smooth as one
-        size = 1 / priors.WIDTH
-    groupings = [] if rows.group is None else [rows.group]
-    effects = zip(rows.effects, spec.effects, strict=True)
-    groupings += [e.index for e, (i, _) in effects if i == index and e.index is not None]
-    columns = list(own.values()) or [np.empty((len(rows), 0))]
-    stacked = beside(columns)
-    count = float(rows.counts.sum())
-    sized = tuple((level, count / np.count_nonzero(np.bincount(level))) for level in groupings)
-    whole = stacked if isinstance(stacked, IndexedMatrix) else None
-    return Regression(dense_part(stacked), centre, size, offset, sized, whole)
-
-
-def _weak(
-    plain: dict[Role, Plain], rows: Rows, learned: dict[str, list], index: int
-) -> dict[str, Weak]:
-    """By role. The weak prior is a margin of what it would be if no prior were written.
-
-    So it leaves room for a coefficient to cancel one that has a written prior.
-    """
-    roles = [
-        role for role in (*COMPONENTS, "gamma") if role in plain.keys() - learned["ridge"][index]
-    ]
-    parts, found = {role: plain[role] for role in roles}, {}
-    shaping = {role: own.by_column(own.is_default | own.is_written) for role, own in parts.items()}
-    # A margin of a sparse prior would be dense.
-    if _is_wide(shaping.values(), rows) or isinstance(rows.slots[index].a, IndexedMatrix):
-        shaping = {role: own.by_column(own.is_default) for role, own in parts.items()}
-    for role, own in parts.items():
-        columns = columns_of(rows, index, role)[:, : own.terms.free]
-        columns = columns if shaping[role].all() else columns[:, shaping[role]]
-        if columns.size:
-            take = own.is_default.reshape(-1, own.terms.free)[:, shaping[role]].ravel()
-            found[str(role)] = Weak(columns[rows.group] if role == "gamma" else columns, take)
-    return found if any(own.take.any() for own in found.values()) else {}
-
-
-def _with_groups(
-    spec: ModelSpec,
-    rows: Rows,
-    learned: dict[str, list],
-    index: int,
-    own: dict[str, Array],
-    found: Information,
-    size: float,
-) -> tuple[Array, dict[tuple[str, ...], Array]]:
-    """The joint covariance where b or W meet groups, and the positions of each prior within it.
-
-    a, b and W get its marginals. In a(x) + b(x), references far from 0 call for a large a and a
-    large b that cancel, and the marginals leave room for both.
-    """
-    assert rows.group is not None
-    varying = np.hstack([own[role] for role in ("b", "W") if role in own])
-    width = spread_between(found, rows.group, varying, rows.weights, size)
-    thetas = w_basis.plausible(learned["centre"], [width] * len(spec.slots))
-    factors = {"b": thetas[index][None]}
-    if "W" in own:
-        gaps = w_basis.basis_gaps(spec, learned, index, thetas)
-        gaps = gaps @ np.array(learned["whitening"][index])
-        gaps = gaps[:, : gaps.shape[1] - learned["curved"][index]].T
-        factors["W"] = np.where(np.isfinite(gaps), gaps, 0.0)
-    pieces, parts, column, at = [], dict[tuple[str, ...], list[int]](), 0, 0
-    linear = tuple(role for role in own if role not in factors)
-    for role, columns in own.items():
-        count = columns.shape[1]
-        for factor in factors.get(role, np.ones((1, thetas.shape[1]))):
-            pieces.append((np.arange(column, column + count), factor))
-            parts.setdefault(linear if role in linear else (role,), []).extend(
-                range(at, at + count)
+    def add(self, outcome: Observed, weak: dict[int, dict[str, Weak]]) -> None:
+        """For one outcome's slots, whose indices are the keys of ``weak``."""
+        rows, learned, family, indices = self.rows, self.learned, outcome.family, list(weak)
+        modelled = [self.spec.slots[i].modelled for i in indices]
+        curved = {i: _densified(own) for i, own in weak.items() if self._is_curved(own)}
+        weak = weak | curved
+        regressions = [self._regression(outcome, k, i, weak[i]) for k, i in enumerate(indices)]
+        if (family.normal and not modelled[1] and not curved) or not any(weak.values()):
+            pilots = [default_prior.equal_information(r.columns, rows.weights) for r in regressions]
+        else:
+            pilots = fit_pilot(outcome, regressions)
+        adjusted = [r.intercept for r in regressions]
+        if len(indices) > 1 and pilots[0].eta is not None:
+            adjusted = list(start_of(family, outcome.response, pilots[0].eta))
+        for position, (i, r, found) in enumerate(zip(indices, regressions, pilots, strict=True)):
+            moved = 0.0
+            if r.whole is not None:
+                by_leverage = not outcome.is_location(position)
+                learned["precision"][i], moved = self._sparse(weak[i], r, found, by_leverage)
+            elif weak[i]:
+                learned["precision"][i], moved = self._dense(i, weak[i], r, found)
+            estimates = [r.intercept]
+            if position and r.offset is None:
+                estimates.append(adjusted[position])
+            if family.discrete and family.definitions[position].prior_kind == "log_phi":
+                counts = rows.trials if family.needs_trials else outcome.y
+                assert counts is not None
+                phi = float(family.links[position].link(priors.poisson_like(counts, rows.counts)))
+                estimates = [min(*estimates, phi), phi]
+            learned["reference"][i] = priors.scaled_reference(
+                family, position, modelled[position], estimates, r.unit, learned["spread"][i], moved
             )
-            at += count
-        column += count
-    joint = default_prior.covariance(default_prior.modulated(found.scatter, pieces), size)
-    return joint, {roles: np.array(positions) for roles, positions in parts.items()}
+            learned["tau"][i] = priors.tau_scale(family, position, r.unit)
+
+    def add_levels(self, outcome: Observed, weak: dict[int, dict[str, Weak]]) -> None:
+        """As `add`, for an outcome with levels."""
+        (family, response), (first, *later) = outcome, weak
+
+        def regress(split: Observed, i: int) -> level_priors.LogisticPrior:
+            own = {key: list(values) for key, values in self.learned.items()}
+            own["precision"][i] = []
+            (own["centre"][i],) = start_of(*split, self.rows.slots[i].offset)
+            replace(self, learned=own).add(split, {i: weak[i]})
+            return level_priors.LogisticPrior(own["precision"][i], *own["reference"][i]["args"])
+
+        if isinstance(family, Categorical):
+            weak = {i: _densified(own) for i, own in weak.items()}  # their covariances are averaged
+            keys = {
+                i: (formulas(self.spec.slots[i]), *((r, own[r].take.tobytes()) for r in own))
+                for i, own in weak.items()
+            }
+            level_priors.add_categorical(family, response, keys, regress, self.learned)
+        elif isinstance(family, Ordinal):
+            self.add(outcome, weak if any(weak[i] for i in later) else {i: {} for i in weak})
+            level_priors.add_ordinal(family, response, first, regress, self.learned)
+
+    def _is_curved(self, weak: dict[str, Weak]) -> bool:
+        return self.rows.group is not None and ("b" in weak or "W" in weak)
+
+    def _regression(
+        self, outcome: Observed, position: int, index: int, weak: dict[str, Weak]
+    ) -> Regression:
+        rows, family, centre = self.rows, outcome.family, self.learned["centre"][index]
+        size = unit(family, position, self.learned["spread"][index])
+        offset = rows.slots[index].offset
+        if position == 0 and not outcome.is_location(0):
+            size = priors.linked_spread(family, outcome.y, rows.counts, rows.trials, offset)
+        elif family.links[position].name == "softplus":  # nearly the identity, for large values
+            size = max(size, centre)
+        elif family.definitions[position].role == "baseline":  # each stratum's is as smooth as one
+            size = 1 / priors.WIDTH
+        groupings = [] if rows.group is None else [rows.group]
+        effects = zip(rows.effects, self.spec.effects, strict=True)
+        groupings += [e.index for e, (i, _) in effects if i == index and e.index is not None]
+        stacked = beside([own.columns for own in weak.values()] or [np.empty((len(rows), 0))])
+        count = float(rows.counts.sum())
+        sized = tuple((level, count / np.count_nonzero(np.bincount(level))) for level in groupings)
+        whole = stacked if isinstance(stacked, IndexedMatrix) else None
+        return Regression(dense_part(stacked), centre, size, offset, sized, whole)
+
+    def _dense(
+        self, index: int, weak: dict[str, Weak], regression: Regression, found: Information
+    ) -> tuple[list[level_priors.Entry], float]:
+        """A slot's entries under "precision", and how much they widen the prior of its θ."""
+        has_intercept, width = self.spec.slots[index].has_intercept, priors.WIDTH * regression.unit
+        # Without an intercept, the coefficients also get the pseudo-observation that was its prior.
+        scatter = found.scatter + np.outer(found.centre, found.centre) * (not has_intercept)
+        joint = default_prior.covariance(scatter, regression.unit)
+        moved, parts, entries = found.moved(joint), {tuple(weak): np.arange(len(joint))}, []
+        if is_curved := self._is_curved(weak):
+            joint, parts = self._with_groups(index, weak, found, regression.unit)
+        for roles, positions in parts.items():
+            take = np.concatenate([weak[role].take for role in roles])
+            if not len(at := positions if take.all() else positions[take]):
+                continue
+            matrix = default_prior.marginal_precision(joint, at)
+            entries.append({"roles": list(roles), "matrix": matrix, "sd": width})
+            if not has_intercept:
+                entries[-1]["mean"] = joint[at] @ found.centre * regression.intercept / width**2
+            elif moved > regression.unit and take.all() and not is_curved:
+                # From slopes of 0, such rows make Newton's steps so short that they seem settled.
+                entries[-1]["start"] = found.coefficients
+        return entries, moved
+
+    def _sparse(
+        self, weak: dict[str, Weak], regression: Regression, found: Information, by_leverage: bool
+    ) -> tuple[list[level_priors.Entry], float]:
+        """As `_dense`, for a slot with large factors."""
+        assert regression.whole is not None
+        width = priors.WIDTH * regression.unit
+        information = self.rows.counts if found.information is None else found.information
+        scatter = default_prior.sparse_scatter(regression, information, by_leverage)
+        entry = {"roles": list(weak), "cells": list(Cells.of(scatter / width**2)[:3]), "sd": width}
+        moved = found.moved(default_prior.covariance(found.scatter, regression.unit))
+        if moved > regression.unit:
+            entry["start"] = start = np.zeros(1 + regression.whole.shape[1])
+            start[np.r_[0, 1 + regression.whole.places]] = found.coefficients
+        return [entry], moved
+
+    def _with_groups(
+        self, index: int, weak: dict[str, Weak], found: Information, size: float
+    ) -> tuple[Array, dict[tuple[str, ...], Array]]:
+        """The joint covariance where b or W meet groups, and each prior's positions within it.
+
+        a, b and W get its marginals. In a(x) + b(x), references far from 0 call for a large a and a
+        large b that cancel, and the marginals leave room for both.
+        """
+        rows, learned = self.rows, self.learned
+        assert rows.group is not None
+        varying = np.hstack([weak[role].columns for role in ("b", "W") if role in weak])
+        width = spread_between(found, rows.group, varying, rows.counts, size)
+        thetas = w_basis.plausible(learned["centre"], [width] * len(self.spec.slots))
+        factors = {"b": thetas[index][None]}
+        if "W" in weak:
+            gaps = w_basis.basis_gaps(self.spec, learned, index, thetas)
+            gaps = gaps @ np.array(learned["whitening"][index])
+            gaps = gaps[:, : gaps.shape[1] - learned["curved"][index]].T
+            factors["W"] = np.where(np.isfinite(gaps), gaps, 0.0)
+        roles = np.repeat(list(weak), [own.columns.shape[1] for own in weak.values()])
+        pieces = [
+            (np.flatnonzero(roles == role), factor)
+            for role in weak
+            for factor in factors.get(role, np.ones((1, thetas.shape[1])))
+        ]
+        joint = default_prior.covariance(default_prior.modulated(found.scatter, pieces), size)
+        roles = np.concatenate([roles[columns] for columns, _ in pieces])
+        linear = tuple(role for role in weak if role not in factors)
+        parts = (linear if role in linear else (role,) for role in weak)
+        return joint, {own: np.flatnonzero(np.isin(roles, own)) for own in parts}
 
 
 def unit(family: Family, position: int, spread: float) -> float:

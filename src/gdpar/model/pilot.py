@@ -45,12 +45,13 @@ class Observed(NamedTuple):
         return self.response.rough(self.family)
 
     @property
-    def weights(self) -> Array | None:
-        return self.response.weights
+    def counts(self) -> Array:
+        """The weights, or else ones."""
+        weights = self.response.weights
+        return np.ones(len(self.response.y)) if weights is None else weights
 
     def logpdf(self, etas: Sequence[Array]) -> Array:
-        density = self.response.logpdf(self.family, etas)
-        return density if self.weights is None else density * self.weights
+        return self.response.logpdf(self.family, etas) * self.counts
 
     def is_location(self, position: int) -> bool:
         return position == 0 and self.family.links[0].name == "identity"
@@ -58,7 +59,7 @@ class Observed(NamedTuple):
 
 def fit_pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Information]:
     """Fit the plain columns of every slot roughly, and set each prior at that fit."""
-    plains = [equal_information(r.columns, outcome.weights) for r in regressions]
+    plains = [equal_information(r.columns, outcome.response.weights) for r in regressions]
     roots = [whitener(found.scatter) for found in plains]
     white = [
         replace(r, columns=times_root(r.columns, root))
@@ -84,7 +85,7 @@ def fit_pilot(outcome: Observed, regressions: Sequence[Regression]) -> list[Info
 
 
 def spread_between(
-    found: Information, group: Array, varying: Array, weights: Array | None, unit: float
+    found: Information, group: Array, varying: Array, counts: Array, unit: float
 ) -> float:
     """A rough standard deviation of the groups' references, from the pilot's residuals.
 
@@ -92,7 +93,6 @@ def spread_between(
     """
     assert found.score is not None and found.information is not None
     information, residuals = found.information, found.score / found.information
-    counts = np.ones(len(group)) if weights is None else weights
     white = varying @ whitener(moments(varying, information)[0])
     ridge = np.diag(np.r_[0, np.full(white.shape[1], 0.01 * information.sum() / counts.sum())])
     totals = np.bincount(group, information)
@@ -116,17 +116,12 @@ def _thinned(outcome: Observed, regressions: list[Regression]) -> tuple[Observed
     if (n := len(outcome.y)) <= PILOT_ROWS:
         return outcome, regressions
     rows = np.sort(np.random.default_rng(0).choice(n, PILOT_ROWS, replace=False))
-
-    def take(values: Array | None) -> Array | None:
-        return None if values is None else values[rows]
-
     thinned = [
-        Regression(
-            r.columns[rows],
-            r.intercept,
-            r.unit,
-            take(r.offset),
-            tuple((level[rows], size) for level, size in r.groupings),
+        replace(
+            r,
+            columns=r.columns[rows],
+            offset=None if r.offset is None else r.offset[rows],
+            groupings=tuple((level[rows], size) for level, size in r.groupings),
         )
         for r in regressions
     ]
@@ -149,7 +144,7 @@ def _derivatives(
     first, second = derivatives(
         outcome.family, outcome.response.column(), columns, unit, [position]
     )
-    weights = 1.0 if outcome.weights is None else outcome.weights
+    weights = outcome.counts
     score, information = first[0, :, 0] * weights, np.abs(second[0, 0, :, 0]) * weights
     unusable = ~np.isfinite(score + information)
     score[unusable] = information[unusable] = 0
@@ -158,9 +153,8 @@ def _derivatives(
     return score, np.maximum(information, least)
 
 
-def _bounded_influence(columns: Array, weights: Array | None) -> Array:
+def _bounded_influence(columns: Array, counts: Array) -> Array:
     """Weights that fall quickly for rows far from the others (Mallows's, iterated)."""
-    counts = np.ones(len(columns)) if weights is None else weights
     found, far = np.ones(len(columns)), 2 * (columns.shape[1] + 1)
     for _ in range(4 * bool(columns.size)):
         scatter, centre = moments(columns, counts * found)
@@ -180,10 +174,10 @@ def _fit(outcome: Observed, regressions: list[Regression]) -> list[Array]:
     """
     fitted = [np.r_[r.intercept, np.zeros(r.columns.shape[1])] for r in regressions]
     etas = [_eta(r, coefficients) for r, coefficients in zip(regressions, fitted, strict=True)]
-    trust = [_bounded_influence(r.columns, outcome.weights) for r in regressions]
+    trust = [_bounded_influence(r.columns, outcome.counts) for r in regressions]
     if outcome.is_location(0) and not outcome.family.normal:
-        counts = 1.0 if outcome.weights is None else outcome.weights
-        outcome = outcome._replace(response=replace(outcome.response, weights=counts * trust[0]))
+        response = replace(outcome.response, weights=outcome.counts * trust[0])
+        outcome = outcome._replace(response=response)
         trust[0] = np.ones(len(outcome.y))
     density = outcome.logpdf(etas)
     for done in range(PILOT_PASSES):

@@ -15,6 +15,7 @@ from gdpar._util.arrays import Array
 from gdpar.data.smooths import Penalty
 from gdpar.families.base import Family
 from gdpar.families.ordinal import Ordinal
+from gdpar.spec.distributions import Distribution
 from gdpar.spec.model import SlotSpec
 from gdpar.terms.priors import BlockPrior
 
@@ -25,6 +26,7 @@ Role = Literal[
     "scale", "hyper", "local", "constant", "reference", "gamma", "a", "b", "W", "effects", "basis"
 ]
 PLAIN_ROLES: tuple[Role, ...] = ("gamma", "a", "b", "W")
+Rule = Distribution | str | None  # a text is one of `SHRINKAGES`
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,7 @@ class Block:
     penalty: Penalty | None = None  # if it is the penalised part of a smooth, or that part's scale
     parts: tuple["Block", ...] = ()  # if it only joins blocks of the model that lie side by side
     labels: tuple[str, ...] = ()  # by which `coefs` can give it, or its values, a prior
+    rule: Rule = None  # what the user asked for these plain coefficients
     units: Array | None = None  # typical sizes of its values, if they are in the user's units
     is_baseline: bool = False  # a constant that is a coefficient of the log baseline hazard
 
@@ -110,6 +113,10 @@ class Slot:
     @property
     def coefficients(self) -> list[Block]:
         return [block for block in (self.a, self.b, self.W) if block is not None]
+
+    def unruled(self, roles: Iterable[str]) -> list[Block]:
+        """The plain blocks of some ``roles`` for which the user asked nothing."""
+        return [part for role in roles for part in getattr(self, role).plain if not part.rule]
 
     @property
     def mean_span(self) -> slice:

@@ -1,7 +1,7 @@
 """A slot's reference and its coefficients: plain ones, smooths and the features of networks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -15,14 +15,14 @@ from gdpar.linalg.cells import Cells, matrix
 from gdpar.linalg.indexed import beside
 from gdpar.spec.distributions import Distribution
 from gdpar.terms.base import Columns, Layout, Term
-from gdpar.terms.blocks import PLAIN_ROLES, Block, Role, Slot, positions
+from gdpar.terms.blocks import PLAIN_ROLES, Block, Role, Rule, Slot, positions
 from gdpar.terms.horseshoe import horseshoes
 from gdpar.terms.modulation import Basis
 from gdpar.terms.precisions import Fixed, Precision, Scaled
 from gdpar.terms.priors import WIDTH, written_prior
 from gdpar.terms.references import mean_design
 from gdpar.terms.reports import Reported, as_held, hyper, in_units, natural, numbered
-from gdpar.terms.rules import Plain, Rule, plain_parts, stem_of
+from gdpar.terms.rules import Plain, plain_parts, stem_of
 from gdpar.terms.source import Product, Source
 
 
@@ -74,7 +74,7 @@ def _added(
 ) -> Iterator[Block]:
     first, plain = len(layout.start), sum(not run.penalty for run in runs)
     for k, (size, rule, labels, penalty) in enumerate(runs, 1):
-        name, label, links = stem, slot.prefix + stem, dict[str, Any](labels=labels)
+        name, label, links = stem, slot.prefix + stem, dict[str, Any](labels=labels, rule=rule)
         if penalty:
             name, label = f"{stem}_smooth{k - plain}", f"{label}[{penalty.label}]"
         elif plain > 1 or rule:
@@ -86,7 +86,6 @@ def _added(
             links |= {"prior": written_prior(labels[0], rule), "units": slot.unit / sizes}
         name, start = name + slot.suffix, np.zeros(size)
         yield layout.add(name, label, role, slot.index, start, penalty=penalty, **links)
-        layout.shared[Stretch, layout.blocks[-1]] = rule
 
 
 def _label_of(labels: tuple[str, ...], stem: str) -> str:
@@ -99,12 +98,6 @@ def columns_of(rows: Rows, index: int, role: Role) -> Array:
     if role == "gamma" and rows.group_covariates is not None:
         return rows.group_covariates
     return getattr(rows.slots[index], "x" if role == "W" else role)
-
-
-def unruled(layout: Layout, slot: Slot, roles: Iterable[str]) -> list[Block]:
-    """The plain blocks of some ``roles`` for which the user asked nothing."""
-    parts = (part for role in roles for part in getattr(slot, role).plain)
-    return [part for part in parts if not layout.shared[Stretch, part]]
 
 
 def _matrix_of(entry: dict[str, Any]) -> Any:
@@ -132,7 +125,7 @@ class CoefficientTerm(Term):
         wholes = filter(None, (slot.gamma, *slot.coefficients))
         left = [part for whole in wholes for part in whole.members if not part.prior]
         for entry in layout.learned["precision"][slot.index]:
-            blocks = unruled(layout, slot, entry["roles"])
+            blocks = slot.unruled(entry["roles"])
             order = np.argsort(positions(blocks))
             blocks.sort(key=lambda block: block.start)
             mean = np.asarray(entry["mean"])[order] if "mean" in entry else 0.0
@@ -141,7 +134,7 @@ class CoefficientTerm(Term):
         pools: dict[Any, list[Block]] = {}
         for block in left:
             is_pooled = not block.penalty and block.role in layout.learned["ridge"][slot.index]
-            rule = layout.shared[Stretch, block] or ("ridge" if is_pooled else block)
+            rule = block.rule or ("ridge" if is_pooled else block)
             pools.setdefault((block.role, rule), []).append(block)
         for (role, rule), blocks in pools.items():
             unit = slot.unit

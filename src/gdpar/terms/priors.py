@@ -137,28 +137,13 @@ def normal(mean: float, sd: float) -> Default:
 
 def _dispersion(family: Family, position: int, modelled: bool) -> str | None:
     """The argument of `gdpar_prior` for a constant σ or φ."""
-    kind = family.param_specs[position].prior_canonical_kind
+    kind = family.definitions[position].prior_kind
     return None if modelled else {"log_sigma": "sigma_y", "log_phi": "phi"}.get(kind)
-
-
-def written_reference(
-    prior: Prior, family: Family, position: int, modelled: bool
-) -> tuple[str, Link | None] | None:
-    """The name of the user's prior for a slot's θ or constant, and its link if it is natural."""
-    kind = family.param_specs[position].prior_canonical_kind
-    natural = kind if kind == "power_p" else _dispersion(family, position, modelled)
-    if natural and prior.written(natural):
-        return natural, family.links[position]
-    names = [kind]
-    is_first = position == 0 or family.definitions[position].symbol
-    if is_first or (modelled and not prior.autoscale and kind not in (*_SHAPES, "power_p")):
-        names.append("theta_ref")
-    return next(((name, None) for name in names if prior.written(name)), None)
 
 
 def literal_reference(family: Family, position: int, modelled: bool) -> Default:
     """R's prior for a slot's θ or constant value."""
-    name = family.param_specs[position].prior_canonical_kind
+    name = family.definitions[position].prior_kind
     natural = name == "power_p"
     dispersion = _dispersion(family, position, modelled)
     if dispersion == "sigma_y" or (dispersion == "phi" and family.discrete):
@@ -183,7 +168,7 @@ def scaled_reference(
     It spans the ``estimates``, such as a dispersion's with and without the covariates. ``moved``
     is a further standard deviation.
     """
-    kind = family.param_specs[position].prior_canonical_kind
+    kind = family.definitions[position].prior_kind
     if kind == "power_p":
         return literal_reference(family, position, modelled)
     if _dispersion(family, position, modelled) == "sigma_y":
@@ -198,17 +183,17 @@ def scaled_reference(
     return normal(mean, min(sd, family.period / 4) if family.period and not position else sd)
 
 
-def poisson_like(y: Array, weights: Array | None) -> float:
+def poisson_like(y: Array, weights: Array) -> float:
     """The φ at which the larger counts have a tenth more variance than a Poisson's.
 
     Of a row's trials, it is that at which they have a tenth more than a binomial's.
     """
-    counts = np.abs(y) if weights is None else np.abs(y) * weights
+    counts = np.abs(y) * weights
     return 10 * float(counts @ np.abs(y) / counts.sum()) if counts.any() else 1.0
 
 
 def linked_spread(
-    family: Family, y: Array, weights: Array | None, trials: Array | None, offset: Array | None
+    family: Family, y: Array, weights: Array, trials: Array | None, offset: Array | None
 ) -> float:
     """The unit of a predictor under a link: 1, or more if the linked outcome varies more."""
     link = family.links[0]
@@ -220,7 +205,7 @@ def linked_spread(
         y = y + 0.5
     with np.errstate(all="ignore"):
         linked = link.link(family.transform(y))
-    counts = np.isfinite(linked) * (1.0 if weights is None else weights)
+    counts = np.isfinite(linked) * weights
     if not counts.any():
         return 1.0
     linked = np.where(counts > 0, linked, 0.0)
@@ -266,9 +251,17 @@ class PriorChooser:
         self, family: Family, position: int, modelled: bool, default: Default
     ) -> FixedPrior:
         """For a slot's θ or constant value: the prior that the user wrote, or the ``default``."""
-        link = family.links[position]
-        if written := written_reference(self.prior, family, position, modelled):
-            self.taken.add(written[0])
-            return FixedPrior(self.prior.distribution(written[0]), written[1], is_written=True)
+        link, slot = family.links[position], family.definitions[position]
+        kind = slot.prior_kind
+        # The names under which a prior may be written, each with its link if it is natural.
+        natural = kind if kind == "power_p" else _dispersion(family, position, modelled)
+        names: list[tuple[str | None, Link | None]] = [(natural, link), (kind, None)]
+        is_like_first = modelled and not self.prior.autoscale and kind not in (*_SHAPES, "power_p")
+        if position == 0 or slot.symbol or is_like_first:
+            names.append(("theta_ref", None))
+        for name, scale in names:
+            if name and self.prior.written(name):
+                self.taken.add(name)
+                return FixedPrior(self.prior.distribution(name), scale, is_written=True)
         distribution = Distribution(default["name"], tuple(default["args"]))
         return FixedPrior(distribution, link if default["natural"] else None)

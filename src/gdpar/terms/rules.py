@@ -11,9 +11,7 @@ from gdpar.data.scaling import Terms
 from gdpar.families.base import Family
 from gdpar.spec.distributions import Distribution
 from gdpar.spec.prior import Prior
-from gdpar.terms.blocks import Role
-
-Rule = Distribution | str | None  # a text is one of `SHRINKAGES`
+from gdpar.terms.blocks import Role, Rule
 
 
 class Plain(NamedTuple):
@@ -24,7 +22,6 @@ class Plain(NamedTuple):
     """
 
     terms: Terms
-    stem: str
     labels: list[str]
     rules: list[Rule]
 
@@ -66,7 +63,7 @@ def plain_parts(design: Design, prior: Prior, index: int, prefix: str) -> dict[R
         rules: list[Rule] = [None] * len(labels)
         if prior.coefs or prior.shrink:
             rules = [prior.of_label(own) or prior.shrinkage_of(own) or usual for own in labels]
-        found[role] = Plain(terms, stem, labels, rules + [None] * (terms.free - terms.plain))
+        found[role] = Plain(terms, labels, rules + [None] * (terms.free - terms.plain))
     return found
 
 

@@ -1,7 +1,7 @@
 """A Stan program under construction, to which each term and precision adds its own part."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from gdpar._util.stantext import Code
 from gdpar.families.links import IDENTITY
 from gdpar.terms.blocks import PLAIN_ROLES, Block, Slot, positions
 from gdpar.terms.priors import FixedPrior
-from gdpar.terms.variables import Bounded, Quantity, Variable, Vector
+from gdpar.terms.variables import Bounded, Quantity, Variable, Vector, zero
 
 
 class Product(NamedTuple):
@@ -20,18 +20,6 @@ class Product(NamedTuple):
 
     design: str
     coefficients: str
-
-
-class StanTuning(NamedTuple):
-    """What decides the sampler's coordinates, and never the posterior.
-
-    ``information`` is the likelihood's curvature in each value at the central ``point``, and
-    ``forms`` has "cp" or "ncp" for the roles on which the user forced one.
-    """
-
-    point: Array
-    information: Array
-    forms: Mapping[str, str]
 
 
 class StanPrior(Protocol):
@@ -42,27 +30,23 @@ def joined(vectors: Sequence[str]) -> str:
     return reduce("append_row({}, {})".format, vectors)
 
 
-def _zero(values: Array) -> Array:
-    return np.zeros((1, 1))
-
-
-def _one(values: Array) -> Array:
-    return np.ones((1, 1))
-
-
 @dataclass(kw_only=True)
 class Source(Code):
     """A block is declared, with its prior, when its `value` is first asked for.
 
     ``held`` blocks are data. ``intercepts`` are the positions at which a run of effects starts
-    that each row adds once.
+    that each row adds once. ``information`` is the likelihood's curvature in each value at the
+    central ``point``, and ``forms`` has "cp" or "ncp" for the roles on which the user forced one.
+    Those decide the sampler's coordinates, and never the posterior.
     """
 
     slots: Sequence[Slot]
     precision_of: Mapping[Block, StanPrior]
-    tuning: StanTuning
-    held: Collection[Block] = ()
-    intercepts: Collection[int] = ()
+    held: Collection[Block]
+    intercepts: Collection[int]
+    point: Array
+    information: Array
+    forms: Mapping[str, str]
     variables: list[Variable] = field(default_factory=list)
     defined: dict[Block, str] = field(default_factory=dict)
     _absorbed: set[int] = field(default_factory=set)
@@ -128,7 +112,7 @@ class Source(Code):
             name = f"natural_{name}"
             self.defined[block] = link.stan_link(name)
         if block in self.held:
-            held = link.inverse(self.tuning.point[block.span])
+            held = link.inverse(self.point[block.span])
             self.declare(kind.format(""), name, held if shape else float(held[0]), "held")
             return
         if law.args:
@@ -163,14 +147,13 @@ class Source(Code):
         the ``information`` is then given.
         """
         at = positions([block]) if at is None else at
-        information = self.tuning.information[at] if information is None else information
-        shift = mean.numpy if mean and is_shifted else _zero
-        shape, point = (len(information),), self.tuning.point[:, None]
-        plain = Vector(name, shape, at, _zero, _one, shift, **basis)
-        centre = plain.declared(point)[:, 0]
+        information = self.information[at] if information is None else information
+        shift = mean.numpy if mean and is_shifted else zero
+        plain = Vector(name, (len(information),), at, shift, **basis)
+        centre = plain.declared(self.point[:, None])[:, 0]
         if block in self.held:
             return self.declare(f"vector[{size}]", name, centre, "held")
-        form = self.tuning.forms.get("anchors" if is_shifted else block.role)
+        form = self.forms.get("anchors" if is_shifted else block.role)
         if sd is None or form == "cp":
             self.parameters.append(f"vector[{size}] {name};")
             self.variables.append(plain)
@@ -181,8 +164,8 @@ class Source(Code):
             offset, multiplier = self._centring(name, size, centre, information, sd, mean, beside)
         first = f"offset={offset.stan},\n       " if offset else ""
         self.parameters.append(f"vector<{first}multiplier={multiplier.stan}>[{size}] {name};")
-        moved = offset.numpy if offset else _zero
-        self.variables.append(Vector(name, shape, at, moved, multiplier.numpy, shift, **basis))
+        moved = offset.numpy if offset else zero
+        self.variables.append(replace(plain, offset=moved, multiplier=multiplier.numpy))
         return name
 
     def _reference_beside(self, block: Block, at: Array) -> Quantity | None:
@@ -207,9 +190,9 @@ class Source(Code):
 
         Without information this is the non-centred form (Papaspiliopoulos and others, 2007).
         """
-        point, weights = self.tuning.point[:, None], np.maximum(information, 0)[:, None]
+        point, weights = self.point[:, None], np.maximum(information, 0)[:, None]
         origin = mean or beside
-        start, level = mean.numpy if mean else _zero, origin.numpy if origin else _zero
+        start, level = mean.numpy if mean else zero, origin.numpy if origin else zero
 
         def precision(values: Array) -> Array:
             return weights + sd.numpy(values) ** -2

@@ -25,6 +25,14 @@ class Quantity(NamedTuple):
     numpy: Reader
 
 
+def zero(values: Array) -> Array:
+    return np.zeros((1, 1))
+
+
+def _one(values: Array) -> Array:
+    return np.ones((1, 1))
+
+
 def to_free(value: Array, low: float, high: float) -> Array:
     below, above = value - low, high - value
     if np.isfinite(high - low):
@@ -100,9 +108,9 @@ class Vector(Variable):
     from which ``expand`` leads back.
     """
 
-    offset: Reader
-    multiplier: Reader
     shift: Reader
+    offset: Reader = zero
+    multiplier: Reader = _one
     reduce: Callable[[Array], Array] = np.asarray
     expand: Callable[[Array], Array] = np.asarray
 

@@ -229,21 +229,21 @@ def _check_start(declared: Tgmrf, first: Any) -> None:
         )
 
 
-def _vector(name: str, value: Any, size: int | None, expected: str) -> Array:
+def _vector(name: str, value: Any, size: int, expected: str) -> Array:
+    """So many numbers, which need not be finite."""
     try:
         vector = np.atleast_1d(np.asarray(value, dtype=float))
     except (TypeError, ValueError):
         checks.reject(name, value, expected)
-    if vector.ndim != 1 or len(vector) != (size or len(vector) or 1):
+    if vector.shape != (size,):
         checks.reject(name, value, expected)
     return vector
 
 
 def _start(init: Any) -> tuple[tuple[str, ...], Array]:
     expected, named = "a dict or sequence of finite numbers", isinstance(init, Mapping)
-    start = _vector("init", list(init.values()) if named else init, None, expected).copy()
-    if not np.isfinite(start).all():
-        checks.reject("init", init, expected)
+    given = list(init.values()) if named else init
+    start = checks.numbers("init", given, expected, lambda own: own.ndim < 2).ravel()
     return tuple(map(str, init) if named else (f"theta{k + 1}" for k in range(len(start)))), start
 
 
@@ -272,7 +272,7 @@ def _pattern(entries: Any, size: int) -> Any:
 
 def _nodes(obs_idx: Any, size: int) -> Array:
     expected = f"a column name, or whole numbers from 0 to {size - 1:,}"
-    nodes = _vector("obs_idx", obs_idx, None, expected)
+    nodes = checks.numbers("obs_idx", obs_idx, expected, lambda own: own.ndim < 2).ravel()
     if not np.isin(nodes, np.arange(size)).all():
         checks.reject("obs_idx", obs_idx, expected)
     return nodes.astype(np.intp)

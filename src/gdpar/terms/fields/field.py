@@ -21,7 +21,7 @@ from gdpar.terms.fields.latent import Latent
 from gdpar.terms.fields.nodes import Nodes
 from gdpar.terms.fields.precisions import (
     Autoregressive,
-    Structured,
+    Intrinsic,
     VarianceShare,
     Written,
     WrittenPrior,
@@ -124,19 +124,19 @@ class BuiltInField(Field):
             names, prior = (f"{name}_{word}", f"{label}.rho (atanh scale)"), _NEAR_ZERO
             angle = layout.scalar(names, "hyper", slot.index, 0.3, prior, ATANH, f"{label}.rho")
             build = partial(structures.autoregression, self.nodes.starts)
-            return [Autoregressive(add("", "", "effects", zeros), sigma, angle, build)]
+            return [Autoregressive(add("", "", "effects", zeros), (sigma, angle), build)]
         if declared.kind == "bym2":
             names = f"{name}_phi", f"{label}.phi"
             phi = layout.scalar(names, "hyper", slot.index, 0.3, _ANY_SHARE, LOGIT)
             shared = VarianceShare(add("shared", "", "effects", zeros), sigma, phi, 1)
             unshared = VarianceShare(add("unshared", "unshared", "effects", zeros), sigma, phi, -1)
-            return [Structured(shared, partial(structures.neighbourhood, declared)), unshared]
+            return [Intrinsic(shared, partial(structures.neighbourhood, declared)), unshared]
         scaled = Scaled(add("", "", "effects", zeros), sigma, (declared.index, self.nodes.levels))
         if declared.kind == "iid":
             return [scaled]
         if declared.kind == "icar":
-            return [Structured(scaled, partial(structures.neighbourhood, declared))]
-        return [Structured(scaled, partial(structures.walk, declared, len(zeros)))]
+            return [Intrinsic(scaled, partial(structures.neighbourhood, declared))]
+        return [Intrinsic(scaled, partial(structures.walk, declared, len(zeros)))]
 
     def hyperparameters(self) -> Iterator[Reported]:
         yield hyper(self.slot, self.hypers[0])

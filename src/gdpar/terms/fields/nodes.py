@@ -18,7 +18,6 @@ from gdpar.spec.tree import column
 from gdpar.terms.fields.custom import Tgmrf
 from gdpar.terms.fields.latent import IN_TIME, ON_GRAPH, Latent
 
-MOST_NODES = 1_000_000
 MOST_RW2_NODES = 2_000  # its precision's condition number grows as the fourth power
 OFF_GRID = 1e-3  # of a step
 _SECONDS = {"second": 1, "day": 86_400}
@@ -164,7 +163,7 @@ def learn_nodes(name: str, declared: Latent, evaluator: Evaluator) -> Nodes:
     elif declared.kind in IN_TIME:
         nodes = _learn_times(declared, evaluator)
     size, least = nodes.size(declared), 3 if declared.kind == "rw2" or declared.cyclic else 2
-    most = MOST_RW2_NODES if declared.kind == "rw2" else MOST_NODES
+    most = MOST_RW2_NODES if declared.kind == "rw2" else limits.GROUPS
     remedy = (
         "Merge regions." if declared.kind in ON_GRAPH else f"Round or merge {declared.index!r}."
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -38,11 +38,12 @@ class VarianceShare(Scaled):
 
 
 class Structured(Precision):
-    """An intrinsic field: one matrix, weighted like ``scaled``. Prediction never builds it."""
+    """A field with the pieces and constraints of a `Structure`. Prediction never builds it."""
 
-    def __init__(self, scaled: Scaled, build: Callable[[], Structure]) -> None:
-        self.blocks, self.hypers = scaled.blocks, scaled.hypers
-        self.scaled, self._build = scaled, build
+    def __init__(
+        self, block: Block, hypers: tuple[Block, ...], build: Callable[[], Structure]
+    ) -> None:
+        self.blocks, self.hypers, self._build = (block,), hypers, build
 
     @cached_property
     def structure(self) -> Structure:
@@ -55,12 +56,6 @@ class Structured(Precision):
     def cells(self) -> Cells:
         return self.structure.cells
 
-    def weights(self, values: Array) -> Array:
-        return self.scaled.weights(values)
-
-    def log_det(self, values: Array) -> Array:
-        return self.structure.unit.log_det + self.rank * np.log(self.weights(values)[0])
-
     def times(self, own: Array, values: Array) -> Array:
         pieces = zip(self.weights(values), self.structure.matrices, strict=True)
         first, *others = (weight * (piece @ own) for weight, piece in pieces)
@@ -69,11 +64,25 @@ class Structured(Precision):
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         return self.structure.sample(generator, self.weights(values))
 
+
+class Intrinsic(Structured):
+    """One matrix, weighted like ``scaled``."""
+
+    def __init__(self, scaled: Scaled, build: Callable[[], Structure]) -> None:
+        super().__init__(scaled.blocks[0], scaled.hypers, build)
+        self.scaled = scaled
+
+    def weights(self, values: Array) -> Array:
+        return self.scaled.weights(values)
+
+    def log_det(self, values: Array) -> Array:
+        return self.structure.unit.log_det + self.rank * np.log(self.weights(values)[0])
+
     def stan(self, source: Source) -> None:
         name, sd = self.blocks[0].name, self.scaled.stan_sds(source)
-        information = source.tuning.information[self.at]
+        information = source.information[self.at]
         if len(self.hypers) > 1:  # the data see this part through the noise of the other
-            log_sigma, log_odds = source.tuning.point[positions(self.hypers)]
+            log_sigma, log_odds = source.point[positions(self.hypers)]
             noise = np.exp(2 * log_sigma - np.logaddexp(0, log_odds))
             information = information / (1 + information * noise)
         rank = declare_nodes(source, self, self.structure, information, sd, [1.0])
@@ -104,13 +113,7 @@ class Structured(Precision):
 
 
 class Autoregressive(Structured):
-    """A stationary AR(1), given log σ and the ``angle`` atanh ρ."""
-
-    def __init__(
-        self, block: Block, sigma: Block, angle: Block, build: Callable[[], Structure]
-    ) -> None:
-        super().__init__(Scaled(block, sigma), build)
-        self.hypers = sigma, angle
+    """A stationary AR(1), whose hypers are log σ and the angle atanh ρ."""
 
     def weights(self, values: Array) -> Array:
         log_sigma, angle = (values[block.start] for block in self.hypers)
@@ -130,7 +133,7 @@ class Autoregressive(Structured):
         name, sigma, angle = block.name, source.value(self.hypers[0]), source.linked(self.hypers[1])
         cosh, sinh = f"cosh({angle})", f"sinh({angle})"
         weights = f"[1, square({cosh}), square({sinh}), -{sinh} * {cosh}]'"
-        information = source.tuning.information[self.at]
+        information = source.information[self.at]
         declare_nodes(source, self, self.structure, information, sigma, [0, 1, 1, -1], weights)
         first, later = (
             source.index(f"{name}_{part}", source.size(f"{name}_{part}", len(nodes)), nodes)
@@ -147,7 +150,7 @@ class Autoregressive(Structured):
         ]
 
 
-class Written(Precision):
+class Written(Structured):
     """A `tgmrf` field, given its ``theta``. Each cell of Q is a piece."""
 
     has_fixed_mean = False
@@ -158,15 +161,9 @@ class Written(Precision):
     )
 
     def __init__(self, block: Block, theta: Block, declared: Tgmrf) -> None:
-        self.blocks, self.hypers, self.declared = (block,), (theta,), declared
+        super().__init__(block, (theta,), partial(getattr, declared, "structure"))
+        self.declared = declared
         self._last: tuple[bytes, Array, Array, Array] | None = None
-
-    @property
-    def constraints(self) -> Array | None:
-        return self.declared.structure.constraints
-
-    def cells(self) -> Cells:
-        return self.declared.structure.cells
 
     @cached_property
     def _both(self) -> tuple[Cells, Sums]:
@@ -184,7 +181,7 @@ class Written(Precision):
             distinct, place = np.unique(thetas, axis=0, return_inverse=True)
             weights = np.transpose([self.declared.precision(theta) for theta in distinct])
             mean = np.transpose([self.declared.mean(theta) for theta in distinct])
-            factor = self.declared.structure.factor(weights)
+            factor = self.structure.factor(weights)
             if self.constraints is not None and mean.any():
                 mean = factor.solve(self._product(weights, mean))
             place = place.ravel()
@@ -205,8 +202,7 @@ class Written(Precision):
         return self._product(self.weights(values), own)
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
-        weights, mean, _ = self._given(values)
-        return mean + self.declared.structure.sample(generator, weights)
+        return self._given(values)[1] + super().sample(generator, values)
 
     def stan(self, source: Source) -> None:
         raise GdparUnsupportedFeatureError(self.stan_refusal)
