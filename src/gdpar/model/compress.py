@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import islice
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -92,16 +93,11 @@ def _cells(codes: list[Array]) -> tuple[Array, Array]:
 
 def _split(table: Array, parts: list[Array | None]) -> list[Array | None]:
     """Cut the table back into arrays shaped like ``parts``."""
-    pieces: list[Array | None] = []
-    at = 0
-    for part in parts:
-        if part is None:
-            pieces.append(None)
-        else:
-            columns = at if part.ndim == 1 else slice(at, at + part.shape[1])
-            pieces.append(np.ascontiguousarray(table[:, columns]))
-            at += 1 if part.ndim == 1 else part.shape[1]
-    return pieces
+    widths = [0 if part is None else prod(part.shape[1:]) for part in parts]
+    return [
+        None if part is None else own.copy().reshape(len(table), *part.shape[1:])
+        for part, own in zip(parts, np.hsplit(table, np.cumsum(widths)[:-1]), strict=True)
+    ]
 
 
 def _merged(

@@ -44,6 +44,11 @@ class Model:
         """The slots that are not constants."""
         return tuple(slot for slot in self.slots if slot.spec.modelled)
 
+    @property
+    def references(self) -> list[Block]:
+        """θ, or the mean of the θ[g], of each `modelled` slot."""
+        return [slot.reference for slot in self.modelled]
+
     @cached_property
     def precisions(self) -> tuple[Precision, ...]:
         return tuple(dict.fromkeys(own for term in self.terms for own in term.precisions))

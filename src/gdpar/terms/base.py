@@ -15,7 +15,7 @@ from gdpar.data.rows import Rows
 from gdpar.families.links import LOG, Link
 from gdpar.terms.blocks import Block, Parameter, Role, Slot
 from gdpar.terms.precisions import Precision
-from gdpar.terms.priors import FixedPrior, PriorChooser
+from gdpar.terms.priors import FixedPrior, PriorChooser, written_prior
 from gdpar.terms.reports import Reported
 from gdpar.terms.source import Product, Source
 
@@ -166,7 +166,8 @@ class Layout:
 
         Users know it on the natural scale of the ``link``, as ``reported`` or else by its label.
         """
-        prior = self.chooser.own(reported := reported or names[1], prior, link)
+        if law := self.chooser.prior.of_label(reported := reported or names[1]):
+            prior = written_prior(reported, law, link)
         return self.add(*names, role, slot, [start], prior=prior, labels=(reported,), **links)
 
     def prior_unit(self, unit: float) -> float:

@@ -161,14 +161,8 @@ class Fixed(Precision):
     def _root(self) -> Array:
         return np.linalg.cholesky(as_dense(self.matrix))
 
-    @property
-    def is_sparse(self) -> bool:
-        return not isinstance(self.matrix, np.ndarray)
-
     @cached_property
     def _log_det(self) -> float:
-        if not self.is_sparse:
-            return 2 * float(np.log(self._root.diagonal()).sum())
         rows, columns, values, _ = self.cells()
         return float(Pattern(rows, columns, self.rank).factor(values[:, None]).log_det[0])
 
@@ -185,7 +179,7 @@ class Fixed(Precision):
         return values[self.at] - self.mean if self.mean.any() else values[self.at]
 
     def times(self, own: Array, values: Array) -> Array:
-        return self.matrix @ own if self.is_sparse else np.dot(self.matrix, own)
+        return self.matrix.dot(own)
 
     def sample(self, generator: np.random.Generator, values: Array) -> Array:
         noise = generator.standard_normal((self.rank, values.shape[1]))

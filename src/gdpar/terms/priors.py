@@ -237,11 +237,6 @@ class PriorChooser:
             law = Distribution(law.name, (*law.args[:-1], law.args[-1] * unit))
         return FixedPrior(law, LOG, is_written)
 
-    def own(self, label: str, default: FixedPrior, link: Link | None) -> FixedPrior:
-        """What `coefs` gives ``label``, the natural value under a ``link``, or the ``default``."""
-        law = self.prior.of_label(label)
-        return default if law is None else written_prior(label, law, link)
-
     def lkj(self) -> float:
         """The shape of the prior of a correlation matrix."""
         self.taken.add("lkj")

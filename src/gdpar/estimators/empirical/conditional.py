@@ -16,8 +16,7 @@ def corrected(maximum: Maximum, values: Array, generator: np.random.Generator) -
     Each draw takes its own θ from N(θ̂, Σ), and all else moves by D = dE[· | θ]/dθ.
     """
     surface, outer = maximum.surface, maximum.surface.marginal.outer
-    references = [slot.reference for slot in surface.marginal.model.modelled]
-    own = maximum.root[np.isin(outer.positions, positions(references))]
+    own = maximum.root[outer.has_role("reference")]
     noise = generator.standard_normal((len(own), values.shape[1]))
     root = np.linalg.solve(np.linalg.cholesky(own @ own.T), own @ maximum.root.T).T
     moved = values + surface.sensitivity(root) @ noise
@@ -33,7 +32,7 @@ def _widen(maximum: Maximum, values: Array, noise: Array, moved: Array) -> None:
     This turns θ's normal into the Student-t that few rows or few groups call for.
     """
     marginal, point = maximum.surface.marginal, maximum.surface.local.values
-    references = [slot.reference for slot in marginal.model.modelled]
+    references = marginal.model.references
     # A reference with a prior of the user's keeps the normal that this prior gave it.
     chosen = [k for k, block in enumerate(references) if block in marginal.flat]
     if not chosen:

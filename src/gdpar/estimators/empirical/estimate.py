@@ -22,7 +22,6 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.problem import Problem
 from gdpar.terms.blocks import positions
-from gdpar.terms.references import GroupReferences
 
 PROBES = 2000  # values up to which the anchors' errors are exact, and draws that give them beyond
 
@@ -50,7 +49,7 @@ def estimate(
     model, likelihood = problem.model, Likelihood(problem.model, problem.rows)
     search = MultiStart(empirical_marginal(likelihood), control)
     maximum = search.run(generator)
-    surface, references = maximum.surface, [slot.reference for slot in model.modelled]
+    surface, references = maximum.surface, model.references
     error = laplace_error(surface, control.laplace_draws, generator)
     posterior = Posterior.of(likelihood, references, surface.local.values[:, 0])
     if len(references) + len(model.held) < len(model.blocks):
@@ -98,25 +97,18 @@ def verdict(conditional: Draws, quick: bool = False) -> Diagnostics:
 
 def _table(model: Model, local: Local, root: Array) -> pd.DataFrame:
     """An anchor's variance is that given θ and ψ, plus what their uncertainty adds by ``root``."""
-    groups = {term.slot: term for term in model.of_kind(GroupReferences)}
+    every = (own for term in model.terms for own in term.reports())
+    reports = [own for own in every if own.name in ("theta_ref", "mu_theta_ref")]
 
     def reported(values: Array) -> Array:
-        found = []
-        for slot in model.modelled:
-            found.append(values[slot.reference.span])
-            found += [slot.theta(values, groups[slot].means)] if slot in groups else []
-        return np.vstack(found)
+        return np.vstack([own.numpy(values) for own in reports])
 
     variance, generator = np.square(reported(root)).sum(axis=1), np.random.default_rng(0)
-    for done in range(0, min(model.dim, PROBES) if groups else 0, step := 100):
+    for done in range(0, min(model.dim, PROBES) if model.design.group_levels else 0, step := 100):
         white = np.eye(model.dim, step, -done)
         if model.dim > PROBES:
             white = (2.0 * generator.integers(2, size=white.shape) - 1) / PROBES**0.5
         variance += np.square(reported(local.factor.colour(white))).sum(axis=1)
-    labels = []
-    for slot in model.modelled:
-        labels.append(slot.reference.label)
-        if term := groups.get(slot):
-            labels += [f"{term.block.label}[{level}]" for level in term.levels]
+    labels = [label for own in reports for label in own.at(local.values).labels]
     columns = {"estimate": reported(local.values)[:, 0], "se": np.sqrt(variance)}
     return pd.DataFrame(columns, index=pd.Index(labels, name="variable"))

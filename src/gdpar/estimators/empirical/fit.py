@@ -152,7 +152,7 @@ class EBFit(Fit):
     @cached_property
     def _program(self) -> StanProgram:
         model = self.problem.model
-        held, start = [slot.reference for slot in model.modelled], model.start.copy()
+        held, start = model.references, model.start.copy()
         start[positions(held)] = self.estimates["estimate"][self.theta_ref_cov.index]
         return program_of(model, self.problem.rows, self.options.forms, held, start)
 

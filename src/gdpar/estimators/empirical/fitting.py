@@ -74,7 +74,7 @@ def gdpar_eb(
         ]
     for condition in conditions:
         warn(condition)
-    labels = [slot.reference.label for slot in model.modelled]
+    labels = [block.label for block in model.references]
     conditional = found.conditional.run.values
     return EBFit(
         options,

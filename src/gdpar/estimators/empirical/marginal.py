@@ -17,13 +17,12 @@ from gdpar.terms.blocks import Block
 
 def flat_references(model: Model) -> list[Block]:
     """A reference has a prior only if the user wrote one."""
-    references = (slot.reference for slot in model.modelled)
-    return [block for block in references if not getattr(block.prior, "is_written", False)]
+    return [block for block in model.references if not getattr(block.prior, "is_written", False)]
 
 
 def empirical_marginal(likelihood: Likelihood) -> Marginal:
     model = likelihood.model
-    if fixed := [slot.reference.label for slot in model.modelled if slot.reference.is_constant]:
+    if fixed := [block.label for block in model.references if block.is_constant]:
         raise GdparUnsupportedFeatureError(
             f"Empirical Bayes estimates {fixed[0]}, but this model has no intercept or holds it "
             "constant. Use gdpar()."
@@ -33,7 +32,7 @@ def empirical_marginal(likelihood: Likelihood) -> Marginal:
             "Empirical Bayes integrates the coefficients by a normal approximation, which is far "
             'from a horseshoe. Use gdpar(), or shrink="ridge".'
         )
-    outer = [*outer_blocks(model), *(slot.reference for slot in model.modelled)]
+    outer = [*outer_blocks(model), *model.references]
     return Marginal(likelihood, outer, flat=flat_references(model))
 
 
