@@ -13,7 +13,7 @@ import gdpar
 from gdpar.data import columns
 from gdpar.laplace.outer import Outer
 from gdpar.linalg.factor import Curvature
-from gdpar.mcmc import forms, hmc, independence, quadrature, skewness
+from gdpar.mcmc import forms, hmc, independence, proposal, quadrature, skewness
 from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
 from gdpar.model.likelihood import Likelihood
@@ -80,13 +80,15 @@ def test_tails_match_quadrature(sampler, family):
 def force_nodes(patch, nodes):
     """One node is the skewed effect itself."""
 
-    def chosen(posterior, *_):
+    place = [1, 2, *quadrature.SPACINGS].index(nodes) - 1
+
+    def chosen(posterior):
         if nodes == 1:
             return forms.Form(list(forms.mapped_forms(posterior))[1], 0.0, 0.0)
-        return forms.Form(forms.integrated_forms(posterior)[0], 0.0, 0.0)
+        return forms.Form(forms.integrated_forms(posterior)[place], 0.0, 0.0)
 
     patch.setattr(independence, "best_form", chosen)
-    patch.setattr(quadrature, "SPACINGS", {nodes: quadrature.SPACINGS.get(nodes)})
+    patch.setattr(proposal, "quickest", lambda rules, *_: forms.Form(rules[place], 0.0, 0.0))
 
 
 @pytest.mark.parametrize("nodes", [2, 3, 6])

@@ -1,7 +1,7 @@
 """Choose how an independence sampler treats effects that are not normal."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -36,10 +36,15 @@ def best_form(posterior: Posterior) -> Form:
         return Form.of(posterior, 0.0, OTHER_SPREAD)
     place = posterior.peak.x, posterior.peak.sds, OTHER_SPREAD
     best = quickest(mapped_forms(posterior), *place)
-    if _may_integrate(posterior, best):
-        best = quickest(integrated_forms(posterior), *place, best)
+    if _may_integrate(posterior):
+        best = quickest([replace(rule := _as(Integrated, posterior), axes=0)], *place, best)
+        if Form.of(rule, 0.0, OTHER_SPREAD).log_time < best.log_time:  # else spare fitting it
+            best = quickest(integrated_forms(posterior), *place, best)
     if best.spread > ROUGH and posterior.tracked.tracking:
         best = quickest(mapped_forms(posterior.tracked), *place, best)
+    if isinstance(form := best.posterior, Integrated):
+        # A level of zeros is as wide as its scale, so nodes that stay put cut that scale's tail.
+        return best._replace(posterior=replace(form, tracking=posterior.tracked.tracking))
     return best
 
 
@@ -78,17 +83,14 @@ def mapped_forms(posterior: Posterior) -> Iterator[Posterior]:
 
 
 def integrated_forms(posterior: Posterior) -> list[Integrated]:
-    # A level of zeros is as wide as its scale, so nodes that stay put cut that scale's tail.
     found = _as(Integrated, posterior.tracked)
     return found.settled(found.peak.x, found.peak.sds, np.zeros((1, 1))).rules()
 
 
-def _may_integrate(posterior: Posterior, best: Form) -> bool:
-    """Whether it has levels to integrate, and the cheapest rule could beat the ``best`` form."""
+def _may_integrate(posterior: Posterior) -> bool:
     plan = posterior.centre.quadratic.curvature.plan
-    if not plan.blocks or plan.blocks.lead.rotated or posterior.follows or len(plan.constraints):
-        return False
-    return Form.of(_as(Integrated, posterior), 0.0, OTHER_SPREAD).log_time < best.log_time
+    has_levels = plan.blocks is not None and not plan.blocks.lead.rotated
+    return has_levels and not (posterior.follows or len(plan.constraints))
 
 
 def _as(kind: type[Kind], posterior: Posterior) -> Kind:

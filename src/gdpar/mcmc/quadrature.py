@@ -25,7 +25,7 @@ from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.skewness import Skew
 
 # For the points along an axis, the scale of their logistic spacing at which a normal errs least.
-SPACINGS = {2: 0.58, 3: 1.18, 4: 1.12, 6: 1.58, 8: 1.84, 12: 1.8, 20: 2.6}
+SPACINGS = {3: 1.18, 4: 1.12, 6: 1.58, 8: 1.84, 12: 1.8, 20: 2.6}
 MOST_NODES = 36
 TILT = 1.3  # of the spacing, for each unit of skewness
 
@@ -43,18 +43,19 @@ class _Weighed(NamedTuple):
 class Integrated(Posterior):
     """A rank-1 lattice of so many ``points`` along each of a level's first ``axes`` effects.
 
-    Any later effects change sign from node to node. Along each axis the nodes follow the level's
-    ``shapes``: its median, and its widths below and above. Other terms' effects have a ``skew``.
+    Any later effects change sign from node to node, so with no axes there are two opposite nodes.
+    Along each axis the nodes follow the level's ``shapes``: its median, and its widths below and
+    above. Other terms' effects have a ``skew``.
     """
 
-    points: int = 2
+    points: int = 3
     axes: int = 1
     shapes: Array = field(default_factory=lambda: np.reshape([0.0, 1.0, 1.0], (3, 1, 1, 1)))
     skew: Skew | None = None
 
     @property
     def nodes(self) -> int:
-        return self.points**self.axes
+        return self.points**self.axes if self.axes else 2
 
     @cached_property
     def cost(self) -> int:
@@ -89,13 +90,16 @@ class Integrated(Posterior):
 
     def rules(self) -> list["Integrated"]:
         """From the fewest nodes to the most."""
-        sizes = product(SPACINGS, range(1, self.lead.q + 1))
+        sizes = [(self.points, 0), *product(SPACINGS, range(1, self.lead.q + 1))]
         found = [replace(self, points=points, axes=axes) for points, axes in sizes]
         return sorted((own for own in found if own.nodes <= MOST_NODES), key=lambda own: own.nodes)
 
     def _rule(self, z: Array) -> Iterator[tuple[Array, Array]]:
         """Nodes in place of ``z`` (effects, levels, draws), and their weights in an integral."""
-        axes, (median, low, high) = self.axes, self.shapes[:, : self.axes]
+        if not (axes := self.axes):
+            yield from ((z, np.array(0.5)), (-z, np.array(0.5)))
+            return
+        median, low, high = self.shapes[:, :axes]
         periods = self.points ** np.arange(axes, 0, -1.0)[:, None, None]  # in nodes
         shift = _uniform(z[:axes], 6) * (periods if axes > 1 else 1)
         low, high = (SPACINGS[self.points] * own + 0 * shift for own in (low, high))
@@ -179,7 +183,7 @@ class Integrated(Posterior):
     @cached_property
     def _finest(self) -> "Integrated":
         rules = replace(self, skew=None).rules()
-        return max(rules, key=lambda own: (own.points > 2, own.axes, own.points))
+        return max(rules, key=lambda own: (own.axes, own.points))
 
     @cached_property
     def _probes(self) -> Array:
