@@ -99,6 +99,25 @@ def test_groups_that_all_fail_or_all_succeed_keep_the_long_tail_of_their_scale()
     assert (fit.draws("sd_g[Intercept]") > bound).mean() == pytest.approx(0.05, abs=0.007)
 
 
+def test_rare_events_keep_the_mass_where_their_scale_vanishes():
+    hits = np.repeat([0, 1, 2], [360, 33, 7])
+    data = pd.DataFrame({"g": range(len(hits)), "hits": hits, "n": 4})
+    priors = {"Intercept": "normal(0, 5)", "sd_g[Intercept]": "student_t(3, 0, 2.5)"}
+    options = {"family": "binomial", "prior": gdpar.gdpar_prior(coefs=priors), "seed": 1}
+    fit = gdpar.gdpar("hits | trials(n) ~ 1 + (1 | g)", data, iter_sampling=5000, **options)
+
+    mean, sd = np.linspace(-8, -2, 121)[:, None], np.arange(0.01, 4, 0.02)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    chances = expit(mean[..., None] + sd[:, None] * nodes)
+    terms = (
+        n * np.log(stats.binom.pmf(k, 4, chances) @ weights) for k, n in enumerate([360, 33, 7])
+    )
+    mass = softmax(sum(terms) + stats.norm.logpdf(mean, 0, 5) + stats.t.logpdf(sd, 3, 0, 2.5))
+    bound = np.interp(0.005, mass.sum(axis=0).cumsum(), sd + 0.01)
+    assert (fit.draws("sd_g[Intercept]") < bound).mean() == pytest.approx(0.005, abs=0.002)
+    assert fit.sampler["longest_stay"] <= 20 and not fit.sampler["attempts"]
+
+
 def test_an_outcome_that_seldom_changes_within_a_group_needs_no_gradients():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"g": range(500), "hits": rng.binomial(7, expit(rng.normal(5, 15, 500)))})

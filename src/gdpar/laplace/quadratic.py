@@ -57,7 +57,7 @@ class Quadratic:
         later = np.array([bool(model.slots[i].position) for i in slots[self.read]], dtype=bool)
         self._is_noise = np.isin(self.read, positions(filter(None, noises)))
         self._noisy = [k for k, noise in enumerate(noises) if noise in outer.blocks]
-        self._saturates = later & ~self._is_noise
+        self._saturates, self._scales = later & ~self._is_noise, 0
         self._rates = self._information_rates(sds)
         # Each value's row of the precision ratios; the last row, of ones, is for the later slots.
         first = [-1 if slot.position else slot.spec.coordinate for slot in model.slots]
@@ -147,7 +147,8 @@ class Quadratic:
             gradient += np.bincount(cells.rows, cells.values * gap[cells.columns], len(gap))
             slopes[:, j] = (gradient - here.gradient[:, 0]) / gap[at]
         found.read, found._rates = np.r_[scales, self.read], np.c_[rates, self._rates]
-        found._saturates = np.r_[np.ones(len(scales), dtype=bool), self._saturates]
+        found._saturates = np.r_[np.zeros(len(scales), dtype=bool), self._saturates]
+        found._scales = len(scales)
         found._is_noise = np.r_[np.zeros(len(scales), dtype=bool), self._is_noise]
         found._gradients = np.c_[self._gradients[:, :1], slopes, self._gradients[:, 1:]]
         return found
@@ -161,6 +162,9 @@ class Quadratic:
         values, jacobian = self.marginal.outer.fill(self.point if point is None else point, x)
         weights, scale = prior.weights(values), None
         moves = values[self.read] - self.point[self.read]
+        if self._scales:  # a small scale acts through its variance, and a large one in proportion
+            own = moves[: self._scales]
+            own[:] = np.where(own < 0, np.expm1(2 * own) / 2, np.expm1(own.clip(max=1)))
         moves[self._saturates] = REACH * np.tanh(moves[self._saturates] / REACH)
         parts = self._gradients
         factors = [np.ones((1, x.shape[1])), moves[~self._is_noise], weights[self._steady]]
