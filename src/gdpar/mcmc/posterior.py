@@ -181,6 +181,12 @@ class Posterior:
         return self.marginal.is_normal if self.follows else self.centre.quadratic.is_exact
 
     @cached_property
+    def inner(self) -> Array:
+        """The latent values that all rows share, if a learned proposal has room for them."""
+        found = np.flatnonzero(self.marginal.prior.free & self.model.is_shared)
+        return found[:0] if len(found) + len(self.peak.x) > MOST_OUTER or self.is_exact else found
+
+    @cached_property
     def cost(self) -> int:
         """Roughly, the cells that one evaluation of the density takes."""
         quadratic, rest = self.centre.quadratic, self.centre.quadratic.cost

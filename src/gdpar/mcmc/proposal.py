@@ -13,7 +13,7 @@ from gdpar.linalg.optimise import Peak, maximise
 from gdpar.mcmc.forms import quickest
 from gdpar.mcmc.margins import KNOTS, Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
-from gdpar.mcmc.posterior import MOST_OUTER, Posterior
+from gdpar.mcmc.posterior import Posterior
 from gdpar.mcmc.quadrature import Integrated
 from gdpar.terms.blocks import Slot, positions
 
@@ -51,11 +51,7 @@ class Proposal:
     def of(
         cls, posterior: Posterior, generator: np.random.Generator, with_inner: bool = True
     ) -> "Proposal":
-        size = len(posterior.peak.x)
-        inner = np.flatnonzero(posterior.marginal.prior.free & posterior.model.is_shared)
-        if len(inner) + size > MOST_OUTER or posterior.is_exact or not with_inner:
-            inner = inner[:0]
-        found = cls.plain(posterior, inner)
+        found = cls.plain(posterior, posterior.inner if with_inner else None)
         parts = [found._around(other) for other in posterior.peaks[1:]]
         parts += [found._like_prior(slot, generator) for slot in posterior.weak]
         if not parts:
@@ -91,12 +87,15 @@ class Proposal:
 
         Skewed effects bias Laplace's peak, and many levels make that bias many standard deviations.
         """
-        if not (isinstance(posterior := self.posterior, Integrated) and len(self.inner)):
+        if not (isinstance(posterior := self.posterior, Integrated) and self.size):
             return self
         origin, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
         distances = np.r_[units(posterior.marginal) / posterior.peak.sds, 10 * sds[count:]]
 
         start, z = origin, np.zeros((posterior.model.dim, 1))
+        if not len(self.inner):  # then nothing else would correct the coefficients' approximation
+            posterior = posterior.tracked_from(posterior.centre.point[:, None])
+            posterior = posterior.settled(posterior.peak.x, posterior.peak.sds, z)
         for _ in range(RECENTRINGS):
             target = replace(self, posterior=posterior)._log_posterior
             peak = maximise(target, start, distances, sds, 0.5, rounds=8, step=0.7)
@@ -116,7 +115,7 @@ class Proposal:
     def _log_posterior(self, points: Array) -> Array:
         """Averaged over the rest of z; or the marginal, if no z is among the ``points``."""
         coordinates = self.margins(points)[0]
-        if not len(self.inner):
+        if not (len(self.inner) or isinstance(self.posterior, Integrated)):
             return self.posterior.log_marginal(self._place(coordinates, coordinates[:0]))
         found = []
         for rest in self._typical:

@@ -74,8 +74,9 @@ class Integrated(Posterior):
 
     @cached_property
     def others(self) -> Array:
-        """The effects of the other terms."""
-        return np.setdiff1d(np.flatnonzero(~self.model.is_shared), self.lead.lead.positions)
+        """The latent values that neither the rule nor a learned proposal covers."""
+        covered = np.r_[self.lead.lead.positions.ravel(), self.inner]
+        return np.setdiff1d(np.flatnonzero(self.marginal.prior.free), covered)
 
     @cached_property
     def _by_level(self) -> list[Sums]:
