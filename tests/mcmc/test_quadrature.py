@@ -63,6 +63,22 @@ def test_many_small_binary_groups_need_no_gradients():
     assert fit.diagnostics.converged
 
 
+def test_a_single_draw_of_many_levels_warns_only_that_it_is_too_few():
+    options = {"family": "poisson", "chains": 1, "iter_sampling": 1, "seed": 1}
+    with pytest.warns(gdpar.GdparDiagnosticWarning) as caught:
+        gdpar.gdpar("y ~ x + (1 | g)", small_groups(60, 3), **options)
+    assert all(own.category is gdpar.GdparDiagnosticWarning for own in caught)
+
+
+def test_many_coefficients_do_not_stop_the_levels_from_being_integrated():
+    rng, g = np.random.default_rng(0), np.arange(400).repeat(5)
+    data = pd.DataFrame({"g": g, "f": rng.integers(26, size=len(g))})
+    data["y"] = rng.binomial(1, expit(rng.normal(0, 4, 400)[g]))
+    fit = gdpar.gdpar("y ~ C(f) + (1 | g)", data, family="bernoulli", seed=1)
+    assert "quadrature_nodes" in fit.sampler and not fit.sampler["attempts"]
+    assert abs(fit.draws("sd_g[Intercept]").mean() - 4) < 3 * fit.draws("sd_g[Intercept]").std()
+
+
 def test_a_large_binary_panel_is_sampled_far_from_laplaces_peak():
     rng, groups = np.random.default_rng(0), 3000
     hits = rng.binomial(2, expit(rng.normal(-2, 3.5, groups)))

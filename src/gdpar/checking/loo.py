@@ -209,9 +209,9 @@ def _judge(
     mended: Array, doubtful: Array, index: pd.Index, threshold: float, noun: str
 ) -> tuple[str, ...]:
     endings = (
-        "so the model was refitted without each. Look at them, or try a family with heavier tails.",
+        "so the model was refitted without each. They are outliers, or decide a small group.",
         f"and no sound refit was made, so LOO is unreliable there. Look at those {noun}; raise "
-        "`refits` or the fit's `iter_sampling`, or use gdpar_kfold or a family with heavier tails.",
+        "`refits` or the fit's `iter_sampling`, or use gdpar_kfold.",
     )
     messages = []
     for chosen, ending in zip((mended, doubtful), endings, strict=True):

@@ -24,7 +24,7 @@ GAVE_UP = (
 )
 STICKY = (
     "The {} sampler stayed too long at one point, so it may miss a tail of the "
-    'posterior. Use sampler="auto" or "nuts".'
+    'posterior. If you chose it, use sampler="auto" or "nuts".'
 )
 
 

@@ -25,7 +25,9 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, posterior: Posterior, spread: float, other: float) -> "Form":
-        return cls(posterior, spread, np.log(posterior.cost) + 2 * np.hypot(spread, other))
+        # A large misfit lies in the weights' tails. A `Skewed` roughness allows for that already.
+        harm = spread if isinstance(posterior, Skewed) else spread * (1 + spread)
+        return cls(posterior, spread, np.log(posterior.cost) + 2 * np.hypot(harm, other))
 
 
 @np.errstate(all="ignore")
@@ -36,12 +38,14 @@ def best_form(posterior: Posterior) -> Form:
         return Form.of(posterior, 0.0, OTHER_SPREAD)
     place = posterior.peak.x, posterior.peak.sds, OTHER_SPREAD
     best = quickest(mapped_forms(posterior), *place)
+    lattice = np.inf  # the least log time of a lattice, which is fitted only if it could win
     if _may_integrate(posterior):
         best = quickest([replace(rule := _as(Integrated, posterior), axes=0)], *place, best)
-        if Form.of(rule, 0.0, OTHER_SPREAD).log_time < best.log_time:  # else spare fitting it
-            best = quickest(integrated_forms(posterior), *place, best)
-    if best.spread > ROUGH and posterior.tracked.tracking:
+        lattice = Form.of(rule, 0.0, OTHER_SPREAD).log_time
+    if (best.spread > ROUGH or lattice < best.log_time) and posterior.tracked.tracking:
         best = quickest(mapped_forms(posterior.tracked), *place, best)
+    if lattice < best.log_time:
+        best = quickest(integrated_forms(posterior), *place, best)
     if isinstance(form := best.posterior, Integrated):
         # A level of zeros is as wide as its scale, so nodes that stay put cut that scale's tail.
         return best._replace(posterior=replace(form, tracking=posterior.tracked.tracking))
@@ -58,18 +62,26 @@ def quickest(
     for own in options:
         if best and Form.of(own, 0.0, other).log_time > best.log_time:
             break
-        shared = np.flatnonzero(own.model.is_shared)
-        if any(large_factors(own)):  # its levels are spread over all z, so none is held still
-            shared = shared[:0]
-        # Larger scales leave the effects to the data, so the weights are roughest there.
-        rise = 1.5 * np.minimum(sds, units(own.marginal) / 2)
-        spread = own.roughness(shared, x + rise)
-        if isinstance(own, Integrated) and spread < ROUGH:  # a large error would cut the tail
-            spread = max(spread, own.roughness(shared, x + 2 * rise) / 3)
-        found = Form.of(own, spread, other)
+        found = Form.of(own, _spread(own, x, sds), other)
         best = found if best is None or found.log_time < best.log_time else best
     assert best is not None
     return best
+
+
+def _spread(posterior: Posterior, x: Array, sds: Array) -> float:
+    """Larger scales leave the effects to the data, so the weights are roughest there."""
+    shared = np.flatnonzero(posterior.model.is_shared)
+    if any(large_factors(posterior)):  # its levels are spread over all z, so none is held still
+        shared = shared[:0]
+    rise = 1.5 * np.minimum(sds, units(posterior.marginal) / 2)
+    if not isinstance(posterior, Integrated):
+        return posterior.roughness(shared, x + rise)
+    # Weaker correlations leave more to the axes that a rule skips.
+    is_hyper = posterior.marginal.outer.has_role("hyper")
+    found = posterior.roughness(shared, x + rise * np.where(is_hyper, -np.sign(x), 1))
+    if found > ROUGH:
+        return found
+    return max(found, posterior.roughness(shared, x + 2 * rise) / 3)  # an error there cuts the tail
 
 
 def mapped_forms(posterior: Posterior) -> Iterator[Posterior]:

@@ -48,7 +48,7 @@ class Independence(Kernel):
         if not all(family.native for family in self.posterior.model.families):
             return "the shape of a custom likelihood is unknown"
         form, spread, _ = self._form
-        if isinstance(form, Integrated) and len(form.others):
+        if isinstance(form, Integrated) and not form.model.is_shared[form.others].all():
             # If much is left in the other groupings, gradients help there and nodes do not.
             spread *= 1 + (5 * spread > self.posterior.tracked.roughness())
         return "the effects are too far from normal" if spread > ROUGHEST else None

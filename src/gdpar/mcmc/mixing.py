@@ -47,6 +47,8 @@ def ess(draws: Array) -> Array:
 
 def slowest(draws: Array, count: int) -> Array:
     """The parameters with the highest lag-one autocorrelation, or whose half-chains differ most."""
+    if draws.shape[2] < _MIN_DRAWS:
+        return np.arange(count)
     scores = np.full((2, len(draws)), np.inf)
     with np.errstate(all="ignore"):
         for rows, block in _blocks(draws):

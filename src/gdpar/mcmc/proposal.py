@@ -91,7 +91,6 @@ class Proposal:
             return self
         origin, sds, count = np.zeros(self.size), np.ones(self.size), len(posterior.peak.x)
         distances = np.r_[units(posterior.marginal) / posterior.peak.sds, 10 * sds[count:]]
-
         start, z = origin, np.zeros((posterior.model.dim, 1))
         if not len(self.inner):  # then nothing else would correct the coefficients' approximation
             posterior = posterior.tracked_from(posterior.centre.point[:, None])
