@@ -77,6 +77,13 @@ def test_tails_match_quadrature(sampler, family):
     assert worst_error(sampler, family) < 4
 
 
+@pytest.mark.parametrize("share", [0.9, 0.5, 0.02])
+def test_the_screen_passes_the_share_that_is_asked_for(share):
+    log_weights = np.random.default_rng(1).normal(700, 2, 300)
+    bar = independence.bar_for(log_weights, share)
+    assert np.minimum(np.exp(log_weights - bar), 1).mean() == pytest.approx(share)
+
+
 def force_nodes(patch, nodes):
     """One node is the skewed effect itself."""
 
@@ -128,6 +135,11 @@ def accept_every_proposal(patch):
     patch.setattr(independence, "accepted", lambda weights, *_: np.arange(len(weights)))
 
 
+def keep_the_weights_of_before_the_screen(patch):
+    screened = independence.screened
+    patch.setattr(independence, "screened", lambda own, *rest: (screened(own, *rest)[0], own))
+
+
 def accept_every(move):
     def mutate(patch):
         metropolis = hmc.metropolis
@@ -172,6 +184,7 @@ JACOBIANS = {
 }
 MUTATIONS = [
     pytest.param("independence", accept_every_proposal, id="independence-correction"),
+    pytest.param("independence", keep_the_weights_of_before_the_screen, id="independence-screen"),
     pytest.param("hmc", accept_every("trajectory"), id="hmc-correction of z"),
     pytest.param("hmc", accept_every("jump"), id="hmc-correction of psi"),
     *(

@@ -1,6 +1,7 @@
 """Fit a proposal by adaptive multiple importance sampling (Cornuet et al., 2012)."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ PERFECT_TIME, GOOD_TIME = 1.2, 1.8  # autocorrelation times that need no change,
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 MOST_COMPONENTS = 6
 WIDEST_MARGIN = 0.35  # the spread of log weights that widening the proposal may add
+HEAVY = 0.15  # share of long tails, which bound the weights and cost little once screened
 LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
 
 
@@ -71,20 +73,22 @@ class _History:
 
 def adapt(
     proposal: Proposal, draws: int, generator: np.random.Generator, thorough: bool = False
-) -> tuple[Proposal, float]:
-    """A proposal for a run of so many ``draws``, and its steps for an effective draw."""
-    history, best = _History(proposal.size), (proposal, math.inf)
+) -> tuple[Proposal, Array]:
+    """A proposal for a run of so many ``draws``, and log weights much like its own."""
+    proposal = replace(proposal, mixture=replace(proposal.mixture, heavy=HEAVY))
+    is_exact = proposal.posterior.is_exact  # then all the misfit is the mixture's, to be mended
+    history, best = _History(proposal.size), (proposal, math.inf, np.empty(0))
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     for done, size in enumerate(ROUNDS, 1):
         points, log_weight = try_out(tried := proposal, size, generator)
         time, before = steps_per_draw(log_weight), best[1]
         if time < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
-            best = proposal, time
+            best = proposal, time, log_weight
         # Another round should cost well under the steps that it could save.
         is_enough = time < GOOD_TIME or 4 * size > (time - PERFECT_TIME) * max(draws, 1000)
         if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(time)):
             break
-        if done > max(fewest, 3) and time > before:
+        if done > max(fewest, 3) and time > before and not is_exact:
             break
         kept, weights = history.add(proposal.mixture, points, log_weight)
         effective = weights.sum() ** 2 / (weights @ weights)
@@ -94,11 +98,11 @@ def adapt(
         elif done == 1 or time <= 2.5:
             count = 1
         proposal = proposal.refitted(kept, weights, count, generator)
-    proposal, time = best
+    proposal, time, pilot = best
     if not (proposal.size and PERFECT_TIME < time < math.inf):
-        return best
+        return proposal, pilot
     if proposal is tried and len(proposal.mixture.shares) == 1:
         seen = history.add(proposal.mixture, points, log_weight)
         proposal = proposal.refitted(*seen, 1, generator)
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
-    return proposal.widened(min(time - PERFECT_TIME, WIDEST_MARGIN)), time
+    return proposal.widened(min(time - PERFECT_TIME, 1 if is_exact else WIDEST_MARGIN)), pilot

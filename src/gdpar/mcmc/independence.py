@@ -1,12 +1,13 @@
 """Independence Metropolis: exact draws at one density evaluation each, and no gradient.
 
 Proposals do not depend on the chain's state, so thousands are evaluated at once. That pays only
-when the proposal is close to the posterior, which a pilot and then the run itself check. For a
-normal outcome with linear terms, only ψ is proposed, and u is drawn afterwards.
+when the proposal is close to the posterior, which a pilot and then the run itself check. Rejection
+sampling first screens them, so that the chain has only the largest weights to correct (Tierney,
+1994). For a normal outcome with linear terms, only ψ is proposed, and u is drawn afterwards.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 from gdpar._util.arrays import Array, in_batches, squared_lengths
 from gdpar._util.progress import progress
 from gdpar._util.threads import SHARES, in_threads
-from gdpar.mcmc.adaptation import adapt
+from gdpar.mcmc.adaptation import adapt, steps_per_draw
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.forms import Form, best_form
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
@@ -25,7 +26,7 @@ from gdpar.mcmc.quadrature import Integrated
 ROUGHEST = 0.85  # the spread of log weights that no learned proposal could remove
 WORST_TIME = 8.0  # steps for an effective draw, beyond which gradients pay
 WORST_LEARNED_TIME = 30.0  # the same where the proposal must also cross between modes
-BURN_IN = 10  # kept steps dropped from the start of each chain
+BURN_IN = 10  # steps dropped from the start of each chain
 SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
 FEWEST_EFFECTIVE = 0.3  # share of the draws, below which R-hat would fail by chance
 OVERHEAD, STEP = 500, 25  # cells that a fit's other work is worth for each draw, and each step
@@ -39,6 +40,9 @@ class Proposed(NamedTuple):
     z: Array
     log_density: Array
     log_weight: Array
+
+    def take(self, columns: Array) -> "Proposed":
+        return Proposed(*(part.take(columns, axis=-1) for part in self))
 
 
 class Independence(Kernel):
@@ -72,32 +76,30 @@ class Independence(Kernel):
 
     def _adapt(self, proposal: Proposal, thorough: bool) -> None:
         total = self.settings.chains * self.settings.draws
-        self.proposal, self.time = adapt(proposal, total, self.generator, thorough)
+        self.proposal, self.log_weights = adapt(proposal, total, self.generator, thorough)
+        self.time = steps_per_draw(self.log_weights)
 
-    @property
-    def stride(self) -> int:
-        """The steps for each kept draw that give the most effective draws for the time."""
+    def _choose_stride(self) -> None:
+        """The proposals for each draw that give the most effective draws for the time."""
         posterior, time = self.posterior, min(self.time, self.worst)
-        strides = np.arange(1, 4 * self.worst)
-        is_collapsed = (strides > 1) & posterior.is_exact
+        dim, cost, is_exact = posterior.model.dim, posterior.cost + STEP, posterior.is_exact
         # The slowest quantile stays put for longer than the pilot's average says, and the more
         # values share a stay, the surer it is that one of them spends it in a tail.
         afresh = posterior.lead.lead.positions.size if isinstance(posterior, Integrated) else 0
-        sharing = np.where(is_collapsed, len(posterior.peak.x) + 1, posterior.model.dim - afresh)
-        stays = 1 - 1 / (1 + np.maximum(np.log(sharing) / 3, 1.3) * (time - 1))
-        shares = (1 - stays**strides) / (1 + stays**strides)
-        again = stays**strides if afresh else is_collapsed
-        evaluations = strides + again + min(time - 1, 2)  # the last is the pilot's share
-        rates = shares / (OVERHEAD + posterior.model.dim + evaluations * (posterior.cost + STEP))
-        best = 1 + int(np.argmax(rates * (shares > FEWEST_EFFECTIVE)))
-        return ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
-
-    @property
-    def is_collapsed(self) -> bool:
-        """Whether u is drawn only for the states that are kept."""
-        return self.posterior.is_exact and self.stride > 1
+        sharing = len(posterior.peak.x) + 1 if is_exact else dim - afresh
+        excess = max(np.log(sharing), 4) / 2.3
+        strides = np.geomspace(1, 4 * self.worst, 100)
+        shares = 1 / (1 + (time - 1) * (excess / strides + 0.7) / strides)  # fitted to real runs
+        evaluations = strides + min(time - 1, 2)  # the last is the pilot's share
+        rates = shares / (OVERHEAD + dim + evaluations * cost)
+        best = strides[np.argmax(rates * (shares > FEWEST_EFFECTIVE))]
+        self.stride = ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
+        self.bar = bar_for(self.log_weights, 1 / self.stride)
+        # Whether u is drawn only for the states that are kept, from factors made again.
+        self.is_collapsed = is_exact and (self.stride - 1) * dim > posterior.cost
 
     def _propose(self, generator: np.random.Generator, size: int) -> Proposed:
+        """Those of so many proposals that pass the screen."""
         posterior, batch = self.posterior, self.proposal.draw(generator, size)
         with np.errstate(all="ignore"):
             if self.is_collapsed:
@@ -110,35 +112,53 @@ class Independence(Kernel):
                 values, density = posterior.evaluate(posterior.given(batch.x), batch.z)
         z = batch.z if isinstance(posterior, Integrated) else batch.z[:0]
         log_density = density - squared_lengths(batch.z) / 2
-        return Proposed(values, batch.x, z, log_density, density - batch.log_density)
+        passed, log_weight = screened(density - batch.log_density, self.bar, generator)
+        found = Proposed(values, batch.x, z, log_density, log_weight)
+        return found if len(passed) == size else found.take(passed)
+
+    def _stream(self, count: int, is_long: bool) -> Iterator[Proposed]:
+        """At least ``count`` proposals that passed, in batches."""
+        pieces, stride = SHARES if is_long else 1, self.stride
+        while count > 0:
+            spare = 2 * math.sqrt(count * stride * (stride - 1))
+            size = min(math.ceil((count * stride + spare) / pieces), self.posterior.width)
+            # Every part has a stream of its own, so the draws do not depend on the threads.
+            jobs: Any = self.generator.spawn(pieces), [size] * pieces
+            for batch in list(in_threads(self._propose, *jobs, is_long=is_long)):
+                count -= len(batch.log_weight)
+                yield batch
 
     @np.errstate(all="ignore")
     def _completed(self, kept: Proposed, repeats: Array, generator: np.random.Generator) -> Array:
         """Their values, with whatever the chain's state leaves open drawn afresh."""
-        posterior, width = self.posterior, self.posterior.width
+        posterior, values = self.posterior, kept.values
         if self.is_collapsed:
-            givens = map(posterior.given, parts := in_batches(kept.x, width))
-            noise = (posterior.noise(generator, part.shape[1]) for part in parts)
-            return np.hstack([own.draw(z) for own, z in zip(givens, noise, strict=True)])
-        if isinstance(posterior, Integrated) and len(repeats):
-            for own in in_batches(repeats, width):
-                given = posterior.given(kept.x[:, own])
-                kept.values[:, own] = posterior.evaluate(given, kept.z.take(own, 1), generator)[0]
-        return kept.values
+            values = np.empty((posterior.model.dim, len(kept.log_weight)))
+            repeats = np.arange(values.shape[1])
+        elif not (len(repeats) and (posterior.is_exact or isinstance(posterior, Integrated))):
+            return values
+        for own in in_batches(repeats, posterior.width):
+            given = posterior.given(kept.x.take(own, 1))
+            at = slice(own[0], own[-1] + 1) if self.is_collapsed else own
+            if isinstance(posterior, Integrated):
+                values[:, at] = posterior.evaluate(given, kept.z.take(own, 1), generator)[0]
+            else:
+                values[:, at] = given.draw(posterior.noise(generator, len(own)))
+        return values
 
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
-        posterior, stride, (dim, chains, draws) = self.posterior, self.stride, values.shape
+        self._choose_stride()
+        (dim, chains, draws), cost = values.shape, self.posterior.cost * self.stride
         stats |= {name: np.empty((chains, draws)) for name in ("lp", "accept_stat", "stay")}
-        held = 1 if self.is_collapsed else stride
-        most = min(SEGMENT_VALUES // (dim * held), SEGMENT_CELLS // (posterior.cost * stride))
-        length, walks = max(most // chains, 8), [_Walk() for _ in range(chains)]
-        is_long = posterior.cost * stride * chains * draws > SEGMENT_CELLS
+        length = max(min(SEGMENT_VALUES // dim, int(SEGMENT_CELLS / cost)) // chains, 8)
+        is_long, walks = cost * chains * draws > SEGMENT_CELLS, [_Walk() for _ in range(chains)]
+        dealer = _Dealer(self._stream(chains * (draws + BURN_IN), is_long))
 
         def advance(
             chain: int, parts: list[Proposed], generator: np.random.Generator, at: slice
         ) -> None:
             own = Proposed(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
-            kept, found = walks[chain].through(own, stride, at.stop - at.start, generator)
+            kept, found = walks[chain].through(own, at.stop - at.start, generator)
             for name, row in found.items():
                 stats[name][chain, at] = row
             repeats = np.flatnonzero(found["stay"] > 1)
@@ -147,20 +167,14 @@ class Independence(Kernel):
         with progress(draws, "Sampling", self.settings.show_progress) as bar:
             for done in range(0, draws, length):
                 at = slice(done, done + (count := min(length, draws - done)))
-                steps = (count + BURN_IN * (not done)) * stride
-                pieces = -(-chains * steps // posterior.width)
-                pieces = min(pieces + -pieces % SHARES * is_long, chains * steps)
-                sizes = np.diff(np.linspace(0, chains * steps, pieces + 1).astype(int))
-                # Every part has a stream of its own, so the draws do not depend on the threads.
-                jobs: Any = self.generator.spawn(pieces), sizes.tolist()
-                dealt = _dealt(in_threads(self._propose, *jobs, is_long=is_long), chains, steps)
-                jobs = range(chains), dealt, self.generator.spawn(chains), [at] * chains
+                dealt = [dealer.deal(count + BURN_IN * (not done)) for _ in range(chains)]
+                jobs: Any = range(chains), dealt, self.generator.spawn(chains), [at] * chains
                 list(in_threads(advance, *jobs, is_long=is_long))
                 bar.update(count)
                 yield done + count
 
     def report(self, stats: dict[str, Array]) -> tuple[dict[str, Any], bool]:
-        details, passed = metropolis_report(stats, self.stride)
+        details, passed = metropolis_report(stats, round(self.stride, 2))
         if isinstance(self.posterior, Integrated):
             details["quadrature_nodes"] = self.posterior.nodes
         return details, passed
@@ -176,16 +190,37 @@ class Independence(Kernel):
         return pays or self.settings.sampler == self.name
 
 
-def _dealt(batches: Iterable[Proposed], chains: int, steps: int) -> list[list[Proposed]]:
-    """For each chain in turn, views of the next ``steps`` proposals."""
-    found, start = [list[Proposed]() for _ in range(chains)], 0
-    for batch in batches:
-        stop = start + len(batch.log_weight)
-        for chain in range(start // steps, -(-stop // steps)):
-            own = slice(max(chain * steps - start, 0), (chain + 1) * steps - start)
-            found[chain].append(Proposed(*(part[..., own] for part in batch)))
-        start = stop
-    return found
+def bar_for(log_weights: Array, share: float) -> float:
+    """The log weight by which `screened` passes this ``share`` of such proposals."""
+    ordered = np.sort(log_weights[np.isfinite(log_weights)])
+    if share >= 1 or not len(ordered):
+        return -math.inf
+    below = np.logaddexp.accumulate(ordered)
+    passed = share * len(ordered) - np.arange(len(ordered))[::-1]  # of those up to each
+    # Each split into those that always pass and the rest overstates the share, but the true one.
+    return float(np.min(below[passed > 0] - np.log(passed[passed > 0])))
+
+
+def screened(log_weight: Array, bar: float, generator: np.random.Generator) -> tuple[Array, Array]:
+    """Which proposals pass rejection sampling, and the log weights that all would then have."""
+    failed = log_weight + generator.standard_exponential(len(log_weight)) < bar
+    return np.flatnonzero(~failed), np.maximum(log_weight, bar)
+
+
+class _Dealer:
+    """Cuts a ``stream`` of batches into stretches of any length."""
+
+    def __init__(self, stream: Iterator[Proposed]) -> None:
+        self.stream, self.left = stream, next(stream)
+
+    def deal(self, count: int) -> list[Proposed]:
+        found = []
+        while (size := len(self.left.log_weight)) < count:
+            found.append(self.left)
+            count, self.left = count - size, next(self.stream)
+        found.append(Proposed(*(part[..., :count] for part in self.left)))
+        self.left = Proposed(*(part[..., count:] for part in self.left))
+        return found
 
 
 class _Walk:
@@ -196,27 +231,20 @@ class _Walk:
         self.age = 0
 
     def through(
-        self, proposed: Proposed, stride: int, count: int, generator: np.random.Generator
+        self, proposed: Proposed, count: int, generator: np.random.Generator
     ) -> tuple[Proposed, dict[str, Array]]:
-        """Every ``stride``-th state, the last ``count`` of them, and their statistics."""
+        """The last ``count`` states, and their statistics."""
         size = len(proposed.log_weight)
         bids = proposed.log_weight + generator.standard_exponential(size)
-        visited = accepted(
-            proposed.log_weight, bids, self.held.log_weight if self.held else -math.inf
-        )
-        steps = np.arange(size - 1, -1, -stride)[:count][::-1]
-        chosen = visited[steps]
-        found = Proposed(*(part.take(chosen, axis=-1) for part in proposed))
+        first = self.held.log_weight if self.held else -math.inf
+        chosen = accepted(proposed.log_weight, bids, first)[-count:]
+        found = proposed.take(chosen)
         for part, before in zip(found, self.held or (), strict=False):
             part[..., chosen < 0] = before[..., None]
-        ages = steps - chosen + self.age * (chosen < 0)
+        ages = np.arange(size - count, size) - chosen + self.age * (chosen < 0)
         self.held, self.age = Proposed(*(part[..., -1].copy() for part in found)), ages[-1]
-        moves = np.full(count, np.mean(visited == np.arange(size)))
-        return found, {
-            "lp": found.log_density,
-            "accept_stat": moves,
-            "stay": 1 + ages // stride,
-        }
+        moves = np.full(count, np.mean(ages == 0))
+        return found, {"lp": found.log_density, "accept_stat": moves, "stay": 1 + ages}
 
 
 def accepted(log_weights: Array, bids: Array, first: Array | float) -> Array:

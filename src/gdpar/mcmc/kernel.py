@@ -70,7 +70,7 @@ class Kernel(ABC):
         return False
 
 
-def metropolis_report(stats: dict[str, Array], steps: int) -> tuple[dict[str, Any], bool]:
+def metropolis_report(stats: dict[str, Array], steps: float) -> tuple[dict[str, Any], bool]:
     """A run passes unless one state lasts too long. It takes each draw's "stay" from ``stats``."""
     stays = stats.pop("stay")
     stay, acceptance = int(stays.max()), float(stats["accept_stat"].mean())
