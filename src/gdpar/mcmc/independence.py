@@ -92,7 +92,7 @@ class Independence(Kernel):
         shares = 1 / (1 + (time - 1) * (excess / strides + 0.7) / strides)  # fitted to real runs
         evaluations = strides + min(time - 1, 2)  # the last is the pilot's share
         rates = shares / (OVERHEAD + dim + evaluations * cost)
-        best = strides[np.argmax(rates * (shares > FEWEST_EFFECTIVE))]
+        best = float(strides[np.argmax(rates * (shares > FEWEST_EFFECTIVE))])
         self.stride = ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
         self.bar = bar_for(self.log_weights, 1 / self.stride)
         # Whether u is drawn only for the states that are kept, from factors made again.
