@@ -6,8 +6,7 @@ product of a fixed matrix with the inverse blocks.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations_with_replacement
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +21,10 @@ MOST_PAIRS = 30_000_000  # cells of the fixed matrix; beyond that, each prior ta
 class Lead(NamedTuple):
     """``positions`` (effects, levels) of variables that meet only within a level.
 
-    If ``rotated``, they all meet, but their prior is one weight times a fixed matrix. One rotation
-    then makes both that and the data's curvature diagonal. The rows of ``null_space`` span that
-    matrix's null space, in which constraints allow no solution, so it may be made definite there.
+    Every level has the same prior. If ``rotated``, they all meet, but their prior is one weight
+    times a fixed matrix. One rotation then makes both that and the data's curvature diagonal. The
+    rows of ``null_space`` span that matrix's null space, in which constraints allow no solution, so
+    it may be made definite there.
     """
 
     positions: Array
@@ -32,37 +32,41 @@ class Lead(NamedTuple):
     null_space: Array | None = None
 
 
-def inverse_root(blocks: Array) -> Array:
-    """The lower R with RR' the inverse of ``blocks`` (q, q, ...), whose lower triangle is read.
+def inverse_root(blocks: Array, added: Array | None = None) -> Array:
+    """The lower R with RR' the inverse of ``blocks`` + ``added``, lower triangles (q, q, ...).
 
-    So a level's first effect depends on its first z alone, and the later ones follow it.
+    So a level's first effect depends on its first z alone, and the later ones follow it. R is held
+    as (I − N)⁻¹·D, with D on the diagonal, N below it, and nothing set above it.
     """
-    if (size := len(blocks)) == 1:
-        return 1 / np.sqrt(blocks)
-    lower, inverse = np.empty_like(blocks), np.zeros_like(blocks)  # blocks = lower'·lower
-    for f in reversed(range(size)):
-        for e in reversed(range(f, size)):
-            left = blocks[e, f] - sum(lower[k, e] * lower[k, f] for k in range(e + 1, size))
-            if f < e:
-                lower[e, f] = left * inverse[e, e]
-        inverse[f, f] = 1 / np.sqrt(left)
-        for e in range(f + 1, size):
-            found = sum(inverse[e, k] * lower[k, f] for k in range(f + 1, e + 1))
-            inverse[e, f] = -inverse[f, f] * found
-    return inverse
+    added = np.zeros_like(blocks) if added is None else added
+    root = np.empty(np.broadcast(blocks, added).shape)
+    for e in range(len(root)):
+        np.add(blocks[e, : e + 1], added[e, : e + 1], out=root[e, : e + 1])
+    for e in reversed(range(len(root))):
+        pivot, row = root[e, e], root[e, :e]
+        np.divide(1, np.sqrt(pivot, out=pivot), out=pivot)
+        if e:
+            row *= pivot
+            for f in range(e):
+                root[f, : f + 1] -= row[f] * row[: f + 1]
+            row *= -pivot
+    return root
 
 
-def _times(lower: Array, right: Array, transposed: bool = False) -> Array:
-    """Triangular blocks (q, q, levels, batch) times vectors (q, levels, batch)."""
-    size = len(lower)
-    if size == 1:
-        return lower[0] * right
-    out = np.empty(np.broadcast_shapes(lower.shape[1:], right.shape))
-    for e in range(size):
-        np.multiply(lower[e, e], right[e], out=out[e])
-        for f in range(e + 1, size) if transposed else range(e):
-            out[e] += (lower[f, e] if transposed else lower[e, f]) * right[f]
-    return out
+def _times(root: Array, right: Array) -> Array:
+    """R·right, for an `inverse_root` (q, q, levels, batch) and vectors (q, levels, batch)."""
+    found = np.multiply(root.diagonal().transpose(2, 0, 1), right, order="C")
+    for e in range(len(root) - 1):
+        found[e + 1 :] += root[e + 1 :, e] * found[e]
+    return found
+
+
+def _transposed_times(root: Array, right: Array) -> Array:
+    """R'·right, in place."""
+    for e in range(len(root) - 1, 0, -1):
+        right[:e] += root[e, :e] * right[e]
+    right *= root.diagonal().transpose(2, 0, 1)
+    return right
 
 
 class BlockPattern:
@@ -108,22 +112,19 @@ class BlockPattern:
         return high // self.levels * self.q * self.levels + low
 
     @cached_property
-    def prior_map(self) -> tuple[Array, Any]:
-        """The pieces that the blocks' prior has, and the map from their weights to the blocks."""
-        pieces, piece = np.unique(self.prior.piece, return_inverse=True)
+    def _prior_map(self) -> tuple[Array, Array]:
+        """The pieces that the blocks' prior has, and the map from their weights to a block."""
         if self.lead.rotated:
-            return pieces[:1], np.ones((self.levels, 1))
-        cells = self.block_cell(self.prior.rows, self.prior.columns)
-        shape = (self.q**2 * self.levels, len(pieces))
-        return pieces, matrix(cells, piece, self.prior.values, shape)
-
-    @cached_property
-    def _first_map(self) -> Any:
-        return self.prior_map[1][:: self.levels]
+            return self.prior.piece[:1], np.ones((1, 1))
+        first = self.prior.take(self.prior.rows % self.levels == 0)
+        pieces, piece = np.unique(first.piece, return_inverse=True)
+        cells = self.block_cell(first.rows, first.columns) // self.levels
+        return pieces, matrix(cells, piece, first.values, (self.q**2, len(pieces)))
 
     def prior_block(self, weights: Array) -> Array:
-        """The lower triangle (q, q, batch) of the prior that a grouping's levels share."""
-        return (self._first_map @ weights[self.prior_map[0]]).reshape(self.q, self.q, -1)
+        """The lower triangle (q, q, batch) of the prior that the levels share."""
+        pieces, cells = self._prior_map
+        return (cells @ weights[pieces]).reshape(self.q, self.q, -1)
 
 
 class BlockData:
@@ -140,42 +141,31 @@ class BlockData:
             prior, null_space = symmetric(*pattern.prior[:3], levels), pattern.lead.null_space
             if null_space is not None:
                 prior += prior.diagonal().mean() * null_space.T @ null_space
-            self.rotation, self.blocks, self.log_det = _rotated(data, prior, null_space is not None)
+            self.rotation, blocks, self.log_det = _rotated(data, prior, null_space is not None)
             self.links = (self.rotation.T @ self.links.reshape(levels, -1)).reshape(1, -1)
         else:
             cells = pattern.block_cell(rows, columns)
-            self.blocks = np.bincount(cells, values[inside], q * q * levels)
+            blocks = np.bincount(cells, values[inside], q * q * levels)
+        self.blocks = blocks.reshape(q, q, levels)
         self.cross = pattern.cross(self.links)
         self.transposed = self.cross.T
 
     @cached_property
     def _kinds(self) -> tuple[Array, Array]:
         """Levels with equal blocks, as a balanced design has: one of each kind, and each's kind."""
-        pattern, (pieces, prior) = self.pattern, self.pattern.prior_map
-        mix = np.random.default_rng(0).random
-        table = np.r_[self.blocks, prior @ mix(len(pieces))].reshape(2, pattern.q, pattern.q, -1)
-        # The data's cells and the prior's have units of their own, and so has each effect.
-        units = np.sqrt(np.abs(np.einsum("peel->pel", table)).max(axis=2)).clip(1e-150)
-        table = table / units[:, :, None, None] / units[:, None, :, None]
-        keys = np.round(np.tensordot(mix(table.shape[:3]), table, 3), 10)
+        units = np.sqrt(np.abs(self.blocks.diagonal()).max(axis=0)).clip(1e-150)
+        table = (self.blocks / np.outer(units, units)[..., None]).reshape(len(units) ** 2, -1)
+        keys = np.round(np.random.default_rng(0).random(len(table)) @ table, 10)
         first, kind = np.unique(keys, return_index=True, return_inverse=True)[1:]
-        gaps = np.abs(table[..., first[kind]] - table)
-        is_alike = gaps <= 1e-13 * np.abs(table).max(axis=(1, 2), keepdims=True)
-        is_shared = 2 * len(first) < pattern.levels and is_alike.all()
-        return (first, kind) if is_shared else (np.arange(pattern.levels),) * 2
-
-    @cached_property
-    def _distinct(self) -> tuple[Any, Array]:
-        """The prior's map and the data's cells, for one level of each kind."""
-        pattern = self.pattern
-        cells = (pattern.levels * np.arange(pattern.q**2)[:, None] + self._kinds[0]).ravel()
-        return pattern.prior_map[1][cells], self.blocks[cells]
+        is_alike = np.abs(table[:, first[kind]] - table) <= 1e-13 * np.abs(table).max(axis=0)
+        is_shared = 2 * len(first) < len(kind) and is_alike.all()
+        return (first, kind) if is_shared else (np.arange(len(kind)),) * 2
 
     def _map(self, i: Array, j: Array, rows: Array, size: int) -> Any:
         """From the distinct inverses' lower triangles to ``rows`` where links i and j meet."""
         first, kind = self._kinds
         pattern, links = self.pattern, self.links
-        entries = list(combinations_with_replacement(range(pattern.q), 2))
+        entries = [(f, e) for e in range(pattern.q) for f in range(e + 1)]
         columns = (len(first) * np.arange(len(entries))[:, None] + kind[pattern.level[i]]).ravel()
         values = [
             links[e, i] * links[f, j] + (e != f) * links[f, i] * links[e, j] for f, e in entries
@@ -210,7 +200,10 @@ class BlockData:
             return self._schur_map @ _inverse(factor.roots)
         found = np.empty((batch, len(self.keys)))
         for own, column in zip(found, np.moveaxis(factor.root, -1, 0), strict=True):
-            white = pattern.cross(_times(column[:, :, pattern.level], self.links, True))
+            links = _transposed_times(
+                column[:, :, pattern.level, None], self.links[..., None].copy()
+            )
+            white = pattern.cross(links)
             product = white @ white.T
             if isinstance(product, np.ndarray):
                 own[:] = product.ravel()[self.keys]
@@ -222,19 +215,14 @@ class BlockData:
 
     def eliminate(self, weights: Array) -> tuple["BlockFactor", Array]:
         """The factor and its log determinant."""
-        q, (pieces, prior), data, kind = self.pattern.q, self.pattern.prior_map, self.blocks, None
-        if weights.shape[1] > FEW:
-            (prior, data), kind = self._distinct, self._kinds[1]
-        blocks = prior @ weights[pieces]
-        blocks += data[:, None]
-        roots = inverse_root(blocks.reshape(q, q, -1, weights.shape[1]))
-        pivots = roots[0, 0] if q == 1 else np.prod([roots[e, e] for e in range(q)], 0)
-        is_shared = len(pivots) < self.pattern.levels
-        logs = (
-            np.bincount(kind) @ np.log(pivots)
-            if kind is not None and is_shared
-            else sum_of_logs(pivots)
-        )
+        first, kind = self._kinds if weights.shape[1] > FEW else (slice(None), None)
+        prior = self.pattern.prior_block(weights)
+        roots = inverse_root(self.blocks[:, :, first, None], prior[:, :, None])
+        pivots = reduce(np.multiply, (roots[e, e] for e in range(len(roots))))
+        if kind is None or len(pivots) == len(kind):
+            logs = sum_of_logs(pivots)
+        else:
+            logs = np.bincount(kind) @ np.log(pivots)
         return BlockFactor(self, roots, kind), self.log_det - 2 * logs
 
 
@@ -258,13 +246,14 @@ def _rotated(data: Array, prior: Array, is_stiff: bool) -> tuple[Array, Array, f
 
 
 def _inverse(root: Array) -> Array:
-    """The lower triangles of the inverse blocks, cell after cell: (cells × levels, batch)."""
-    size = len(root)
-    found = np.empty((size * (size + 1) // 2, *root.shape[2:]))
-    for own, (f, e) in zip(found, combinations_with_replacement(range(size), 2), strict=True):
-        np.multiply(root[e, f], root[f, f], out=own)
-        for k in range(f):
-            own += root[e, k] * root[f, k]
+    """The lower triangles of RR' by Takahashi's recursion, in rows: (cells × levels, batch)."""
+    entries = [(e, f) for e in range(len(root)) for f in range(e + 1)]
+    found, cell = np.empty((len(entries), *root.shape[2:])), dict[tuple[int, int], Array]()
+    for own, (e, f) in zip(found, entries, strict=True):
+        terms = [(root[e, k], cell[k, f]) for k in range(e)] + [(root[e, e],) * 2] * (e == f)
+        cell[e, f] = cell[f, e] = np.multiply(terms[-1][0], terms[-1][1], out=own)
+        for one, other in terms[:-1]:
+            own += one * other
     return found.reshape(-1, root.shape[-1])
 
 
@@ -277,18 +266,23 @@ class BlockFactor:
     @cached_property
     def root(self) -> Array:
         """Level by level."""
-        if self.kind is None or len(self.kind) == self.roots.shape[2]:
+        q, _, kinds, batch = self.roots.shape
+        if self.kind is None or kinds == len(self.kind):
             return self.roots
+        if kinds == 1:
+            return np.broadcast_to(self.roots, (q, q, len(self.kind), batch))
         return self.roots.take(self.kind, axis=2)
 
     def whiten(self, right: Array, rest: Array) -> Array:
-        """The blocks' part of L⁻¹·right. Their share is taken from ``rest``, in place."""
-        data, own = self.data, right[self.data.pattern.at]
-        if data.rotation is not None:
-            own = data.rotation.T @ own
-        white = _times(self.root, own.reshape(*self.root.shape[1:3], -1), True)
+        """The blocks' part of L⁻¹·right, from theirs of ``right``, which may be overwritten.
+
+        Their share is taken from ``rest``, in place.
+        """
+        data, root = self.data, self.root
+        own = right if data.rotation is None else data.rotation.T @ right
+        white = _transposed_times(root, own.reshape(*root.shape[1:3], -1))
         if len(rest):
-            rest -= data.cross @ _times(self.root, white).reshape(len(own), -1)
+            rest -= data.cross @ _times(root, white).reshape(len(own), -1)
         return white.reshape(len(own), -1)
 
     def colour(self, white: Array, rest: Array) -> Array:
@@ -296,7 +290,8 @@ class BlockFactor:
         data, shape = self.data, (*self.root.shape[1:3], -1)
         own = white.reshape(shape)
         if len(rest):
-            own = own - _times(self.root, (data.transposed @ rest).reshape(shape), True)
+            share = _transposed_times(self.root, (data.transposed @ rest).reshape(shape))
+            own = np.subtract(own, share, out=share)
         own = _times(self.root, own).reshape(shape[0] * shape[1], -1)
         return own if data.rotation is None else data.rotation @ own
 

@@ -14,6 +14,7 @@ import numpy as np
 from gdpar._util.arrays import Array
 
 MOST_DENSE = 150  # variables that are factored as dense whatever their pattern
+WIDE = 5  # matrices in a batch for each variable, from which NumPy outruns a LAPACK call for each
 PANEL = 256  # rows of a triangle that are multiplied at a time
 DENSE_SHARE = 0.03  # of filled cells, above which a sparse factor fills in anyway
 HAS_CHOLMOD = find_spec("cvxopt") is not None  # which lacks wheels for some platforms
@@ -46,9 +47,16 @@ class Pattern:
         if not self.is_dense:
             kind = _Supernodal if HAS_CHOLMOD else _UnpivotedLU
             return Sparse([kind(self, column) for column in cells.T])
-        table = np.zeros((cells.shape[1], self.size, self.size))
-        table[:, self.rows, self.columns] = cells.T
-        return dense(table)
+        table = np.zeros((self.size, self.size, cells.shape[1]))
+        table[self.rows, self.columns] = cells
+        if cells.shape[1] < WIDE * self.size:
+            return dense(table.transpose(2, 0, 1))
+        with np.errstate(all="ignore"):  # Crout's method, a column of the whole batch at a time
+            for k in range(self.size):
+                column = table[k:, k]
+                column -= np.einsum("ijb,jb->ib", table[k:, :k], table[k, :k])
+                column /= np.sqrt(column[0])
+        return Dense(table.transpose(2, 0, 1))
 
 
 def dense(table: Array) -> "Dense":
@@ -109,13 +117,11 @@ class Dense:
 
             systems = zip(self.lower, right.T, strict=True)
             return np.transpose([dtrsv(own.T, b, trans=not transposed) for own, b in systems])
-        lower = self._by_cell  # substitution, a row of the whole batch at a time
-        for k in range(size)[:: -1 if transposed else 1]:
+        lower = self._by_cell.swapaxes(0, 1) if transposed else self._by_cell
+        for k in range(size)[:: -1 if transposed else 1]:  # a row of the whole batch at a time
+            known = slice(k + 1, size) if transposed else slice(k)
+            right[k] -= np.einsum("jb,jb->b", lower[k, known], right[known])
             right[k] /= lower[k, k]
-            if transposed:
-                right[:k] -= lower[k, :k] * right[k]
-            else:
-                right[k + 1 :] -= lower[k + 1 :, k] * right[k]
         return right
 
     def where(self, chosen: Array, other: "Dense") -> "Dense":

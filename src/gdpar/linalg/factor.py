@@ -171,11 +171,12 @@ class Factor:
 
     def whiten(self, right: Array) -> Array:
         """L⁻¹·right. Its squared length is right'·A⁻¹·right."""
-        plan = self.plan
-        right = self._spanning(right if self.scale is None else right / self.scale)
-        white, rest = np.zeros(right.shape), right[plan.rest]
+        plan, right = self.plan, self._spanning(right)
+        white = np.divide(right, 1.0 if self.scale is None else self.scale, order="C")
+        white[~plan.free], rest = 0, white[plan.rest]
         if self.blocks:
-            white[self.blocks.data.pattern.at] = self.blocks.whiten(right, rest)
+            at = self.blocks.data.pattern.at
+            white[at] = self.blocks.whiten(white[at], rest)
         white[plan.rest] = self.rest.whiten(rest)
         return self.project(white)
 

@@ -13,6 +13,7 @@ from gdpar.linalg.cells import Sums, cell_keys, distinct, pairs
 
 MOST_NEIGHBOURS = 8  # besides the dense variables; beyond that, fill outgrows what is saved
 MOST_PAIRS = 10_000_000  # of links that meet in one round
+PAIR_COST = 5  # of two links that meet, in multiplications of a dense factorisation
 DENSE_ENOUGH = 10  # so few variables are quicker to factor as a dense matrix
 
 
@@ -81,6 +82,8 @@ def plan_rounds(keys: Array, is_dense: Array) -> tuple[list[EliminationRound], A
         order = order[np.argsort(one[order], kind="stable")]
         work = np.square(np.bincount(one[order])).sum() / 2
         if chosen.sum() < max(2, (left & ~is_dense).sum() / 16) or work > MOST_PAIRS:
+            break
+        if PAIR_COST * work > (left.sum() ** 3.0 - (left & ~chosen).sum() ** 3.0) / 6:
             break
         pivots = np.flatnonzero(chosen)
         rounds.append(
