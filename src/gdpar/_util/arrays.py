@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
 
+# glibc keeps free memory up to twice the largest block yet freed, if that is under 32 MiB. Without
+# this untouched one, it hands back every batch's temporaries, and faults them in for the next.
+np.empty(31 << 20, np.uint8)
+
 
 def in_batches(values: Array, width: int) -> list[Array]:
     """Even parts of the last axis, each of at most ``width``."""

@@ -224,4 +224,4 @@ class Quadratic:
         plan = self.curvature.plan
         rest = 0 if self.is_rough else len(plan.keys) + plan.pattern.size**2 * plan.pattern.is_dense
         fewest = 8 if isinstance(self.curvature, Curvature) else 32
-        return int(np.clip(2**17 // (len(self.point) + rest), fewest, 8192))
+        return int(np.clip(2**19 // (len(self.point) + rest), fewest, 8192))
