@@ -99,9 +99,13 @@ class LatentPrior:
     def log_density(self, values: Array, without_squares: Collection[Precision] = ()) -> Array:
         """The quadratic forms of some precisions may be left to the caller."""
         total, skipped = np.zeros(values.shape[1]), {own.blocks[0] for own in without_squares}
-        for block, prior in self.own:
-            if block not in skipped:
+        alike: dict[FixedPrior, list[Array]] = defaultdict(list)  # one call serves them all
+        for block, prior in (own for own in self.own if own[0] not in skipped):
+            if isinstance(prior, FixedPrior):
+                alike[prior].append(values[block.span])
+            else:
                 total += prior.logpdf(values[block.span]).sum(axis=0)
+        total += sum(prior.logpdf(np.concatenate(own)).sum(axis=0) for prior, own in alike.items())
         for precision in without_squares:
             total += precision.log_det(values) / 2 - precision.rank * LOG_ROOT_2PI
         return sum((p.log_density(values) for p in self.joint if p not in without_squares), total)

@@ -117,29 +117,34 @@ def _settled(marginal: Marginal, starts: Iterator[Start]) -> Iterator[Start]:
 def _scanned(centre: Centre) -> Iterator[Start]:
     """Other peaks of the marginal along each learned scale, with a normal's σ profiled out."""
     marginal, x = centre.marginal, centre.peak.x
-    model, owners = marginal.model, marginal.outer.owners
-    for at, block in enumerate(owners):
-        if block.role != "scale":
-            continue
-        grid = x[:, None] + np.outer(np.arange(len(x)) == at, SCAN)
-        heights = centre.quadratic.log_marginal(grid)
-        k = model.slots[block.slot].spec.coordinate
+    model, owners, quadratic = marginal.model, marginal.outer.owners, centre.quadratic
+    if not len(scales := np.flatnonzero(marginal.outer.has_role("scale"))):
+        return
+    grid = x[:, None, None] + np.eye(len(x))[:, scales, None] * SCAN
+    along, counts = np.zeros((len(x), len(scales), 1)), np.ones((len(scales), 1))
+    for j, at in enumerate(scales):
+        k = model.slots[owners[at].slot].spec.coordinate
         if (noise := model.noise(k)) in owners:
-            # With all the outcome's scales moved by δ, the marginal is −nδ − S·exp(−2δ)/2.
             first = model.slots_of(k)[0]
-            along = np.array([b is noise or (b.role, b.slot) == ("scale", first) for b in owners])
-            count, nudge = marginal.likelihood.outcomes[k].rows.counts.sum(), 0.1
-            with np.errstate(all="ignore"):
-                rises = centre.quadratic.log_marginal(grid + nudge * along[:, None]) - heights
-                shifts = np.log(2 * (rises / count + nudge) / -math.expm1(-2 * nudge)) / 2
-            grid += np.outer(along, np.nan_to_num(shifts, posinf=0, neginf=0))
-            heights = np.maximum(heights, centre.quadratic.log_marginal(grid))
-        padded = np.r_[np.inf, heights, np.inf]
-        is_peak = (heights > padded[:-2] + 1e-3) & (heights > padded[2:] + 1e-3)
-        is_peak &= (heights > centre.peak.value - NEGLIGIBLE) & (np.abs(SCAN) > 1)
+            along[:, j, 0] = [b is noise or (b.role, b.slot) == ("scale", first) for b in owners]
+            counts[j] = marginal.likelihood.outcomes[k].rows.counts.sum()
+
+    def at_all(points: Array) -> Array:
+        return quadratic.log_marginal(points.reshape(len(x), -1)).reshape(len(scales), -1)
+
+    heights, nudge = at_all(grid), 0.1
+    if along.any():  # with all the outcome's scales moved by δ, the marginal is −nδ − S·exp(−2δ)/2
         with np.errstate(all="ignore"):
-            points = [centre.quadratic.at(own[:, None]).mean[:, 0] for own in grid.T[is_peak]]
-        yield from (Start(point, (block,), True) for point in points)
+            rises = at_all(grid + nudge * along) - heights
+            shifts = np.log(2 * (rises / counts + nudge) / -math.expm1(-2 * nudge)) / 2
+        grid += along * np.nan_to_num(shifts, posinf=0, neginf=0)
+        heights = np.maximum(heights, at_all(grid))
+    is_peak = (heights > centre.peak.value - NEGLIGIBLE) & (np.abs(SCAN) > 1)
+    is_peak[:, 1:-1] &= heights[:, 1:-1] > np.maximum(heights[:, :-2], heights[:, 2:]) + 1e-3
+    for j, step in np.argwhere(is_peak[:, 1:-1]):
+        with np.errstate(all="ignore"):
+            point = quadratic.at(grid[:, j, 1 + step, None]).mean[:, 0]
+        yield Start(point, (owners[scales[j]],), True)
 
 
 def weakly_identified(centre: Centre) -> tuple[Slot, ...]:

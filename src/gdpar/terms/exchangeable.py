@@ -40,6 +40,10 @@ class Exchangeable(Correlated):
     def weights(self, values: Array) -> Array:
         return self.members[0].weights(values)
 
+    def log_det(self, values: Array) -> Array:
+        own = np.linalg.slogdet(self._correlation)[1]
+        return len(self.members) * self.members[0].log_det(values) - self.levels * own
+
     def draw(self, generator: np.random.Generator, values: Array, levels: int) -> Array:
         noise = generator.standard_normal((1 + len(self.blocks), levels, values.shape[1]))
         return (noise[1:] - noise[0]) / np.sqrt(2 * self.weights(values))

@@ -221,13 +221,14 @@ class Correlated(Precision):
         self.blocks, self.scales, self.partials = tuple(blocks), tuple(scales), tuple(partials)
         self.hypers, self.grouping, self.lkj = (*scales, *partials), grouping, lkj
         self.levels, self._entries = self.rank // len(scales), np.tril_indices(len(scales))
+        self._scales, self._partials = positions(scales), positions(partials)
 
     def root(self, values: Array) -> Array:
         """The Cholesky factor of Σ: (effects, effects, draws)."""
-        sds, count = np.exp(values[positions(self.scales)]), len(self.scales)
+        sds, count = np.exp(values[self._scales]), len(self.scales)
         if not self.partials:
             return sds[:, None] * np.eye(count)[..., None]
-        return sds[:, None] * correlation_root(values[positions(self.partials)] / 2, count)
+        return sds[:, None] * correlation_root(values[self._partials] / 2, count)
 
     def regressions(self, values: Array) -> Array:
         """Its hypers as Σ = T·D²·T' with a unit triangle T: log D, and then T row by row.
@@ -269,7 +270,8 @@ class Correlated(Precision):
         return self._inverse(values)[self._entries]
 
     def log_det(self, values: Array) -> Array:
-        return -2 * self.levels * np.log(np.diagonal(self.root(values))).sum(axis=1)
+        shrunk = np.log(np.cosh(values[self._partials] / 2)).sum(axis=0)
+        return 2 * self.levels * (shrunk - values[self._scales].sum(axis=0))
 
     def times(self, own: Array, values: Array) -> Array:
         table = own.reshape(len(self.scales), self.levels, -1)
