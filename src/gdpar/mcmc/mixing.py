@@ -101,9 +101,8 @@ def _summarise(block: Array) -> list[Array]:
     np.less_equal(halves, q05[:, None, None], out=series[1])
     np.less_equal(halves, q95[:, None, None], out=series[2])
     series[3].reshape(-1)[order] = _normal_scores(ordered)
-    # Distances from the median fall and then rise, so a stable sort only merges two runs.
-    merge, distances = _sort(np.abs(ordered - q50[:, None]), stable=True)
-    series[4].reshape(-1)[order.take(merge)] = _normal_scores(distances)
+    order, distances = _merge(order, np.abs(ordered - q50[:, None]))
+    series[4].reshape(-1)[order] = _normal_scores(distances)
 
     sizes, rhats = _ess_and_rhat(series[:4].reshape(-1, *halves.shape[1:]))
     of_mean, lower, upper, bulk = sizes.reshape(4, size)
@@ -112,11 +111,24 @@ def _summarise(block: Array) -> list[Array]:
     return [*summaries, sd / np.sqrt(of_mean), rhat, bulk, np.fmin(lower, upper)]
 
 
-def _sort(rows: Array, stable: bool = False) -> tuple[Array, Array]:
+def _sort(rows: Array) -> tuple[Array, Array]:
     """The positions in ``rows.ravel()`` that sort each row, and the sorted rows."""
-    order = np.argsort(rows, axis=1, stable=stable)
-    order += rows.shape[1] * np.arange(len(rows))[:, None]
-    return order.ravel(), rows.take(order)
+    # Sorting values whose last bits hold their positions takes half the time of an argsort.
+    last = (1 << rows.size.bit_length()) - 1
+    order = rows.view(np.int64) & ~last | np.arange(rows.size).reshape(rows.shape)
+    order.view(float).sort()
+    order &= last
+    ordered = rows.take(order)
+    if (ordered[:, 1:] < ordered[:, :-1]).any():  # some differ only in those bits
+        return _merge(order, ordered)
+    return order.ravel(), ordered
+
+
+def _merge(order: Array, rows: Array) -> tuple[Array, Array]:
+    """`_sort`, for ``rows`` in a few monotone runs, which came from the positions ``order``."""
+    merge = np.argsort(rows, axis=1, stable=True)
+    merge += rows.shape[1] * np.arange(len(rows))[:, None]
+    return order.take(merge.ravel()), rows.take(merge)
 
 
 def _quantiles(ordered: Array) -> Array:
