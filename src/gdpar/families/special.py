@@ -30,8 +30,12 @@ def softplus(x: Array, out: Array | None = None) -> Array:
     """log(1 + exp(x))."""
     if np.ndim(x) == 0 or not x.max(initial=0) < 700:
         return np.logaddexp(0, x, out=out)
-    out = np.exp(x, out=out)
-    return np.log1p(out, out=out)
+    # A plain logarithm, with what rounding took from its argument, takes half the time of log1p.
+    lost = np.exp(x, out=out)
+    total = lost + 1
+    lost -= total - 1
+    lost /= total
+    return np.add(np.log(total, out=total), lost, out=lost)
 
 
 def log_expm1(log_x: Array) -> Array:
