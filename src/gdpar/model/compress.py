@@ -110,7 +110,11 @@ def _merged(
     new = np.r_[True, (table[1:] != table[:-1]).any(axis=1) | (group[1:] != group[:-1])]
     if (weights == 1).all() and new.mean() > 0.6:  # rows without weights are that much quicker
         return table, group, weights
-    return table[new], group[new], np.add.reduceat(weights[order], np.flatnonzero(new))
+    first = np.flatnonzero(new)
+    weights = np.add.reduceat(weights[order], first)
+    # So are stretches of one weight.
+    order = np.lexsort((weights, table[first, -1])) if by_outcome else np.arange(len(first))
+    return table[first[order]], group[first[order]], weights[order]
 
 
 def _sufficient(

@@ -17,8 +17,8 @@ from gdpar.model.compress import compress
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 
-CELLS = 1 << 15  # rows × draws evaluated at a time, so that temporaries stay in cache
-LONG_CELLS = 64 * CELLS  # worth sharing among threads, which a busy machine is slow to wake
+CELLS = 1 << 16  # rows × draws evaluated at a time, so that temporaries stay in cache
+LONG_CELLS = 32 * CELLS  # worth sharing among threads, which a busy machine is slow to wake
 DRAWS = 128  # the fewest that are evaluated at a time
 MOST_STRETCHES = 4096  # whose responses are kept
 
@@ -79,9 +79,10 @@ class Outcome:
 
     def total(self, rows: slice, etas: list[Array]) -> Array:
         """The weighted log likelihood of ``rows``."""
-        if self.weights is None:
-            return self.response(rows).log_likelihood(self.family, etas)
-        terms, weights = self.response(rows).logpdf(self.family, etas), self.weights[rows]
+        weights = np.ones((1, 1)) if self.weights is None else self.weights[rows]
+        if (weights == weights[0]).all():
+            return weights[0] * self.response(rows).log_likelihood(self.family, etas)
+        terms = self.response(rows).logpdf(self.family, etas)
         return weights[:, 0] @ terms if weights.shape[1] == 1 else (weights * terms).sum(axis=0)
 
     def averaged(self, sds: Array | None, rows: slice, etas: list[Array]) -> Array:

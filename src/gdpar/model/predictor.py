@@ -94,15 +94,11 @@ def _bound(
         assert loadings is not None
         return lambda stretch: np.dot(loadings[stretch], values[block.span])
     tables = by_level(block, columns.width, values, fresh)
-
-    def at(stretch: slice) -> Array:
-        first, *others = found = [table.take(index[stretch], axis=0) for table in tables]
-        if loadings is not None:
-            for e, own in enumerate(found):
-                own *= loadings[stretch, e, None]
-        return sum(others, first)
-
-    return at
+    if loadings is None:
+        return lambda stretch: tables[0].take(index[stretch], axis=0)
+    return lambda stretch: np.einsum(
+        "re,erb->rb", loadings[stretch], tables.take(index[stretch], 1)
+    )
 
 
 def etas(
