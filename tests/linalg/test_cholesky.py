@@ -48,3 +48,13 @@ def test_a_matrix_that_is_not_positive_definite_spoils_only_itself(factor, corne
     found = factor(good, bad)
     assert list(np.isnan(found.log_det)) == [False, True]
     assert list(np.isnan(found.solve(np.ones((SIZE, 2)), False)).any(axis=0)) == [False, True]
+
+
+@pytest.mark.parametrize("corner", [-1.0, 0.0, np.nan])
+def test_a_wide_dense_batch_agrees_with_lapack_and_fails_one_by_one(corner):
+    roots = np.random.default_rng(0).normal(size=(10 * cholesky.WIDE, 6, 9))
+    matrices, (rows, columns) = roots @ roots.mT, np.tril_indices(6)
+    matrices[0, 0, 0] = corner
+    found = cholesky.Pattern(rows, columns, 6).factor(matrices[:, rows, columns].T)
+    assert np.isnan(found.log_det[0])
+    assert_allclose(found.lower[1:], np.linalg.cholesky(matrices[1:]), atol=1e-12)

@@ -82,3 +82,9 @@ def test_very_short_chains_have_summaries_only(length):
     found = mixing(draws)
     np.testing.assert_allclose(found["mean"], draws.mean(axis=(1, 2)))
     assert np.isnan([found["rhat"], found["ess_bulk"], ess(draws)]).all()
+
+
+def test_draws_that_differ_only_in_their_last_bits_keep_their_ranks():
+    steps = np.random.default_rng(0).integers(-1000, 1000, (2, 4, 500)).astype(float)
+    plain, close = mixing(steps), mixing(steps * 2.0**-50 + np.array([1, -1])[:, None, None])
+    assert np.array_equal(plain["ess_bulk"], close["ess_bulk"])
