@@ -23,8 +23,8 @@ from gdpar.terms.variables import CorrelationRoot, Quantity, correlation_root
 class Precision(ABC):
     """The prior of ``blocks``, which depends on the ``hypers``.
 
-    If the values are independent across the levels of a ``grouping``, they lie level by level
-    within each effect. ``constraints`` are orthonormal rows that map the values to 0.
+    If the values are independent and alike across the levels of a ``grouping``, they lie level by
+    level within each effect. ``constraints`` are orthonormal rows that map the values to 0.
     """
 
     blocks: tuple[Block, ...]
