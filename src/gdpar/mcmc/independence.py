@@ -93,7 +93,7 @@ class Independence(Kernel):
         evaluations = strides + min(time - 1, 2)  # the last is the pilot's share
         rates = shares / (OVERHEAD + dim + evaluations * cost)
         best = float(strides[np.argmax(rates * (shares > FEWEST_EFFECTIVE))])
-        self.stride = ((best + 1) * 2**self.reruns - 1) * (self.settings.thin or 1)
+        self.stride = ((best + 1) * 3**self.reruns - 1) * (self.settings.thin or 1)
         self.bar = bar_for(self.log_weights, 1 / self.stride)
         # Whether u is drawn only for the states that are kept, from factors made again.
         self.is_collapsed = is_exact and (self.stride - 1) * dim > posterior.cost
