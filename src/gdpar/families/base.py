@@ -51,6 +51,7 @@ class Family(ABC):
     links: tuple[Link, ...]
     identifiability: tuple[Identifiability, ...]
     is_partial: bool = field(default=False, kw_only=True)
+    _floats: type = field(default=np.float64, kw_only=True)
 
     key: ClassVar[str]
     parameters: ClassVar[tuple[FamilySlot, ...]]
@@ -61,6 +62,7 @@ class Family(ABC):
     native: ClassVar[bool] = True
     resists_outliers: ClassVar[bool] = False
     has_exact_hazard: ClassVar[bool] = False  # `logsf` keeps its digits even where it is near 0
+    has_single: ClassVar[bool] = False  # `logpdf` holds up in single precision, tails included
     period: ClassVar[float] = 0.0  # of an outcome that wraps around
     # Stan's own density (see `Site.arguments`), and its function for a linear predictor. NUTS on
     # stanli uses them only if they are as quick there as `_stan`, which also takes weights.
@@ -290,8 +292,8 @@ class Family(ABC):
         known: Mapping[str, Array] = MappingProxyType({}),
         limit_first: bool = True,
     ) -> Array:
-        extra = [np.asarray(trials if n == "trials" else known[n], float) for n in self.reads]
-        arrays = [np.asarray(y, float), *(np.asarray(eta, float) for eta in etas), *extra]
+        extra = [trials if name == "trials" else known[name] for name in self.reads]
+        arrays: list[Array] = [np.asarray(own, self._floats) for own in (y, *etas, *extra)]
         shape = np.broadcast(*arrays).shape
         if 0 in shape:
             return np.empty(shape)

@@ -10,7 +10,7 @@ from gdpar.families import slots
 from gdpar.families.base import Etas, Family, Given
 from gdpar.families.counts import whole
 from gdpar.families.site import Site
-from gdpar.families.special import blank, softplus
+from gdpar.families.special import blank, log_limit, softplus
 from gdpar.families.tails import log_beta_tail
 
 
@@ -30,7 +30,7 @@ def require_several_trials(name: str, slot: str, trials: Array | None) -> None:
 class Binomial(Family):
     key = "binomial"
     parameters = (slots.PROBABILITY,)
-    needs_trials = True
+    needs_trials = has_single = True
     remedy = 'Correct them. For proportions p of n trials, write round(p * n) ~ ..., trials="n".'
     stan_density = "binomial_logit_lpmf($y | $trials, $eta1)"
     # Stan's own tails are complements, and so round to 0.
@@ -123,7 +123,7 @@ class Bernoulli(Binomial):
     stan_lcdf, stan_lccdf = "log1m_inv_logit($eta1)", "log_inv_logit($eta1)"
 
     def _trials(self, given: Given) -> Array:
-        return np.ones(1)
+        return np.ones(1, given[0].dtype)
 
     def _cdf(self, y: Array, given: Given) -> Array:
         return np.where(y >= 1, 1.0, (y >= 0) / (1 + np.exp(given[0])))
@@ -139,7 +139,7 @@ class Bernoulli(Binomial):
         self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
     ) -> Array:
         odds = (1 - 2 * y) * etas[0]
-        if self.link != "logit" or not odds.max() < 700:
+        if self.link != "logit" or not odds.max() < 2 * log_limit(odds):
             return super().log_likelihood(y, etas, trials)
         np.exp(odds, out=odds)
         odds += 1

@@ -41,6 +41,7 @@ class Count(Family):
 class PlainCount(Count):
     """A count with mean exp(eta), on which the zero-inflated and hurdle families are built."""
 
+    has_single = True
     most_summed: ClassVar[int]  # up to this count, adding masses is the quicker way to the CDF
 
     @abstractmethod
@@ -124,7 +125,7 @@ class Poisson(PlainCount):
         (eta,) = map(np.asarray, etas)
         if self.link != "log" or y.shape != (len(eta), 1) or not eta.max() < _SUMMED_APART:
             return super().log_likelihood(y, etas, trials)
-        return y[:, 0] @ eta - np.ones(len(y)) @ np.exp(eta) - special.gammaln(y + 1).sum()
+        return y[:, 0] @ eta - np.ones(len(y), eta.dtype) @ np.exp(eta) - special.gammaln(y + 1).sum()
 
     def _above(self, y: Array, given: Given) -> Array:
         return special.gammainc(y + 1, np.exp(given[0]))
@@ -164,6 +165,7 @@ class Poisson(PlainCount):
 
 def _log_coefficient(y: Array, log_phi: Array) -> Array:
     """log of Γ(y + phi) / (Γ(phi) y!)."""
+    y, log_phi = np.asarray(y, float), np.asarray(log_phi, float)
     phi = np.exp(log_phi)
     if y.size == 1 and 1 <= y.item() <= 24 and log_phi.max() < 25:
         product = phi / special.gamma(y + 1)
@@ -208,7 +210,7 @@ class NegativeBinomial(PlainCount):
         out *= y
         work *= -np.exp(log_phi)
         out += work
-        out += per_distinct(_log_coefficient, y, log_phi)
+        out += per_distinct(_log_coefficient, y, log_phi).astype(out.dtype, copy=False)
         return out, work
 
     def _odds(self, given: Given, most: float = 40) -> tuple[Array, Array]:

@@ -16,19 +16,23 @@ _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 
 
 def blank(*arrays: Array) -> Array:
     """Room for a result of the arrays' common shape, to be worked on in place."""
-    return np.empty(np.broadcast(*arrays).shape)
+    return np.empty(np.broadcast(*arrays).shape, np.result_type(*arrays, np.float32))
+
+
+def log_limit(x: Array) -> float:
+    """`LOG_LIMIT`, for the precision of x."""
+    return 40.0 if x.dtype == np.float32 else LOG_LIMIT
 
 
 def limited(x: Array) -> Array:
     """A logarithm or a logit, held where products of its exponentials stay finite."""
-    if x.size and (x.min() < -LOG_LIMIT or x.max() > LOG_LIMIT):
-        return np.clip(x, -LOG_LIMIT, LOG_LIMIT)
-    return x
+    limit = log_limit(x)
+    return np.clip(x, -limit, limit) if x.size and (x.min() < -limit or x.max() > limit) else x
 
 
 def softplus(x: Array, out: Array | None = None) -> Array:
     """log(1 + exp(x))."""
-    if np.ndim(x) == 0 or not x.max(initial=0) < 700:
+    if np.ndim(x) == 0 or not x.max(initial=0) < 2 * log_limit(x):
         return np.logaddexp(0, x, out=out)
     # A plain logarithm, with what rounding took from its argument, takes half the time of log1p.
     lost = np.exp(x, out=out)

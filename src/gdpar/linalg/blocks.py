@@ -273,6 +273,16 @@ class BlockFactor:
             return np.broadcast_to(self.roots, (q, q, len(self.kind), batch))
         return self.roots.take(self.kind, axis=2)
 
+    def written_out(self) -> Array:
+        """The same as plain lower triangles."""
+        root, q = self.root, len(self.roots)
+        found = np.zeros(root.shape)
+        for e in range(q):
+            found[e, e] = root[e, e]
+            for f in range(e):
+                found[e, : f + 1] += root[e, f] * found[f, : f + 1]
+        return found
+
     def whiten(self, right: Array, rest: Array) -> Array:
         """The blocks' part of L⁻¹·right, from theirs of ``right``, which may be overwritten.
 

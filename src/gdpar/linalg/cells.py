@@ -83,13 +83,18 @@ class Sums:
         count = len(self.index)
         return matrix(self.index, np.arange(count), np.ones(count), (self.size, count))
 
+    @cached_property
+    def _single(self) -> Any:
+        return self._matrix.astype(np.float32)
+
     def __call__(self, values: Array) -> Array:
         shape = (self.size, *values.shape[1:])
         if not len(values):
             return np.zeros(shape)
         if values.size == len(values):
             return np.bincount(self.index, values.ravel(), self.size).reshape(shape)
-        return (self._matrix @ values.reshape(len(values), -1)).reshape(shape)
+        ones = self._single if values.dtype == np.float32 else self._matrix
+        return (ones @ values.reshape(len(values), -1)).reshape(shape)
 
 
 def pairs(owner: Array) -> tuple[Array, Array]:

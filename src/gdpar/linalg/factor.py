@@ -192,12 +192,12 @@ class Factor:
             found /= self.scale
         return found
 
-    def colour_lead(self, white: Array) -> Array:
-        """`colour` at the block-diagonal term, of (effects, levels, draws) with the rest at 0."""
+    def lead_root(self) -> Array:
+        """How `colour` moves each level with its own z: lower triangles (q, q, levels, batch)."""
         assert self.blocks is not None
-        found, scale = self.blocks.colour(white, white[:0]), self.scale
+        found, scale = self.blocks.written_out(), self.scale
         if scale is not None:
-            found /= scale if len(scale) == 1 else scale[self.blocks.data.pattern.at]
+            found /= scale if len(scale) == 1 else scale[self.blocks.data.pattern.lead.positions][:, None]
         return found
 
     def solve(self, right: Array) -> Array:

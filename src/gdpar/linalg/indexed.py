@@ -155,6 +155,14 @@ def with_dense_part(matrix: Any, dense: Array) -> Any:
     return replace(matrix, dense=dense) if isinstance(matrix, IndexedMatrix) else dense
 
 
+def single(matrix: Any) -> Any:
+    """A dense or an indexed matrix in single precision. None stays None."""
+    if not isinstance(matrix, IndexedMatrix):
+        return None if matrix is None else matrix.astype(np.float32)
+    factors = tuple(own._replace(coding=single(own.coding)) for own in matrix.factors)
+    return IndexedMatrix(single(matrix.dense), factors)
+
+
 def beside(parts: Sequence[Any]) -> Any:
     """`numpy.hstack`, which keeps factors indexed."""
     factors, start = list[LevelColumns](), 0

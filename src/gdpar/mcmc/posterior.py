@@ -252,7 +252,7 @@ class Posterior:
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The values, and the log density of (x, z) over the standard normal one of z."""
         values, density = self.before_data(given, z)
-        density += self.likelihood(values)
+        density += self.centre.likelihood(values)
         return values, or_impossible(density)
 
     def before_data(
@@ -267,14 +267,18 @@ class Posterior:
             values[:, ~possible] = self.centre.point[:, None]
         return values, density
 
+    def log_density(self, given: Conditional, z: Array) -> Array:
+        """The second result of `evaluate`."""
+        return self.evaluate(given, z)[1]
+
     def log_weight(self, x: Array, z: Array) -> Array:
-        """The second result of `evaluate`, for any number of columns."""
+        """`log_density`, for any number of columns."""
         if self.is_exact:
             return self.log_marginal(x)
         parts = (slice(at, at + self.width) for at in range(0, z.shape[1], self.width))
         with np.errstate(all="ignore"):
             return np.concatenate(
-                [self.evaluate(self.given(x[:, own]), z[:, own])[1] for own in parts]
+                [self.log_density(self.given(x[:, own]), z[:, own]) for own in parts]
             )
 
     def roughness(self, still: Array | None = None, x: Array | None = None) -> float:
@@ -283,7 +287,7 @@ class Posterior:
         z[[] if still is None else still] = 0
         with np.errstate(all="ignore"):
             x = self.peak.x if x is None else x
-            found = self.evaluate(self.given(x[:, None]), z)[1].std()
+            found = self.log_density(self.given(x[:, None]), z).std()
         return float(np.nan_to_num(found, nan=np.inf))
 
     @cached_property
@@ -298,7 +302,7 @@ class Posterior:
         """The gradient in z of the log weight of `evaluate`."""
         values, marginal = given.draw(z), self.marginal
         values[:, ~np.isfinite(values.sum(axis=0))] = self.centre.quadratic.point
-        gradient = marginal.assembly.gradient(self.likelihood, values, self._moving_slots)
+        gradient = marginal.assembly.gradient(self.centre.likelihood, values, self._moving_slots)
         white = given.factor.whiten(marginal.prior.add_gradient(gradient, values))
         white += given.factor.project(z)
         return white

@@ -27,15 +27,19 @@ from gdpar.mcmc.skewness import Skew
 # For the points along an axis, the scale of their logistic spacing at which a normal errs least.
 SPACINGS = {3: 1.18, 4: 1.12, 6: 1.58, 8: 1.84, 12: 1.8, 20: 2.6}
 MOST_NODES = 36
+NODE_CELLS = 1 << 19  # rows × nodes × draws that are evaluated at once
+EDGE = 2.0**-24  # the least share of an axis that single precision tells from its end
+NEGLIGIBLE = 60.0  # log weights below a level's best; further down, exp is slow
 TILT = 1.3  # of the spacing, for each unit of skewness
 
 
 class _Weighed(NamedTuple):
-    """`evaluate` but for the levels, whose nodes have ``effects`` and ``weights``."""
+    """`evaluate` with the levels at z = 0, from where ``root`` takes them to their ``nodes``."""
 
     values: Array
     density: Array
-    effects: Array  # (nodes, effects, levels, draws)
+    root: Array  # (effects, effects, levels, draws)
+    nodes: Array  # (effects, nodes, levels, draws)
     weights: Array  # (nodes, levels, draws)
 
 
@@ -73,6 +77,10 @@ class Integrated(Posterior):
         return lead
 
     @cached_property
+    def _rest(self) -> Array:
+        return np.delete(np.arange(self.model.dim), self.lead.at)
+
+    @cached_property
     def others(self) -> Array:
         """The latent values that neither the rule nor a learned proposal covers."""
         covered = np.r_[self.lead.lead.positions.ravel(), self.inner]
@@ -95,86 +103,103 @@ class Integrated(Posterior):
         found = [replace(self, points=points, axes=axes) for points, axes in sizes]
         return sorted((own for own in found if own.nodes <= MOST_NODES), key=lambda own: own.nodes)
 
-    def _rule(self, z: Array) -> Iterator[tuple[Array, Array]]:
+    def _rule(self, z: Array) -> tuple[Array, Array]:
         """Nodes in place of ``z`` (effects, levels, draws), and their weights in an integral."""
-        if not (axes := self.axes):
-            yield from ((z, np.array(0.5)), (-z, np.array(0.5)))
-            return
-        median, low, high = self.shapes[:, :axes]
-        periods = self.points ** np.arange(axes, 0, -1.0)[:, None, None]  # in nodes
-        shift = _uniform(z[:axes], 6) * (periods if axes > 1 else 1)
-        low, high = (SPACINGS[self.points] * own + 0 * shift for own in (low, high))
-        middle = median + (high - low) * np.log(periods / 2)
-        for k in range(self.nodes):
-            below = shift + k
-            if axes > 1:
-                below -= periods * np.floor(below / periods)
-            above = periods - below
-            weight = low / below
-            weight += high / above
-            node = np.multiply(np.log(below, out=below), low, out=below)
-            node -= np.multiply(np.log(above, out=above), high, out=above)
-            node += middle
-            yield (
-                node if axes == len(z) else np.concatenate([node, (-1) ** k * z[axes:]]),
-                weight[0] if axes == 1 else weight.prod(axis=0) * (periods.prod() / self.nodes),
-            )
+        floats, axes = self.centre.likelihood.outcomes[0].floats, self.axes
+        steps = np.arange(self.nodes, dtype=floats)[:, None, None]
+        nodes: Array = np.empty((len(z), self.nodes, *z.shape[1:]), floats)
+        np.multiply(z[axes:, None].astype(floats), 1 - 2 * (steps % 2), out=nodes[axes:])
+        weights: Array = np.full((1, 1, 1), 1 / self.nodes, floats)
+        shapes = np.broadcast_to(self.shapes, (3, *z.shape[:2], 1))
+        for e, shift in enumerate(_uniform(z[:axes], 6)):
+            median, low, high = shapes[:, e] + 0 * shift
+            low, high = (SPACINGS[self.points] * own for own in (low, high))
+            middle = (median - (high - low) * np.log(2)).astype(floats)
+            low, high, shift = (own.astype(floats) for own in (low, high, shift))
+            below = np.add(shift, steps / self.points ** (axes - e) % 1, out=nodes[e])
+            below -= np.floor(below)
+            above = 1 - np.maximum(below, EDGE, out=below)
+            slopes = low / below
+            slopes += high / above
+            weights = np.multiply(slopes, weights, out=slopes)
+            np.multiply(np.log(below, out=below), low, out=below)
+            below -= np.multiply(np.log(above, out=above), high, out=above)
+            below += middle
+        return nodes, weights
+
+    def _at_nodes(self, values: Array, root: Array, nodes: Array) -> Iterator[tuple[slice, Array]]:
+        """Some nodes at a time, and the values (dim, nodes × draws) with the levels at those."""
+        lead, (dim, draws), floats = self.lead, values.shape, nodes.dtype
+        step = min(max(NODE_CELLS // (self.likelihood.size * draws), 1), self.nodes)
+        root, values = root.astype(floats), values.astype(floats)
+        middle = values[lead.at].reshape(lead.q, 1, lead.levels, draws)
+        for first in range(0, self.nodes, step):
+            effects = _coloured(root, nodes[:, (own := slice(first, first + step))], middle)
+            found = np.empty((dim, effects.shape[1], draws), floats)
+            found[self._rest] = values[self._rest, None]
+            found[lead.at] = effects.swapaxes(1, 2).reshape(-1, *found.shape[1:])
+            yield own, found.reshape(dim, -1)
 
     def _weighed(self, given: Conditional, z: Array) -> _Weighed:
-        lead, rest, outcomes = self.lead, z.copy(), self.likelihood.outcomes
+        lead, rest, outcomes = self.lead, z.copy(), self.centre.likelihood.outcomes
         rest[lead.at], own = 0, z[lead.at].reshape(lead.q, lead.levels, -1)
         gain = self.skew.move(given, rest, self.others) if self.skew else 0
         values, density = self.before_data(given, rest)
-        precision = -lead.prior_block(self.marginal.prior.weights(values))
-        middle = values[lead.at].reshape(own.shape).copy()
-        density += gain - _half_squares(middle, precision).sum(axis=0)
-        density += squared_lengths(own[self.axes :].reshape(-1, z.shape[1])) / 2
+        density += gain + squared_lengths(own[self.axes :].reshape(-1, z.shape[1])) / 2
         density += sum(own.constant for own in outcomes) - self.axes * lead.levels * LOG_ROOT_2PI
-        effects, terms = np.empty((self.nodes, *own.shape)), np.empty((self.nodes, *own.shape[1:]))
-        weights = []
-        for (node, weight), effect, term in zip(self._rule(own), effects, terms, strict=True):
-            np.add(given.factor.colour_lead(node).reshape(own.shape), middle, out=effect)
-            values[lead.at], found = (
-                effect.reshape(-1, z.shape[1]),
-                _half_squares(effect, precision),
-            )
+        root, (nodes, weights) = given.factor.lead_root(), self._rule(own)
+        precision = lead.prior_block(self.marginal.prior.weights(values))
+        terms = _prior_rises(precision, root, values[lead.at].reshape(own.shape), nodes)
+        for some, moved in self._at_nodes(values, root, nodes):
             for outcome, sums in zip(outcomes, self._by_level, strict=True):
-                found = np.add(found, sums(outcome.by_row(values)), out=term)
-            np.fmax(term, -np.inf, out=term)
-            weights.append(weight)
-        top = terms.max(axis=0)
-        for term, weight in zip(terms, weights, strict=True):
-            np.multiply(np.exp(np.subtract(term, top, out=term), out=term), weight, out=term)
-        return _Weighed(values, density + top.sum(axis=0), effects, terms)
+                found = sums(outcome.by_row(moved))
+                terms[some] += found.reshape(lead.levels, -1, z.shape[1]).swapaxes(0, 1)
+        top = np.fmax.reduce(terms, axis=0)
+        terms -= top
+        np.exp(np.fmax(terms, -NEGLIGIBLE, out=terms), out=terms)
+        terms *= weights
+        return _Weighed(values, density + top.sum(axis=0, dtype=float), root, nodes, terms)
+
+    def _placed(self, found: _Weighed, z: Array) -> Array:
+        """The values, with the levels at ``z`` (effects, levels, draws)."""
+        values, at = found.values.copy(), self.lead.at
+        middle = values[at].reshape(z.shape)
+        values[at] = _coloured(found.root, z, middle).reshape(-1, z.shape[-1])
+        return values
+
+    def _density(self, found: _Weighed) -> Array:
+        return or_impossible(found.density + sum_of_logs(found.weights.sum(axis=0).astype(float)))
+
+    def log_density(self, given: Conditional, z: Array) -> Array:
+        return self._density(self._weighed(given, z))
 
     def evaluate(
         self, given: Conditional, z: Array, generator: np.random.Generator | None = None
     ) -> tuple[Array, Array]:
         """With a ``generator``, the effects are chosen afresh among the same nodes."""
-        (values, density, effects, totals), lead = self._weighed(given, z), self.lead
+        found, lead = self._weighed(given, z), self.lead
+        density, totals, first = self._density(found), found.weights, z[lead.at][: lead.levels]
         for k in range(1, self.nodes):
             totals[k] += totals[k - 1]
-        first = z[lead.at][: lead.levels]
         shares = generator.random(first.shape) if generator else _uniform(first, 30)
-        chosen, size = (totals[:-1] < shares * totals[-1]).sum(axis=0), effects[0].size
-        cells = np.tile(chosen * size, (lead.q, 1)).ravel() + np.arange(size)
-        values[lead.at] = effects.take(cells).reshape(-1, z.shape[1])
-        return values, or_impossible(density + sum_of_logs(totals[-1]))
+        below = totals[:-1] < (shares * totals[-1]).astype(totals.dtype)
+        cells = below.sum(axis=0, dtype=np.uint8).ravel() * np.intp(first.size)
+        chosen = found.nodes.reshape(lead.q, -1).take(cells + np.arange(first.size), axis=1)
+        return self._placed(found, chosen.reshape(lead.q, *first.shape)), density
 
     def _expected(self, given: Conditional, z: Array) -> tuple[Array, Array, Array]:
         """The means over the nodes of the values and the likelihood's gradient; and the shares."""
-        values, _, effects, weights = self._weighed(given, z)
-        at, total, shares = self.lead.at, np.zeros(z.shape), weights / weights.sum(axis=0)
-        for effect, share in zip(effects, shares, strict=True):
-            values[at], likelihood = effect.reshape(-1, z.shape[1]), copy(self.likelihood)
+        found, total = self._weighed(given, z), np.zeros(z.shape)
+        shares, whole = found.weights / found.weights.sum(axis=0), self.centre.likelihood
+        for some, moved in self._at_nodes(found.values, found.root, found.nodes):
+            share, likelihood = np.hstack(list(shares[some])), copy(whole)
             likelihood.outcomes = [
                 replace(own, weights=share[sums.index] * own.rows.counts[:, None])
-                for own, sums in zip(likelihood.outcomes, self._by_level, strict=True)
+                for own, sums in zip(whole.outcomes, self._by_level, strict=True)
             ]
-            own = self.marginal.assembly.gradient(likelihood, values, self._moving_slots)
-            total += np.nan_to_num(own)
-        values[at] = (effects * shares[:, None]).sum(axis=0).reshape(-1, z.shape[1])
-        return values, total, shares
+            own = self.marginal.assembly.gradient(likelihood, moved, self._moving_slots)
+            total += np.nan_to_num(own).reshape(len(z), -1, z.shape[1]).sum(axis=1)
+        return self._placed(found, (found.nodes * shares).sum(axis=1)), total, shares
 
     def gradient(self, given: Conditional, z: Array) -> Array:
         """In the z of the `others`: by Fisher's identity, its mean over the nodes."""
@@ -194,8 +219,8 @@ class Integrated(Posterior):
 
     def _moments(self, shares: Array) -> tuple[Array, Array, Array]:
         """The mean, variance and third moment (effects, levels, 1) of z, under the `_probes`."""
-        rule = self._rule(self._probes[self.lead.at].reshape(self.lead.q, self.lead.levels, -1))
-        nodes, shares = np.array([node for node, _ in rule]), np.nan_to_num(shares[:, None])
+        z = self._probes[self.lead.at].reshape(self.lead.q, self.lead.levels, -1)
+        nodes, shares = self._rule(z)[0].swapaxes(0, 1), np.nan_to_num(shares[:, None]).astype(float)
         mean = (shares * nodes).sum(axis=0).mean(axis=2, keepdims=True)
         central = ((shares * (nodes - mean) ** k).sum(axis=0) for k in (2, 3))
         second, third = (own.mean(axis=2, keepdims=True) for own in central)
@@ -235,13 +260,34 @@ class Integrated(Posterior):
         return replace(found, skew=Skew.fit(rule, lambda _, own: own[self.others], x, sds, z))
 
 
-def _half_squares(effects: Array, precision: Array) -> Array:
-    """Each level's ½·u'Qu, from the lower triangle of Q (effects, effects, draws)."""
-    parts = [
-        sum((precision[e, f] * effects[f] for f in range(e)), precision[e, e] / 2 * own) * own
-        for e, own in enumerate(effects)
-    ]
-    return sum(parts[1:], parts[0])
+def _coloured(root: Array, z: Array, middle: Array) -> Array:
+    """``middle`` + ``root``·z, with effects on the first axis."""
+    found = np.empty(z.shape, middle.dtype)
+    for e, own in enumerate(found):
+        np.multiply(root[e, 0], z[0], out=own)
+        own += middle[e]
+        for f in range(1, e + 1):
+            own += root[e, f] * z[f]
+    return found
+
+
+def _prior_rises(precision: Array, root: Array, middle: Array, nodes: Array) -> Array:
+    """What each level's log prior gains from ``middle`` to each node, for Q's lower triangle.
+
+    As a quadratic in z it loses no digits, however close to singular the covariance is.
+    """
+    q, floats = len(root), nodes.dtype
+    found = np.zeros(nodes.shape[1:], floats)
+    for e in range(q):
+        pulls = [
+            sum(precision[max(f, g), min(f, g)] * root[g, e] for g in range(e, q)) for f in range(q)
+        ]
+        slope = (sum(pulls[f] * root[f, e] for f in range(e, q)) / 2).astype(floats) * nodes[e]
+        slope += sum(pulls[f] * middle[f] for f in range(q)).astype(floats)
+        for g in range(e):
+            slope += sum(pulls[f] * root[f, g] for f in range(g, q)).astype(floats) * nodes[g]
+        found -= np.multiply(slope, nodes[e], out=slope)
+    return found
 
 
 def _uniform(normal: Array, digits: int) -> Array:

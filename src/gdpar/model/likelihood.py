@@ -13,6 +13,7 @@ from gdpar.data.rows import Rows
 from gdpar.families.base import Family
 from gdpar.families.resolve import resolve_families
 from gdpar.families.response import Response
+from gdpar.linalg.indexed import single
 from gdpar.model.compress import compress
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
@@ -20,6 +21,7 @@ from gdpar.model.predictor import Predictor
 CELLS = 1 << 16  # rows × draws evaluated at a time, so that temporaries stay in cache
 LONG_CELLS = 32 * CELLS  # worth sharing among threads, which a busy machine is slow to wake
 DRAWS = 128  # the fewest that are evaluated at a time
+MOST_ROUNDING = 0.002  # the spread of a log likelihood's error, in single precision
 MOST_STRETCHES = 4096  # whose responses are kept
 
 
@@ -42,10 +44,31 @@ class Outcome:
         assert self.rows.y is not None
         return self.rows.y[0]
 
+    @property
+    def floats(self) -> type:
+        return self.family._floats
+
+    def in_single(self) -> "Outcome | None":
+        """The same in single precision, if its density and scores need no more."""
+        family, (first, *later) = self.family, self.predictors
+        is_plain = first.modulation is None and all(own.is_constant for own in later)
+        has_closed_scores = family.links == family.default().links if family.has_single else False
+        if family.is_partial or not (is_plain and has_closed_scores):
+            return None
+        known = {name: single(own) for name, own in self.rows.known.items()}
+        return Outcome(
+            replace(family, _floats=np.float32),
+            replace(self.rows, y=(single(self.y),), known=known),
+            tuple(own.in_single() for own in self.predictors),
+            single(self.weights),
+            self.constant,
+        )
+
     def stretches(
         self, values: Array, points: int = 1, share: int = 0, shares: int = 1
     ) -> Iterator[tuple[slice, list[Array]]]:
         """Stretches of rows with their etas, for a computation that takes so many ``points``."""
+        values = values.astype(self.floats, copy=False)
         bound = [predictor.bind(values) for predictor in self.predictors]
         step = max(1, CELLS // (values.shape[1] * points))
         count = -(-len(self.y) // step)
@@ -72,7 +95,7 @@ class Outcome:
 
     def by_row(self, values: Array) -> Array:
         """Each row's weighted log density: (rows, draws)."""
-        found = np.empty((len(self.y), values.shape[1]))
+        found = np.empty((len(self.y), values.shape[1]), self.floats)
         for rows, etas in self.stretches(values):
             found[rows] = self.response(rows).logpdf(self.family, etas)
         return found if self.weights is None else np.multiply(found, self.weights, out=found)
@@ -119,6 +142,18 @@ class Likelihood:
         other = copy(self)
         other.outcomes = [replace(outcome, weights=weights) for outcome in self.outcomes]
         return other
+
+    def quickest(self, probes: Array) -> "Likelihood":
+        """In single precision, if that errs by next to nothing between the ``probes`` (dim, n).
+
+        Its exponentials and logarithms take a third of the time.
+        """
+        other = copy(self)
+        other.outcomes = list(filter(None, map(Outcome.in_single, self.outcomes)))
+        if len(other.outcomes) < len(self.outcomes):
+            return self
+        with np.errstate(all="ignore"):
+            return other if np.std(other(probes) - self(probes)) < MOST_ROUNDING else self
 
     def select(self, points: Array) -> "Likelihood":
         """For some points of the batch."""

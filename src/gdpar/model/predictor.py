@@ -1,13 +1,14 @@
 """The predictor of one slot on given rows, and its derivatives in the values."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar.data.rows import Rows
-from gdpar.linalg.indexed import IndexedMatrix
+from gdpar.linalg.indexed import IndexedMatrix, single
 from gdpar.model.model import Model
 from gdpar.terms.base import Columns, Term
 from gdpar.terms.blocks import Block, Slot, by_level
@@ -28,6 +29,13 @@ class Predictor:
         self.modulation = next((t for t in terms if isinstance(t, Modulation)), None)
         is_lone = [own.block.members for own in self.columns] == [(self.slot.reference,)]
         self.is_constant = is_lone and self.offset is None and self.modulation is None
+
+    def in_single(self) -> "Predictor":
+        """For values in single precision."""
+        other = copy(self)
+        other.columns = [own._replace(loadings=single(own.loadings)) for own in self.columns]
+        other.offset = single(self.offset)
+        return other
 
     def bind(self, values: Array, fresh: Mapping[Block, Array] = {}) -> Callable[[slice], Array]:
         """A function from a stretch of rows to eta (rows, draws); one row if it is constant.
