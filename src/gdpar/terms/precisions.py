@@ -19,6 +19,10 @@ from gdpar.terms.blocks import Block, positions
 from gdpar.terms.source import Source, joined
 from gdpar.terms.variables import CorrelationRoot, Quantity, correlation_root
 
+# An effect's variance over that given the others. Beyond it, rounding in the factor would lend any
+# density to a covariance, so it counts as impossible.
+MOST_INFLATION = 1e12
+
 
 class Precision(ABC):
     """The prior of ``blocks``, which depends on the ``hypers``.
@@ -267,7 +271,9 @@ class Correlated(Precision):
         return Cells(rows, columns, np.ones(len(rows)), np.arange(len(rows)) // self.levels)
 
     def weights(self, values: Array) -> Array:
-        return self._inverse(values)[self._entries]
+        inverse = self._inverse(values)
+        inflation = np.diagonal(inverse).T * np.exp(2 * values[self._scales])
+        return np.where(inflation.max(axis=0) > MOST_INFLATION, np.nan, inverse[self._entries])
 
     def log_det(self, values: Array) -> Array:
         shrunk = np.log(np.cosh(values[self._partials] / 2)).sum(axis=0)
