@@ -1,22 +1,31 @@
 """Fit a proposal by adaptive multiple importance sampling (Cornuet et al., 2012)."""
 
 import math
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar._util.threads import SHARES, in_threads
-from gdpar.mcmc.mixture import Mixture
 from gdpar.mcmc.proposal import Batch, Proposal
 
 ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)  # the proposals of each
-PERFECT_TIME, GOOD_TIME = 1.2, 1.8  # autocorrelation times that need no change, or no round
+EACH_VALUE = 120  # proposals in a first round that is to show the funnels of a covariance
+# Autocorrelation times that need no change, or no round, or no more than a shift and a stretch.
+PERFECT_TIME, GOOD_TIME, POOR_TIME = 1.2, 1.8, 3.0
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
+KEPT_POINTS = 1000  # of each round
 MOST_COMPONENTS = 6
-WIDEST_MARGIN = 0.35  # the spread of log weights that widening the proposal may add
-HEAVY = 0.15  # share of long tails, which bound the weights and cost little once screened
+WIDEST_MARGIN, EXACT_MARGIN = 0.35, 1.2  # the spread of log weights that widening may add
 LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
+
+
+class Pilot(NamedTuple):
+    """A ``proposal``, log weights much like its own, and their autocorrelation ``time``."""
+
+    proposal: Proposal
+    log_weights: Array
+    time: float
 
 
 def steps_per_draw(log_weight: Array) -> float:
@@ -45,64 +54,89 @@ def try_out(proposal: Proposal, size: int, generator: np.random.Generator) -> tu
     return np.hstack(points), np.concatenate(log_weights)
 
 
+def _sampled(weights: Array, count: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """Which of the points to keep, about ``count`` at most, and the chance that each had."""
+    chances = np.minimum(weights / weights.sum() * count, 1)
+    kept = np.flatnonzero(generator.random(len(weights)) < chances)
+    return kept, chances[kept]
+
+
 class _History:
-    """The draws of all rounds, weighed as if the rounds' proposals had made them together."""
+    """A sample of all rounds' draws, weighed as if the rounds' proposals had made them together."""
 
-    def __init__(self, dim: int) -> None:
-        self.rounds: list[tuple[Mixture, int]] = []
-        self.points, self.target, self.offered = np.empty((dim, 0)), np.empty(0), np.empty(0)
+    def __init__(self, dim: int, generator: np.random.Generator) -> None:
+        self.rounds: list[tuple[Proposal, int]] = []
+        self.coordinates, self.generator = np.empty((dim, 0)), generator
+        self.target, self.offered, self.chances = np.empty((3, 0))
 
-    def add(self, mixture: Mixture, points: Array, log_weight: Array) -> tuple[Array, Array]:
-        """The points that matter so far, and the weights by which to fit the next proposal."""
-        count, offered = len(log_weight), np.full(len(log_weight), -np.inf)
+    def add(self, proposal: Proposal, points: Array, log_weight: Array) -> tuple[Array, Array]:
+        """Coordinates, and the weights by which to fit the next proposal to them."""
+        roots = np.exp((log_weight - log_weight.max()) / 2)
+        kept, chances = _sampled(roots, KEPT_POINTS, self.generator)
+        coordinates, offered = proposal.margins(points[:, kept])[0], np.full(len(kept), -np.inf)
         for earlier, size in self.rounds:
-            offered = np.logaddexp(offered, earlier.log_density(points) + math.log(size))
-        self.rounds.append((mixture, count))
-        self.points = np.hstack([self.points, points])
-        latest = mixture.log_density(self.points)
+            offered = np.logaddexp(offered, earlier.log_density(coordinates) + math.log(size))
+        self.rounds.append((proposal, count := len(log_weight)))
+        self.coordinates = np.hstack([self.coordinates, coordinates])
+        latest = proposal.log_density(self.coordinates)
         self.offered = np.logaddexp(np.r_[self.offered, offered], latest + math.log(count))
-        self.target = np.r_[self.target, log_weight + latest[-count:]]
-        shares = self.target - self.offered
-        total = np.logaddexp.reduce(shares)
-        # Points for which the latest proposal falls short count more, but none very much.
-        weights = np.exp(shares - total + np.clip(self.target - latest - total, 0, 50) / 2)
-        weights = np.minimum(weights, 0.3 * weights.mean() * math.sqrt(len(weights)))
-        kept = weights > 0.01 * weights.mean()
-        return self.points[:, kept], weights[kept]
+        self.target = np.r_[self.target, log_weight[kept] + latest[-len(kept) :]]
+        self.chances = np.r_[self.chances, chances]
+        weights = self._weights(latest)
+        kept, chances = _sampled(weights, 2 * KEPT_POINTS, self.generator)
+        return self.coordinates[:, kept], weights[kept] / chances
+
+    def _weights(self, latest: Array) -> Array:
+        """Points for which the ``latest`` proposal falls short count more, but none very much."""
+        shares, seen = self.target - self.offered, sum(size for _, size in self.rounds)
+        total = np.logaddexp.reduce(shares - np.log(self.chances))
+        weights = np.exp(shares - total + 0.8 * np.clip(self.target - latest - total, 0, 50))
+        # A few points would shrink the next proposal onto themselves.
+        few = np.sort(weights)[-min(3 * len(self.coordinates), len(weights))]
+        most = min(0.3 * (weights / self.chances).sum() / math.sqrt(seen), few)
+        return np.minimum(weights, most) / self.chances
 
 
 def adapt(
     proposal: Proposal, draws: int, generator: np.random.Generator, thorough: bool = False
-) -> tuple[Proposal, Array]:
-    """A proposal for a run of so many ``draws``, and log weights much like its own."""
-    proposal = replace(proposal, mixture=replace(proposal.mixture, heavy=HEAVY))
+) -> Pilot:
+    """A proposal for a run of so many ``draws``."""
     is_exact = proposal.posterior.is_exact  # then all the misfit is the mixture's, to be mended
-    history, best = _History(proposal.size), (proposal, math.inf, np.empty(0))
+    history, best = _History(proposal.size, generator), Pilot(proposal, np.empty(0), math.inf)
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
-    for done, size in enumerate(ROUNDS, 1):
+    margin = EXACT_MARGIN if is_exact else WIDEST_MARGIN
+    least = min(EACH_VALUE * proposal.size * is_exact, ROUNDS[2])
+    rounds = [own for own in ROUNDS + ROUNDS[-1:] * 2 if own >= least][: len(ROUNDS)]
+    for done, size in enumerate(rounds, 1):
         points, log_weight = try_out(tried := proposal, size, generator)
-        time, before = steps_per_draw(log_weight), best[1]
+        time, before = steps_per_draw(log_weight), best.time
         if time < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
-            best = proposal, time, log_weight
+            best = Pilot(proposal, log_weight, time)
         # Another round should cost well under the steps that it could save.
         is_enough = time < GOOD_TIME or 4 * size > (time - PERFECT_TIME) * max(draws, 1000)
         if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(time)):
             break
-        if done > max(fewest, 3) and time > before and not is_exact:
+        if done == len(rounds) or (done > max(fewest, 3) and time > before and not is_exact):
             break
-        kept, weights = history.add(proposal.mixture, points, log_weight)
+        seen, weights = history.add(proposal, points, log_weight)
         effective = weights.sum() ** 2 / (weights @ weights)
         count = int(np.clip(effective / (12 * proposal.size), 1, MOST_COMPONENTS))
         if proposal.dispersed:
             count = max(count, 4)
-        elif done == 1 or time <= 2.5:
+        elif done == 1 or time <= POOR_TIME:
             count = 1
-        proposal = proposal.refitted(kept, weights, count, generator)
-    proposal, time, pilot = best
-    if not (proposal.size and PERFECT_TIME < time < math.inf):
-        return proposal, pilot
-    if proposal is tried and len(proposal.mixture.shares) == 1:
-        seen = history.add(proposal.mixture, points, log_weight)
-        proposal = proposal.refitted(*seen, 1, generator)
+        # Profiles through a peak that lies in a narrow neck make margins that are far too thin.
+        if is_exact and time > POOR_TIME and fewest == 1:
+            proposal = proposal.relearned(seen, weights, count, generator)
+        else:
+            proposal = proposal.refitted(proposal.margins.inverse(seen), weights, count, generator)
+        if time > POOR_TIME:
+            proposal = proposal.widened(min((time - PERFECT_TIME) / 3, margin))
+    proposal = best.proposal
+    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or proposal.mixture.shares[1:].size:
+        return best
+    if proposal is tried:
+        seen, weights = history.add(proposal, points, log_weight)
+        proposal = proposal.refitted(proposal.margins.inverse(seen), weights, 1, generator)
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
-    return proposal.widened(min(time - PERFECT_TIME, 1 if is_exact else WIDEST_MARGIN)), pilot
+    return best._replace(proposal=proposal.widened(min(best.time - PERFECT_TIME, margin)))

@@ -8,15 +8,17 @@ sampling first screens them, so that the chain has only the largest weights to c
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gdpar._util.arrays import Array, in_batches, squared_lengths
 from gdpar._util.progress import progress
 from gdpar._util.threads import SHARES, in_threads
-from gdpar.mcmc.adaptation import adapt, steps_per_draw
+from gdpar.mcmc.adaptation import adapt
+from gdpar.mcmc.chain import Dealer, Proposed, Walk, bar_for, screened
 from gdpar.mcmc.convergence import Diagnostics
 from gdpar.mcmc.forms import Form, best_form
 from gdpar.mcmc.kernel import Kernel, Run, metropolis_report
@@ -26,23 +28,11 @@ from gdpar.mcmc.quadrature import Integrated
 ROUGHEST = 0.85  # the spread of log weights that no learned proposal could remove
 WORST_TIME = 8.0  # steps for an effective draw, beyond which gradients pay
 WORST_LEARNED_TIME = 30.0  # the same where the proposal must also cross between modes
+HEAVY = 0.15  # share of long tails, which bound the weights and cost little once screened
 BURN_IN = 10  # steps dropped from the start of each chain
 SEGMENT_VALUES, SEGMENT_CELLS = 1 << 21, 1 << 26
 FEWEST_EFFECTIVE = 0.3  # share of the draws, below which R-hat would fail by chance
 OVERHEAD, STEP = 500, 25  # cells that a fit's other work is worth for each draw, and each step
-
-
-class Proposed(NamedTuple):
-    """A column for each proposal. Its ``values``, or its ``z``, are left empty where not needed."""
-
-    values: Array
-    x: Array
-    z: Array
-    log_density: Array
-    log_weight: Array
-
-    def take(self, columns: Array) -> "Proposed":
-        return Proposed(*(part.take(columns, axis=-1) for part in self))
 
 
 class Independence(Kernel):
@@ -62,7 +52,8 @@ class Independence(Kernel):
         return best_form(self.posterior)
 
     def pilot(self) -> str | None:
-        self._adapt(Proposal.of(self._form.posterior, self.generator), False)
+        first = Proposal.of(self._form.posterior, self.generator)
+        self._adapt(replace(first, mixture=replace(first.mixture, heavy=HEAVY)), False)
         self.posterior = posterior = self.proposal.posterior
         self.worst = (
             WORST_LEARNED_TIME if self.proposal.dispersed or posterior.is_exact else WORST_TIME
@@ -76,8 +67,7 @@ class Independence(Kernel):
 
     def _adapt(self, proposal: Proposal, thorough: bool) -> None:
         total = self.settings.chains * self.settings.draws
-        self.proposal, self.log_weights = adapt(proposal, total, self.generator, thorough)
-        self.time = steps_per_draw(self.log_weights)
+        self.proposal, self.log_weights, self.time = adapt(proposal, total, self.generator, thorough)
 
     def _choose_stride(self) -> None:
         """The proposals for each draw that give the most effective draws for the time."""
@@ -132,18 +122,19 @@ class Independence(Kernel):
     def _completed(self, kept: Proposed, repeats: Array, generator: np.random.Generator) -> Array:
         """Their values, with whatever the chain's state leaves open drawn afresh."""
         posterior, values = self.posterior, kept.values
-        if self.is_collapsed:
-            values = np.empty((posterior.model.dim, len(kept.log_weight)))
-            repeats = np.arange(values.shape[1])
-        elif not (len(repeats) and (posterior.is_exact or isinstance(posterior, Integrated))):
-            return values
-        for own in in_batches(repeats, posterior.width):
+
+        def drawn(own: Array) -> Array:
             given = posterior.given(kept.x.take(own, 1))
-            at = slice(own[0], own[-1] + 1) if self.is_collapsed else own
             if isinstance(posterior, Integrated):
-                values[:, at] = posterior.evaluate(given, kept.z.take(own, 1), generator)[0]
-            else:
-                values[:, at] = given.draw(posterior.noise(generator, len(own)))
+                return posterior.evaluate(given, kept.z.take(own, 1), generator)[0]
+            return given.draw(posterior.noise(generator, len(own)))
+
+        if self.is_collapsed:
+            batches = in_batches(np.arange(len(kept.log_weight)), posterior.width)
+            return np.hstack(list(map(drawn, batches)))
+        if len(repeats) and (posterior.is_exact or isinstance(posterior, Integrated)):
+            for own in in_batches(repeats, posterior.width):
+                values[:, own] = drawn(own)
         return values
 
     def run(self, values: Array, stats: dict[str, Array]) -> Iterator[int]:
@@ -151,8 +142,8 @@ class Independence(Kernel):
         (dim, chains, draws), cost = values.shape, self.posterior.cost * self.stride
         stats |= {name: np.empty((chains, draws)) for name in ("lp", "accept_stat", "stay")}
         length = max(min(SEGMENT_VALUES // dim, int(SEGMENT_CELLS / cost)) // chains, 8)
-        is_long, walks = cost * chains * draws > SEGMENT_CELLS, [_Walk() for _ in range(chains)]
-        dealer = _Dealer(self._stream(chains * (draws + BURN_IN), is_long))
+        is_long, walks = cost * chains * draws > SEGMENT_CELLS, [Walk() for _ in range(chains)]
+        dealer = Dealer(self._stream(chains * (draws + BURN_IN), is_long))
 
         def advance(
             chain: int, parts: list[Proposed], generator: np.random.Generator, at: slice
@@ -188,70 +179,3 @@ class Independence(Kernel):
         self.reruns += 1
         pays = self.time <= self.worst / (1 if is_exact else 2)
         return pays or self.settings.sampler == self.name
-
-
-def bar_for(log_weights: Array, share: float) -> float:
-    """The log weight by which `screened` passes this ``share`` of such proposals."""
-    ordered = np.sort(log_weights[np.isfinite(log_weights)])
-    if share >= 1 or not len(ordered):
-        return -math.inf
-    below = np.logaddexp.accumulate(ordered)
-    passed = share * len(ordered) - np.arange(len(ordered))[::-1]  # of those up to each
-    # Each split into those that always pass and the rest overstates the share, but the true one.
-    return float(np.min(below[passed > 0] - np.log(passed[passed > 0])))
-
-
-def screened(log_weight: Array, bar: float, generator: np.random.Generator) -> tuple[Array, Array]:
-    """Which proposals pass rejection sampling, and the log weights that all would then have."""
-    failed = log_weight + generator.standard_exponential(len(log_weight)) < bar
-    return np.flatnonzero(~failed), np.maximum(log_weight, bar)
-
-
-class _Dealer:
-    """Cuts a ``stream`` of batches into stretches of any length."""
-
-    def __init__(self, stream: Iterator[Proposed]) -> None:
-        self.stream, self.left = stream, next(stream)
-
-    def deal(self, count: int) -> list[Proposed]:
-        found = []
-        while (size := len(self.left.log_weight)) < count:
-            found.append(self.left)
-            count, self.left = count - size, next(self.stream)
-        found.append(Proposed(*(part[..., :count] for part in self.left)))
-        self.left = Proposed(*(part[..., count:] for part in self.left))
-        return found
-
-
-class _Walk:
-    """One chain, carried from one stretch of proposals to the next."""
-
-    def __init__(self) -> None:
-        self.held: Proposed | None = None
-        self.age = 0
-
-    def through(
-        self, proposed: Proposed, count: int, generator: np.random.Generator
-    ) -> tuple[Proposed, dict[str, Array]]:
-        """The last ``count`` states, and their statistics."""
-        size = len(proposed.log_weight)
-        bids = proposed.log_weight + generator.standard_exponential(size)
-        first = self.held.log_weight if self.held else -math.inf
-        chosen = accepted(proposed.log_weight, bids, first)[-count:]
-        found = proposed.take(chosen)
-        for part, before in zip(found, self.held or (), strict=False):
-            part[..., chosen < 0] = before[..., None]
-        ages = np.arange(size - count, size) - chosen + self.age * (chosen < 0)
-        self.held, self.age = Proposed(*(part[..., -1].copy() for part in found)), ages[-1]
-        moves = np.full(count, np.mean(ages == 0))
-        return found, {"lp": found.log_density, "accept_stat": moves, "stay": 1 + ages}
-
-
-def accepted(log_weights: Array, bids: Array, first: Array | float) -> Array:
-    """The proposal held after each step, or −1. A bid above the held weight is accepted."""
-    weights, held, weight, visited = log_weights.tolist(), -1, float(first), []
-    for index, bid in enumerate(bids.tolist()):
-        if bid > weight:
-            held, weight = index, weights[index]
-        visited.append(held)
-    return np.array(visited)

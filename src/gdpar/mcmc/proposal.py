@@ -206,6 +206,11 @@ class Proposal:
         log_density += (np.square(z[self.inner]) + np.log(2 * np.pi)).sum(axis=0) / 2
         return Batch(points, x, z, log_density)
 
+    def log_density(self, coordinates: Array) -> Array:
+        """Of what the `margins` give."""
+        points = self.margins.inverse(coordinates)
+        return self.mixture.log_density(points) - self.margins(points)[1]
+
     def draw(self, generator: np.random.Generator, size: int) -> Batch:
         """z is left empty where the weights do not depend on it."""
         posterior = self.posterior
@@ -225,6 +230,18 @@ class Proposal:
         """With ``count`` components for weighted points, and still a share that is dispersed."""
         if count == len(self.mixture.shares) == 1:
             return replace(self, mixture=self.mixture.matched(points, weights))
+        return self._with_mixture_of(points, weights, count, generator)
+
+    def relearned(
+        self, coordinates: Array, weights: Array, count: int, generator: np.random.Generator
+    ) -> "Proposal":
+        """The same for weighted ``coordinates``, with their own margins."""
+        found = replace(self, margins=(margins := Margins.of_points(coordinates, weights)))
+        return found._with_mixture_of(margins.inverse(coordinates), weights, count, generator)
+
+    def _with_mixture_of(
+        self, points: Array, weights: Array, count: int, generator: np.random.Generator
+    ) -> "Proposal":
         focus = np.arange(len(self.posterior.peak.x) or self.size)
         mixture = fit_mixture(points, weights, count, focus, generator).cautious()
         return replace(
