@@ -42,6 +42,10 @@ class _Weighed(NamedTuple):
     nodes: Array  # (effects, nodes, levels, draws)
     weights: Array  # (nodes, levels, draws)
 
+    @property
+    def shares(self) -> Array:
+        return self.weights / self.weights.sum(axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Integrated(Posterior):
@@ -116,15 +120,16 @@ class Integrated(Posterior):
             low, high = (SPACINGS[self.points] * own for own in (low, high))
             middle = (median - (high - low) * np.log(2)).astype(floats)
             low, high, shift = (own.astype(floats) for own in (low, high, shift))
-            below = np.add(shift, steps / self.points ** (axes - e) % 1, out=nodes[e])
+            period = self.points ** (axes - e)
+            below = shift + steps[:period] / period
             below -= np.floor(below)
             above = 1 - np.maximum(below, EDGE, out=below)
             slopes = low / below
             slopes += high / above
-            weights = np.multiply(slopes, weights, out=slopes)
+            weights = (weights.reshape(-1, *slopes.shape) * slopes if e else slopes / self.nodes).reshape(nodes.shape[1:])
             np.multiply(np.log(below, out=below), low, out=below)
             below -= np.multiply(np.log(above, out=above), high, out=above)
-            below += middle
+            np.add(below, middle, out=nodes[e].reshape(-1, *below.shape))
         return nodes, weights
 
     def _at_nodes(self, values: Array, root: Array, nodes: Array) -> Iterator[tuple[slice, Array]]:
@@ -187,10 +192,9 @@ class Integrated(Posterior):
         chosen = found.nodes.reshape(lead.q, -1).take(cells + np.arange(first.size), axis=1)
         return self._placed(found, chosen.reshape(lead.q, *first.shape)), density
 
-    def _expected(self, given: Conditional, z: Array) -> tuple[Array, Array, Array]:
-        """The means over the nodes of the values and the likelihood's gradient; and the shares."""
-        found, total = self._weighed(given, z), np.zeros(z.shape)
-        shares, whole = found.weights / found.weights.sum(axis=0), self.centre.likelihood
+    def _expected(self, found: _Weighed) -> tuple[Array, Array]:
+        """The means over the nodes of the values and of the likelihood's gradient."""
+        total, shares, whole = np.zeros(found.values.shape), found.shares, self.centre.likelihood
         for some, moved in self._at_nodes(found.values, found.root, found.nodes):
             share, likelihood = np.hstack(list(shares[some])), copy(whole)
             likelihood.outcomes = [
@@ -198,12 +202,12 @@ class Integrated(Posterior):
                 for own, sums in zip(whole.outcomes, self._by_level, strict=True)
             ]
             own = self.marginal.assembly.gradient(likelihood, moved, self._moving_slots)
-            total += np.nan_to_num(own).reshape(len(z), -1, z.shape[1]).sum(axis=1)
-        return self._placed(found, (found.nodes * shares).sum(axis=1)), total, shares
+            total += np.nan_to_num(own).reshape(len(total), -1, total.shape[1]).sum(axis=1)
+        return self._placed(found, (found.nodes * shares).sum(axis=1)), total
 
     def gradient(self, given: Conditional, z: Array) -> Array:
         """In the z of the `others`: by Fisher's identity, its mean over the nodes."""
-        values, gradient, _ = self._expected(given, z)
+        values, gradient = self._expected(self._weighed(given, z))
         return given.factor.whiten(self.marginal.prior.add_gradient(gradient, values)) + z
 
     @cached_property
@@ -211,32 +215,22 @@ class Integrated(Posterior):
         rules = replace(self, skew=None).rules()
         return max(rules, key=lambda own: (own.axes, own.points))
 
-    @cached_property
-    def _probes(self) -> Array:
+    def _probes(self, pairs: int) -> Array:
         """Opposite z for all effects."""
-        noise = self.noise(np.random.default_rng(0), 3) * ~self.model.is_shared[:, None]
+        noise = self.noise(np.random.default_rng(0), pairs) * ~self.model.is_shared[:, None]
         return np.c_[noise, -noise]
-
-    def _moments(self, shares: Array) -> tuple[Array, Array, Array]:
-        """The mean, variance and third moment (effects, levels, 1) of z, under the `_probes`."""
-        z = self._probes[self.lead.at].reshape(self.lead.q, self.lead.levels, -1)
-        nodes, shares = self._rule(z)[0].swapaxes(0, 1), np.nan_to_num(shares[:, None]).astype(float)
-        mean = (shares * nodes).sum(axis=0).mean(axis=2, keepdims=True)
-        central = ((shares * (nodes - mean) ** k).sum(axis=0) for k in (2, 3))
-        second, third = (own.mean(axis=2, keepdims=True) for own in central)
-        return mean, second, third
 
     def _refined(self, local: Local) -> Local:
         """Match each level's mean and variance, as expectation propagation does."""
-        rule, marginal = self._finest, self.marginal
+        rule, marginal, probes = self._finest, self.marginal, self._probes(3)
         block = self.lead.prior_block(marginal.prior.weights(local.values))
         prior = inverse_root(block)[0, 0] ** -2
         for _ in range(3):
             given = Conditional.of(local.values, local.factor, local.white, 0.0, 0.0)
-            values, gradient, shares = rule._expected(given, rule._probes)
+            values, gradient = rule._expected(found := rule._weighed(given, probes))
             assert local.factor.blocks is not None
             precision = local.factor.blocks.root[0, 0] ** -2
-            ratios = (precision / rule._moments(shares)[1][0] - prior) / (precision - prior)
+            ratios = (precision / _moments(found)[1][0] - prior) / (precision - prior)
             ratios, expansion = np.nan_to_num(ratios, nan=1).clip(0.1, 10), copy(local.expansion)
             expansion.gradient = gradient.mean(axis=1, keepdims=True)
             expansion.terms = [
@@ -249,8 +243,8 @@ class Integrated(Posterior):
     def settled(self, x: Array, sds: Array, z: Array) -> "Integrated":
         """Fitted for ψ within ``sds`` of ``x``, and the shared values at ``z`` (dim, 1)."""
         rule = self._finest
-        weights = rule._weighed(self.given(x[:, None]), rule._probes + z).weights
-        mean, variance, third = rule._moments(weights / weights.sum(axis=0))
+        probes = self._probes(3 if rule.points > 3 else 18)  # a coarse rule's moments are noisy
+        mean, variance, third = _moments(rule._weighed(self.given(x[:, None]), probes + z))
         sd = np.sqrt(variance).clip(0.5)
         tilt = sd * np.tanh(TILT * third / sd**3).clip(-0.95, 0.95)
         found = replace(self, shapes=np.array([mean - tilt / 8, sd - tilt, sd + tilt]), skew=None)
@@ -258,6 +252,19 @@ class Integrated(Posterior):
             return found
         rule = replace(found, points=max(self.points, 4), axes=1)
         return replace(found, skew=Skew.fit(rule, lambda _, own: own[self.others], x, sds, z))
+
+
+def _moments(found: _Weighed) -> tuple[Array, Array, Array]:
+    """The mean, variance and third moment (effects, levels, 1) of z, over the nodes and draws."""
+    shares = np.nan_to_num(found.shares) / found.shares.shape[-1]
+
+    def average(own: Array) -> Array:
+        return own.sum(axis=1).sum(axis=2, keepdims=True, dtype=float)
+
+    mean = average(shares * found.nodes)
+    gaps = found.nodes - mean[:, None].astype(shares.dtype)
+    squares = shares * gaps * gaps
+    return mean, average(squares), average(squares * gaps)
 
 
 def _coloured(root: Array, z: Array, middle: Array) -> Array:
