@@ -187,7 +187,7 @@ class Assembly:
         """The gradient alone, through the ``slots`` of each outcome."""
         total = np.zeros(values.shape)
         for k, (outcome, own) in enumerate(zip(likelihood.outcomes, slots, strict=True)):
-            found = np.empty((len(own), len(outcome.y), values.shape[1]), outcome.floats)
+            found: Array = np.empty((len(own), len(outcome.y), values.shape[1]), outcome.floats)
             outcome.over(partial(_fill_scores, found, outcome, own), values)
             if outcome.weights is not None:
                 found *= outcome.weights

@@ -165,10 +165,10 @@ class BlockData:
         """From the distinct inverses' lower triangles to ``rows`` where links i and j meet."""
         first, kind = self._kinds
         pattern, links = self.pattern, self.links
-        entries = [(f, e) for e in range(pattern.q) for f in range(e + 1)]
+        entries = _triangle(pattern.q)
         columns = (len(first) * np.arange(len(entries))[:, None] + kind[pattern.level[i]]).ravel()
         values = [
-            links[e, i] * links[f, j] + (e != f) * links[f, i] * links[e, j] for f, e in entries
+            links[e, i] * links[f, j] + (e != f) * links[f, i] * links[e, j] for e, f in entries
         ]
         shape = (size, len(entries) * len(first))
         return matrix(np.tile(rows, len(entries)), columns, np.concatenate(values), shape)
@@ -245,9 +245,14 @@ def _rotated(data: Array, prior: Array, is_stiff: bool) -> tuple[Array, Array, f
     return rotation / np.sqrt(sizes), blocks / sizes, float(log_det)
 
 
+def _triangle(size: int) -> list[tuple[int, int]]:
+    """The cells of a lower triangle, row by row."""
+    return [(e, f) for e in range(size) for f in range(e + 1)]
+
+
 def _inverse(root: Array) -> Array:
     """The lower triangles of RR' by Takahashi's recursion, in rows: (cells × levels, batch)."""
-    entries = [(e, f) for e in range(len(root)) for f in range(e + 1)]
+    entries = _triangle(len(root))
     found, cell = np.empty((len(entries), *root.shape[2:])), dict[tuple[int, int], Array]()
     for own, (e, f) in zip(found, entries, strict=True):
         terms = [(root[e, k], cell[k, f]) for k in range(e)] + [(root[e, e],) * 2] * (e == f)
@@ -274,7 +279,7 @@ class BlockFactor:
         return self.roots.take(self.kind, axis=2)
 
     def written_out(self) -> Array:
-        """The same as plain lower triangles."""
+        """Each level's R as a plain lower triangle."""
         root, q = self.root, len(self.roots)
         found = np.zeros(root.shape)
         for e in range(q):

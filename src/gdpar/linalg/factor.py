@@ -197,7 +197,8 @@ class Factor:
         assert self.blocks is not None
         found, scale = self.blocks.written_out(), self.scale
         if scale is not None:
-            found /= scale if len(scale) == 1 else scale[self.blocks.data.pattern.lead.positions][:, None]
+            positions = self.blocks.data.pattern.lead.positions
+            found /= scale if len(scale) == 1 else scale[positions[:, None]]
         return found
 
     def solve(self, right: Array) -> Array:

@@ -133,7 +133,10 @@ def adapt(
         if time > POOR_TIME:
             proposal = proposal.widened(min((time - PERFECT_TIME) / 3, margin))
     proposal = best.proposal
-    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or proposal.mixture.shares[1:].size:
+    if (
+        not (proposal.size and PERFECT_TIME < best.time < math.inf)
+        or proposal.mixture.shares[1:].size
+    ):
         return best
     if proposal is tried:
         seen, weights = history.add(proposal, points, log_weight)

@@ -67,7 +67,9 @@ class Independence(Kernel):
 
     def _adapt(self, proposal: Proposal, thorough: bool) -> None:
         total = self.settings.chains * self.settings.draws
-        self.proposal, self.log_weights, self.time = adapt(proposal, total, self.generator, thorough)
+        self.proposal, self.log_weights, self.time = adapt(
+            proposal, total, self.generator, thorough
+        )
 
     def _choose_stride(self) -> None:
         """The proposals for each draw that give the most effective draws for the time."""

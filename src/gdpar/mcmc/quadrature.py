@@ -110,23 +110,23 @@ class Integrated(Posterior):
     def _rule(self, z: Array) -> tuple[Array, Array]:
         """Nodes in place of ``z`` (effects, levels, draws), and their weights in an integral."""
         floats, axes = self.centre.likelihood.outcomes[0].floats, self.axes
-        steps = np.arange(self.nodes, dtype=floats)[:, None, None]
+        steps: Array = np.arange(self.nodes, dtype=floats)[:, None, None]
         nodes: Array = np.empty((len(z), self.nodes, *z.shape[1:]), floats)
         np.multiply(z[axes:, None].astype(floats), 1 - 2 * (steps % 2), out=nodes[axes:])
-        weights: Array = np.full((1, 1, 1), 1 / self.nodes, floats)
+        weights: Array = np.full_like(steps, 1 / self.nodes)
         shapes = np.broadcast_to(self.shapes, (3, *z.shape[:2], 1))
         for e, shift in enumerate(_uniform(z[:axes], 6)):
-            median, low, high = shapes[:, e] + 0 * shift
-            low, high = (SPACINGS[self.points] * own for own in (low, high))
-            middle = (median - (high - low) * np.log(2)).astype(floats)
-            low, high, shift = (own.astype(floats) for own in (low, high, shift))
-            period = self.points ** (axes - e)
+            median, (low, high) = shapes[0, e], SPACINGS[self.points] * shapes[1:, e]
+            parts = np.broadcast_arrays(median - (high - low) * np.log(2), low, high, shift)
+            middle, low, high, shift = np.array(parts, floats)  # whole rows are quicker
+            period = self.points ** (axes - e)  # in nodes
             below = shift + steps[:period] / period
             below -= np.floor(below)
             above = 1 - np.maximum(below, EDGE, out=below)
             slopes = low / below
             slopes += high / above
-            weights = (weights.reshape(-1, *slopes.shape) * slopes if e else slopes / self.nodes).reshape(nodes.shape[1:])
+            weights = weights.reshape(-1, period, *weights.shape[1:]) * slopes
+            weights = weights.reshape(nodes.shape[1:])
             np.multiply(np.log(below, out=below), low, out=below)
             below -= np.multiply(np.log(above, out=above), high, out=above)
             np.add(below, middle, out=nodes[e].reshape(-1, *below.shape))
@@ -202,7 +202,7 @@ class Integrated(Posterior):
                 for own, sums in zip(whole.outcomes, self._by_level, strict=True)
             ]
             own = self.marginal.assembly.gradient(likelihood, moved, self._moving_slots)
-            total += np.nan_to_num(own).reshape(len(total), -1, total.shape[1]).sum(axis=1)
+            total += np.nan_to_num(own).reshape(len(total), -1, len(total.T)).sum(axis=1)
         return self._placed(found, (found.nodes * shares).sum(axis=1)), total
 
     def gradient(self, given: Conditional, z: Array) -> Array:
@@ -281,20 +281,15 @@ def _coloured(root: Array, z: Array, middle: Array) -> Array:
 def _prior_rises(precision: Array, root: Array, middle: Array, nodes: Array) -> Array:
     """What each level's log prior gains from ``middle`` to each node, for Q's lower triangle.
 
-    As a quadratic in z it loses no digits, however close to singular the covariance is.
+    Whitened effects keep their digits in single precision, however strongly they are correlated.
     """
-    q, floats = len(root), nodes.dtype
-    found = np.zeros(nodes.shape[1:], floats)
-    for e in range(q):
-        pulls = [
-            sum(precision[max(f, g), min(f, g)] * root[g, e] for g in range(e, q)) for f in range(q)
-        ]
-        slope = (sum(pulls[f] * root[f, e] for f in range(e, q)) / 2).astype(floats) * nodes[e]
-        slope += sum(pulls[f] * middle[f] for f in range(q)).astype(floats)
-        for g in range(e):
-            slope += sum(pulls[f] * root[f, g] for f in range(g, q)).astype(floats) * nodes[g]
-        found -= np.multiply(slope, nodes[e], out=slope)
-    return found
+    held, zeros = inverse_root(precision), np.zeros(len(root))
+    whitener = -held / held.diagonal().T[:, None]
+    whitener[np.diag_indices(len(root))] = 1 / held.diagonal().T
+    root, middle = (_coloured(whitener, own, zeros).astype(nodes.dtype) for own in (root, middle))
+    white = _coloured(root, nodes, middle)
+    found = np.square(middle).sum(axis=0) - np.square(white, out=white).sum(axis=0)
+    return np.divide(found, 2, out=found)
 
 
 def _uniform(normal: Array, digits: int) -> Array:

@@ -51,9 +51,10 @@ class Outcome:
     def in_single(self) -> "Outcome | None":
         """The same in single precision, if its density and scores need no more."""
         family, (first, *later) = self.family, self.predictors
-        is_plain = first.modulation is None and all(own.is_constant for own in later)
-        has_closed_scores = family.links == family.default().links if family.has_single else False
-        if family.is_partial or not (is_plain and has_closed_scores):
+        if not (family.has_single and self.response(slice(0, 1)).is_complete) or first.modulation:
+            return None
+        # Otherwise the scores would be finite differences.
+        if family.links != family.default().links or not all(own.is_constant for own in later):
             return None
         known = {name: single(own) for name, own in self.rows.known.items()}
         return Outcome(
@@ -95,7 +96,7 @@ class Outcome:
 
     def by_row(self, values: Array) -> Array:
         """Each row's weighted log density: (rows, draws)."""
-        found = np.empty((len(self.y), values.shape[1]), self.floats)
+        found: Array = np.empty((len(self.y), values.shape[1]), self.floats)
         for rows, etas in self.stretches(values):
             found[rows] = self.response(rows).logpdf(self.family, etas)
         return found if self.weights is None else np.multiply(found, self.weights, out=found)
