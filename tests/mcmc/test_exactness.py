@@ -13,7 +13,7 @@ import gdpar
 from gdpar.data import columns
 from gdpar.laplace.outer import Outer
 from gdpar.linalg.factor import Curvature
-from gdpar.mcmc import forms, hmc, independence, proposal, quadrature, skewness
+from gdpar.mcmc import chain, forms, hmc, independence, proposal, quadrature, skewness
 from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixing import ess
 from gdpar.model.likelihood import Likelihood
@@ -80,7 +80,7 @@ def test_tails_match_quadrature(sampler, family):
 @pytest.mark.parametrize("share", [0.9, 0.5, 0.02])
 def test_the_screen_passes_the_share_that_is_asked_for(share):
     log_weights = np.random.default_rng(1).normal(700, 2, 300)
-    bar = independence.bar_for(log_weights, share)
+    bar = chain.bar_for(log_weights, share)
     assert np.minimum(np.exp(log_weights - bar), 1).mean() == pytest.approx(share)
 
 
@@ -132,7 +132,7 @@ def test_a_wrong_force_costs_only_speed(monkeypatch):
 
 
 def accept_every_proposal(patch):
-    patch.setattr(independence, "accepted", lambda weights, *_: np.arange(len(weights)))
+    patch.setattr(chain, "accepted", lambda weights, *_: np.arange(len(weights)))
 
 
 def keep_the_weights_of_before_the_screen(patch):

@@ -1,9 +1,11 @@
 """Mixtures of normals, against SciPy and against known components."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from gdpar.mcmc.margins import Margins
 from gdpar.mcmc.mixture import Mixture, fit_mixture
 
 TWO = Mixture(
@@ -34,3 +36,15 @@ def test_weighted_draws_of_one_mixture_recover_another():
     fresh = TWO.sample(rng, 20_000)
     assert 0 < np.mean(TWO.log_density(fresh) - found.log_density(fresh)) < 0.05
     assert_allclose(found.shares @ found.means[..., 0], TWO.shares @ TWO.means[..., 0], atol=0.1)
+
+
+@pytest.mark.parametrize("law", [stats.norm(3, 0.2), stats.gumbel_l(), stats.logistic()])
+def test_margins_of_weighted_points_follow_their_quantiles_and_cover_their_tails(law):
+    wide = stats.t(3, law.mean(), 2 * law.std())
+    points = wide.rvs((1, 2000), np.random.default_rng(1))
+    margins = Margins.of_points(points, law.pdf(points[0]) / wide.pdf(points[0]))
+    normal = np.array([[-3.5, -1, 0, 1, 3.5]])
+    found, true = margins(normal)[0], law.ppf(stats.norm.cdf(normal))
+    assert found[0, 1:-1] == pytest.approx(true[0, 1:-1], abs=0.15 * law.std())
+    assert law.cdf(found[0, 0]) < 0.001 and law.sf(found[0, -1]) < 0.001
+    assert margins.inverse(found) == pytest.approx(normal)

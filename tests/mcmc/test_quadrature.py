@@ -35,7 +35,7 @@ def small_groups(groups, size):
 )
 def test_every_rule_estimates_the_same_integral_and_effects(formula, options):
     problem = prepare(Options(formula=formula, **options), small_groups(8, 6))
-    posterior = Posterior.of(Likelihood(problem.model, problem.rows)).tracked
+    posterior = Posterior.of(Likelihood(problem.model, problem.rows)).quickened().tracked
     z = posterior.noise(np.random.default_rng(1), 20_000)
     z[problem.model.is_shared] = 0
     found = []

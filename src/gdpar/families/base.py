@@ -51,7 +51,7 @@ class Family(ABC):
     links: tuple[Link, ...]
     identifiability: tuple[Identifiability, ...]
     is_partial: bool = field(default=False, kw_only=True)
-    _floats: type = field(default=np.float64, kw_only=True)
+    _floats: type = field(default=np.float64, kw_only=True)  # that its densities are computed in
 
     key: ClassVar[str]
     parameters: ClassVar[tuple[FamilySlot, ...]]

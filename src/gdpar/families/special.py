@@ -16,7 +16,8 @@ _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 
 
 def blank(*arrays: Array) -> Array:
     """Room for a result of the arrays' common shape, to be worked on in place."""
-    return np.empty(np.broadcast(*arrays).shape, np.result_type(*arrays, np.float32))
+    is_single = np.result_type(*arrays) == np.float32
+    return np.empty(np.broadcast(*arrays).shape, np.float32 if is_single else float)
 
 
 def log_limit(x: Array) -> float:

@@ -15,7 +15,6 @@ from gdpar.laplace.quadratic import Quadratic
 from gdpar.linalg.differences import derivative
 from gdpar.linalg.factor import Curvature, Factor
 from gdpar.linalg.optimise import Peak, maximise
-from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.model.predictor import Predictor
 from gdpar.terms.precisions import Fixed, Precision, Scaled
@@ -53,14 +52,6 @@ class Centre:
     @cached_property
     def point(self) -> Array:
         return self.conditional.mean[:, 0]
-
-    @cached_property
-    def likelihood(self) -> Likelihood:
-        """The quickest that is precise enough for sampling around here."""
-        given, own = self.conditional, self.marginal.likelihood
-        if not all(family.has_single for family in own.model.families):
-            return own
-        return own.quickest(given.draw(given.factor.noise(np.random.default_rng(0), 16)))
 
     @property
     def log_mass(self) -> float:

@@ -47,7 +47,7 @@ def tuned_kernels(
 
 def sample(posterior: Posterior, settings: Settings, generator: np.random.Generator) -> Draws:
     with cores(settings.parallel_chains):
-        return _sample(posterior, settings, generator)
+        return _sample(posterior.quickened(), settings, generator)
 
 
 def _sample(posterior: Posterior, settings: Settings, generator: np.random.Generator) -> Draws:

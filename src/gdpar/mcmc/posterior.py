@@ -31,6 +31,7 @@ MOST_OUTER = 24  # values that a learned proposal can follow
 # Outer values and rows for which a Newton step at every ψ is affordable.
 MOST_CURVED, MOST_FOLLOWED = 10, 20_000
 NEWTON_COST = 20  # of solving for u, in evaluations of the density
+MOST_ROUNDING = 0.002  # the spread of the log likelihood's errors
 ROUGH = 0.7  # the spread of log weights at which the approximation must follow ψ
 
 
@@ -70,6 +71,7 @@ class Posterior:
     weak: tuple[Slot, ...] = ()
     follows: bool = False
     tracking: Quadratic | None = None  # in place of the centre's, for all but the marginal
+    single: Likelihood | None = None  # the likelihood in single precision, where that serves
 
     @classmethod
     @progress(None, "Finding the mode")
@@ -168,6 +170,20 @@ class Posterior:
         return self.marginal.likelihood
 
     @property
+    def sampled(self) -> Likelihood:
+        """The one that weighs the draws."""
+        return self.single or self.likelihood
+
+    @np.errstate(all="ignore")
+    def quickened(self) -> "Posterior":
+        """In single precision, if that errs by next to nothing. Then exp takes a third the time."""
+        if self.is_exact or not (single := self.likelihood.in_single()):
+            return self
+        probes = self.centre.conditional.draw(self.noise(np.random.default_rng(0), 16))
+        error = np.std(single(probes) - self.likelihood(probes))
+        return replace(self, single=single) if error < MOST_ROUNDING else self
+
+    @property
     def model(self) -> Model:
         return self.marginal.model
 
@@ -252,7 +268,7 @@ class Posterior:
     def evaluate(self, given: Conditional, z: Array) -> tuple[Array, Array]:
         """The values, and the log density of (x, z) over the standard normal one of z."""
         values, density = self.before_data(given, z)
-        density += self.centre.likelihood(values)
+        density += self.sampled(values)
         return values, or_impossible(density)
 
     def before_data(
@@ -302,7 +318,7 @@ class Posterior:
         """The gradient in z of the log weight of `evaluate`."""
         values, marginal = given.draw(z), self.marginal
         values[:, ~np.isfinite(values.sum(axis=0))] = self.centre.quadratic.point
-        gradient = marginal.assembly.gradient(self.centre.likelihood, values, self._moving_slots)
+        gradient = marginal.assembly.gradient(self.sampled, values, self._moving_slots)
         white = given.factor.whiten(marginal.prior.add_gradient(gradient, values))
         white += given.factor.project(z)
         return white

@@ -109,7 +109,7 @@ class Integrated(Posterior):
 
     def _rule(self, z: Array) -> tuple[Array, Array]:
         """Nodes in place of ``z`` (effects, levels, draws), and their weights in an integral."""
-        floats, axes = self.centre.likelihood.outcomes[0].floats, self.axes
+        floats, axes = self.sampled.outcomes[0].floats, self.axes
         steps: Array = np.arange(self.nodes, dtype=floats)[:, None, None]
         nodes: Array = np.empty((len(z), self.nodes, *z.shape[1:]), floats)
         np.multiply(z[axes:, None].astype(floats), 1 - 2 * (steps % 2), out=nodes[axes:])
@@ -146,7 +146,7 @@ class Integrated(Posterior):
             yield own, found.reshape(dim, -1)
 
     def _weighed(self, given: Conditional, z: Array) -> _Weighed:
-        lead, rest, outcomes = self.lead, z.copy(), self.centre.likelihood.outcomes
+        lead, rest, outcomes = self.lead, z.copy(), self.sampled.outcomes
         rest[lead.at], own = 0, z[lead.at].reshape(lead.q, lead.levels, -1)
         gain = self.skew.move(given, rest, self.others) if self.skew else 0
         values, density = self.before_data(given, rest)
@@ -194,7 +194,7 @@ class Integrated(Posterior):
 
     def _expected(self, found: _Weighed) -> tuple[Array, Array]:
         """The means over the nodes of the values and of the likelihood's gradient."""
-        total, shares, whole = np.zeros(found.values.shape), found.shares, self.centre.likelihood
+        total, shares, whole = np.zeros(found.values.shape), found.shares, self.sampled
         for some, moved in self._at_nodes(found.values, found.root, found.nodes):
             share, likelihood = np.hstack(list(shares[some])), copy(whole)
             likelihood.outcomes = [
@@ -269,7 +269,7 @@ def _moments(found: _Weighed) -> tuple[Array, Array, Array]:
 
 def _coloured(root: Array, z: Array, middle: Array) -> Array:
     """``middle`` + ``root``·z, with effects on the first axis."""
-    found = np.empty(z.shape, middle.dtype)
+    found = np.empty((len(z), *np.broadcast(root[0, 0], z[0]).shape), middle.dtype)
     for e, own in enumerate(found):
         np.multiply(root[e, 0], z[0], out=own)
         own += middle[e]

@@ -164,7 +164,7 @@ class SkewedLevels(Skewed):
         moved, jacobian = self._skew(given, intercepts)
         values[at] += back @ (moved - intercepts)
         values, density = self.before_data(given, z, values)
-        density += jacobian + self.centre.likelihood(values)
+        density += jacobian + self.sampled(values)
         return values, or_impossible(density)
 
 

@@ -21,7 +21,6 @@ from gdpar.model.predictor import Predictor
 CELLS = 1 << 16  # rows × draws evaluated at a time, so that temporaries stay in cache
 LONG_CELLS = 32 * CELLS  # worth sharing among threads, which a busy machine is slow to wake
 DRAWS = 128  # the fewest that are evaluated at a time
-MOST_ROUNDING = 0.002  # the spread of a log likelihood's error, in single precision
 MOST_STRETCHES = 4096  # whose responses are kept
 
 
@@ -144,17 +143,11 @@ class Likelihood:
         other.outcomes = [replace(outcome, weights=weights) for outcome in self.outcomes]
         return other
 
-    def quickest(self, probes: Array) -> "Likelihood":
-        """In single precision, if that errs by next to nothing between the ``probes`` (dim, n).
-
-        Its exponentials and logarithms take a third of the time.
-        """
+    def in_single(self) -> "Likelihood | None":
+        """The same in single precision, if every outcome has that."""
         other = copy(self)
         other.outcomes = list(filter(None, map(Outcome.in_single, self.outcomes)))
-        if len(other.outcomes) < len(self.outcomes):
-            return self
-        with np.errstate(all="ignore"):
-            return other if np.std(other(probes) - self(probes)) < MOST_ROUNDING else self
+        return other if len(other.outcomes) == len(self.outcomes) else None
 
     def select(self, points: Array) -> "Likelihood":
         """For some points of the batch."""
