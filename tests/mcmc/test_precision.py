@@ -15,9 +15,9 @@ from gdpar.mcmc.posterior import Posterior
 
 def counts(level=1.0):
     rng = np.random.default_rng(2)
-    data = pd.DataFrame({"g": rng.integers(30, size=600), "f": rng.integers(60, size=600)})
+    data = pd.DataFrame({"g": rng.integers(40, size=600), "f": rng.integers(60, size=600)})
     data = data.assign(x=rng.normal(size=600), t=rng.uniform(1, 2, 600), n=9)
-    eta = 0.4 * data.x + rng.normal(0, 0.7, 30)[data.g]
+    eta = 0.4 * data.x + rng.normal(0, 0.7, 40)[data.g]
     hits = rng.binomial(9, 1 / (1 + np.exp(-eta)))
     return data.assign(y=rng.poisson(level * data.t * np.exp(eta)), hits=hits, hit=1 * (hits > 4))
 
