@@ -10,11 +10,12 @@ from gdpar._util.threads import SHARES, in_threads
 from gdpar.mcmc.proposal import Batch, Proposal
 
 ROUNDS = (400, 800, 1500, 2000, 3000, 4000, 6000, 8000)  # the proposals of each
-EACH_VALUE = 120  # proposals in a first round that is to show the funnels of a covariance
+EACH_VALUE = 120  # points for each coordinate, to show the funnels of a covariance
 # Autocorrelation times that need no change, or no round, or no more than a shift and a stretch.
 PERFECT_TIME, GOOD_TIME, POOR_TIME = 1.2, 1.8, 3.0
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 KEPT_POINTS = 1000  # of each round
+MOST_RELEARNED = 16  # coordinates; with more, the errors of learned margins outweigh their gain
 MOST_COMPONENTS = 6
 WIDEST_MARGIN, EXACT_MARGIN = 0.35, 1.2  # the spread of log weights that widening may add
 LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
@@ -72,7 +73,8 @@ class _History:
     def add(self, proposal: Proposal, points: Array, log_weight: Array) -> tuple[Array, Array]:
         """Coordinates, and the weights by which to fit the next proposal to them."""
         roots = np.exp((log_weight - log_weight.max()) / 2)
-        kept, chances = _sampled(roots, KEPT_POINTS, self.generator)
+        most = max(KEPT_POINTS, EACH_VALUE * len(points))
+        kept, chances = _sampled(roots, most, self.generator)
         coordinates, offered = proposal.margins(points[:, kept])[0], np.full(len(kept), -np.inf)
         for earlier, size in self.rounds:
             offered = np.logaddexp(offered, earlier.log_density(coordinates) + math.log(size))
@@ -83,7 +85,7 @@ class _History:
         self.target = np.r_[self.target, log_weight[kept] + latest[-len(kept) :]]
         self.chances = np.r_[self.chances, chances]
         weights = self._weights(latest)
-        kept, chances = _sampled(weights, 2 * KEPT_POINTS, self.generator)
+        kept, chances = _sampled(weights, 2 * most, self.generator)
         return self.coordinates[:, kept], weights[kept] / chances
 
     def _weights(self, latest: Array) -> Array:
@@ -105,6 +107,9 @@ def adapt(
     history, best = _History(proposal.size, generator), Pilot(proposal, np.empty(0), math.inf)
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     margin = EXACT_MARGIN if is_exact else WIDEST_MARGIN
+    is_cheap = is_exact and proposal.size <= MOST_RELEARNED
+    # Profiles through a peak that lies in a narrow neck make margins that are far too thin.
+    may_relearn = is_cheap and fewest == 1
     least = min(EACH_VALUE * proposal.size * is_exact, ROUNDS[2])
     rounds = [own for own in ROUNDS + ROUNDS[-1:] * 2 if own >= least][: len(ROUNDS)]
     for done, size in enumerate(rounds, 1):
@@ -125,20 +130,16 @@ def adapt(
             count = max(count, 4)
         elif done == 1 or time <= POOR_TIME:
             count = 1
-        # Profiles through a peak that lies in a narrow neck make margins that are far too thin.
-        if is_exact and time > POOR_TIME and fewest == 1:
+        if time > POOR_TIME and may_relearn:
             proposal = proposal.relearned(seen, weights, count, generator)
         else:
             proposal = proposal.refitted(proposal.margins.inverse(seen), weights, count, generator)
-        if time > POOR_TIME:
+        if time > POOR_TIME and is_cheap:
             proposal = proposal.widened(min((time - PERFECT_TIME) / 3, margin))
-    proposal = best.proposal
-    if (
-        not (proposal.size and PERFECT_TIME < best.time < math.inf)
-        or proposal.mixture.shares[1:].size
-    ):
+    proposal, is_single = best.proposal, len(best.proposal.mixture.shares) == 1
+    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or (is_cheap and not is_single):
         return best
-    if proposal is tried:
+    if proposal is tried and is_single:
         seen, weights = history.add(proposal, points, log_weight)
         proposal = proposal.refitted(proposal.margins.inverse(seen), weights, 1, generator)
     # A chain sticks where its proposal is too thin, so a misfit is best made on the wide side.
