@@ -101,3 +101,15 @@ def test_a_covariance_that_is_singular_to_rounding_gets_no_weight():
     x = peak.at(rng.normal(size=(len(peak.x), 5000)))
     x[-1] = rng.choice([-1, 1], 5000) * rng.uniform(33, 45, 5000)
     assert posterior.log_marginal(x).max() < peak.value - 25
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-6])
+def test_effects_that_are_one_to_five_digits_are_refused_with_a_remedy_that_runs(noise):
+    data, rng = counts(), np.random.default_rng(0)
+    effects = rng.normal(size=40)
+    data["y"] = effects[data.g] * (1 + data.x) + rng.normal(0, noise, len(data))
+    with pytest.raises(gdpar.GdparNumericalError, match=r"r_g\[Intercept,x\].*five digits"):
+        gdpar.gdpar("y ~ x + (1 + x | g)", data, seed=1)
+    found = gdpar.gdpar("y ~ x + (0 + I(1 + x) | g)", data, seed=1).summary()
+    (sd,) = found.filter(like="sd_g", axis=0).itertuples()
+    assert abs(sd.mean - effects.std()) < sd.sd

@@ -21,7 +21,7 @@ WIDEST_MARGIN, EXACT_MARGIN = 0.35, 1.2  # the spread of log weights that wideni
 LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
 
 
-class Pilot(NamedTuple):
+class Adapted(NamedTuple):
     """A ``proposal``, log weights much like its own, and their autocorrelation ``time``."""
 
     proposal: Proposal
@@ -101,10 +101,10 @@ class _History:
 
 def adapt(
     proposal: Proposal, draws: int, generator: np.random.Generator, thorough: bool = False
-) -> Pilot:
+) -> Adapted:
     """A proposal for a run of so many ``draws``."""
     is_exact = proposal.posterior.is_exact  # then all the misfit is the mixture's, to be mended
-    history, best = _History(proposal.size, generator), Pilot(proposal, np.empty(0), math.inf)
+    history, best = _History(proposal.size, generator), Adapted(proposal, np.empty(0), math.inf)
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     margin = EXACT_MARGIN if is_exact else WIDEST_MARGIN
     is_cheap = is_exact and proposal.size <= MOST_RELEARNED
@@ -116,7 +116,7 @@ def adapt(
         points, log_weight = try_out(tried := proposal, size, generator)
         time, before = steps_per_draw(log_weight), best.time
         if time < 1.2 * before or done <= max(fewest, 2):  # a small pilot flatters its proposal
-            best = Pilot(proposal, log_weight, time)
+            best = Adapted(proposal, log_weight, time)
         # Another round should cost well under the steps that it could save.
         is_enough = time < GOOD_TIME or 4 * size > (time - PERFECT_TIME) * max(draws, 1000)
         if (done >= fewest and is_enough) or not (proposal.size and np.isfinite(time)):

@@ -65,7 +65,8 @@ class Margins:
         return found, np.log(self._rises / KNOT_STEP).take(piece).sum(axis=0)
 
     def inverse(self, coordinates: Array) -> Array:
-        piece = np.array(list(map(np.searchsorted, self.quantiles[:, 1:-1], coordinates)))
+        found = list(map(np.searchsorted, self.quantiles[:, 1:-1], coordinates))
+        piece = np.array(found, np.intp).reshape(coordinates.shape)
         flat = piece + len(KNOTS) * np.arange(len(piece))[:, None]
         share = (coordinates - self.quantiles.take(flat)) / self._rises.take(flat)
         return KNOTS[piece] + KNOT_STEP * share

@@ -26,6 +26,7 @@ from gdpar.model.likelihood import Likelihood
 from gdpar.model.model import Model
 from gdpar.terms.blocks import Block, Slot
 from gdpar.terms.modulation import Modulation
+from gdpar.terms.precisions import Correlated
 
 MOST_OUTER = 24  # values that a learned proposal can follow
 # Outer values and rows for which a Newton step at every ψ is affordable.
@@ -86,6 +87,9 @@ class Posterior:
             found = cls(centre, (centre.peak,), (Mode(centre),), follows=True)
             return found._climbed(marginal.changed(outer=spreads | curved), [centre.point])
         centre = find_centre(marginal, start)
+        for precision in likelihood.model.precisions:
+            if isinstance(precision, Correlated):
+                precision.require_regular(centre.point[:, None])
         found = cls(centre, (centre.peak,), (Mode(centre),), weakly_identified(centre))
         return found._explored(curved)
 

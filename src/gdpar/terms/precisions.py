@@ -11,6 +11,7 @@ import numpy as np
 
 from gdpar._util.arrays import Array
 from gdpar._util.stantext import snippet
+from gdpar.errors import GdparNumericalError
 from gdpar.families.special import LOG_ROOT_2PI
 from gdpar.linalg.cells import Cells
 from gdpar.linalg.cholesky import Pattern
@@ -272,8 +273,20 @@ class Correlated(Precision):
 
     def weights(self, values: Array) -> Array:
         inverse = self._inverse(values)
-        inflation = np.diagonal(inverse).T * np.exp(2 * values[self._scales])
-        return np.where(inflation.max(axis=0) > MOST_INFLATION, np.nan, inverse[self._entries])
+        is_lost = self._inflation(inverse, values) > MOST_INFLATION
+        return np.where(is_lost, np.nan, inverse[self._entries])
+
+    def _inflation(self, inverse: Array, values: Array) -> Array:
+        return (np.diagonal(inverse).T * np.exp(2 * values[self._scales])).max(axis=0)
+
+    def require_regular(self, point: Array) -> None:
+        """Refuse a posterior whose peak, at ``point`` (dim, 1), is close to `MOST_INFLATION`."""
+        if self.partials and self._inflation(self._inverse(point), point)[0] > MOST_INFLATION / 100:
+            raise GdparNumericalError(
+                f"Among the effects {self.blocks[0].label}, one follows from the others to five "
+                "digits, so rounding would decide their covariance. Give the term one effect for "
+                "them, such as (0 + I(1 + x) | g), or centre a covariate that lies far from 0."
+            )
 
     def log_det(self, values: Array) -> Array:
         shrunk = np.log(np.cosh(values[self._partials] / 2)).sum(axis=0)
