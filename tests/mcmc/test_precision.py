@@ -50,6 +50,18 @@ def test_single_precision_changes_no_weight_and_no_gradient(both):
     assert forces[1] == pytest.approx(forces[0], abs=1e-3, rel=1e-4)
 
 
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_levels_of_many_rows_add_up_no_error(family):
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame({"g": rng.integers(5, size=50_000), "x": rng.normal(size=50_000)})
+    data["y"] = 1 * (rng.logistic(size=50_000) < data.x + data.g / 4)
+    double = posterior_of(data, formula="y ~ x + (1 | g)", family=family)
+    single, x, z = double.quickened(), double.peak.x[:, None].repeat(16, 1), double.noise(rng, 16)
+    assert single.single
+    for exact, quick in [(double, single), [integrated_forms(own)[1] for own in (double, single)]]:
+        assert np.std(quick.log_weight(x, z) - exact.log_weight(x, z)) < 0.002
+
+
 @given(shift=st.floats(-150, 60), last=st.floats(-30, 200))
 def test_single_precision_holds_in_the_far_tails(both, shift, last):
     """Of the intercept, and of a negative binomial's log φ."""

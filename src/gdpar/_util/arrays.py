@@ -33,7 +33,7 @@ def sum_of_logs(values: Array) -> Array:
     if values.size > 2048:
         with np.errstate(all="ignore"):
             products = values[:whole].reshape(8, -1, *values.shape[1:]).prod(axis=0)
-            found = np.log(products).sum(axis=0) + np.log(values[whole:]).sum(axis=0)
+            found = np.log(products).sum(axis=0, dtype=float) + np.log(values[whole:]).sum(axis=0)
         if products.min(initial=1) > 1e-300 and np.isfinite(found).all():
             return found
-    return np.log(values).sum(axis=0)
+    return np.log(values).sum(axis=0, dtype=float)

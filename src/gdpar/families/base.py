@@ -220,7 +220,7 @@ class Family(ABC):
         self, y: Array, etas: Etas, trials: Array | None = None, **known: Array
     ) -> Array:
         """The sum of `logpdf` over the rows."""
-        return self.logpdf(y, etas, trials, **known).sum(axis=0)
+        return self.logpdf(y, etas, trials, **known).sum(axis=0, dtype=float)
 
     def cdf(self, y: Array, etas: Etas, trials: Array | None = None, **known: Array) -> Array:
         """P(Y <= y)."""

@@ -125,9 +125,8 @@ class Poisson(PlainCount):
         (eta,) = map(np.asarray, etas)
         if self.link != "log" or y.shape != (len(eta), 1) or not eta.max() < _SUMMED_APART:
             return super().log_likelihood(y, etas, trials)
-        return (
-            y[:, 0] @ eta - np.ones(len(y), eta.dtype) @ np.exp(eta) - special.gammaln(y + 1).sum()
-        )
+        y = np.asarray(y, float)
+        return y[:, 0] @ eta - np.ones(len(y)) @ np.exp(eta) - special.gammaln(y + 1).sum()
 
     def _above(self, y: Array, given: Given) -> Array:
         return special.gammainc(y + 1, np.exp(given[0]))

@@ -184,7 +184,8 @@ class Posterior:
         if self.is_exact or not (single := self.likelihood.in_single()):
             return self
         probes = self.centre.conditional.draw(self.noise(np.random.default_rng(0), 16))
-        error = np.std(single(probes) - self.likelihood(probes))
+        totals = sum(own.by_row(probes).sum(axis=0, dtype=float) for own in single.outcomes)
+        error = np.std(totals - self.likelihood(probes))
         return replace(self, single=single) if error < MOST_ROUNDING else self
 
     @property

@@ -21,7 +21,7 @@ from gdpar.laplace.curvature import jacobian
 from gdpar.laplace.marginal import Conditional, Local
 from gdpar.linalg.blocks import BlockPattern, inverse_root
 from gdpar.linalg.cells import Sums
-from gdpar.mcmc.posterior import Posterior
+from gdpar.mcmc.posterior import MOST_ROUNDING, Posterior
 from gdpar.mcmc.skewness import Skew
 
 # For the points along an axis, the scale of their logistic spacing at which a normal errs least.
@@ -101,6 +101,18 @@ class Integrated(Posterior):
             found.append(Sums(index, self.lead.levels))
         return found
 
+    @cached_property
+    def _total_floats(self) -> type:
+        """The precision of each level's total. Adding up many rows can spoil a single one."""
+        if not self.single:
+            return float
+        values = self.centre.point[:, None].repeat(2, axis=1)
+        rows = zip(
+            (own.by_row(values) for own in self.single.outcomes), self._by_level, strict=True
+        )
+        errors = [(sums(own) - sums(own.astype(float)))[:, 0] for own, sums in rows]
+        return np.float32 if np.linalg.norm(errors) < MOST_ROUNDING / 4 else float
+
     def rules(self) -> list["Integrated"]:
         """From the fewest nodes to the most."""
         sizes = [(self.points, 0), *product(SPACINGS, range(1, self.lead.q + 1))]
@@ -155,9 +167,10 @@ class Integrated(Posterior):
         root, (nodes, weights) = given.factor.lead_root(), self._rule(own)
         precision = lead.prior_block(self.marginal.prior.weights(values))
         terms = _prior_rises(precision, root, values[lead.at].reshape(own.shape), nodes)
+        terms = terms.astype(self._total_floats, copy=False)
         for some, moved in self._at_nodes(values, root, nodes):
             for outcome, sums in zip(outcomes, self._by_level, strict=True):
-                found = sums(outcome.by_row(moved))
+                found = sums(outcome.by_row(moved).astype(terms.dtype, copy=False))
                 terms[some] += found.reshape(lead.levels, -1, z.shape[1]).swapaxes(0, 1)
         top = np.fmax.reduce(terms, axis=0)
         terms -= top
@@ -173,7 +186,7 @@ class Integrated(Posterior):
         return values
 
     def _density(self, found: _Weighed) -> Array:
-        return or_impossible(found.density + sum_of_logs(found.weights.sum(axis=0).astype(float)))
+        return or_impossible(found.density + sum_of_logs(found.weights.sum(axis=0)))
 
     def log_density(self, given: Conditional, z: Array) -> Array:
         return self._density(self._weighed(given, z))

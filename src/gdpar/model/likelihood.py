@@ -101,8 +101,8 @@ class Outcome:
         return found if self.weights is None else np.multiply(found, self.weights, out=found)
 
     def total(self, rows: slice, etas: list[Array]) -> Array:
-        """The weighted log likelihood of ``rows``."""
-        weights = np.ones((1, 1)) if self.weights is None else self.weights[rows]
+        """The weighted log likelihood of ``rows``, added up in double precision."""
+        weights = np.ones((1, 1)) if self.weights is None else np.asarray(self.weights[rows], float)
         if (weights == weights[0]).all():
             return weights[0] * self.response(rows).log_likelihood(self.family, etas)
         terms = self.response(rows).logpdf(self.family, etas)
