@@ -113,6 +113,10 @@ class Integrated(Posterior):
         errors = [(sums(own) - sums(own.astype(float)))[:, 0] for own, sums in rows]
         return np.float32 if np.linalg.norm(errors) < MOST_ROUNDING / 4 else float
 
+    def roughness(self, still: Array | None = None, x: Array | None = None) -> float:
+        """Opposite nodes lack a lattice's long tails, so rare weights are larger than they show."""
+        return super().roughness(still, x) * (1 if self.axes else 1.6)
+
     def rules(self) -> list["Integrated"]:
         """From the fewest nodes to the most."""
         sizes = [(self.points, 0), *product(SPACINGS, range(1, self.lead.q + 1))]
