@@ -15,7 +15,7 @@ EACH_VALUE = 120  # points for each coordinate, to show the funnels of a covaria
 PERFECT_TIME, GOOD_TIME, POOR_TIME = 1.2, 1.8, 3.0
 DISPERSED_ROUNDS = 5  # the fewest in which mass far from the mode shows
 KEPT_POINTS = 1000  # of each round
-MOST_RELEARNED = 16  # coordinates; with more, the errors of learned margins outweigh their gain
+MOST_RELEARNED = 16  # coordinates; with more, new margins and wider rounds lose more than they gain
 MOST_COMPONENTS = 6
 WIDEST_MARGIN, EXACT_MARGIN = 0.35, 1.2  # the spread of log weights that widening may add
 LONG_CELLS = 1 << 23  # of a round that is worth sharing among threads
@@ -107,9 +107,9 @@ def adapt(
     history, best = _History(proposal.size, generator), Adapted(proposal, np.empty(0), math.inf)
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     margin = EXACT_MARGIN if is_exact else WIDEST_MARGIN
-    is_cheap = is_exact and proposal.size <= MOST_RELEARNED
+    is_small = proposal.size <= MOST_RELEARNED
     # Profiles through a peak that lies in a narrow neck make margins that are far too thin.
-    may_relearn = is_cheap and fewest == 1
+    may_relearn = is_exact and is_small and fewest == 1
     least = min(EACH_VALUE * proposal.size * is_exact, ROUNDS[2])
     rounds = [own for own in ROUNDS + ROUNDS[-1:] * 2 if own >= least][: len(ROUNDS)]
     for done, size in enumerate(rounds, 1):
@@ -134,10 +134,10 @@ def adapt(
             proposal = proposal.relearned(seen, weights, count, generator)
         else:
             proposal = proposal.refitted(proposal.margins.inverse(seen), weights, count, generator)
-        if time > POOR_TIME and is_cheap:
+        if time > POOR_TIME and is_small:
             proposal = proposal.widened(min((time - PERFECT_TIME) / 3, margin))
     proposal, is_single = best.proposal, len(best.proposal.mixture.shares) == 1
-    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or (is_cheap and not is_single):
+    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or (is_small and not is_single):
         return best
     if proposal is tried and is_single:
         seen, weights = history.add(proposal, points, log_weight)
