@@ -107,9 +107,9 @@ def adapt(
     history, best = _History(proposal.size, generator), Adapted(proposal, np.empty(0), math.inf)
     fewest = DISPERSED_ROUNDS if thorough or proposal.dispersed else 1
     margin = EXACT_MARGIN if is_exact else WIDEST_MARGIN
-    is_small = proposal.size <= MOST_RELEARNED
+    is_compact = proposal.size <= MOST_RELEARNED and not proposal.dispersed
     # Profiles through a peak that lies in a narrow neck make margins that are far too thin.
-    may_relearn = is_exact and is_small and fewest == 1
+    may_relearn = is_exact and is_compact and fewest == 1
     least = min(EACH_VALUE * proposal.size * is_exact, ROUNDS[2])
     rounds = [own for own in ROUNDS + ROUNDS[-1:] * 2 if own >= least][: len(ROUNDS)]
     for done, size in enumerate(rounds, 1):
@@ -134,10 +134,12 @@ def adapt(
             proposal = proposal.relearned(seen, weights, count, generator)
         else:
             proposal = proposal.refitted(proposal.margins.inverse(seen), weights, count, generator)
-        if time > POOR_TIME and is_small:
+        if time > POOR_TIME and is_compact:
             proposal = proposal.widened(min((time - PERFECT_TIME) / 3, margin))
     proposal, is_single = best.proposal, len(best.proposal.mixture.shares) == 1
-    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or (is_small and not is_single):
+    if not (proposal.size and PERFECT_TIME < best.time < math.inf) or (
+        is_compact and not is_single
+    ):
         return best
     if proposal is tried and is_single:
         seen, weights = history.add(proposal, points, log_weight)
